@@ -1,0 +1,1 @@
+"""Speed, memory and statistical studies of the public API. Run ``python -m benchmarks --help``."""

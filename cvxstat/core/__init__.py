@@ -1,0 +1,1 @@
+"""What every family stands on: problems, results, inputs, constraints and the conic solvers."""

@@ -1,0 +1,160 @@
+"""What every problem offers: constraints, a solve, and for convex ones the cvxpy form."""
+
+import copy
+import warnings
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from typing import Any, Generic, Self, TypeVar
+
+import cvxpy as cp
+
+from cvxstat.core.constraints import ConstraintFunction, Constraints
+from cvxstat.core.errors import AccuracyWarning, InputError, listed
+from cvxstat.core.run import Run
+from cvxstat.core.solution import Solution
+
+Result = TypeVar("Result", bound=Solution)
+
+
+class Solvable(ABC, Generic[Result]):
+    """An immutable minimisation problem that takes convex constraints, whether or not its objective is convex."""
+
+    def __init__(self, size: int) -> None:
+        self._constraints = Constraints(size)
+
+    @abstractmethod
+    def _variables(self) -> tuple[cp.Variable, ...]:
+        """Fresh variables in the user's units, `size` numbers in all. Constraints receive the first."""
+
+    @abstractmethod
+    def _solve(self, run: Run) -> Result:
+        """Run a route, certify what it proposes, and build the result from ``run.conclude``."""
+
+    @abstractmethod
+    def _describe(self) -> str:
+        """A phrase for the repr."""
+
+    def subject_to(
+        self, mapping: Mapping[str, ConstraintFunction] | None = None, /, **named: ConstraintFunction
+    ) -> Self:
+        """A new problem with more constraints.
+
+        Parameters
+        ----------
+        mapping : dict, optional
+            Constraints whose names are not Python identifiers.
+        **named : callable
+            Each maps the problem's variable to a cvxpy constraint or a list of them, and is called at once. It may
+            use auxiliary variables.
+
+        Raises
+        ------
+        InputError
+            If a constraint is not convex by cvxpy's rules, or its name is taken.
+
+        Examples
+        --------
+        >>> import cvxstat as cs
+        >>> problem = cs.regression([[0.0], [1.0], [2.0]], [2.0, 1.0, 0.0])
+        >>> problem.subject_to(rising=lambda b: b >= 0).solve().coef
+        array([0.])
+        """
+        if mapping is not None and not isinstance(mapping, Mapping):
+            raise InputError("subject_to takes named functions, such as subject_to(positive=lambda x: x >= 0).")
+        problem = copy.copy(self)
+        problem._constraints = self._constraints.extended(self._variables(), [*(mapping or {}).items(), *named.items()])
+        return problem
+
+    def solve(
+        self,
+        *,
+        solver: str | None = None,
+        tol: float = 1e-6,
+        time_limit: float | None = None,
+        progress: bool | None = None,
+        solver_options: Mapping[str, Any] | None = None,
+    ) -> Result:
+        """Solve the problem and check the answer against the data.
+
+        Parameters
+        ----------
+        solver : str, optional
+            A cvxpy solver that gets the whole conic problem, standardised. The default is the family's own route.
+        tol : float
+            The bound on the violation and the gap, which is relative (per variable, for a log-determinant).
+        time_limit : float, optional
+            Seconds after which the route stops at its next step, and its point is certified as it stands.
+        progress : bool, optional
+            Whether to show a bar. By default, only on long runs in a terminal or notebook.
+        solver_options : dict, optional
+            Settings for the named solver.
+
+        Raises
+        ------
+        InfeasibleError
+            If the constraints cannot hold.
+        NoEstimateError
+            If no optimum is attained, or it is not identified.
+
+        Warns
+        -----
+        AccuracyWarning
+            If the status is ``"inaccurate"``.
+
+        Examples
+        --------
+        >>> import cvxstat as cs
+        >>> problem = cs.regression([[0.0], [1.0], [2.0]], [0.0, 1.0, 5.0], noise=cs.Laplace())
+        >>> [round(problem.solve(solver=solver).primal_value, 6) for solver in (None, "CLARABEL", "SCS")]
+        [1.5, 1.5, 1.5]
+        """
+        with Run(
+            solver=solver, tol=tol, time_limit=time_limit, progress=progress, solver_options=solver_options
+        ) as run:
+            solution = self._solve(run)
+        if solution.status == "inaccurate":
+            cause = "The time limit ran out" if run.expired else f"The route ({solution.method}) stopped"
+            warnings.warn(
+                f"{cause} before the answer met tol={tol:g}: primal value {solution.primal_value:.8g}, "
+                f"dual value {solution.dual_value:.8g}, violation {solution.violation:.2g}.",
+                AccuracyWarning,
+                stacklevel=2,
+            )
+        return solution
+
+    def __repr__(self) -> str:
+        constraints = f", subject to {listed(self._constraints)}" if self._constraints else ""
+        return f"<{type(self).__name__}: {self._describe()}{constraints}>"
+
+
+class Problem(Solvable[Result]):
+    """An immutable convex problem, as the factories return it. Threads may share one.
+
+    Examples
+    --------
+    >>> import cvxstat as cs
+    >>> problem = cs.regression([[0.0], [1.0], [2.0]], [0.0, 1.0, 5.0])
+    >>> isinstance(problem, cs.Problem), round(problem.solve().primal_value, 9)
+    (True, 0.75)
+    """
+
+    @abstractmethod
+    def _model(self, *variables: cp.Variable) -> tuple[cp.Expression, list[cp.Constraint]]:
+        """The objective and the model's own constraints, in the user's units."""
+
+    def to_cvxpy(self) -> cp.Problem:
+        """A fresh DCP problem in the user's units, whose optimal value is the solution's ``primal_value``.
+
+        Its ``var_dict`` holds ``coef`` and ``intercept``, ``precision``, ``rule`` or ``weights``. The named
+        constraints come last, in the order in which they were given.
+
+        Examples
+        --------
+        >>> import cvxstat as cs
+        >>> plain = cs.regression([[0.0], [1.0], [2.0]], [0.0, 1.0, 5.0]).to_cvxpy()
+        >>> round(float(plain.solve(solver="CLARABEL")), 6), plain.var_dict["coef"].value.round(6)
+        (0.75, array([2.5]))
+        """
+        variables = self._variables()
+        objective, constraints = self._model(*variables)
+        return cp.Problem(cp.Minimize(objective), [*constraints, *self._constraints.on(*variables)])

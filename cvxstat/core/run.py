@@ -1,0 +1,127 @@
+"""One call of ``solve``: its settings, clock and progress bar, and the verdict on its certificate."""
+
+import sys
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import cvxpy as cp
+import numpy as np
+from tqdm import tqdm
+
+from cvxstat.core.arguments import choice, number
+from cvxstat.core.constraints import Prices
+from cvxstat.core.errors import InputError
+from cvxstat.core.solver import SolverClaim, call_solver, installed
+
+LONG_RUN = 2.0  # seconds
+
+
+@dataclass(frozen=True)
+class Certificate:
+    """Values recomputed from the data. `tol` bounds the violation, and the gap in multiples of `gap_unit`."""
+
+    primal_value: float
+    dual_value: float
+    violation: float
+    gap_unit: float
+
+    @property
+    def error(self) -> float:
+        """The larger of the violation and the scaled gap. A primal value below the bound counts as a gap too."""
+        gap = abs(float(self.primal_value) - float(self.dual_value))
+        scaled = gap / float(self.gap_unit) if self.gap_unit > 0 else np.inf
+        worst = float(np.maximum(scaled if gap else 0.0, self.violation))
+        return np.inf if np.isnan(worst) else worst
+
+
+def progress_bar(progress: bool | None, **options: Any) -> tqdm:
+    """A bar that shows always, never, or (None) on long runs in a terminal or notebook."""
+    choice(progress, "progress", (None, True, False))
+    shown = progress if progress is not None else "ipykernel" in sys.modules or (sys.stderr and sys.stderr.isatty())
+    return tqdm(disable=not shown, delay=0 if progress else LONG_RUN, leave=False, **options)
+
+
+class Run:
+    """The state of one solve, so that problems hold none. Use it as a context manager."""
+
+    def __init__(
+        self,
+        *,
+        solver: str | None = None,
+        tol: float = 1e-6,
+        time_limit: float | None = None,
+        progress: bool | None = None,
+        solver_options: Mapping[str, Any] | None = None,
+    ) -> None:
+        if solver_options is not None and not isinstance(solver_options, Mapping):
+            raise InputError(f"solver_options must be a dict, not {type(solver_options).__name__}.")
+        if solver_options and solver is None:
+            raise InputError("solver_options needs a solver, such as solver='CLARABEL'.")
+        self.solver = None if solver is None else installed(solver)
+        self.tol = number(tol, "tol", 0, 1)
+        self.iterations = 0
+        self._options = dict(solver_options or {})
+        self._progress = choice(progress, "progress", (None, True, False))
+        self._bar: tqdm | None = None
+        self._claim: SolverClaim | None = None
+        self._start = time.perf_counter()
+        self._limit = np.inf if time_limit is None else number(time_limit, "time_limit", 0, closed=True)
+
+    def __enter__(self) -> "Run":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._bar is not None:
+            self._bar.close()
+
+    @property
+    def elapsed(self) -> float:
+        return time.perf_counter() - self._start
+
+    @property
+    def remaining(self) -> float:
+        return self._limit - self.elapsed
+
+    @property
+    def expired(self) -> bool:
+        return self.remaining <= 0
+
+    def step(self, error: float | None = None) -> None:
+        """Count one iteration of a route, and show its current error if it has one."""
+        self.iterations += 1
+        if self._bar is None and (self._progress or (self._progress is None and self.elapsed > LONG_RUN)):
+            self._bar = progress_bar(self._progress, desc="solving", unit=" steps", initial=self.iterations - 1)
+        if self._bar is not None:
+            if error is not None:
+                self._bar.set_postfix_str(f"error {error:.1e}", refresh=False)
+            self._bar.update()
+
+    def call_solver(self, problem: cp.Problem, *, unit: float = 1.0, shift: float = 0.0) -> SolverClaim:
+        """Send a standardised problem to the named solver. The user's objective is ``unit * value + shift``."""
+        assert self.solver is not None
+        claim = call_solver(problem, self.solver, tol=self.tol, time_limit=self.remaining, options=self._options)
+        self._claim = claim if claim.value is None else replace(claim, value=unit * claim.value + shift)
+        self.iterations += claim.iterations
+        return self._claim
+
+    def conclude(
+        self, certificate: Certificate, method: str, prices: Prices | None = None, status: str | None = None
+    ) -> dict[str, Any]:
+        """The fields that every Solution has. `status` is for the two claims that are weaker than "optimal"."""
+        claim, prices = self._claim, prices or Prices()
+        return {
+            "status": status or ("optimal" if certificate.error <= self.tol else "inaccurate"),
+            "primal_value": float(certificate.primal_value),
+            "dual_value": float(certificate.dual_value),
+            "violation": float(certificate.violation),
+            "duals": prices.duals,
+            "binding": prices.binding,
+            "method": method,
+            "iterations": self.iterations,
+            "solve_time": self.elapsed,
+            "solver": claim and claim.solver,
+            "solver_status": claim and claim.status,
+            "solver_value": claim and claim.value,
+        }

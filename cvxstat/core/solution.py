@@ -1,0 +1,133 @@
+"""The result of any solve."""
+
+from dataclasses import dataclass
+from html import escape
+from importlib import import_module
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
+class Solution:
+    """An answer with its certificate. It is frozen and can be pickled.
+
+    Every problem minimises. ``dual_value <= optimum`` always holds, and ``optimum <= primal_value`` holds where the
+    violation is 0. All three are recomputed from the data, and they alone decide the status.
+
+    Attributes
+    ----------
+    status : str
+        ``"optimal"`` when the gap and the violation meet ``tol``. ``"feasible"`` (exact designs) and ``"stationary"``
+        (approximate maximum likelihood) claim no more than they say. Otherwise ``"inaccurate"``.
+    primal_value : float
+        The objective at the answer.
+    dual_value : float
+        A lower bound on the optimum, or ``-inf`` when none could be built.
+    violation : float
+        The largest violation of a constraint, on standardised data.
+    duals : dict
+        Each named constraint's multiplier, as cvxpy's ``dual_value`` would hold it in ``problem.to_cvxpy()``. A name
+        that stands for several constraints has a list.
+    binding : tuple of str
+        The named constraints that hold the optimum back.
+    method : str
+        The route that ran.
+    iterations : int
+        Its steps.
+    solve_time : float
+        Its seconds.
+    solver, solver_status, solver_value
+        A named solver's own claim, with its value in the user's units; else None.
+
+    Examples
+    --------
+    >>> import cvxstat as cs
+    >>> fit = cs.regression([[0.0], [1.0], [2.0]], [0.0, 2.0, 4.0]).subject_to(cap=lambda b: b[0] <= 1).solve()
+    >>> fit.status, round(fit.primal_value, 9), round(fit.dual_value, 9), round(fit.duals["cap"], 9), fit.binding
+    ('optimal', 1.0, 1.0, 2.0, ('cap',))
+    """
+
+    status: str
+    primal_value: float
+    dual_value: float
+    violation: float
+    duals: dict[str, Any]
+    binding: tuple[str, ...]
+    method: str
+    iterations: int
+    solve_time: float
+    solver: str | None
+    solver_status: str | None
+    solver_value: float | None
+
+    @property
+    def gap(self) -> float:
+        """``primal_value - dual_value``, which rounding error or a violation can make slightly negative."""
+        return self.primal_value - self.dual_value
+
+    def to_frame(self) -> pd.DataFrame:
+        """The answer as a labelled table."""
+        raise NotImplementedError
+
+    def plot(self, ax: Any = None, **options: Any) -> Any:
+        """Draw the answer on the matplotlib axes `ax`, or on new ones, and return them. See `cvxstat.plots`."""
+        return import_module("cvxstat.plots").plot(self, ax, **options)
+
+    def _facts(self) -> dict[str, Any]:
+        """What the summary lists after the certificate."""
+        return {}
+
+    def _table(self) -> pd.DataFrame:
+        """The table that the summary shows."""
+        return self.to_frame()
+
+    def _notes(self) -> tuple[str, ...]:
+        """Sentences that end the summary."""
+        return ()
+
+    def _summary(self) -> tuple[str, dict[str, str], list[pd.DataFrame]]:
+        facts: dict[str, Any] = {
+            "primal value": f"{self.primal_value:.10g}",
+            "dual value": f"{self.dual_value:.10g}",
+            "gap": f"{self.gap:.2g}",
+            "violation": f"{self.violation:.2g}",
+            "method": f"{self.method}, {self.iterations} steps, {self.solve_time:.2g} s",
+            "solver's claim": self.solver and f"{self.solver}: {self.solver_status}",
+        } | self._facts()
+        shown = {key: f"{v:.6g}" if isinstance(v, float) else str(v) for key, v in facts.items() if v is not None}
+        tables = [self._table()]
+        if self.duals:
+            rows = [("yes" if name in self.binding else "no", _price(dual)) for name, dual in self.duals.items()]
+            tables.append(pd.DataFrame(rows, list(self.duals), ["binds", "price"]).rename_axis(columns="constraint"))
+        return f"{type(self).__name__}: {self.status}", shown, tables
+
+    def __repr__(self) -> str:
+        title, facts, tables = self._summary()
+        width = max(map(len, facts))
+        head = "\n".join([title, *(f"  {key:<{width}}  {value}" for key, value in facts.items())])
+        return "\n\n".join([head, *(table.to_string(**_TABLE_STYLE) for table in tables), *self._notes()])
+
+    def _repr_html_(self) -> str:
+        title, facts, tables = self._summary()
+        rows = "".join(f"<tr><th>{escape(key)}</th><td>{escape(value)}</td></tr>" for key, value in facts.items())
+        body = "".join(table.to_html(border=0, **_TABLE_STYLE) for table in tables)
+        notes = "".join(f"<p>{escape(note)}</p>" for note in self._notes())
+        # The classes keep Jupyter from reading a $ in a name as mathematics.
+        opening = '<div class="tex2jax_ignore mathjax_ignore">'
+        return f"{opening}<strong>{escape(title)}</strong><table>{rows}</table>{body}{notes}</div>"
+
+
+_TABLE_STYLE: dict[str, Any] = {"max_rows": 60, "max_cols": 12, "float_format": "{:.6g}".format}
+
+
+def _price(dual: Any) -> str:
+    if isinstance(dual, list):
+        return ", ".join([*map(_price, dual[:4]), *["..."] * (len(dual) > 4)])
+    if dual is None:
+        return "none"
+    entries = np.ravel(dual)
+    if len(entries) > 4:
+        return f"up to {np.abs(entries).max():.6g}, over {len(entries)} entries"
+    return " ".join(f"{entry:.6g}" for entry in entries)

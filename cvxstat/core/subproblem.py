@@ -1,0 +1,129 @@
+"""The small conic problems of the default routes: Clarabel, then Newton's method to full precision."""
+
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import clarabel
+import numpy as np
+from scipy import sparse
+from scipy.sparse.linalg import splu
+
+from cvxstat.core.conic_form import ConicForm
+from cvxstat.core.types import Array
+
+_VERDICTS: dict[str, Any] = {
+    "PrimalInfeasible": "infeasible",
+    "AlmostPrimalInfeasible": "infeasible",
+    "DualInfeasible": "unbounded",
+    "AlmostDualInfeasible": "unbounded",
+    "Solved": "solved",
+    "AlmostSolved": "solved",
+}
+_POLISHED = 1e-13
+
+
+@dataclass(frozen=True)
+class ConicPoint:
+    """A proposal. When "infeasible" the multipliers are a Farkas ray; when "unbounded" the point is a direction."""
+
+    status: Literal["solved", "infeasible", "unbounded", "stalled"]
+    x: Array
+    auxiliary: Array
+    multipliers: Array
+
+    @property
+    def point(self) -> Array:
+        return np.concatenate([self.x, self.auxiliary])
+
+
+def minimize_quadratic(
+    P: Any,
+    q: Array | None,
+    form: ConicForm,
+    *,
+    near: ConicPoint | None = None,
+    polish: bool = True,
+    time_limit: float = np.inf,
+) -> ConicPoint:
+    """Minimise ``x @ P @ x / 2 + q @ x + form(x)``. `P` (dense or sparse) and `q` may be None.
+
+    The form should be balanced, and the objective of size 1. `near` is the answer to a similar problem on the same
+    form, from which Newton's method alone may succeed. Polishing takes linear and second-order cones to rounding
+    error, with multipliers that are exactly 0 where a row does not bind; other cones keep Clarabel's ten digits.
+    """
+    columns = form.A.shape[1]
+    hessian = sparse.csc_array((columns, columns) if P is None else P, copy=True)
+    hessian.resize((columns, columns))
+    cost = form.c.copy()
+    if q is not None:
+        cost[: form.n] += q
+    if near is not None:
+        found, residual = _newton(hessian, cost, form, near)
+        if residual <= _POLISHED:
+            return found
+    found = _clarabel(hessian, cost, form, time_limit)
+    return _newton(hessian, cost, form, found)[0] if polish and found.status in ("solved", "stalled") else found
+
+
+def proved_infeasible(form: ConicForm) -> bool:
+    """Whether a checked Farkas ray shows that no x satisfies the rows of a balanced form."""
+    rows = form.times(0.0)
+    found = minimize_quadratic(None, None, rows, polish=False)
+    if found.status != "infeasible":
+        return False
+    ray = rows.minorant(found.multipliers / np.abs(found.multipliers).max(), flat=sparse.eye_array(form.n))
+    return ray is not None and ray.offset > 1e-12
+
+
+def _clarabel(hessian: sparse.csc_array, cost: Array, form: ConicForm, time_limit: float) -> ConicPoint:
+    settings = clarabel.DefaultSettings()
+    settings.verbose, settings.time_limit, settings.max_threads = False, max(time_limit, 1e-3), 1
+    settings.tol_gap_abs = settings.tol_gap_rel = settings.tol_feas = 1e-11
+    settings.chordal_decomposition_enable = False  # it completes the multipliers only approximately
+    rows = [indices[cone.clarabel_order()] for cone, indices in form.blocks(np.arange(form.rows))]
+    order = np.concatenate([np.zeros(0, int), *rows])
+    cones = [member for cone in form.cones for member in cone.for_clarabel()]
+    upper, A = sparse.triu(hessian, format="csc"), sparse.csc_array(form.A[order])
+    result = clarabel.DefaultSolver(upper, cost, A, form.b[order], cones, settings).solve()
+    point, multipliers = np.nan_to_num(result.x), np.empty(form.rows)
+    multipliers[order] = np.nan_to_num(result.z)
+    return ConicPoint(_VERDICTS.get(str(result.status), "stalled"), point[: form.n], point[form.n :], multipliers)
+
+
+def _newton(hessian: sparse.csc_array, cost: Array, form: ConicForm, start: ConicPoint) -> tuple[ConicPoint, float]:
+    """The best point, and its relative residual, of a semismooth Newton method on the optimality conditions.
+
+    The unknowns are the point and w = z - s, whose projections on the dual cones and the cones are the multipliers z
+    and the slacks s. Those are then complementary by construction.
+    """
+    if not form.rows:
+        return start, np.inf
+    point, A = start.point, form.A
+    w = start.multipliers - form.slack(point)
+    best, least, columns = start, np.inf, len(point)
+    # The ridge keeps variables and multipliers that are not unique where Clarabel put them.
+    top, shift = hessian + 1e-10 * sparse.eye_array(columns), (1 + 1e-10) * sparse.eye_array(form.rows)
+    for step in range(8):
+        parts = [cone.linearized(part) for cone, part in form.blocks(w)]
+        if any(part is None for part in parts):
+            break
+        z = np.concatenate([part[0] for part in parts])
+        curved, pull = hessian @ point, A.T @ z
+        dual, primal = curved + cost + pull, z - w - form.slack(point)
+        size = max(np.abs(cost).max(), np.abs(curved).max(), np.abs(z).max(), 1e-3)
+        residual = max(np.abs(dual).max() / size, np.abs(primal).max() / max(np.abs(point).max(), 1))
+        if residual < least:
+            least = residual
+            if step:
+                status: Any = "solved" if residual < 1e-9 else start.status
+                best = ConicPoint(status, point[: form.n], point[form.n :], z)
+        if (step and least <= 1e-15) or (step > 1 and least <= _POLISHED) or not residual < 1e6:
+            break
+        jacobian = sparse.block_diag([part[1] for part in parts], format="csr")
+        system = sparse.block_array([[top, A.T @ jacobian], [A, jacobian - shift]], format="csc")
+        try:
+            move = splu(system).solve(np.concatenate([dual, primal]))
+        except RuntimeError:
+            break
+        point, w = point - move[:columns], w - move[columns:]
+    return best, least if best is not start else np.inf

@@ -1,0 +1,24 @@
+"""One vocabulary for noise, priors and operator uncertainty: one class per law."""
+
+from cvxstat.distributions.base import Distribution, Law
+from cvxstat.distributions.dead_zone import DeadZone
+from cvxstat.distributions.exponential import Exponential
+from cvxstat.distributions.gaussian import Gaussian
+from cvxstat.distributions.huber import Huber
+from cvxstat.distributions.laplace import Laplace
+from cvxstat.distributions.penalty import Penalty
+from cvxstat.distributions.quantile import Quantile
+from cvxstat.distributions.uniform import Uniform
+
+__all__ = [
+    "DeadZone",
+    "Distribution",
+    "Exponential",
+    "Gaussian",
+    "Huber",
+    "Laplace",
+    "Law",
+    "Penalty",
+    "Quantile",
+    "Uniform",
+]

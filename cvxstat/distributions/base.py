@@ -1,0 +1,195 @@
+"""What every distribution provides."""
+
+import copy
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from typing import Any, ClassVar, Self
+
+import cvxpy as cp
+import numpy as np
+import pandas as pd
+from scipy import optimize
+
+from cvxstat.core.arguments import generator
+from cvxstat.core.errors import InputError, listed
+from cvxstat.core.tables import read_array
+from cvxstat.core.types import Array, Seed
+
+
+class Distribution(ABC):
+    """Anything that can serve as noise or as a prior: a convex penalty on a vector.
+
+    Examples
+    --------
+    >>> import cvxstat as cs
+    >>> isinstance(cs.Laplace(), cs.Distribution), isinstance(cs.Penalty(lambda v: v**4), cs.Distribution)
+    (True, True)
+    """
+
+    @abstractmethod
+    def _penalty(self, v: cp.Expression, weights: Array | None = None) -> tuple[cp.Expression, list[cp.Constraint]]:
+        """The weighted sum of the penalties of the entries of `v`, and the constraints that keep it finite."""
+
+
+class Law(Distribution):
+    """A log-concave law, whose density is proportional to ``exp(-φ(z))`` with ``z = (v - loc) / scale``.
+
+    A subclass supplies φ, which is convex with minimum ``φ(0) = 0``, through the private methods below. `loc` and
+    `scale` broadcast. A law without a scale has it estimated when it is the noise, and otherwise acts as at scale 1.
+
+    Examples
+    --------
+    >>> import cvxstat as cs
+    >>> isinstance(cs.Huber(), cs.Law)
+    True
+    """
+
+    _arrays: ClassVar[tuple[str, ...]] = ("loc", "scale")  # the parameters that broadcast
+    _scale_name: ClassVar[str] = "scale"
+    _scale_moves_estimate: ClassVar[bool] = True  # False where the scale only multiplies the objective
+    _sandwich: ClassVar[bool] = False  # whether the law is chosen for robustness, not believed
+    _support: tuple[float, float] = (-np.inf, np.inf)  # of z
+    _slope_range: tuple[float, float] = (-np.inf, np.inf)  # of φ', and so the domain of φ*
+
+    def __init__(self, *, loc: Any = 0.0, scale: Any = None) -> None:
+        self._labels: dict[str, pd.Index] = {}
+        self.loc = self._read(loc, "loc")
+        self.scale = None if scale is None else self._read(scale, "scale", size=True)
+        self._check_shapes()
+
+    @abstractmethod
+    def _phi(self, z: Array) -> Array:
+        """φ on its support, continued finitely beyond it."""
+
+    @abstractmethod
+    def _expression(self, z: cp.Expression) -> cp.Expression:
+        """`_phi` in cvxpy, entry by entry."""
+
+    @abstractmethod
+    def _derivatives(self, z: Array) -> tuple[Array, Array]:
+        """φ' and φ''."""
+
+    @abstractmethod
+    def _conjugate(self, slope: Array) -> Array:
+        """``φ*(slope) = max over z of slope z - φ(z)``, for slopes within `_slope_range`."""
+
+    @abstractmethod
+    def _log_mass(self) -> Array | float:
+        """The logarithm of the integral of ``exp(-φ)``."""
+
+    @abstractmethod
+    def _draw(self, rng: np.random.Generator, shape: tuple[int, ...]) -> Array:
+        """Values of z."""
+
+    def _fitted_scale(self, residuals: Array, weights: Array) -> float:
+        """The scale that suits these residuals, whose `weights` count rows: by default, the likeliest."""
+        size = np.abs(residuals - self.loc).max()
+        if size == 0:
+            return 0.0
+
+        def cost(log_scale: float) -> float:
+            return -weights @ self._with_scale(size * np.exp(log_scale)).logpdf(residuals)
+
+        best = optimize.minimize_scalar(cost, bounds=(-40, 10), method="bounded", options={"xatol": 1e-10})
+        return float(size * np.exp(best.x))
+
+    def _at_zero_scale(self) -> "Law | None":
+        """The law to fit with when the scale moves the estimate and its fitted value is 0."""
+        return None
+
+    def logpdf(self, v: Any) -> Any:
+        """The logarithm of the density at `v`, with all its constants; ``-inf`` outside the support."""
+        if not np.all(np.isfinite(self._unit) & (self._unit != 0)):
+            raise InputError(f"{self!r} has no density where its {self._scale_name} is 0 or infinite.")
+        z = self._standard(read_array(v, "v", finite=False))
+        outside = (z < self._support[0]) | (z > self._support[1]) | np.isinf(z)
+        value = -self._phi(np.where(outside, 0.0, z)) - self._log_mass() - np.log(np.abs(self._unit))
+        return np.where(outside, -np.inf, value)[()]
+
+    def sample(self, size: int | Sequence[int] | None = None, rng: Seed = None) -> Any:
+        """Random values in an array of shape `size`, by default that of the parameters."""
+        shape = self._shape if size is None else tuple(np.atleast_1d(size))
+        self._fitted_to(shape, "size")
+        return (self.loc + self._unit * self._draw(generator(rng), shape))[()]
+
+    def _penalty(self, v: cp.Expression, weights: Array | None = None) -> tuple[cp.Expression, list[cp.Constraint]]:
+        z, (low, high) = self._standard_expression(v), self._support
+        terms = self._expression(z)
+        bounds = [z >= low] * (low > -np.inf) + [z <= high] * (high < np.inf)
+        return cp.sum(terms) if weights is None else weights @ terms, bounds
+
+    @property
+    def _unit(self) -> Array:
+        return np.ones(()) if self.scale is None else self.scale
+
+    @property
+    def _shape(self) -> tuple[int, ...]:
+        return np.broadcast_shapes(*(np.shape(getattr(self, name, 0.0)) for name in self._arrays))
+
+    def _standard(self, v: Array) -> Array:
+        return (v - self.loc) / self._unit
+
+    def _standard_expression(self, v: cp.Expression) -> cp.Expression:
+        return cp.multiply(np.broadcast_to(1 / self._unit, v.shape), v - np.broadcast_to(self.loc, v.shape))
+
+    def _with_scale(self, scale: Any) -> Self:
+        law = copy.copy(self)
+        law.scale = np.asarray(scale, float)
+        return law
+
+    def _mapped(self, change: Callable[[Array], Array]) -> Self:
+        """A copy with `change` applied to each parameter that has more than one entry."""
+        law = copy.copy(self)
+        law._labels = {}
+        for name in self._arrays:
+            if np.size(value := getattr(self, name)) > 1:
+                setattr(law, name, change(value))
+        return law
+
+    def _take(self, entries: Any) -> Self:
+        """The law of some entries of a vector."""
+        return self._mapped(lambda value: value[entries])
+
+    def _fitted_to(self, shape: tuple[int, ...], role: str, names: Sequence[str] | None = None) -> Self:
+        """The law, checked to broadcast to `shape`. Labelled parameters are ordered as `names`, on the last axis."""
+        law = copy.copy(self) if self._labels else self
+        for name, labels in self._labels.items() if names is not None else ():
+            assert names is not None
+            order = labels.astype(str).get_indexer(list(names)) if labels.is_unique else np.full(len(names), -1)
+            if len(labels) == len(names) and (order >= 0).all():
+                setattr(law, name, getattr(self, name)[..., order])
+            elif not labels.equals(pd.RangeIndex(len(labels))):
+                raise InputError(f"The {name} of {role} is labelled {listed(labels)}, not {listed(names)}.")
+        own = self._shape
+        if len(own) > len(shape) or any(a not in (1, b) for a, b in zip(own[::-1], shape[::-1], strict=False)):
+            raise InputError(f"The parameters of {role} have shape {own}, which does not broadcast to {shape}.")
+        return law
+
+    def _read(self, value: Any, name: str, *, size: bool = False, signed: bool = False) -> Array:
+        """A parameter as a read-only array. A `size` may be 0 (an exact entry) or infinite (a flat prior)."""
+        value = pd.Series(value) if isinstance(value, dict) else value
+        if isinstance(value, pd.Series | pd.DataFrame):
+            self._labels[name] = value.axes[-1]
+        argument = f"{self._scale_name if name == 'scale' else name} of {type(self).__name__}"
+        array = read_array(value, f"The {argument}", finite=not size)
+        if np.isnan(array).any() or (size and not signed and (array < 0).any()):
+            raise InputError(f"The {argument} must not be {'NaN' if np.isnan(array).any() else 'negative'}.")
+        array.flags.writeable = False
+        return array
+
+    def _check_shapes(self) -> None:
+        try:
+            self._shape  # noqa: B018
+        except ValueError as error:
+            raise InputError(f"The parameters of {type(self).__name__} do not broadcast together.") from error
+
+    def _arguments(self) -> dict[str, Any]:
+        return {"loc": self.loc if self.loc.any() else None, self._scale_name: self.scale}
+
+    def __repr__(self) -> str:
+        shown = (
+            f"{name}={f'<array {np.shape(value)}>' if np.ndim(value) else format(float(value), 'g')}"
+            for name, value in self._arguments().items()
+            if value is not None
+        )
+        return f"{type(self).__name__}({', '.join(shown)})"

@@ -1,0 +1,125 @@
+"""The Gaussian law."""
+
+from collections.abc import Sequence
+from typing import Any, Self
+
+import cvxpy as cp
+import numpy as np
+from scipy import linalg
+
+from cvxstat.core.arguments import generator
+from cvxstat.core.errors import InputError, listed
+from cvxstat.core.tables import read_array
+from cvxstat.core.types import Array, Seed
+from cvxstat.distributions.base import Law
+
+
+class Gaussian(Law):
+    """The normal law: ``φ(z) = z²/2``.
+
+    As noise it gives least squares, and as a prior ridge regression.
+
+    Parameters
+    ----------
+    loc : array_like
+        The mean.
+    scale : array_like, optional
+        The standard deviation.
+    cov : array_like, optional
+        In place of `scale`, the positive definite covariance of a whole vector. The penalty is then
+        ``(v - loc)ᵀ cov⁻¹ (v - loc) / 2``, and `logpdf` and `sample` work on vectors, along the last axis.
+
+    Examples
+    --------
+    >>> import cvxstat as cs
+    >>> round(float(cs.Gaussian(loc=1, scale=2).logpdf(1.0)), 6)
+    -1.612086
+    >>> cs.Gaussian(cov=[[2, 1], [1, 2]]).sample(5, rng=0).shape
+    (5, 2)
+    """
+
+    _scale_moves_estimate = False
+
+    def __init__(self, *, loc: Any = 0.0, scale: Any = None, cov: Any = None) -> None:
+        if cov is not None and scale is not None:
+            raise InputError("Gaussian takes scale or cov, not both.")
+        super().__init__(loc=loc, scale=scale)
+        self.cov = None if cov is None else self._read(cov, "cov")
+        self._factor = None if self.cov is None else _cholesky(self.cov)
+        if self.cov is not None:
+            Law._fitted_to(self, (len(self.cov),), "Gaussian with this cov")
+
+    def _phi(self, z: Array) -> Array:
+        return z * z / 2
+
+    def _expression(self, z: cp.Expression) -> cp.Expression:
+        return cp.square(z) / 2
+
+    def _derivatives(self, z: Array) -> tuple[Array, Array]:
+        return z, np.ones_like(z)
+
+    def _conjugate(self, slope: Array) -> Array:
+        return slope * slope / 2
+
+    def _log_mass(self) -> float:
+        return np.log(2 * np.pi) / 2
+
+    def _draw(self, rng: np.random.Generator, shape: tuple[int, ...]) -> Array:
+        return rng.standard_normal(shape)
+
+    def _fitted_scale(self, residuals: Array, weights: Array) -> float:
+        return float(np.sqrt(weights @ (residuals - self.loc) ** 2 / weights.sum()))
+
+    def _whiten(self, v: Array) -> Array:
+        """``L⁻¹ v``, where ``cov = L Lᵀ``: columns with this covariance become independent, with variance 1."""
+        return linalg.solve_triangular(self._factor, v, lower=True, check_finite=False)
+
+    def logpdf(self, v: Any) -> Any:
+        if self._factor is None:
+            return super().logpdf(v)
+        vectors, n = read_array(v, "v"), len(self._factor)
+        if vectors.shape[-1:] != (n,):
+            raise InputError(f"v must hold vectors of length {n}, as cov does, but it has shape {vectors.shape}.")
+        z = self._whiten((vectors - self.loc).reshape(-1, n).T)
+        value = -self._phi(z).sum(axis=0) - n * self._log_mass() - np.log(np.diag(self._factor)).sum()
+        return value.reshape(vectors.shape[:-1])[()]
+
+    def sample(self, size: int | Sequence[int] | None = None, rng: Seed = None) -> Any:
+        if self._factor is None:
+            return super().sample(size, rng)
+        shape = (*(() if size is None else np.atleast_1d(size)), len(self._factor))
+        return self.loc + self._draw(generator(rng), shape) @ self._factor.T
+
+    def _standard_expression(self, v: cp.Expression) -> cp.Expression:
+        z = super()._standard_expression(v)
+        return z if self.cov is None else self._whiten(np.eye(len(self.cov))) @ z
+
+    def _take(self, entries: Any) -> Self:
+        law = super()._take(entries)
+        if self.cov is not None:
+            law.cov = self.cov[entries][:, entries]
+            law._factor = _cholesky(law.cov)
+        return law
+
+    def _fitted_to(self, shape: tuple[int, ...], role: str, names: Sequence[str] | None = None) -> Self:
+        if self.cov is not None and shape != self.cov.shape[:1]:
+            raise InputError(f"The cov of {role} has shape {self.cov.shape}, but it must cover {shape} entries.")
+        law = super()._fitted_to(shape, role, names)
+        if self.cov is not None and not np.array_equal(law.cov, self.cov):  # type: ignore[arg-type]
+            raise InputError(f"The rows and columns of the cov of {role} must be ordered as {listed(names or ())}.")
+        return law
+
+    def _arguments(self) -> dict[str, Any]:
+        return super()._arguments() | {"cov": self.cov}
+
+
+def _cholesky(cov: Array) -> Array:
+    if cov.ndim != 2 or cov.shape[0] != cov.shape[1]:
+        raise InputError(f"The cov of Gaussian must be a square matrix, but it has shape {cov.shape}.")
+    deviations = np.sqrt(np.abs(np.diag(cov)))
+    if (np.abs(cov - cov.T) > 1e-6 * np.outer(deviations, deviations)).any():
+        raise InputError("The cov of Gaussian must be symmetric.")
+    try:
+        return np.linalg.cholesky((cov + cov.T) / 2)
+    except np.linalg.LinAlgError as error:
+        raise InputError("The cov of Gaussian must be positive definite.") from error

@@ -1,0 +1,52 @@
+"""Any convex penalty."""
+
+from collections.abc import Callable
+from typing import Any
+
+import cvxpy as cp
+
+from cvxstat.core.errors import InputError
+from cvxstat.core.types import Array
+from cvxstat.distributions.base import Distribution
+
+
+class Penalty(Distribution):
+    """Any convex cvxpy expression of the residuals or the coefficients, summed and used as written.
+
+    It has no density, so a fit with it as noise has no ``scale``, ``loglik`` or standard errors.
+
+    Parameters
+    ----------
+    fn : callable
+        Maps a cvxpy vector to a convex expression. With weights it must give one entry a row.
+
+    Examples
+    --------
+    >>> import cvxstat as cs
+    >>> fit = cs.regression("y ~ 1", {"y": [0.0, 1.0, 2.0]}, noise=cs.Penalty(lambda v: v**4)).solve()
+    >>> round(fit.intercept, 4), round(fit.primal_value, 6)
+    (1.0, 2.0)
+    """
+
+    def __init__(self, fn: Callable[[cp.Expression], Any]) -> None:
+        if not callable(fn):
+            raise InputError("Penalty takes a function of a cvxpy vector, such as lambda v: v**4.")
+        self.fn = fn
+
+    def _penalty(self, v: cp.Expression, weights: Array | None = None) -> tuple[cp.Expression, list[cp.Constraint]]:
+        try:
+            terms = self.fn(v)
+        except Exception as error:
+            raise InputError(f"The function of Penalty failed on a cvxpy vector: {error}") from error
+        if not isinstance(terms, cp.Expression) or not terms.is_convex() or terms.is_complex():
+            raise InputError("The function of Penalty must return an expression that is convex by cvxpy's rules (DCP).")
+        if {variable.id for variable in terms.variables()} - {variable.id for variable in v.variables()}:
+            raise InputError("The function of Penalty must not bring in variables of its own.")
+        if weights is not None and terms.shape != v.shape:
+            raise InputError(
+                f"With weights, the function of Penalty must give one entry a row, not shape {terms.shape}."
+            )
+        return cp.sum(terms) if weights is None else weights @ terms, []
+
+    def __repr__(self) -> str:
+        return f"Penalty({getattr(self.fn, '__name__', self.fn)})"

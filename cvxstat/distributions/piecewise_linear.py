@@ -1,0 +1,59 @@
+"""Laws whose penalty is piecewise linear, so that their fits are linear programs."""
+
+from abc import abstractmethod
+from functools import reduce
+from typing import Any, ClassVar
+
+import cvxpy as cp
+import numpy as np
+
+from cvxstat.core.types import Array
+from cvxstat.distributions.base import Law
+
+
+class PiecewiseLinear(Law):
+    """A law whose φ is 0 at and between its one or two `_kinks`, and has the `_slope_range` beyond them.
+
+    An infinite slope is an edge of the support.
+    """
+
+    _scale_moves_estimate: ClassVar[bool] = False
+    _sandwich: ClassVar[bool] = True
+
+    @property
+    @abstractmethod
+    def _kinks(self) -> tuple[Any, Any]:
+        """The ends of the interval of z on which φ is 0."""
+
+    def _lines(self) -> list[tuple[float, Any]]:
+        """The slope and the root of each sloping piece."""
+        return [(s, kink) for s, kink in zip(self._slope_range, self._kinks, strict=True) if np.isfinite(s)]
+
+    def _phi(self, z: Array) -> Array:
+        return reduce(np.maximum, (slope * (z - kink) for slope, kink in self._lines()), 0 * z)
+
+    def _expression(self, z: cp.Expression) -> cp.Expression:
+        lines = [slope * (z - kink) for slope, kink in self._lines()]
+        if len(lines) < 2:
+            return lines[0] if lines else 0 * z
+        return cp.maximum(*lines, *[0] * bool(np.any(np.less(*self._kinks))))
+
+    def _derivatives(self, z: Array) -> tuple[Array, Array]:
+        (low, high), (down, up) = self._kinks, self._slope_range
+        return np.where(z > high, up, np.where(z < low, down, 0.0)), np.zeros_like(z)
+
+    def _conjugate(self, slope: Array) -> Array:
+        return slope * np.where(slope < 0, *self._kinks)
+
+    def _log_mass(self) -> Array | float:
+        (low, high), (down, up) = self._kinks, self._slope_range
+        return np.log(high - low + 1 / up - 1 / down)
+
+    def _draw(self, rng: np.random.Generator, shape: tuple[int, ...]) -> Array:
+        (low, high), (down, up) = self._kinks, self._slope_range
+        # A uniform place in the total mass picks the piece, and the point itself on the flat one.
+        place, tail = low + 1 / down + rng.random(shape) * np.exp(self._log_mass()), rng.exponential(size=shape)
+        return np.where(place < low, low + tail / down, np.where(place > high, high + tail / up, place))
+
+    def _fitted_scale(self, residuals: Array, weights: Array) -> float:
+        return float(weights @ self._phi(residuals - self.loc) / weights.sum())

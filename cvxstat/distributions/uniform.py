@@ -1,0 +1,59 @@
+"""The uniform law."""
+
+from typing import Any
+
+import numpy as np
+
+from cvxstat.core.errors import InputError
+from cvxstat.core.types import Array
+from cvxstat.distributions.piecewise_linear import PiecewiseLinear
+
+
+class Uniform(PiecewiseLinear):
+    """Bounded errors: ``φ(z) = 0`` on [-1, 1], with ``z = (v - loc) / half_width``.
+
+    As noise with no prior it gives the minimax fit. It takes no ``scale``, which in SciPy means the full width.
+
+    Parameters
+    ----------
+    half_width : array_like, optional
+        The largest possible error.
+    loc : array_like, optional
+        The centre, by default 0.
+    low, high : array_like, optional
+        The ends of the interval, in place of the other two.
+
+    Examples
+    --------
+    >>> import cvxstat as cs
+    >>> cs.Uniform(low=0, high=1).logpdf([0.5, 1.5])
+    array([  0., -inf])
+    """
+
+    _scale_name = "half_width"
+    _support = _kinks = (-1.0, 1.0)
+    _slope_range = (-np.inf, np.inf)
+
+    def __init__(self, *, half_width: Any = None, loc: Any = None, low: Any = None, high: Any = None) -> None:
+        super().__init__(loc=0.0 if loc is None else loc, scale=half_width)
+        if low is None and high is None:
+            return
+        if low is None or high is None or half_width is not None or loc is not None:
+            raise InputError("Uniform takes either half_width (and loc), or both low and high.")
+        self.loc, self.scale = self._read(low, "low"), self._read(high, "high")
+        self._check_shapes()
+        labels = list(self._labels.values())
+        if labels and not labels[0].equals(labels[-1]):
+            raise InputError("The low and high of Uniform must have the same labels, in the same order.")
+        if np.any(self.loc > self.scale):
+            raise InputError("The low of Uniform must not exceed its high.")
+        self.loc, self.scale = np.asarray((self.loc + self.scale) / 2), np.asarray((self.scale - self.loc) / 2)
+        self._labels = dict.fromkeys(self._arrays, labels[0]) if labels else {}
+
+    @property
+    def half_width(self) -> Array | None:
+        """The largest possible error."""
+        return self.scale
+
+    def _fitted_scale(self, residuals: Array, weights: Array) -> float:
+        return float(np.abs(residuals - self.loc).max())

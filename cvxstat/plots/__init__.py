@@ -1,0 +1,5 @@
+"""Pictures of results. They need matplotlib, and are usually reached through a result's ``plot`` method."""
+
+from cvxstat.plots.canvas import plot
+
+__all__ = ["plot"]
