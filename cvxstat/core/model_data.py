@@ -86,8 +86,12 @@ def read_model(
     offset: Any = None,
     labels: bool = False,
     argument: str = "X",
+    copy: bool = True,
 ) -> ModelData:
-    """Read ``X, y`` or ``formula, frame``. A zero weight drops its row. With `labels`, y may hold two labels."""
+    """Read ``X, y`` or ``formula, frame``. A zero weight drops its row. With `labels`, y may hold two labels.
+
+    Without `copy`, the result's X may be the user's own array, for a caller that copies it anyway.
+    """
     choice(intercept, "intercept", (None, True, False))
     choice(missing, "missing", ("raise", "drop"))
     source, argument = (y, "data") if isinstance(X, str) else (X, argument)
@@ -102,7 +106,7 @@ def read_model(
         table = read_table(frame.loc[:, ~frame.columns.astype(str).isin(reserved)], argument)
         matrix = Table(table.values, table.names, pandas_index(X), labelled=True)
     else:
-        matrix = read_table(X, argument)
+        matrix = read_table(X, argument, copy=copy)
     n_given, terms, classes, rows = len(matrix.values), None, None, None
     sides = {name: _side_column(value, name, source, n_given) for name, value in given.items()}
     if isinstance(X, str):

@@ -66,10 +66,10 @@ def pandas_index(data: Any) -> pd.Index | None:
 
 
 def read_array(data: Any, argument: str, *, finite: bool = True, copy: bool = True) -> Array:
-    """A C-ordered float array of any shape. With ``finite=False``, missing entries come back as NaN."""
+    """A float array of any shape, C-ordered if it is a `copy`. With ``finite=False``, missing entries come back as NaN."""
     frame = as_frame(data, argument)
     if frame is not None:
-        values = _frame_values(frame, argument)
+        values = np.array(_frame_values(frame, argument), order="C" if copy else "K", copy=copy or None)
         values = values[:, 0] if len(getattr(data, "shape", "2d")) == 1 else values
     elif sparse.issparse(data):
         raise InputError(f"{argument} is sparse, and only dense data are supported. Pass {argument}.toarray().")
@@ -79,7 +79,7 @@ def read_array(data: Any, argument: str, *, finite: bool = True, copy: bool = Tr
         except ValueError as error:
             raise InputError(f"{argument} is ragged: its rows differ in length.") from error
         if values.dtype.kind in "biuf":
-            values = np.array(values, float, order="C", copy=copy or np.ma.is_masked(data) or None)
+            values = np.array(values, float, order="C" if copy else "K", copy=copy or np.ma.is_masked(data) or None)
         else:
             cells = np.asarray(data, object) if isinstance(data, list | tuple) else values
             columns = pd.DataFrame(cells.reshape(len(cells) if cells.ndim else 1, -1)).add_prefix("x")
@@ -95,10 +95,10 @@ def read_array(data: Any, argument: str, *, finite: bool = True, copy: bool = Tr
     return values
 
 
-def read_table(data: Any, argument: str) -> Table:
-    """A matrix, in which NaN marks what is missing. A vector is one column."""
+def read_table(data: Any, argument: str, *, copy: bool = True) -> Table:
+    """A matrix, in which NaN marks what is missing. A vector is one column. Without `copy`, it may be a view."""
     frame = as_frame(data, argument)
-    values = read_array(data if frame is None else frame, argument, finite=False)
+    values = read_array(data if frame is None else frame, argument, finite=False, copy=copy)
     if values.ndim not in (1, 2):
         raise InputError(f"{argument} must be a table of rows and columns, but it has shape {values.shape}.")
     values = values[:, None] if values.ndim == 1 else values
@@ -180,7 +180,7 @@ def read_like(data: Any, argument: str, names: Sequence[str], labelled: bool) ->
 
 def _frame_values(frame: pd.DataFrame, argument: str, named: bool = True) -> Array:
     if all(isinstance(dtype, np.dtype) and dtype.kind in "biuf" for dtype in set(frame.dtypes)):
-        return np.array(frame.to_numpy(float), order="C")
+        return frame.to_numpy(float)
     values = np.empty(frame.shape)
     for j, (name, column) in enumerate(frame.items()):
         values[:, j] = _numbers(column, f"Column {str(name)!r} of {argument}" if named else argument)
