@@ -2,7 +2,7 @@
 
 import sys
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -98,11 +98,13 @@ class Run:
                 self._bar.set_postfix_str(f"error {error:.1e}", refresh=False)
             self._bar.update()
 
-    def call_solver(self, problem: cp.Problem, *, unit: float = 1.0, shift: float = 0.0) -> SolverClaim:
-        """Send a standardised problem to the named solver. The user's objective is ``unit * value + shift``."""
+    def call_solver(
+        self, problem: cp.Problem, *, unit: float = 1.0, shift: float = 0.0, link: Callable[[float], float] = float
+    ) -> SolverClaim:
+        """Send a standardised problem to the named solver. The user's objective is ``unit * link(value) + shift``."""
         assert self.solver is not None
         claim = call_solver(problem, self.solver, tol=self.tol, time_limit=self.remaining, options=self._options)
-        self._claim = claim if claim.value is None else replace(claim, value=unit * claim.value + shift)
+        self._claim = claim if claim.value is None else replace(claim, value=unit * link(claim.value) + shift)
         self.iterations += claim.iterations
         return self._claim
 
