@@ -16,9 +16,11 @@ from cvxstat.distributions import (
     Quantile,
     Uniform,
 )
+from cvxstat.linear import Bootstrap, LinearProblem, logistic, perfect_measurements, poisson, regression
 
 __all__ = [
     "AccuracyWarning",
+    "Bootstrap",
     "CvxstatError",
     "DeadZone",
     "Distribution",
@@ -30,10 +32,15 @@ __all__ = [
     "InputError",
     "Laplace",
     "Law",
+    "LinearProblem",
     "NoEstimateError",
     "Penalty",
     "Problem",
     "Quantile",
     "Solution",
     "Uniform",
+    "logistic",
+    "perfect_measurements",
+    "poisson",
+    "regression",
 ]

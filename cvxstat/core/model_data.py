@@ -40,11 +40,12 @@ class Columns:
         return (INTERCEPT,) * self.has_intercept + self.names
 
     def variables(self) -> tuple[Any, ...]:
-        """The cvxpy variables ``coef`` and, if there is one, ``intercept``."""
-        if not self.names:
-            raise InputError("A model with only an intercept has no coefficients to constrain.")
-        others = {INTERCEPT: NamedVariable((), "intercept")} if self.has_intercept else {}
-        return NamedVariable(len(self.names), "coef", [self.names], others), *others.values()
+        """The cvxpy variables ``coef`` and ``intercept``, of those that the model has."""
+        others: dict[str, Any] = {}
+        if self.has_intercept:
+            others[INTERCEPT] = NamedVariable((), "intercept", others=others)
+        coef = [NamedVariable(len(self.names), "coef", [self.names], others)] if self.names else []
+        return *coef, *others.values()
 
     def read(self, X: Any, offset: Any = None) -> tuple[Array, Array | float]:
         """The model matrix and the offset of new rows."""

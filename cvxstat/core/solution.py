@@ -1,16 +1,17 @@
 """The result of any solve."""
 
 from dataclasses import dataclass
-from html import escape
 from importlib import import_module
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from cvxstat.core.summary import Summarized
+
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
-class Solution:
+class Solution(Summarized):
     """An answer with its certificate. It is frozen and can be pickled.
 
     Every problem minimises. ``dual_value <= optimum`` always holds, and ``optimum <= primal_value`` holds where the
@@ -83,11 +84,7 @@ class Solution:
         """The table that the summary shows."""
         return self.to_frame()
 
-    def _notes(self) -> tuple[str, ...]:
-        """Sentences that end the summary."""
-        return ()
-
-    def _summary(self) -> tuple[str, dict[str, str], list[pd.DataFrame]]:
+    def _summary(self) -> tuple[str, dict[str, Any], list[pd.DataFrame]]:
         facts: dict[str, Any] = {
             "primal value": f"{self.primal_value:.10g}",
             "dual value": f"{self.dual_value:.10g}",
@@ -96,30 +93,11 @@ class Solution:
             "method": f"{self.method}, {self.iterations} steps, {self.solve_time:.2g} s",
             "solver's claim": self.solver and f"{self.solver}: {self.solver_status}",
         } | self._facts()
-        shown = {key: f"{v:.6g}" if isinstance(v, float) else str(v) for key, v in facts.items() if v is not None}
         tables = [self._table()]
         if self.duals:
             rows = [("yes" if name in self.binding else "no", _price(dual)) for name, dual in self.duals.items()]
             tables.append(pd.DataFrame(rows, list(self.duals), ["binds", "price"]).rename_axis(columns="constraint"))
-        return f"{type(self).__name__}: {self.status}", shown, tables
-
-    def __repr__(self) -> str:
-        title, facts, tables = self._summary()
-        width = max(map(len, facts))
-        head = "\n".join([title, *(f"  {key:<{width}}  {value}" for key, value in facts.items())])
-        return "\n\n".join([head, *(table.to_string(**_TABLE_STYLE) for table in tables), *self._notes()])
-
-    def _repr_html_(self) -> str:
-        title, facts, tables = self._summary()
-        rows = "".join(f"<tr><th>{escape(key)}</th><td>{escape(value)}</td></tr>" for key, value in facts.items())
-        body = "".join(table.to_html(border=0, **_TABLE_STYLE) for table in tables)
-        notes = "".join(f"<p>{escape(note)}</p>" for note in self._notes())
-        # The classes keep Jupyter from reading a $ in a name as mathematics.
-        opening = '<div class="tex2jax_ignore mathjax_ignore">'
-        return f"{opening}<strong>{escape(title)}</strong><table>{rows}</table>{body}{notes}</div>"
-
-
-_TABLE_STYLE: dict[str, Any] = {"max_rows": 60, "max_cols": 12, "float_format": "{:.6g}".format}
+        return f"{type(self).__name__}: {self.status}", facts, tables
 
 
 def _price(dual: Any) -> str:

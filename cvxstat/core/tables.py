@@ -66,7 +66,7 @@ def pandas_index(data: Any) -> pd.Index | None:
 
 
 def read_array(data: Any, argument: str, *, finite: bool = True, copy: bool = True) -> Array:
-    """A float array of any shape, C-ordered if it is a `copy`. With ``finite=False``, missing entries come back as NaN."""
+    """A float array of any shape, C-ordered if it is a `copy`. With ``finite=False``, what is missing is NaN."""
     frame = as_frame(data, argument)
     if frame is not None:
         values = np.array(_frame_values(frame, argument), order="C" if copy else "K", copy=copy or None)

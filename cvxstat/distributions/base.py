@@ -97,6 +97,10 @@ class Law(Distribution):
         """The law to fit with when the scale moves the estimate and its fitted value is 0."""
         return None
 
+    def _loglik_at_zero_scale(self, weights: Array) -> float:
+        """The limit of the log-likelihood of an exact fit as the scale falls."""
+        return np.inf
+
     def logpdf(self, v: Any) -> Any:
         """The logarithm of the density at `v`, with all its constants; ``-inf`` outside the support."""
         if not np.all(np.isfinite(self._unit) & (self._unit != 0)):

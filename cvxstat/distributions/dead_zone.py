@@ -54,5 +54,8 @@ class DeadZone(PiecewiseLinear):
 
         return optimize.brentq(score, excess / 2, 2 * (excess + self.half_width.max()), xtol=1e-15 * excess)
 
+    def _loglik_at_zero_scale(self, weights: Array) -> float:
+        return -float(np.sum(weights * np.log(2 * self.half_width))) if self.half_width.all() else np.inf
+
     def _arguments(self) -> dict[str, Any]:
         return {"half_width": self.half_width} | super()._arguments()

@@ -1,0 +1,124 @@
+"""Damped Newton steps on the smooth terms. Each step's quadratic model carries everything else unchanged."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Protocol
+
+import numpy as np
+from scipy import optimize
+
+from cvxstat.core.run import Run
+from cvxstat.core.types import Array
+from cvxstat.linear.standard import Proposal
+from cvxstat.linear.terms import Term, total_gradient
+
+MOST_STEPS = 500
+CONVERGED = 1e-26  # the squared step, relative to the squared slopes
+NEARLY = 1e-14
+
+
+class Stepper(Protocol):
+    """Minimises ``gradient @ d + d @ H @ d / 2`` plus the rest of the problem at ``x + d``."""
+
+    restricts: bool  # whether some points are infeasible
+
+    def model(self, terms: Sequence[Term], curvatures: Sequence[Array]) -> None:
+        """Set H."""
+
+    def step(self, x: Array, gradient: Array) -> Proposal: ...
+
+
+def newton(
+    terms: Sequence[Term],
+    stepper: Stepper,
+    start: Proposal | Array,
+    run: Run,
+    most_steps: int = MOST_STEPS,
+    on_slow: Callable[[], None] | None = None,
+) -> Proposal:
+    """Go on to rounding error from `start`, which is feasible if it is a Proposal.
+
+    `on_slow` is called once if convergence is not as quick as it is towards a minimum that exists.
+    """
+    current = start if isinstance(start, Proposal) else None
+    x = start.x if isinstance(start, Proposal) else start
+    zs = [term.z(x) if x.any() else term.shift for term in terms]
+    slopes, curvatures = _derivatives(terms, zs)
+    previous, refresh = np.inf, True
+    for count in range(most_steps):
+        if refresh:
+            used = [_damped(*row) for row in zip(zs, slopes, curvatures, strict=True)]
+            stepper.model(terms, used)
+        gradient = total_gradient(terms, slopes)
+        entering = current is None and stepper.restricts
+        exact = all(curvature.min() == curvature.max() == 1 for curvature in curvatures) if entering else False
+        # The first step only enters the feasible set, unless the model can be trusted all the way.
+        proposal = stepper.step(x, gradient * (exact or not entering))
+        changes = [term.change(proposal.x - x) for term in terms]
+        decrement = sum(term.total(h * change**2) for term, h, change in zip(terms, used, changes, strict=True))
+        scale = sum(term.total(slope * slope) for term, slope in zip(terms, slopes, strict=True))
+        run.step()
+        stuck = decrement <= NEARLY * scale and decrement > previous / 4
+        if not entering and (decrement <= CONVERGED * scale or stuck or _within_rounding(zs, changes, terms)):
+            return proposal
+        length = 1.0 if entering or decrement <= NEARLY * scale else _line_search(terms, zs, slopes, changes, decrement)
+        if length < 1:
+            auxiliary = proposal.auxiliary if current is None else current.auxiliary
+            auxiliary = auxiliary + length * (proposal.auxiliary - auxiliary)
+            proposal = replace(proposal, x=x + length * (proposal.x - x), auxiliary=auxiliary)
+        current, x = proposal, proposal.x
+        if run.expired or count == most_steps - 1 or length == 0:
+            break
+        zs = [z + length * change for z, change in zip(zs, changes, strict=True)]
+        slopes, curvatures = _derivatives(terms, zs)
+        # An old Hessian serves while it gains more digits for its cost than a new one would.
+        refresh = entering or length < 1 or decrement > 1e-3 * min(previous, scale)
+        previous = np.inf if entering else decrement
+        if count == 14 and on_slow is not None:
+            on_slow()
+    assert current is not None
+    return current
+
+
+def _derivatives(terms: Sequence[Term], zs: Sequence[Array]) -> tuple[list[Array], list[Array]]:
+    pairs = [term.law._derivatives(z) for term, z in zip(terms, zs, strict=True)]
+    return [slope for slope, _ in pairs], [curvature for _, curvature in pairs]
+
+
+def _damped(z: Array, slope: Array, curvature: Array) -> Array:
+    """The curvature, with a trace of the secant's where a law is straight and the Hessian could be singular."""
+    if curvature.all() or np.count_nonzero(curvature) > 5000:
+        return curvature
+    return np.where(curvature > 0, curvature, 1e-7 * np.abs(slope) / np.maximum(np.abs(z), 1e-300))
+
+
+def _within_rounding(zs: Sequence[Array], changes: Sequence[Array], terms: Sequence[Term]) -> bool:
+    return all((np.abs(change) <= 1e-13 * term.size).all() for term, change in zip(terms, changes, strict=True))
+
+
+def _line_search(
+    terms: Sequence[Term], zs: Sequence[Array], slopes: Sequence[Array], changes: Sequence[Array], decrement: float
+) -> float:
+    """A step length in [0, 1] that nearly minimises an upper bound on the objective along the step.
+
+    By convexity the parts outside `terms` lie below their chord, and the model's optimality makes the bound's initial
+    derivative at most ``-decrement``. Derivatives keep their digits where differences of values would not.
+    """
+
+    def derivative(length: float) -> float:
+        rows = zip(terms, zs, slopes, changes, strict=True)
+        rise = sum(term.total((term.law._derivatives(z + length * dz)[0] - slope) * dz) for term, z, slope, dz in rows)
+        return rise / decrement - 1
+
+    at_end = derivative(1.0)
+    # The derivative rises, so its values here and half way bound the change from above.
+    if at_end <= 1e-3 or at_end + derivative(0.5) < -0.05:
+        return 1.0
+    high = 1.0
+    while derivative(high / 8) > 0:
+        high /= 8
+        if high < 1e-30:
+            return 0.0
+    return optimize.brentq(
+        lambda length: min(derivative(length), 10), high / 8, high, xtol=1e-40, rtol=1e-4, disp=False
+    )

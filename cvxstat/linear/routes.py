@@ -1,0 +1,65 @@
+"""Which route takes a standardised problem."""
+
+from collections.abc import Callable
+
+import cvxpy as cp
+import numpy as np
+
+from cvxstat.core.compiling import Embedded
+from cvxstat.core.run import Run
+from cvxstat.core.types import Array
+from cvxstat.distributions import Gaussian
+from cvxstat.linear.active_set import ActiveSet
+from cvxstat.linear.newton import newton
+from cvxstat.linear.smoothing import smoothed_start
+from cvxstat.linear.standard import NOTHING, Proposal, Standard
+from cvxstat.linear.steppers import Cholesky, WorkingSet
+from cvxstat.linear.terms import KinkedTerm
+
+
+def default_route(
+    standard: Standard, run: Run, start: Proposal | None = None, on_slow: Callable[[], None] | None = None
+) -> tuple[Proposal, str]:
+    """A proposal, and the name of the route that made it."""
+    smooth, kinked, x = standard.smooth, standard.kinked, np.zeros(standard.n)
+    stepper: Cholesky
+    if isinstance(standard.noise, KinkedTerm):
+        x, slopes = smoothed_start(standard, run)
+        stepper, method = WorkingSet(standard, kinked, run, [slopes, None][: len(kinked)]), "working set"
+    elif standard.noise is None:
+        stepper, method = WorkingSet(standard, kinked, run), "conic"
+    elif standard.form is not None or (kinked and standard.flat.size):
+        stepper, method = WorkingSet(standard, kinked, run), "constrained Newton"
+    elif kinked:
+        stepper, method = ActiveSet(standard, run), "active set"
+    else:
+        quadratic = all(isinstance(term.law, Gaussian) for term in smooth)
+        stepper, method = Cholesky(standard), "QR" if quadratic else "Newton"
+    if smooth:
+        return newton(smooth, stepper, start or x, run, on_slow=on_slow), method
+    run.step()
+    return stepper.step(x, np.zeros(standard.n)), method
+
+
+def whole_conic(standard: Standard, run: Run) -> tuple[Proposal, str]:
+    """The named solver's answer to the whole problem."""
+    x, unit = cp.Variable(standard.n), standard.unit
+    every_row = [(np.arange(term.n_candidates), np.zeros_like(term.shift)) for term in standard.kinked]
+    own = None if standard.form is None else Embedded(standard.form, x)
+    kinked = [Embedded(term.form(*rows, unit), x) for term, rows in zip(standard.kinked, every_row, strict=True)]
+    parts = [part for part in (own, *kinked) if part is not None]
+    objective = sum(part.objective for part in parts) + 0 * cp.sum(x)
+    for term in standard.smooth:
+        z, weights = term.shift + term.jacobian(slice(None)) @ x, term.spread(term.weights) / unit
+        if isinstance(term.law, Gaussian):
+            objective += cp.sum_squares(cp.multiply(np.sqrt(weights / 2), z))
+        else:
+            objective += weights @ term.law._expression(z)
+    constraints = [constraint for part in parts for constraint in part.constraints]
+    # SCS refuses a problem without constraints.
+    run.call_solver(cp.Problem(cp.Minimize(objective), constraints or [0 * x[0] <= 1]), unit=unit)
+    point: Array = np.zeros(standard.n) if x.value is None else x.value
+    rows = zip(standard.kinked, kinked, every_row, strict=True)
+    slopes = tuple(term.slopes_from(part.multipliers(), *state, unit) for term, part, state in rows)
+    auxiliary, multipliers = (NOTHING, NOTHING) if own is None else (own.auxiliary(), own.multipliers())
+    return Proposal(point, auxiliary, multipliers, slopes), f"whole conic problem by {run.solver}"

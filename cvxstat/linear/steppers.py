@@ -1,0 +1,117 @@
+"""Ways to minimise a Newton model: by Cholesky, or as a small conic problem on a working set of rows."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from cvxstat.core.conic_form import ConicForm
+from cvxstat.core.run import Run
+from cvxstat.core.subproblem import ConicPoint, minimize_quadratic
+from cvxstat.core.types import Array
+from cvxstat.linear.matrix import solve_positive
+from cvxstat.linear.standard import NOTHING, Proposal, Standard
+from cvxstat.linear.terms import KinkedTerm, Term, total_hessian
+
+ROWS_PER_COLUMN = 8
+FAR = 1e4  # rows this many typical residuals from a kink start outside the working set
+
+
+class Infeasible(Exception):
+    """A subproblem had no feasible point. The caller finds out why."""
+
+
+class Unbounded(Exception):
+    """The objective falls for ever along a `direction` of x."""
+
+    def __init__(self, direction: Array) -> None:
+        self.direction = direction
+
+
+class Cholesky:
+    """For problems with only smooth terms."""
+
+    restricts = False
+
+    def __init__(self, standard: Standard) -> None:
+        self.standard = standard
+        self.hessian: Array | None = None
+
+    def model(self, terms: Sequence[Term], curvatures: Sequence[Array]) -> None:
+        self.hessian = total_hessian(terms, curvatures)
+
+    def step(self, x: Array, gradient: Array) -> Proposal:
+        assert self.hessian is not None
+        return Proposal(x - solve_positive(self.hessian, gradient), NOTHING, NOTHING)
+
+
+class WorkingSet(Cholesky):
+    """For any problem. A supporting line stands for each row that is not held, so the subproblem is a relaxation.
+
+    Rows join until the lines are exact at its answer, which is then the answer to the whole.
+    """
+
+    restricts = True
+
+    def __init__(
+        self, standard: Standard, terms: Sequence[KinkedTerm], run: Run, slopes: Sequence[Array | None] = ()
+    ) -> None:
+        super().__init__(standard)
+        self.terms, self.run, self._first_slopes = terms, run, list(slopes) or [None] * len(terms)
+        self.held: list[Array] = []
+        self.slopes: list[Array] = []
+        self._last: ConicPoint | None = None
+
+    def _begin(self, zs: Sequence[Array]) -> None:
+        for term, z, slopes in zip(self.terms, zs, self._first_slopes, strict=True):
+            distances = term.distances(z)
+            count = len(z) if term is self.standard.prior else ROWS_PER_COLUMN * self.standard.n + 100
+            held = np.argpartition(distances, count)[:count] if count < len(distances) else np.arange(len(distances))
+            if term is not self.standard.prior:
+                held = held[distances[held] <= max(FAR * term.size, distances[held].min())]
+            self.held.append(held)
+            self.slopes.append(term.tangents(z) if slopes is None else slopes)
+
+    def step(self, x: Array, gradient: Array) -> Proposal:
+        unit, own = self.standard.unit, self.standard.form
+        P = None if self.hessian is None else self.hessian / unit
+        q = gradient / unit - (0 if P is None else P @ x)
+        references = [term.z(x) for term in self.terms]
+        if not self.held:
+            self._begin(references)
+        while True:
+            forms = [term.form(self.held[k], self.slopes[k], unit) for k, term in enumerate(self.terms)]
+            parts = [own, *forms] if own is not None else forms
+            whole = ConicForm.stack(*parts) if len(parts) > 1 else parts[0]
+            found = minimize_quadratic(P, q, whole, near=self._last, time_limit=max(self.run.remaining, 0.1))
+            if found.status == "infeasible":
+                raise Infeasible
+            self._last = found
+            direction = found.x / (np.abs(found.x).max() or 1)
+            end = x + 1e6 * direction if found.status == "unbounded" else found.x
+            if not self.run.expired and self._extend(end, references):
+                self._last = None
+                self.run.step()
+            elif found.status != "unbounded":
+                return self._proposal(found, forms)
+            elif self.standard.penalties and not self.run.expired:
+                raise Unbounded(direction)
+            else:
+                return Proposal.at(self.standard, x)
+
+    def _extend(self, x: Array, references: Sequence[Array]) -> bool:
+        grown = False
+        for index, (term, reference) in enumerate(zip(self.terms, references, strict=True)):
+            held = self.held[index]
+            if len(held) < term.n_candidates:
+                missed = term.missed(term.z(x), self.slopes[index], held, reference)
+                self.held[index] = np.concatenate([held, missed[: max(len(held) // 2, 50)]])
+                grown |= len(missed) > 0
+        return grown
+
+    def _proposal(self, found: ConicPoint, forms: Sequence[ConicForm]) -> Proposal:
+        own = self.standard.form
+        n_auxiliary, n_rows = (0, 0) if own is None else (own.n_auxiliary, own.rows)
+        mine, *theirs, _ = np.split(found.multipliers, np.cumsum([n_rows, *(form.rows for form in forms)]))
+        rows = zip(self.terms, theirs, self.held, self.slopes, strict=True)
+        slopes = tuple(term.slopes_from(z, held, others, self.standard.unit) for term, z, held, others in rows)
+        return Proposal(found.x, found.auxiliary[:n_auxiliary], mine, slopes)
