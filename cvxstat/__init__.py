@@ -4,6 +4,16 @@ from cvxstat.core.errors import AccuracyWarning, CvxstatError, InfeasibleError, 
 from cvxstat.core.fit import Fit
 from cvxstat.core.problem import Problem
 from cvxstat.core.solution import Solution
+from cvxstat.detection import (
+    Detector,
+    DetectorProblem,
+    TradeOffCurve,
+    bayes_detector,
+    discretize,
+    minimax_detector,
+    neyman_pearson,
+    roc,
+)
 from cvxstat.distributions import (
     DeadZone,
     Distribution,
@@ -23,6 +33,8 @@ __all__ = [
     "Bootstrap",
     "CvxstatError",
     "DeadZone",
+    "Detector",
+    "DetectorProblem",
     "Distribution",
     "Exponential",
     "Fit",
@@ -38,9 +50,15 @@ __all__ = [
     "Problem",
     "Quantile",
     "Solution",
+    "TradeOffCurve",
     "Uniform",
+    "bayes_detector",
+    "discretize",
     "logistic",
+    "minimax_detector",
+    "neyman_pearson",
     "perfect_measurements",
     "poisson",
     "regression",
+    "roc",
 ]

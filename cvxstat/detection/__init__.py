@@ -1,0 +1,17 @@
+"""Randomised detectors: Bayes, minimax and Neyman-Pearson rules, and the trade-off curve."""
+
+from cvxstat.detection.binning import discretize
+from cvxstat.detection.curve import TradeOffCurve, roc
+from cvxstat.detection.problem import DetectorProblem, bayes_detector, minimax_detector, neyman_pearson
+from cvxstat.detection.result import Detector
+
+__all__ = [
+    "Detector",
+    "DetectorProblem",
+    "TradeOffCurve",
+    "bayes_detector",
+    "discretize",
+    "minimax_detector",
+    "neyman_pearson",
+    "roc",
+]

@@ -1,0 +1,70 @@
+"""From continuous distributions to the matrix P."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from cvxstat.core.errors import InputError
+from cvxstat.core.tables import read_array
+from cvxstat.core.types import Array
+
+
+def discretize(distributions: Mapping[Any, Any] | Iterable[Any], edges: Any, /) -> pd.DataFrame:
+    """The matrix P of a measurement that is recorded in bins.
+
+    The n edges make n + 1 bins, from ``(-inf, edges[0]]`` to ``(edges[-1], inf]``, so no mass is lost. Each bin is
+    measured from its nearer tail, which keeps a probability such as 1e-200 to full relative precision.
+
+    Parameters
+    ----------
+    distributions : list or dict
+        One ``scipy.stats`` distribution for each hypothesis, continuous or discrete. A dict's keys name them.
+    edges : array_like
+        Increasing numbers.
+
+    Returns
+    -------
+    pandas.DataFrame
+        Bins by hypotheses. The rows are labelled with intervals, so a detector's ``decide`` takes raw measurements.
+
+    Examples
+    --------
+    >>> from scipy import stats
+    >>> import cvxstat as cs
+    >>> P = cs.discretize({"noise": stats.norm(0), "signal": stats.norm(2)}, [0, 1, 2])
+    >>> P.round(3)
+                 noise  signal
+    (-inf, 0.0]  0.500   0.023
+    (0.0, 1.0]   0.341   0.136
+    (1.0, 2.0]   0.136   0.341
+    (2.0, inf]   0.023   0.500
+    >>> cs.bayes_detector(P).solve().decide([0.3, 1.7]).tolist()
+    ['noise', 'signal']
+    """
+    if not isinstance(distributions, Iterable):
+        raise InputError("distributions must be a list or a dict, with one distribution for each hypothesis.")
+    named = distributions if isinstance(distributions, Mapping) else dict(enumerate(distributions))
+    edges = read_array(edges, "edges", finite=False)
+    if edges.ndim != 1 or np.isnan(edges).any() or not np.all(edges[1:] > edges[:-1]):
+        raise InputError("edges must be a vector of strictly increasing numbers, such as numpy.linspace(-5, 5, 101).")
+    edges = edges[np.isfinite(edges)]
+    bins = pd.IntervalIndex.from_breaks(np.r_[-np.inf, edges, np.inf])
+    return pd.DataFrame({name: _masses(name, law, edges) for name, law in named.items()}, bins)
+
+
+def _masses(name: Any, law: Any, edges: Array) -> Array:
+    try:
+        survival = law.sf if hasattr(law, "sf") else law.ccdf  # SciPy's newer classes call it ccdf
+        with np.errstate(all="ignore"):
+            if np.ndim(law.cdf(0.0)):
+                raise ValueError("its parameters are arrays")
+            below, above = np.r_[0, law.cdf(edges), 1], np.r_[1, survival(edges), 0]
+    except (AttributeError, TypeError, ValueError) as error:
+        raise InputError(
+            f"distributions[{name!r}] must be one scipy.stats distribution, such as norm(0, 1): {error}"
+        ) from error
+    if np.isnan(below + above).any():
+        raise InputError(f"distributions[{name!r}] gives NaN probabilities. Check its parameters.")
+    return np.maximum(np.where(below[1:] <= above[:-1], np.diff(below), -np.diff(above)), 0)

@@ -1,0 +1,82 @@
+"""The certificate of a detector.
+
+Weights w on the rates and multipliers on the constraints give a linear function below the problem. Each outcome
+minimises that on its own, by taking its cheapest decision, and the sum is a lower bound: the Bayes risk of w.
+"""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from cvxstat.core.run import Certificate
+from cvxstat.core.types import Array
+from cvxstat.detection.criteria import Criterion
+from cvxstat.detection.restrictions import Restrictions
+
+
+@dataclass(frozen=True)
+class Proposal:
+    """A rule with its constraints' auxiliary variables, and a guess at the dual: `weights` and `multipliers`."""
+
+    rule: Array
+    weights: Array
+    auxiliary: Array = field(default_factory=lambda: np.zeros(0))
+    multipliers: Array = field(default_factory=lambda: np.zeros(0))
+
+
+@dataclass(frozen=True)
+class Lagrangian:
+    """The function ``sum(costs * T) + floor_costs @ (1 - floors) + constant`` of a rule."""
+
+    costs: Array
+    floor_costs: Array
+    constant: float
+
+    @classmethod
+    def of(cls, criterion: Criterion, restrictions: Restrictions, proposal: Proposal) -> "Lagrangian":
+        costs, floor_costs = criterion.weighted(proposal.weights)
+        limited = ~criterion.minimised
+        constant = -float(proposal.weights[limited] @ criterion.limits[limited])
+        if restrictions.form.rows and (minorant := restrictions.form.minorant(proposal.multipliers)):
+            costs, constant = costs + minorant.slope.reshape(costs.shape), constant + minorant.offset
+        return cls(costs, floor_costs, constant)
+
+    def minimum(self) -> float:
+        """The least value over all rules. Any rule is a mixture of constant ones and one whose floors are 0."""
+        least = self.costs.min(axis=0).sum() + self.floor_costs.sum()
+        if self.floor_costs.any():
+            unspared = (1 - np.eye(len(self.costs))) @ self.floor_costs
+            least = min(least, (self.costs.sum(axis=1) + unspared).min())
+        return float(least + self.constant)
+
+    def within(self, caps: Array) -> "Lagrangian":
+        """A function that is no larger where ``T <= caps``, in which no outcome prefers a decision with a small cap.
+
+        A solver's multipliers are too coarse to price a decision that can only have a probability such as 1e-20.
+        """
+        roomy = caps >= np.minimum(caps.max(axis=0), 1 / len(caps))
+        costs = np.maximum(self.costs, np.where(roomy, self.costs, np.inf).min(axis=0))
+        return Lagrangian(costs, self.floor_costs, self.constant - float(np.vdot(costs - self.costs, caps)))
+
+
+def certify(criterion: Criterion, restrictions: Restrictions, proposal: Proposal) -> Certificate:
+    """Recompute the objective, the violation and a lower bound. The objective's weights must sum to 1."""
+    rule, limited = proposal.rule, ~criterion.minimised
+    rates = criterion.rates(rule)
+    size = float(rates[~limited].max())
+    violation = max(
+        restrictions.violation(rule, proposal.auxiliary),
+        ((rates - criterion.limits) / criterion.levels(size))[limited].max(initial=0),
+        np.abs(rule.sum(axis=0) - 1).max(),
+        -rule.min(),
+    )
+    lagrangian = Lagrangian.of(criterion, restrictions, proposal)
+    bound = lagrangian.minimum()
+    if bound < size * (1 - 1e-12):
+        # Either the optimum exceeds twice this rule's value, or an optimal rule lies within these caps.
+        caps = np.minimum(criterion.caps(2 * size), restrictions.caps)
+        bound = max(bound, min(lagrangian.within(caps).minimum(), 2 * size))
+    bound = max(bound, 0.0)  # no rate is negative
+    return Certificate(
+        size + criterion.offset, bound + criterion.offset, violation, size + 1e-6 * abs(criterion.offset)
+    )

@@ -1,0 +1,166 @@
+"""What a detector minimises: the largest of a few non-negative rates of its rule, while others stay under limits."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, replace
+from typing import Self
+
+import cvxpy as cp
+import numpy as np
+from scipy import sparse
+
+from cvxstat.core.types import Array
+
+SMALLEST = 1e-300
+
+
+class Criterion(ABC):
+    """Rates of a rule T, which is hypotheses by outcomes.
+
+    `limits` bounds each rate, and is infinite for those whose maximum, plus `offset`, is the objective. Under
+    `contamination` a rate depends on the rule's *floors* too: the least probability of each decision at any outcome.
+    """
+
+    limits: Array
+    offset: float = 0.0
+    contamination: float = 0.0
+
+    @property
+    @abstractmethod
+    def shape(self) -> tuple[int, int]:
+        """The shape of a rule."""
+
+    @abstractmethod
+    def rates(self, rule: Array) -> Array:
+        """The rates of a rule."""
+
+    @abstractmethod
+    def weighted(self, weights: Array) -> tuple[Array, Array]:
+        """G and h such that ``weights @ rates`` is ``sum(G * T) + h @ (1 - floors)``."""
+
+    @abstractmethod
+    def loads(self, levels: Array) -> Array:
+        """For each entry of T, the largest multiple of its level that the entry, at 1, adds to any one rate."""
+
+    @abstractmethod
+    def rows(self, levels: Array) -> tuple[sparse.sparray, Array]:
+        """A and b such that ``rates / levels`` is ``A @ (T flattened by rows, floors) + b``."""
+
+    @abstractmethod
+    def merged(self, membership: sparse.sparray) -> Self:
+        """The criterion for groups of outcomes, given the outcomes-by-groups indicator matrix."""
+
+    @abstractmethod
+    def model(self, rule: cp.Variable) -> tuple[cp.Expression, list[cp.Constraint]]:
+        """The objective and the limits, in cvxpy."""
+
+    @property
+    def minimised(self) -> Array:
+        return np.isinf(self.limits)
+
+    def levels(self, size: float) -> Array:
+        """The unit of each rate: its limit, or the objective's `size`."""
+        return np.maximum(np.where(self.minimised, size, self.limits), SMALLEST)
+
+    def caps(self, size: float) -> Array:
+        """Upper bounds on the entries of any rule that meets the limits with an objective of at most `size`."""
+        return 1 / np.maximum(self.loads(self.levels(size)), 1)
+
+    def size(self, rule: Array) -> float:
+        """The objective without its offset."""
+        return float(self.rates(rule)[self.minimised].max())
+
+
+@dataclass(frozen=True)
+class ExpectedCost(Criterion):
+    """One rate, ``sum(costs * T) / total``. The prior's `total` stays apart, so that rounding breaks no ties."""
+
+    costs: Array
+    total: float
+    offset: float
+    limits = np.array([np.inf])
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.costs.shape
+
+    def rates(self, rule: Array) -> Array:
+        return np.array([np.vdot(self.costs, rule) / self.total])
+
+    def weighted(self, weights: Array) -> tuple[Array, Array]:
+        return self.costs * (weights[0] / self.total), np.zeros(len(self.costs))
+
+    def loads(self, levels: Array) -> Array:
+        return np.minimum(self.costs / self.total, float(levels[0]) / SMALLEST) / levels[0]
+
+    def rows(self, levels: Array) -> tuple[sparse.sparray, Array]:
+        return sparse.csr_array(np.r_[self.loads(levels).ravel(), np.zeros(len(self.costs))][None]), np.zeros(1)
+
+    def merged(self, membership: sparse.sparray) -> Self:
+        return replace(self, costs=self.costs @ membership)
+
+    def model(self, rule: cp.Variable) -> tuple[cp.Expression, list[cp.Constraint]]:
+        return cp.sum(cp.multiply(self.costs / self.total, rule)) + self.offset, []
+
+
+@dataclass(frozen=True)
+class ErrorRates(Criterion):
+    """The probability of error under each model s and hypothesis j, given ``likelihoods[s, j, k]``."""
+
+    likelihoods: Array
+    limits: Array
+    contamination: float = 0.0
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.likelihoods.shape[1:]
+
+    def rates(self, rule: Array) -> Array:
+        wrong = _sum_of_others(rule)
+        errors = (1 - self.contamination) * np.vecdot(self.likelihoods, wrong)
+        return (errors + self.contamination * wrong.max(axis=1)).ravel()
+
+    def weighted(self, weights: Array) -> tuple[Array, Array]:
+        weights = weights.reshape(len(self.likelihoods), -1)
+        mixture = np.einsum("sj,sjk->jk", (1 - self.contamination) * weights, self.likelihoods)
+        return _sum_of_others(mixture), self.contamination * weights.sum(axis=0)
+
+    def loads(self, levels: Array) -> Array:
+        heaviest = self._relative(levels).max(axis=0)
+        second, first = np.partition(heaviest, -2, axis=0)[-2:]
+        return np.where(heaviest == first, second, first)
+
+    def rows(self, levels: Array) -> tuple[sparse.sparray, Array]:
+        # The chance of a wrong decision is 1 - T[j, k], which is sparse, or the sum of the other entries, which does
+        # not cancel. Only an outcome's heaviest hypothesis can be large beside its level, and needs the second form.
+        relative, (m, n) = self._relative(levels), self.shape
+        heaviest = relative.max(axis=0).argmax(axis=0)
+        j, k = np.nonzero(np.arange(m)[:, None] != heaviest)
+        places = np.r_[j, heaviest[k]], np.tile(j * n + k, 2)
+        entries = [np.r_[-model[j, k], model[heaviest[k], k]] for model in relative]
+        A = sparse.vstack([sparse.coo_array((entry, places), shape=(m, m * n)) for entry in entries])
+        b = np.concatenate([np.bincount(j, model[j, k], m) for model in relative])
+        shares = self.contamination / levels
+        floors = sparse.diags_array(-shares) @ sparse.vstack([sparse.eye_array(m)] * len(relative))
+        return sparse.hstack([A, floors], format="csr"), b + shares
+
+    def merged(self, membership: sparse.sparray) -> Self:
+        return replace(self, likelihoods=np.array([model @ membership for model in self.likelihoods]))
+
+    def model(self, rule: cp.Variable) -> tuple[cp.Expression, list[cp.Constraint]]:
+        errors = [cp.sum(cp.multiply(model, 1 - rule), axis=1) for model in self.likelihoods]
+        if self.contamination:
+            worst = self.contamination * cp.max(1 - rule, axis=1)
+            errors = [(1 - self.contamination) * error + worst for error in errors]
+        rates = cp.hstack(errors)
+        limits = [rates[r] <= self.limits[r] for r in np.flatnonzero(~self.minimised)]
+        return cp.max(rates[self.minimised]), limits
+
+    def _relative(self, levels: Array) -> Array:
+        return self.likelihoods * ((1 - self.contamination) / levels).reshape(len(self.likelihoods), -1, 1)
+
+
+def _sum_of_others(rows: Array) -> Array:
+    """For each row, the sum of all the others, without the subtraction that would lose small sums."""
+    if len(rows) == 2:
+        return rows[::-1]
+    return (1 - np.eye(len(rows))) @ rows

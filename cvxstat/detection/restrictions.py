@@ -1,0 +1,95 @@
+"""The user's constraints on a rule, rewritten so that a small error rate counts relative to its own size."""
+
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+from scipy import sparse
+
+from cvxstat.core.cones import TINY, Cone, Nonnegative, SecondOrder, Zero
+from cvxstat.core.conic_form import ConicForm
+from cvxstat.core.types import Array
+
+ROUNDING = 1e-15
+
+
+@dataclass(frozen=True)
+class Restrictions:
+    """A form in the rule, flattened by rows. It is balanced for entries as large as `caps`, which it implies."""
+
+    form: ConicForm
+    caps: Array
+
+    @classmethod
+    def of(cls, form: ConicForm, shape: tuple[int, int]) -> Self:
+        if not form.rows:
+            return cls(form, np.ones((shape[0], 1)))
+        form = _complemented(form, shape)
+        caps = implied_caps(form)
+        scaled = form.substitute(sparse.diags_array(caps)).balanced()
+        return cls(scaled.substitute(sparse.diags_array(1 / caps)), caps.reshape(shape))
+
+    def violation(self, rule: Array, auxiliary: Array) -> float:
+        """How far the worst cone is from holding, relative to the terms that it adds up."""
+        if not self.form.rows:
+            return 0.0
+        point = np.r_[rule.ravel(), auxiliary]
+        sizes = np.maximum(abs(self.form.A) @ np.abs(point), 1)
+        return max(
+            cone.distance(slack / np.repeat(size.reshape(cone.count, -1).max(axis=1), cone.dimension))
+            for cone, slack, size in self.form.blocks(self.form.slack(point), sizes)
+        )
+
+
+def _complemented(form: ConicForm, shape: tuple[int, int]) -> ConicForm:
+    """Restate rows such as "right with probability 1 - 1e-9" as "wrong with probability 1e-9". Rules see no change."""
+    m, n = shape
+    for sign in (1, -1):
+        part = (sign * form.A[:, : form.n]).maximum(0) * sign
+        full = part.sum(axis=1)
+        near = np.abs(form.b - full) < 1e-3 * np.abs(full)
+        if near.any():
+            part = sparse.diags_array(near.astype(float)) @ part
+            by_outcome = sparse.kron(np.ones((m, 1)), sparse.eye_array(n), format="csr")
+            spread = part @ by_outcome @ by_outcome.T
+            spread.resize(form.A.shape)
+            rest = np.where(np.abs(form.b - full) > ROUNDING * np.abs(full), form.b - full, 0)
+            form = replace(form, A=sparse.csr_array(form.A - spread), b=np.where(near, rest, form.b))
+    return form
+
+
+def implied_caps(form: ConicForm) -> Array:
+    """Positive upper bounds on x in [0, 1], found by passing intervals through the rows of the form."""
+    if not form.rows:
+        return np.ones(form.n)
+    consequences = sparse.block_diag([_linear_consequences(cone) for cone in form.cones], format="csr")
+    A, b = sparse.coo_array(consequences @ form.A), consequences @ form.b
+    A.eliminate_zeros()
+    (row, column), a = A.coords, A.data
+    own = column < form.n
+    low, high = (np.r_[np.full(form.n, x), np.full(form.n_auxiliary, u)] for x, u in ((0, -np.inf), (1, np.inf)))
+    # A row with no room would cap its entries at 0 and lose its price. It gets the room of its lightest entry.
+    lightest = np.full(len(b), np.inf)
+    np.minimum.at(lightest, row[own], np.abs(a[own]))
+    for _ in range(4 if form.n_auxiliary else 1):
+        with np.errstate(over="ignore", invalid="ignore"):
+            least = a * np.where(a > 0, low[column], high[column])
+            unbounded = ~np.isfinite(least)
+            least[unbounded] = 0
+            room = b - np.bincount(row, least, len(b)) + 1e-9 * np.bincount(row, np.abs(least), len(b))
+            bound = np.where(own, np.maximum(room, lightest)[row], room[row] + least) / a
+        known = np.bincount(row, unbounded, len(b))[row] == unbounded
+        np.fmin.at(high, column[known & (a > 0)], bound[known & (a > 0)])
+        np.fmax.at(low, column[known & (a < 0) & ~own], bound[known & (a < 0) & ~own])
+    return np.maximum(high[: form.n], TINY)
+
+
+def _linear_consequences(cone: Cone) -> sparse.sparray:
+    """Rows C such that ``C @ s >= 0`` wherever s lies in the cone."""
+    identity = sparse.eye_array(cone.rows, format="csr")
+    if isinstance(cone, Zero):
+        return sparse.vstack([identity, -identity])
+    if isinstance(cone, SecondOrder):
+        heads = identity[np.arange(cone.rows) // cone.dimension * cone.dimension]
+        return sparse.vstack([heads + identity, heads - identity])
+    return identity if isinstance(cone, Nonnegative) else identity[:0]

@@ -1,0 +1,125 @@
+"""A solved detector."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from cvxstat.core.arguments import generator
+from cvxstat.core.errors import InputError, listed
+from cvxstat.core.solution import Solution
+from cvxstat.core.types import Array, Seed
+
+
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
+class Detector(Solution):
+    """A decision rule with its certificate, whose other fields `Solution` describes.
+
+    Attributes
+    ----------
+    rule : numpy.ndarray
+        T, hypotheses by outcomes: ``T[i, k]`` is the probability of deciding i on outcome k.
+    likelihoods : numpy.ndarray
+        P, outcomes by hypotheses, or the stack of such matrices.
+    error_rates : numpy.ndarray
+        The probability of a wrong decision under each hypothesis, at its worst over the models and contamination.
+        For two hypotheses, ``(P_fp, P_fn)``.
+    least_favorable_weights : numpy.ndarray or None
+        For a minimax detector, the dual: a distribution over models (rows) and hypotheses (columns).
+    hypotheses, outcomes : pandas.Index
+        The labels of the columns and rows of P, or their positions.
+
+    Examples
+    --------
+    >>> import cvxstat as cs
+    >>> detector = cs.neyman_pearson([[0.75, 0.25], [0.25, 0.75]], alpha=0.125).solve()
+    >>> detector.rule, detector.error_rates, detector.is_deterministic
+    (array([[1. , 0.5], [0. , 0.5]]), array([0.125, 0.625]), False)
+    """
+
+    rule: Array
+    likelihoods: Array
+    error_rates: Array
+    least_favorable_weights: Array | None
+    hypotheses: pd.Index
+    outcomes: pd.Index
+
+    @property
+    def detection_matrix(self) -> Array:
+        """``D = T P``: ``D[i, j]`` is the probability of deciding i when j is true. A stack has one for each model."""
+        return self.rule @ self.likelihoods
+
+    @property
+    def least_favorable_prior(self) -> Array | None:
+        """For a minimax detector, the prior over the hypotheses under which no rule errs less often than this one."""
+        return None if self.least_favorable_weights is None else self.least_favorable_weights.sum(axis=0)
+
+    @property
+    def is_deterministic(self) -> bool:
+        """Whether every outcome leads to one decision."""
+        return bool(np.count_nonzero(self.rule) == self.rule.shape[1])
+
+    def decide(self, outcomes: Any, *, rng: Seed = None) -> Any:
+        """Draw a decision for each outcome.
+
+        Parameters
+        ----------
+        outcomes : scalar or array_like
+            Row labels of P, which for an array are positions. Where the labels are intervals, measurements.
+        rng : int or numpy.random.Generator, optional
+            Decides the outcomes on which the rule randomises.
+
+        Returns
+        -------
+        scalar or numpy.ndarray
+            Column labels of P, in the shape of `outcomes`.
+
+        Examples
+        --------
+        >>> import cvxstat as cs
+        >>> cs.bayes_detector([[0.75, 0.25], [0.25, 0.75]]).solve().decide([1, 0, 1])
+        array([1, 0, 1])
+        """
+        try:
+            if isinstance(self.outcomes, pd.MultiIndex):
+                shape, seen = ((), [outcomes]) if isinstance(outcomes, tuple) else (len(outcomes), list(outcomes))
+            else:
+                cells = np.asarray(outcomes, object if self.outcomes.dtype == object else None)
+                shape, seen = cells.shape, cells.ravel()
+            rows = self.outcomes.get_indexer(seen)
+        except (AssertionError, TypeError, ValueError, pd.errors.InvalidIndexError) as error:
+            raise InputError(f"outcomes cannot be matched to the rows of P: {error}") from error
+        if np.any(rows < 0):
+            unknown = listed([seen[np.argmax(rows < 0)]])
+            raise InputError(f"outcomes holds {unknown}, which is no row of P. Those are {listed(self.outcomes, 6)}.")
+        cumulative = np.cumsum(self.rule[:, rows], axis=0)
+        decisions = (cumulative <= generator(rng).random(len(rows)) * cumulative[-1]).sum(axis=0)
+        return self.hypotheses.to_numpy()[decisions].reshape(shape)[()]
+
+    def to_frame(self) -> pd.DataFrame:
+        """The rule, laid out like P: a row for each outcome, with the probability of each decision."""
+        return pd.DataFrame(self.rule.T, self.outcomes, self.hypotheses, copy=True)
+
+    def detection_frame(self) -> pd.DataFrame:
+        """The detection matrix with labels: decisions in rows, under each model of a stack, and truths in columns."""
+        rows, matrix = self.hypotheses.to_flat_index().rename("decision"), self.detection_matrix
+        columns = rows.rename("truth")
+        if matrix.ndim == 3:
+            rows = pd.MultiIndex.from_product([pd.RangeIndex(len(matrix), name="model"), rows])
+        return pd.DataFrame(matrix.reshape(len(rows), -1), rows, columns)
+
+    def _table(self) -> pd.DataFrame:
+        return self.detection_frame()
+
+    def _facts(self) -> dict[str, Any]:
+        prior, mixed = self.least_favorable_prior, np.count_nonzero(np.count_nonzero(self.rule, axis=0) > 1)
+        return {
+            "rule": f"randomises on {mixed} of {len(self.outcomes)} outcomes" if mixed else "deterministic",
+            "error rates": _numbers(self.error_rates),
+            "least favourable prior": None if prior is None else _numbers(prior),
+        }
+
+
+def _numbers(values: Array) -> str:
+    return ", ".join([*(f"{value:.6g}" for value in values[:8]), *["..."] * (len(values) > 8)])

@@ -1,0 +1,148 @@
+"""The routes for any number of hypotheses and any constraints."""
+
+import cvxpy as cp
+import numpy as np
+from scipy.optimize import linprog
+
+from cvxstat.core.arguments import require_memory
+from cvxstat.core.compiling import Embedded
+from cvxstat.core.cones import Zero
+from cvxstat.core.conic_form import ConicForm
+from cvxstat.core.run import Certificate, Run
+from cvxstat.core.subproblem import ConicPoint, minimize_quadratic
+from cvxstat.core.types import Array
+from cvxstat.detection.certificate import Lagrangian, Proposal, certify
+from cvxstat.detection.criteria import Criterion
+from cvxstat.detection.program import Grouping, Program
+from cvxstat.detection.restrictions import Restrictions
+
+FEW_ENTRIES = 1_000  # a rule this small is solved whole
+LARGEST_SIMPLEX = 20_000  # variables; an interior-point method is faster beyond
+PATIENCE = 25  # rounds without progress
+RESCALE = 1e-2  # an objective that falls below this share of its unit is solved again in a new one
+
+
+def cheapest_decisions(costs: Array) -> Array:
+    """The rule that takes each outcome's cheapest decision, and the first of those that tie."""
+    return (np.arange(len(costs))[:, None] == costs.argmin(axis=0)).astype(float)
+
+
+def whole(criterion: Criterion, restrictions: Restrictions, run: Run) -> tuple[Proposal, Certificate]:
+    """Send the whole problem to the named solver, and again in a smaller unit if its value is too small to resolve."""
+    entries = np.prod(criterion.shape) * (4 + len(criterion.limits) / criterion.shape[0]) + restrictions.form.A.nnz
+    require_memory(600 * entries, f"solver={run.solver!r}", "Leave out solver: the default route groups the outcomes.")
+    size = _first_size(criterion, restrictions)
+    while True:
+        program = Program(criterion, restrictions, Grouping.separate(criterion.shape), size)
+        x = cp.Variable(program.form.n)
+        part = Embedded(program.form, x)
+        run.call_solver(cp.Problem(cp.Minimize(part.objective), part.constraints), unit=size, shift=criterion.offset)
+        point = np.r_[np.zeros(x.size) if x.value is None else x.value, part.auxiliary()]
+        proposal = program.proposal(point, part.multipliers())
+        certificate = certify(criterion, restrictions, proposal)
+        previous, size = size, criterion.size(proposal.rule)
+        if certificate.error <= run.tol or run.expired or not 0 < size < RESCALE * previous:
+            return proposal, certificate
+
+
+def refined(criterion: Criterion, restrictions: Restrictions, run: Run) -> tuple[Proposal, Certificate]:
+    """Solve over groups of outcomes, and split the groups whose members disagree at the resulting prices.
+
+    When none do, the groups' optimum is the optimum. Outcomes far from a boundary between decisions stay in a few
+    large groups, and so do those with equal likelihood ratios.
+    """
+    grouping = feasible_grouping(criterion, restrictions, run)
+    size, goal = _first_size(criterion, restrictions), min(run.tol, 1e-8)
+    best, idle = None, 0
+    while True:
+        program = Program(criterion, restrictions, grouping, size, tie_break=goal / 10)
+        found = _minimize(program.form, run.remaining)
+        proposal = program.proposal(found.point, found.multipliers * (found.status != "infeasible"))
+        certificate = certify(criterion, restrictions, proposal)
+        run.step(certificate.error)
+        previous, size = size, criterion.size(proposal.rule)
+        idle = 0 if size < previous * (1 - goal) else idle + 1
+        if best is None or certificate.error <= best[1].error:
+            best = proposal, certificate
+        if certificate.error <= goal or run.expired or idle > PATIENCE or found.status == "infeasible":
+            return best
+        caps = np.minimum(criterion.caps(2 * size), restrictions.caps)
+        finer = _split(grouping, Lagrangian.of(criterion, restrictions, proposal), caps)
+        if finer is None and not size < RESCALE * previous:
+            return best
+        grouping = finer or grouping
+
+
+def feasible_grouping(criterion: Criterion, restrictions: Restrictions, run: Run) -> Grouping:
+    """A grouping that holds a feasible rule if any does. Rays of infeasibility show where to split."""
+    grouping = _first_grouping(criterion, restrictions.form)
+    size = _first_size(criterion, restrictions)
+    while restrictions.form.rows and grouping.allowed.sum() < restrictions.form.n and not run.expired:
+        program = Program(criterion, restrictions, grouping, size)
+        found = _minimize(program.form, run.remaining)
+        if found.status != "infeasible":
+            break
+        ray = Lagrangian.of(criterion, restrictions, program.proposal(found.point, found.multipliers, ray=True))
+        caps = np.minimum(criterion.caps(np.inf), restrictions.caps)
+        if ray.within(caps).minimum() > 1e-9 or (finer := _split(grouping, ray, caps)) is None:
+            break
+        grouping = finer
+    return grouping
+
+
+def feasible_set(criterion: Criterion, form: ConicForm, run: Run) -> ConicForm:
+    """A small form that is empty only if no rule satisfies `form` and the criterion's limits."""
+    restrictions = Restrictions.of(form, criterion.shape)
+    grouping = feasible_grouping(criterion, restrictions, run)
+    if run.expired:
+        return ConicForm.everywhere(1)
+    return Program(criterion, restrictions, grouping, _first_size(criterion, restrictions)).form
+
+
+def _likeliest(criterion: Criterion) -> Array:
+    return criterion.weighted(1 / criterion.levels(1.0))[0]
+
+
+def _first_size(criterion: Criterion, restrictions: Restrictions) -> float:
+    """An upper bound on the optimum, to within the number of hypotheses."""
+    if restrictions.form.rows or not criterion.minimised.all():
+        return criterion.size(np.full(criterion.shape, 1 / criterion.shape[0])) or 1.0
+    return criterion.size(cheapest_decisions(_likeliest(criterion))) or 1.0
+
+
+def _first_grouping(criterion: Criterion, form: ConicForm) -> Grouping:
+    """Outcomes that a constraint singles out stand alone, and the rest go by their likeliest hypothesis."""
+    m, n = criterion.shape
+    A = form.A[:, : form.n]
+    alone = np.zeros(n, bool)
+    alone[A[np.diff(A.indptr) <= 4 * m].indices % n] = True
+    if m * n <= FEW_ENTRIES or alone.mean() > 0.2:
+        return Grouping.separate(criterion.shape)
+    start = Grouping(np.cumsum(alone) * alone, np.ones((m, alone.sum() + 1), bool))
+    return start.admitting(_likeliest(criterion).argmin(axis=0))
+
+
+def _split(grouping: Grouping, lagrangian: Lagrangian, caps: Array) -> Grouping | None:
+    """A grouping that also holds the Lagrangian's minimiser within the caps; None if this one does."""
+    costs, raised = lagrangian.costs, lagrangian.within(caps).costs
+    finer = grouping.admitting(np.where(raised > costs, np.inf, costs).argmin(axis=0))
+    gains = (raised - costs) * caps
+    if gains.any():
+        finer = finer.admitting(np.where(gains.any(axis=0), gains.argmax(axis=0), costs.argmin(axis=0)))
+    return finer if finer.allowed.sum() > grouping.allowed.sum() else None
+
+
+def _minimize(form: ConicForm, time_limit: float) -> ConicPoint:
+    """Prefer a vertex, which randomises as little as it can."""
+    small = form.n <= LARGEST_SIMPLEX
+    if form.is_polyhedral and small:
+        equal = np.concatenate([np.full(cone.rows, isinstance(cone, Zero)) for cone in form.cones])
+        # HiGHS drops coefficients below 1e-9 and has absolute tolerances, so larger units buy digits.
+        A, b, cost = 1e3 * form.A, 1e3 * form.b, 1e6 * form.c
+        options = {"time_limit": max(time_limit, 1e-3)}
+        result = linprog(cost, A[~equal], b[~equal], A[equal], b[equal], (None, None), "highs-ds", options=options)
+        if result.success:
+            multipliers = np.empty(form.rows)
+            multipliers[equal], multipliers[~equal] = result.eqlin.marginals, result.ineqlin.marginals
+            return ConicPoint("solved", result.x[: form.n], result.x[form.n :], -1e-3 * multipliers)
+    return minimize_quadratic(None, None, form, polish=form.n <= FEW_ENTRIES, time_limit=time_limit)

@@ -1,0 +1,76 @@
+"""Two hypotheses, solved exactly by sorting the likelihood ratios."""
+
+import numpy as np
+
+from cvxstat.core.types import Array
+from cvxstat.detection.certificate import Proposal
+
+TIE = 2e-15  # numbers that are this close, relatively, differ only by rounding
+LARGEST = 1e305
+
+
+class Ranking:
+    """The outcomes by falling q / p, and the tests that decide for q on the first `cuts[v]` of them.
+
+    Cuts fall only between different ratios. Each error rate is summed from its small end, and so keeps its digits.
+    """
+
+    def __init__(self, p: Array, q: Array) -> None:
+        with np.errstate(all="ignore"):
+            ratios = np.where(p > 0, np.minimum(q / p, LARGEST), np.where(q > 0, np.inf, 0))
+        self.order = np.argsort(ratios)[::-1]
+        self.ratios, self.p, self.q = ratios[self.order], p[self.order], q[self.order]
+        self.cuts = np.flatnonzero(np.r_[True, self.ratios[1:] < self.ratios[:-1] * (1 - TIE), True])
+        self.false_positive, self.false_negative = self.before(self.p), self.after(self.q)
+
+    def before(self, masses: Array) -> Array:
+        return np.r_[0, np.cumsum(masses)][self.cuts]
+
+    def after(self, masses: Array) -> Array:
+        return np.r_[np.cumsum(masses[::-1])[::-1], 0][self.cuts]
+
+    def neyman_pearson(self, alpha: float) -> Proposal:
+        """The most powerful test of size at most `alpha`."""
+        sizes, perfect = self.false_positive, int(np.argmax(self.false_negative == 0))
+        v = int(np.searchsorted(sizes, alpha * (1 + TIE), side="right")) - 1
+        if v >= perfect or alpha == 1:
+            return Proposal(self._rule(self.cuts[perfect], self.cuts[perfect], 1, 0), np.array([0.0, 1.0]))
+        spare = alpha - sizes[v] if sizes[v] < alpha * (1 - TIE) else 0.0
+        rule = self._rule(self.cuts[v], self.cuts[v + 1], sizes[v + 1] - alpha, spare)
+        return Proposal(rule, np.array([self.ratios[self.cuts[v]], 1.0]))
+
+    def minimax(self, contamination: float) -> Proposal:
+        """The test at which the two error rates are equal, with the slope of the curve there as its prior."""
+        x, y, cuts = self.false_positive, self.false_negative, self.cuts
+        if contamination:
+            x, y, cuts = self._contaminated(contamination)
+        v = int(np.argmax(x >= y))
+        over, under = (
+            high - low if low < high * (1 - TIE) else 0.0 for high, low in [(x[v], y[v]), (y[v - 1], x[v - 1])]
+        )
+        start, stop = cuts[v - 1], cuts[v]
+        weights = (1 - contamination) * np.array([self.q[start:stop].sum(), self.p[start:stop].sum()])
+        weights += contamination * np.array([v == len(cuts) - 1, v == 1])
+        return Proposal(self._rule(start, stop, over, under if over else 1.0), weights / weights.sum())
+
+    def _contaminated(self, share: float) -> tuple[Array, Array, Array]:
+        """The vertices of the worst-case curve.
+
+        Contamination adds its share to both error rates, except for the two constant rules, which are never wrong
+        under one hypothesis. The curve runs from each of those along its tangent to the shifted tests.
+        """
+        x, y = (1 - share) * self.false_positive + share, (1 - share) * self.false_negative + share
+        inner = slice(0)
+        if np.any(x / x[-1] + y / y[0] < 1):
+            with np.errstate(over="ignore"):
+                first, last = sorted([np.argmax(self.before(self.q) / x), np.argmax(self.after(self.p) / y)])
+            inner = slice(first, last + 1)
+        return np.r_[0, x[inner], x[-1]], np.r_[y[0], y[inner], 0], np.r_[0, self.cuts[inner], self.cuts[-1]]
+
+    def _rule(self, start: int, stop: int, for_p: float, for_q: float) -> Array:
+        """Decide for q before `start` and for p from `stop` on, and between them at the odds `for_p` to `for_q`."""
+        alarm = np.zeros(len(self.order), bool)
+        alarm[self.order[:start]] = True
+        rule = np.array([~alarm, alarm], float)
+        rule[:, self.order[start:stop]] = np.array([[for_p], [for_q]]) / (for_p + for_q)
+        return rule
