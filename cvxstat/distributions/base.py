@@ -81,6 +81,16 @@ class Law(Distribution):
     def _draw(self, rng: np.random.Generator, shape: tuple[int, ...]) -> Array:
         """Values of z."""
 
+    def _cumulants(self, u: Array) -> Sequence[Array | float]:
+        """``k(u) = log E exp(u z)`` and its first four derivatives, for u strictly inside `_slope_range`.
+
+        With this method a law can serve in approximate maximum likelihood. `u` is a matrix, and is left unchanged.
+        """
+        raise InputError(
+            f"{type(self).__name__} has no cumulant function, which the saddle-point approximation needs. "
+            "Use Gaussian, Uniform, Laplace, Exponential or Quantile."
+        )
+
     def _fitted_scale(self, residuals: Array, weights: Array) -> float:
         """The scale that suits these residuals, whose `weights` count rows: by default, the likeliest."""
         size = np.abs(residuals - self.loc).max()

@@ -29,6 +29,7 @@ class Exponential(PiecewiseLinear):
     _support = (0.0, np.inf)
     _slope_range = (-np.inf, 1.0)
     _kinks = (0.0, 0.0)
+    _cumulants = PiecewiseLinear._tail_cumulants
 
     def __init__(self, *, loc: Any = 0.0, scale: Any = None) -> None:
         super().__init__(loc=loc)

@@ -61,6 +61,9 @@ class Gaussian(Law):
     def _conjugate(self, slope: Array) -> Array:
         return slope * slope / 2
 
+    def _cumulants(self, u: Array) -> Sequence[Array | float]:
+        return u * u / 2, u, 1.0, 0.0, 0.0
+
     def _log_mass(self) -> float:
         return np.log(2 * np.pi) / 2
 

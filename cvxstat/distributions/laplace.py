@@ -24,3 +24,4 @@ class Laplace(PiecewiseLinear):
 
     _slope_range = (-1.0, 1.0)
     _kinks = (0.0, 0.0)
+    _cumulants = PiecewiseLinear._tail_cumulants

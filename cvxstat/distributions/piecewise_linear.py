@@ -1,6 +1,7 @@
 """Laws whose penalty is piecewise linear, so that their fits are linear programs."""
 
 from abc import abstractmethod
+from collections.abc import Sequence
 from functools import reduce
 from typing import Any, ClassVar
 
@@ -44,6 +45,15 @@ class PiecewiseLinear(Law):
 
     def _conjugate(self, slope: Array) -> Array:
         return slope * np.where(slope < 0, *self._kinks)
+
+    def _tail_cumulants(self, u: Array) -> Sequence[Array | float]:
+        """`_cumulants` where both kinks are 0, so that z is the sum of one exponential variable for each slope."""
+        tails = []
+        for slope, _ in self._lines():
+            mean = 1 / (slope - u)
+            variance = mean * mean
+            tails.append((np.log(slope * mean), mean, variance, 2 * variance * mean, 6 * variance * variance))
+        return [reduce(np.add, parts) for parts in zip(*tails, strict=True)]
 
     def _log_mass(self) -> Array | float:
         (low, high), (down, up) = self._kinks, self._slope_range

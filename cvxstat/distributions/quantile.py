@@ -25,6 +25,7 @@ class Quantile(PiecewiseLinear):
     """
 
     _kinks = (0.0, 0.0)
+    _cumulants = PiecewiseLinear._tail_cumulants
 
     def __init__(self, *, tau: float, loc: Any = 0.0, scale: Any = None) -> None:
         super().__init__(loc=loc, scale=scale)

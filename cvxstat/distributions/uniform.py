@@ -1,5 +1,6 @@
 """The uniform law."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -7,6 +8,8 @@ import numpy as np
 from cvxstat.core.errors import InputError
 from cvxstat.core.types import Array
 from cvxstat.distributions.piecewise_linear import PiecewiseLinear
+
+NEAR = 2.5  # up to here, the continued fraction is exact to rounding error
 
 
 class Uniform(PiecewiseLinear):
@@ -55,5 +58,48 @@ class Uniform(PiecewiseLinear):
         """The largest possible error."""
         return self.scale
 
+    def _cumulants(self, u: Array) -> Sequence[Array | float]:
+        far = np.flatnonzero(np.abs(u) > NEAR)
+        near = _near_cumulants(u.clip(-NEAR, NEAR) if far.size else u)
+        if far.size:
+            for values, patch in zip(near, _far_cumulants(u.take(far)), strict=True):
+                values.put(far, patch)
+        return near
+
     def _fitted_scale(self, residuals: Array, weights: Array) -> float:
         return float(np.abs(residuals - self.loc).max())
+
+
+def _near_cumulants(u: Array) -> tuple[Array, ...]:
+    """``log(sinh u / u)`` and four derivatives, in forms that do not cancel near 0.
+
+    All follow from Lambert's continued fraction ``coth u - 1/u = u / (3 + u² / (5 + u² / (7 + ...)))``.
+    """
+    square = u * u
+    tail = square / 23
+    for odd in range(21, 5, -2):
+        tail += odd
+        np.divide(square, tail, out=tail)
+    tail += 5
+    ratio = 1 / (3 + square / tail)  # k' / u
+    excess = ratio / tail - ratio * ratio  # (k'' - k' / u) / u²
+    first, second = u * ratio, ratio + square * excess
+    bend = -2 * (ratio * second + excess)  # the third derivative over u
+    third = u * bend
+    fourth = 4 * excess - 2 * (second * second + first * third + bend)
+    return -0.5 * np.log1p(-square * second), first, second, third, fourth
+
+
+def _far_cumulants(u: Array) -> tuple[Array, ...]:
+    """The same, in forms that do not overflow."""
+    size, inverse = np.abs(u), 1 / u
+    decay = np.exp(-2 * np.minimum(size, 300))
+    coth, csch2 = np.copysign((1 + decay) / (1 - decay), u), 4 * decay / (1 - decay) ** 2
+    square = inverse * inverse
+    return (
+        size + np.log((1 - decay) / (2 * size)),
+        coth - inverse,
+        square - csch2,
+        2 * (csch2 * coth - square * inverse),
+        6 * square * square - csch2 * (6 * csch2 + 4),
+    )
