@@ -27,10 +27,25 @@ from cvxstat.distributions import (
     Uniform,
 )
 from cvxstat.linear import Bootstrap, LinearProblem, logistic, perfect_measurements, poisson, regression
+from cvxstat.saddlepoint import (
+    AMLFit,
+    AMLProblem,
+    Clipped,
+    Rounded,
+    RowDensity,
+    SignificantDigits,
+    TotalLeastSquaresProblem,
+    aml,
+    saddlepoint_logpdf,
+    total_least_squares,
+)
 
 __all__ = [
+    "AMLFit",
+    "AMLProblem",
     "AccuracyWarning",
     "Bootstrap",
+    "Clipped",
     "CvxstatError",
     "DeadZone",
     "Detector",
@@ -49,9 +64,14 @@ __all__ = [
     "Penalty",
     "Problem",
     "Quantile",
+    "Rounded",
+    "RowDensity",
+    "SignificantDigits",
     "Solution",
+    "TotalLeastSquaresProblem",
     "TradeOffCurve",
     "Uniform",
+    "aml",
     "bayes_detector",
     "discretize",
     "logistic",
@@ -61,4 +81,6 @@ __all__ = [
     "poisson",
     "regression",
     "roc",
+    "saddlepoint_logpdf",
+    "total_least_squares",
 ]

@@ -1,0 +1,20 @@
+"""Regression on uncertain covariates: approximate maximum likelihood, and total least squares."""
+
+from cvxstat.saddlepoint.density import RowDensity, saddlepoint_logpdf
+from cvxstat.saddlepoint.model import AMLProblem, aml
+from cvxstat.saddlepoint.recording import Clipped, Rounded, SignificantDigits
+from cvxstat.saddlepoint.result import AMLFit
+from cvxstat.saddlepoint.total_least_squares import TotalLeastSquaresProblem, total_least_squares
+
+__all__ = [
+    "AMLFit",
+    "AMLProblem",
+    "Clipped",
+    "Rounded",
+    "RowDensity",
+    "SignificantDigits",
+    "TotalLeastSquaresProblem",
+    "aml",
+    "saddlepoint_logpdf",
+    "total_least_squares",
+]

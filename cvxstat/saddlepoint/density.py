@@ -1,0 +1,126 @@
+"""The saddle-point density of a sum of independent variables."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from importlib import import_module
+from typing import Any
+
+import numpy as np
+
+from cvxstat.core.errors import InputError
+from cvxstat.core.tables import read_array
+from cvxstat.core.types import Array
+from cvxstat.distributions import Law
+from cvxstat.saddlepoint.likelihood import random_sum
+from cvxstat.saddlepoint.operators import checked_law
+from cvxstat.saddlepoint.saddle import RandomSum, Saddles
+from cvxstat.saddlepoint.terms import Term, blocks
+
+
+def saddlepoint_logpdf(y: Any, terms: Iterable[Law]) -> Any:
+    """The saddle-point approximation to the log-density of a sum of independent variables.
+
+    With K the sum of their cumulant functions and t the solution of ``K'(t) = y``, it is
+    ``K(t) - t y - log(2π K''(t)) / 2``. That is exact for Gaussian terms, and otherwise keeps a bounded *relative*
+    error far into the tails. It is not renormalised.
+
+    Parameters
+    ----------
+    y : array_like
+        Where to evaluate it.
+    terms : sequence of laws
+        Gaussian, Uniform, Laplace, Exponential or Quantile. Their parameters broadcast against `y`.
+
+    Returns
+    -------
+    ndarray or float
+        ``-inf`` outside the support and on its edge.
+
+    Examples
+    --------
+    The sum of ten exponential variables has the gamma density, whose logarithm at 30 is -12.191.
+
+    >>> import cvxstat as cs
+    >>> cs.saddlepoint_logpdf([30.0, -1.0], [cs.Exponential(scale=1)] * 10).round(3)
+    array([-12.183,    -inf])
+    """
+    values = read_array(y, "y", finite=False)
+    if not isinstance(terms, Iterable) or not (laws := list(terms)):
+        raise InputError("terms must be a list of one law or more, such as [cs.Uniform(half_width=1), cs.Gaussian()].")
+    laws = [checked_law(law, f"terms[{index}]") for index, law in enumerate(laws)]
+    try:
+        shape = np.broadcast_shapes(values.shape, *(law._shape for law in laws))
+    except ValueError as error:
+        raise InputError(f"The parameters of terms do not broadcast with y, of shape {values.shape}.") from error
+    if not all(shape):
+        return np.empty(shape)
+    if not np.all(sum(np.abs(law._unit) for law in laws)):
+        raise InputError("The sum has no density where every one of terms has the scale 0.")
+    parts = [Term.of(law, [0], np.broadcast_to(law._unit, shape).reshape(1, -1)) for law in laws]
+    centred = np.broadcast_to(values - sum(law.loc for law in laws), shape)
+    return _logpdf(*random_sum(parts, np.ones(1)), centred)
+
+
+def _logpdf(total: RandomSum, unit: float, values: Array) -> Any:
+    r = values.ravel() / unit
+    inside, result = np.flatnonzero(total.contains(r)), np.where(np.isnan(r), np.nan, -np.inf)
+    with np.errstate(all="ignore"):  # so far out that the cost overflows, the density is 0
+        for block in blocks(len(inside), sum(map(len, total.factors)) // len(total.terms)):
+            rows = inside[block]
+            result[rows] = np.fmax(-Saddles(total.rows(rows), r[rows]).cost - np.log(unit), -np.inf)
+    return result.reshape(values.shape)[()]
+
+
+@dataclass(frozen=True, repr=False)
+class RowDensity:
+    """The fitted law of one row's response, as `AMLFit.density` returns it.
+
+    Attributes
+    ----------
+    observed, mean, std : float
+        The row's response, and the mean and the standard deviation that the fit gives it.
+    name : str
+        The response's name.
+
+    Examples
+    --------
+    >>> import cvxstat as cs
+    >>> H, y = [1, 2, 3, 4], [2.5, 3.5, 6.2, 7.9]
+    >>> fit = cs.aml(H, y, operator=cs.Uniform(half_width=0.5), noise=cs.Gaussian(scale=0.1)).solve()
+    >>> total = sum(fit.density(row).logpdf(y[row]) for row in range(4))
+    >>> bool(abs(total - fit.loglik) < 1e-9)
+    True
+    """
+
+    observed: float
+    name: str
+    _centre: float
+    _terms: tuple[Term, ...]  # of this row alone
+    _theta: Array
+
+    def _cumulants(self) -> tuple[float, float]:
+        total, unit = random_sum(self._terms, self._theta)
+        factors, parts = np.concatenate(total.factors), total.parts(np.zeros(1))[..., 0]
+        return unit * float(factors @ parts[1]), unit * float(np.sqrt(factors**2 @ parts[2]))
+
+    @property
+    def mean(self) -> float:
+        return self._centre + self._cumulants()[0]
+
+    @property
+    def std(self) -> float:
+        return self._cumulants()[1]
+
+    def logpdf(self, y: Any) -> Any:
+        """The logarithm of the saddle-point density at `y`."""
+        values = read_array(y, "y", finite=False)
+        terms = [term.rows(np.zeros(values.size, int)) for term in self._terms]
+        log_mass = sum(term.log_mass for term in self._terms)
+        return _logpdf(*random_sum(terms, self._theta), values - self._centre) - log_mass
+
+    def plot(self, ax: Any = None, **options: Any) -> Any:
+        """Draw it beside the Gaussian with the same mean and variance. ``log=True`` shows the tails."""
+        return import_module("cvxstat.plots").plot(self, ax, **options)
+
+    def __repr__(self) -> str:
+        return f"<RowDensity of {self.name}: observed {self.observed:.6g}, mean {self.mean:.6g}, std {self.std:.6g}>"

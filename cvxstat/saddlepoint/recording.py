@@ -1,0 +1,207 @@
+"""Ways in which covariates are recorded. Each gives the law of the true value around the recorded one."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from cvxstat.core.errors import InputError, listed
+from cvxstat.core.tables import read_array
+from cvxstat.core.types import Array
+from cvxstat.distributions import Exponential, Law, Uniform
+from cvxstat.saddlepoint.cells import Cells
+
+OFF_GRID = 1e-3  # of a step: enough for data that were stored in single precision
+
+
+class ByColumn:
+    """An argument that is one number for all columns, or one for each: in order, or by name in a dict or a Series."""
+
+    def __init__(self, value: Any, argument: str, *, least: float = -np.inf, positive: bool = False) -> None:
+        value = pd.Series(value) if isinstance(value, dict) else value
+        labelled = isinstance(value, pd.Series) and not value.index.equals(pd.RangeIndex(len(value)))
+        self._labels = [str(label) for label in value.index] if labelled else None
+        self._values, self._argument = read_array(value, argument, finite=least > -np.inf), argument
+        if self._values.ndim > 1:
+            raise InputError(f"{argument} must be one number, or one for each column, not a matrix.")
+        if not np.all(self._values > least if positive else self._values >= least):
+            rule = "a number" if least == -np.inf else f"{'above' if positive else 'at least'} {least:g}"
+            raise InputError(f"{argument} must be {rule}, not {self}.")
+
+    def on(self, names: Sequence[str]) -> Array:
+        """The value for each of these columns."""
+        if self._labels is not None:
+            if sorted(self._labels) != sorted(names):
+                raise InputError(f"{self._argument} is labelled {listed(self._labels)}, not {listed(names)}.")
+            return self._values[[self._labels.index(name) for name in names]]
+        if self._values.ndim and len(self._values) != len(names):
+            raise InputError(f"{self._argument} has {len(self._values)} entries for {len(names)} columns.")
+        return np.broadcast_to(self._values, len(names))
+
+    def __repr__(self) -> str:
+        return str(self._values.tolist()) if self._values.ndim else f"{self._values:g}"
+
+
+class Rounded:
+    """Covariates that were rounded to the nearest multiple of a step.
+
+    The true value lies in the cell ``H ± step / 2``. Its density there is not flat, since that of the covariates slopes
+    across the cell, and a flat cell (``Uniform(half_width=step / 2)``) is biased by about as much as least squares.
+    So each cell is tilted, in proportion to ``exp(slope * value)``, by the slope of the covariates' fitted
+    log-density. Standard errors include the doubt about those slopes.
+
+    Parameters
+    ----------
+    step : float, or one for each column, optional
+        0 marks an exact column. By default each column's step is the largest that divides the differences of its
+        values, and the fit reports it in ``steps``. A column of only 0 and 1, or on no grid, is then exact.
+    bounds : (low, high), optional
+        Limits of the true values, each a number, one for each column, or None. They cut the end cells.
+
+    Examples
+    --------
+    >>> import cvxstat as cs
+    >>> H = [1200, 1500, 1500, 1900, 2400, 1700]
+    >>> y = [135, 160, 171, 209, 262, 190]
+    >>> cs.aml(H, y, operator=cs.Rounded(), noise=cs.Gaussian(scale=2)).solve().steps
+    {'x0': 100.0}
+    """
+
+    def __init__(self, step: Any = None, bounds: Any = None) -> None:
+        self.step = None if step is None else ByColumn(step, "The step of Rounded", least=0)
+        try:
+            low, high = (None, None) if bounds is None else bounds
+        except (TypeError, ValueError) as error:
+            raise InputError(f"The bounds of Rounded must be a pair (low, high), not {bounds!r}.") from error
+        ends = (-np.inf if low is None else low, np.inf if high is None else high)
+        self.bounds = tuple(ByColumn(end, "A bound of Rounded") for end in ends)
+
+    def _cells(self, H: Array, names: Sequence[str]) -> list[Cells]:
+        steps = [None] * len(names) if self.step is None else self.step.on(names)
+        lows, highs = (end.on(names) for end in self.bounds)
+        found = []
+        for column, name, given, low, high in zip(H.T, names, steps, lows, highs, strict=True):
+            if not low < high:
+                raise InputError(f"The bounds of Rounded must rise, but column {name!r} has ({low:g}, {high:g}).")
+            values = np.unique(column)
+            step = _step_of(values) if given is None else float(given)
+            if given:
+                off = np.abs(values / step - np.rint(values / step)) > OFF_GRID
+                _refuse(values[off], name, f"is not a multiple of the step {step:g}")
+            outside = (values + step / 2 < low) | (values - step / 2 > high)
+            _refuse(values[outside], name, f"no value within the bounds ({low:g}, {high:g}) rounds to")
+            found.append(Cells.of(column, values, step, low, high))
+        return found
+
+    def __repr__(self) -> str:
+        return f"Rounded(step={self.step}, bounds={self.bounds})"
+
+
+class Recording(ABC):
+    """A way of recording under which each entry's law follows from that entry alone."""
+
+    @abstractmethod
+    def _law(self, H: Array, names: Sequence[str]) -> Law:
+        """The law of ``G - H``, with parameters of the shape of H."""
+
+
+class SignificantDigits(Recording):
+    """Covariates that were written with a number of significant digits.
+
+    The true value is uniform on the numbers that round to the recorded one. With two digits, 340 stands for
+    [335, 345], and 100 for [99.5, 105]. A recorded 0 is exact.
+
+    Parameters
+    ----------
+    digits : int, or one for each column
+        From 1 to 12.
+
+    Examples
+    --------
+    >>> import cvxstat as cs
+    >>> H, y = [1.2, 3.4, 56.0, 780.0], [2.4, 6.8, 112.9, 1551.0]
+    >>> model = cs.SignificantDigits(digits=2)
+    >>> cs.aml(H, y, operator=model, noise=cs.Gaussian(scale=0.01), intercept=False).solve().coef.round(2)
+    array([2.])
+    """
+
+    def __init__(self, *, digits: Any) -> None:
+        self.digits = ByColumn(digits, "The digits of SignificantDigits", least=1)
+        if not np.isin(self.digits._values, range(13)).all():
+            raise InputError(f"The digits of SignificantDigits must be whole numbers up to 12, not {self.digits}.")
+
+    def _law(self, H: Array, names: Sequence[str]) -> Law:
+        digits, size = self.digits.on(names), np.where(H == 0, 1.0, np.abs(H))
+        leading = 10 ** (digits - 1)
+        step = 10 ** np.floor(np.log10(size) + OFF_GRID / 3 / 10**digits) / leading
+        units = size / step
+        off = np.abs(units - np.rint(units)) > np.maximum(OFF_GRID, 1e-14 * units)
+        for column, wrong, name, kept in zip(H.T, off.T, names, digits, strict=True):
+            _refuse(column[wrong], name, f"has more than {kept:g} significant digits")
+        outward = step / 2 * (H != 0)
+        inward = np.where(units < leading + 0.5, outward / 10, outward)  # below a power of ten, steps are finer
+        return Uniform(half_width=(outward + inward) / 2, loc=np.sign(H) * (outward - inward) / 2)
+
+    def __repr__(self) -> str:
+        return f"SignificantDigits(digits={self.digits})"
+
+
+class Clipped(Recording):
+    """Covariates that were cut off at ``±limit``.
+
+    An entry at a limit hides an exponential excess beyond it, and the others are exact.
+
+    Parameters
+    ----------
+    limit : float, or one for each column
+        Where the record saturates.
+    scale : float, or one for each column
+        The mean excess.
+
+    Examples
+    --------
+    >>> import cvxstat as cs
+    >>> H, y = [0.5, -1.0, 1.5, 2.0, -2.0], [1.5, -3.0, 4.5, 9.0, -7.0]
+    >>> model = cs.Clipped(limit=2, scale=0.5)
+    >>> cs.aml(H, y, operator=model, noise=cs.Gaussian(scale=0.01), intercept=False).solve().coef.round(2)
+    array([3.])
+    """
+
+    def __init__(self, *, limit: Any, scale: Any) -> None:
+        self.limit = ByColumn(limit, "The limit of Clipped", least=0, positive=True)
+        self.scale = ByColumn(scale, "The scale of Clipped", least=0)
+
+    def _law(self, H: Array, names: Sequence[str]) -> Law:
+        limits = self.limit.on(names)
+        share = np.abs(H) / limits
+        for column, beyond, name, limit in zip(H.T, share.T > 1 + 1e-7, names, limits, strict=True):
+            _refuse(column[beyond], name, f"is beyond the limit ±{limit:g}")
+        return Exponential(scale=np.sign(H) * self.scale.on(names) * (share >= 1 - 1e-7))
+
+    def __repr__(self) -> str:
+        return f"Clipped(limit={self.limit}, scale={self.scale})"
+
+
+def _refuse(values: Array, name: str, fault: str) -> None:
+    if len(values):
+        raise InputError(f"Column {name!r} of H holds {values[0]:.15g}, which {fault}.")
+
+
+def _step_of(values: Array) -> float:
+    """The spacing of the coarsest grid through these sorted values, by Euclid's algorithm; 0 for an exact column."""
+    rounding = 1e-13 * np.abs(values).max()
+    gaps = np.diff(values)
+    gaps = gaps[gaps > rounding]
+    if not len(gaps) or np.isin(values, (0, 1)).all():
+        return 0.0
+    step = gaps.min()
+    while step > max(10 * rounding, 1e-6 * np.median(gaps)):
+        multiples = np.rint(gaps / step)
+        left = np.abs(gaps - multiples * step)
+        off = left > OFF_GRID * step * np.minimum(multiples, 10)
+        if not off.any():
+            return float(f"{gaps.sum() / multiples.sum():.12g}")
+        step = left[off].min()
+    return 0.0

@@ -1,0 +1,87 @@
+"""The random part of each row, as terms that are independent multiples of standard laws."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+
+from cvxstat.core.types import Array
+from cvxstat.distributions import Law
+
+BLOCK = 12_000  # entries worked on at once, so that temporaries stay in the cache
+
+
+def blocks(n_rows: int, per_row: int) -> Iterator[slice]:
+    """Consecutive slices of the rows, each with about BLOCK entries."""
+    size = max(BLOCK // per_row, 128)
+    return (slice(start, start + size) for start in range(0, n_rows, size))
+
+
+@dataclass(frozen=True)
+class Term:
+    """Row i receives ``Σ_j θ[columns[j]] size[j] width[j, i] z_ij``, for parameters θ and independent z of one law.
+
+    The law's own `loc` and `scale` play no part. `width` is at most 1 in size, and None where it is 1 throughout.
+    With a `tilt`, the density of z_ij is the law's times ``exp(tilt[j, i] z)``, normalised.
+    """
+
+    law: Law
+    moments: tuple[float, float]  # the mean and the variance of z, without its tilt
+    columns: Array
+    size: Array
+    width: Array | None = None
+    tilt: Array | None = None
+
+    @classmethod
+    def of(cls, law: Law, columns: Any, scale: Array, tilt: Array | None = None) -> Self:
+        """From `scale`, which has a row for each column, and either one entry in it or one for each row of data."""
+        mean, variance = (float(np.sum(value)) for value in law._cumulants(np.zeros((1, 1)))[1:3])
+        if (scale == scale[:, :1]).all():
+            return cls(law, (mean, variance), np.asarray(columns), scale[:, 0].copy(), None, tilt)
+        size = np.maximum(scale.max(axis=1), -scale.min(axis=1))
+        width = np.divide(scale, np.where(size, size, 1)[:, None], order="C")
+        return cls(law, (mean, variance), np.asarray(columns), size, width, tilt)
+
+    @property
+    def is_shared(self) -> bool:
+        """Whether it is the same in every row."""
+        return self.width is None and self.tilt is None
+
+    @property
+    def is_skewed(self) -> bool:
+        """Whether its mean is not 0."""
+        return bool(self.moments[0]) or self.tilt is not None
+
+    @cached_property
+    def log_mass(self) -> float:
+        """What the tilts add to the cumulant functions at 0, in all. Normalising takes it off again."""
+        if self.tilt is None:
+            return 0.0
+        parts = blocks(*self.tilt.T.shape)
+        return sum(float(np.sum(self.law._cumulants(self.tilt[:, rows])[0])) for rows in parts)
+
+    def rows(self, rows: Any) -> Self:
+        """The term of some rows."""
+        if self.is_shared:
+            return self
+        width, tilt = (None if part is None else part[:, rows] for part in (self.width, self.tilt))
+        return replace(self, width=width, tilt=tilt)
+
+    def rough_means(self) -> Array:
+        """``width * E z`` for each entry, to first order in the tilt."""
+        mean, variance = self.moments
+        z = np.full((len(self.size), 1), mean) if self.tilt is None else mean + variance * self.tilt
+        np.clip(z, *self.law._support, out=z)
+        return z if self.width is None else z * self.width
+
+    def rough_variance(self, factors: Array) -> Any:
+        """Each row's variance, without the tilts, where `factors` stand for ``θ[columns] * size``."""
+        weights = self.moments[1] * factors**2
+        return weights.sum() if self.width is None else np.einsum("j,ji,ji->i", weights, self.width, self.width)
+
+
+def row_variances(terms: Sequence[Term], theta: Array) -> Any:
+    """Roughly each row's variance at the parameters `theta`: one number where the rows share it."""
+    return sum(term.rough_variance(theta[term.columns] * term.size) for term in terms)
