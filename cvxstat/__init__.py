@@ -4,6 +4,11 @@ from cvxstat.core.errors import AccuracyWarning, CvxstatError, InfeasibleError, 
 from cvxstat.core.fit import Fit
 from cvxstat.core.problem import Problem
 from cvxstat.core.solution import Solution
+from cvxstat.design.ellipsoid import Ellipsoid
+from cvxstat.design.enclosing import EnclosingEllipsoid, min_volume_ellipsoid
+from cvxstat.design.factors import candidates
+from cvxstat.design.problem import DesignProblem, optimal_design
+from cvxstat.design.result import Design, ExactDesign
 from cvxstat.detection import (
     Detector,
     DetectorProblem,
@@ -48,9 +53,14 @@ __all__ = [
     "Clipped",
     "CvxstatError",
     "DeadZone",
+    "Design",
+    "DesignProblem",
     "Detector",
     "DetectorProblem",
     "Distribution",
+    "Ellipsoid",
+    "EnclosingEllipsoid",
+    "ExactDesign",
     "Exponential",
     "Fit",
     "Gaussian",
@@ -73,10 +83,13 @@ __all__ = [
     "Uniform",
     "aml",
     "bayes_detector",
+    "candidates",
     "discretize",
     "logistic",
+    "min_volume_ellipsoid",
     "minimax_detector",
     "neyman_pearson",
+    "optimal_design",
     "perfect_measurements",
     "poisson",
     "regression",

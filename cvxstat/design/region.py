@@ -1,0 +1,88 @@
+"""The weights that the user's constraints allow, seen from a few candidates at a time."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy import sparse
+
+from cvxstat.core.cones import Nonnegative, Zero
+from cvxstat.core.conic_form import ConicForm
+from cvxstat.core.subproblem import minimize_quadratic
+from cvxstat.core.types import Array
+
+ON_SIMPLEX = "weights that are non-negative and sum to 1"
+
+
+@dataclass(frozen=True)
+class Held:
+    """The constraints on some candidates' weights, with a solver's point and its multipliers for their rows."""
+
+    form: ConicForm
+    point: Array
+    multipliers: Array
+
+
+class Region:
+    """A conic form in all the weights. False when it has no rows.
+
+    A candidate is `barred` if a row of its own holds its weight at 0. It never enters a working set, and that row's
+    multiplier is whatever keeps it out.
+    """
+
+    def __init__(self, form: ConicForm) -> None:
+        self.form, self.m = form, form.n
+        A = form.A.copy()
+        A.eliminate_zeros()
+        self._matrix = A[:, : self.m]
+        self.equal = self._rows_in(Zero)
+        self.linear = (self.equal | self._rows_in(Nonnegative)) & (np.diff(A.indptr) == np.diff(self._matrix.indptr))
+        rows = np.flatnonzero(self.linear & (np.diff(A.indptr) == 1) & (form.b == 0))
+        rows = rows[self.equal[rows] | (A.data[A.indptr[rows]] > 0)]
+        self.barred, first = np.unique(A.indices[A.indptr[rows]], return_index=True)
+        rows = rows[first]
+        self._bars = sparse.csr_array(
+            (1 / A.data[A.indptr[rows]], (np.arange(len(rows)), rows)), (len(rows), form.rows)
+        )
+
+    def __bool__(self) -> bool:
+        return self.form.rows > 0
+
+    def _rows_in(self, kind: type) -> Array:
+        kinds = np.array([isinstance(cone, kind) for cone in self.form.cones], bool)
+        return np.repeat(kinds, np.array([cone.rows for cone in self.form.cones], int))
+
+    def on(self, chosen: Array) -> ConicForm:
+        """The balanced form in the weights of the `chosen` candidates, when all others are 0."""
+        if not self:
+            return ConicForm.everywhere(len(chosen))
+        selection = sparse.csc_array((np.ones(len(chosen)), chosen, np.arange(len(chosen) + 1)), (self.m, len(chosen)))
+        return self.form.substitute(selection).balanced()
+
+    def charges(self, held: Held | None) -> Array | None:
+        """What the multipliers charge for each candidate: ``charges @ weights <= 0`` for all allowed weights."""
+        if held is None or not self:
+            return None
+        minorant = held.form.minorant(held.multipliers)
+        assert minorant is not None
+        return self._matrix.T @ (held.form.row_map.T @ minorant.multipliers) + minorant.offset
+
+    def with_bars(self, held: Held, excess: Array) -> Held:
+        """`held`, with the rows that bar candidates, whose multipliers cancel the `excess` of their scores."""
+        bars = ConicForm.inequalities(sparse.csr_array((len(excess), held.form.n)), np.zeros(len(excess)))
+        form = replace(ConicForm.stack(held.form, bars), row_map=sparse.vstack([held.form.row_map, self._bars]))
+        return Held(form, held.point, np.r_[held.multipliers, excess])
+
+
+def simplex(k: int) -> ConicForm:
+    """Weights that are non-negative and sum to 1."""
+    A = sparse.vstack([np.ones((1, k)), -sparse.eye_array(k)])
+    return ConicForm.of(k, A, np.r_[1.0, np.zeros(k)], [Zero(1), Nonnegative(k)])
+
+
+def nearest(form: ConicForm, weights: Array) -> Held:
+    """`weights`, with the auxiliary variables and the multipliers of the nearest point that the form allows."""
+    k, identity = len(weights), sparse.eye_array(len(weights))
+    A = sparse.hstack([sparse.vstack([identity, -identity]), -np.ones((2 * k, 1))])
+    distance = ConicForm.of(k, A, np.r_[weights, -weights], [Nonnegative(2 * k)], np.r_[np.zeros(k), 1.0])
+    found = minimize_quadratic(None, None, ConicForm.stack(form, distance), polish=False)
+    return Held(form, np.r_[weights, found.auxiliary[:-1]], found.multipliers[: form.rows])

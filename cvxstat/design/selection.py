@@ -1,0 +1,40 @@
+"""Picking a few promising and varied candidates out of many."""
+
+import numpy as np
+
+from cvxstat.core.types import Array
+
+
+def largest(scores: Array, count: int) -> Array:
+    """The positions of the `count` largest scores, in no order."""
+    return np.arange(len(scores)) if count >= len(scores) else np.argpartition(-scores, count)[:count]
+
+
+def shortlist(scores: Array, count: int, level: float = 1.0) -> Array:
+    """About `count` of the best candidates above `level`, and as many that are the best of their neighbours.
+
+    On a fine grid the best all crowd around one peak, and the neighbourhoods find the others.
+    """
+    if len(scores) <= 2 * count:
+        return np.flatnonzero(scores > -np.inf)
+    width = len(scores) // count
+    whole = len(scores) - len(scores) % width
+    local = scores[:whole].reshape(-1, width).argmax(axis=1) + np.arange(0, whole, width)
+    above = np.flatnonzero(scores >= max(level, np.quantile(scores[local], 0.25, method="lower")))
+    listed = np.union1d(np.r_[local, whole : len(scores)], above[largest(scores[above], count)])
+    return listed[scores[listed] > -np.inf]
+
+
+def varied(rows: Array, gains: Array, count: int) -> Array:
+    """Up to `count` positions of positive gain. Each pick lowers the gains of the rows that point its way."""
+    hopeful = np.flatnonzero(gains > 0)
+    if not len(hopeful):
+        return hopeful
+    directions, gains = rows[hopeful].reshape(len(hopeful), -1), gains[hopeful]
+    directions = (directions / np.maximum(np.linalg.norm(directions, axis=1, keepdims=True), 1e-300)).T.copy()
+    picks, least = [], 1e-6 * gains.max()
+    while len(picks) < count and gains[pick := gains.argmax()] > least:
+        picks.append(pick)
+        gains *= 1 - (directions[:, pick] @ directions) ** 2
+        gains[pick] = 0
+    return hopeful[picks]
