@@ -1,6 +1,7 @@
 """Checks on scalar arguments and on the memory that a request would need."""
 
 import importlib
+import math
 from collections.abc import Collection
 from numbers import Integral, Real
 from types import ModuleType
@@ -17,7 +18,7 @@ def number(value: Any, argument: str, low: float = -np.inf, high: float = np.inf
     """A finite real number between `low` and `high`, which count as allowed when `closed`."""
     if isinstance(value, Real) and not isinstance(value, bool):
         real = float(value)
-        if np.isfinite(real) and (low <= real <= high if closed else low < real < high):
+        if math.isfinite(real) and (low <= real <= high if closed else low < real < high):
             return real
     left, right = "[" if closed and low > -np.inf else "(", "]" if closed and high < np.inf else ")"
     raise InputError(f"{argument} must be a number in {left}{low:g}, {high:g}{right}, not {value!r}.")
@@ -33,7 +34,7 @@ def count(value: Any, argument: str, least: int = 1) -> int:
 
 def choice(value: Any, argument: str, allowed: Collection[Any]) -> Any:
     """One of the `allowed` values."""
-    if not (np.isscalar(value) or value is None) or value not in allowed:
+    if not (value is None or np.isscalar(value)) or value not in allowed:
         raise InputError(f"{argument} must be one of {listed(allowed)}, not {value!r}.")
     return value
 

@@ -1,5 +1,6 @@
 """One call of ``solve``: its settings, clock and progress bar, and the verdict on its certificate."""
 
+import math
 import sys
 import time
 from collections.abc import Callable, Mapping
@@ -32,8 +33,8 @@ class Certificate:
         """The larger of the violation and the scaled gap. A primal value below the bound counts as a gap too."""
         gap = abs(float(self.primal_value) - float(self.dual_value))
         scaled = gap / float(self.gap_unit) if self.gap_unit > 0 else np.inf
-        worst = float(np.maximum(scaled if gap else 0.0, self.violation))
-        return np.inf if np.isnan(worst) else worst
+        scaled, violation = scaled if gap else 0.0, float(self.violation)
+        return np.inf if math.isnan(scaled + violation) else max(scaled, violation)
 
 
 def progress_bar(progress: bool | None, **options: Any) -> tqdm:

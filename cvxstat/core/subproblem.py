@@ -8,7 +8,9 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse.linalg import splu
 
+from cvxstat.core.cones import Nonnegative
 from cvxstat.core.conic_form import ConicForm
+from cvxstat.core.dense_qp import interior_point
 from cvxstat.core.types import Array
 
 _VERDICTS: dict[str, Any] = {
@@ -61,7 +63,7 @@ def minimize_quadratic(
         found, residual = _newton(hessian, cost, form, near)
         if residual <= _POLISHED:
             return found
-    found = _clarabel(hessian, cost, form, time_limit)
+    found = _dense(hessian, cost, form) or _clarabel(hessian, cost, form, time_limit)
     return _newton(hessian, cost, form, found)[0] if polish and found.status in ("solved", "stalled") else found
 
 
@@ -73,6 +75,16 @@ def proved_infeasible(form: ConicForm) -> bool:
         return False
     ray = rows.minorant(found.multipliers / np.abs(found.multipliers).max(), flat=sparse.eye_array(form.n))
     return ray is not None and ray.offset > 1e-12
+
+
+def _dense(hessian: sparse.csc_array, cost: Array, form: ConicForm) -> ConicPoint | None:
+    """The answer to a tall, dense problem with only inequalities; None for any other, or one that is not plain."""
+    rows, columns = form.A.shape
+    if form.A.nnz < max(rows * columns / 2, 2000) or not all(isinstance(cone, Nonnegative) for cone in form.cones):
+        return None
+    with np.errstate(all="ignore"):
+        found = interior_point(hessian.toarray(), cost, form.A.toarray(), form.b)
+    return found and ConicPoint("solved", found[0][: form.n], found[0][form.n :], found[1])
 
 
 def _clarabel(hessian: sparse.csc_array, cost: Array, form: ConicForm, time_limit: float) -> ConicPoint:

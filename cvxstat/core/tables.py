@@ -71,20 +71,21 @@ def read_array(data: Any, argument: str, *, finite: bool = True, copy: bool = Tr
     if frame is not None:
         values = np.array(_frame_values(frame, argument), order="C" if copy else "K", copy=copy or None)
         values = values[:, 0] if len(getattr(data, "shape", "2d")) == 1 else values
-    elif sparse.issparse(data):
+    elif not isinstance(data, np.ndarray) and sparse.issparse(data):
         raise InputError(f"{argument} is sparse, and only dense data are supported. Pass {argument}.toarray().")
     else:
+        masked = isinstance(data, np.ma.MaskedArray)
         try:
             values = np.asarray(data)
         except ValueError as error:
             raise InputError(f"{argument} is ragged: its rows differ in length.") from error
         if values.dtype.kind in "biuf":
-            values = np.array(values, float, order="C" if copy else "K", copy=copy or np.ma.is_masked(data) or None)
+            values = np.array(values, float, order="C" if copy else "K", copy=copy or masked or None)
         else:
             cells = np.asarray(data, object) if isinstance(data, list | tuple) else values
             columns = pd.DataFrame(cells.reshape(len(cells) if cells.ndim else 1, -1)).add_prefix("x")
             values = _frame_values(columns, argument, named=cells.ndim > 1).reshape(cells.shape)
-        if np.ma.is_masked(data):
+        if masked:
             values[np.ma.getmaskarray(data)] = np.nan
     if finite and not np.isfinite(values).all():
         where = tuple(int(i) for i in np.argwhere(~np.isfinite(values))[0])
@@ -139,7 +140,7 @@ def complete_rows(tables: dict[str, Table], missing: Missing | None) -> Array | 
                     "Align them, or pass .to_numpy() to match rows by position."
                 )
         finite = np.isfinite(table.values)
-        if finite.all():
+        if np.count_nonzero(finite) == finite.size:
             continue
         refused = np.isinf(table.values) if missing == "drop" else ~finite
         if refused.any():

@@ -138,13 +138,19 @@ class Law(Distribution):
 
     @property
     def _shape(self) -> tuple[int, ...]:
-        return np.broadcast_shapes(*(np.shape(getattr(self, name, 0.0)) for name in self._arrays))
+        shapes = [value.shape for name in self._arrays if (value := getattr(self, name, None)) is not None]
+        return np.broadcast_shapes(*shapes) if any(shapes) else ()
 
     def _standard(self, v: Array) -> Array:
         return (v - self.loc) / self._unit
 
     def _standard_expression(self, v: cp.Expression) -> cp.Expression:
         return cp.multiply(np.broadcast_to(1 / self._unit, v.shape), v - np.broadcast_to(self.loc, v.shape))
+
+    def __copy__(self) -> Self:
+        law = object.__new__(type(self))  # several times quicker than the default, which small fits feel
+        law.__dict__.update(self.__dict__)
+        return law
 
     def _with_scale(self, scale: Any) -> Self:
         law = copy.copy(self)

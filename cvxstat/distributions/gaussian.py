@@ -56,7 +56,7 @@ class Gaussian(Law):
         return cp.square(z) / 2
 
     def _derivatives(self, z: Array) -> tuple[Array, Array]:
-        return z, np.ones_like(z)
+        return z, np.ones(z.shape)
 
     def _conjugate(self, slope: Array) -> Array:
         return slope * slope / 2
@@ -71,7 +71,7 @@ class Gaussian(Law):
         return rng.standard_normal(shape)
 
     def _fitted_scale(self, residuals: Array, weights: Array) -> float:
-        return float(np.sqrt(weights @ (residuals - self.loc) ** 2 / weights.sum()))
+        return float(weights @ np.square(residuals - self.loc) / weights.sum()) ** 0.5
 
     def _whiten(self, v: Array) -> Array:
         """``L⁻¹ v``, where ``cov = L Lᵀ``: columns with this covariance become independent, with variance 1."""

@@ -34,10 +34,10 @@ class ActiveSet(Cholesky):
         self._root: Array | None = None
         self._last: Array | None = None
 
-    def model(self, terms: Sequence[Term], curvatures: Sequence[Array]) -> None:
+    def model(self, terms: Sequence[Term], curvatures: Sequence[Array], rough: bool) -> None:
         (term,), (curvature,) = terms, curvatures
         if len(curvature) >= self.standard.n:
-            return super().model(terms, curvatures)
+            return super().model(terms, curvatures, rough)
         roots = np.sqrt(term.weights * curvature) * np.abs(term.gain)
         self._root = term.rows.data.T * roots * self.standard.basis.diagonal()[:, None]
 

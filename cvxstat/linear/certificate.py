@@ -14,7 +14,7 @@ from cvxstat.core.run import Certificate
 from cvxstat.core.subproblem import minimize_quadratic
 from cvxstat.core.types import Array
 from cvxstat.distributions import Law
-from cvxstat.linear.matrix import solve_positive
+from cvxstat.linear.matrix import dense, solve_positive
 from cvxstat.linear.model import penalty_value
 from cvxstat.linear.responses import Poisson
 from cvxstat.linear.standard import Proposal, Standard
@@ -26,7 +26,7 @@ BALANCED = 1e-12  # slopes cancel when what is left is this part of their size: 
 def certify(standard: Standard, proposal: Proposal, theta: Array, eta: Array, tol: float) -> Certificate:
     """Check the parameters `theta`, whose linear predictor is `eta`, and the proposal's dual variables."""
     model, form, terms = standard.model, standard.form, standard.terms
-    zs = [term.base + term.gain * eta if term is standard.noise else term.z_from_data(theta) for term in terms]
+    zs = [standard.z(term, theta, eta) for term in terms]
     primal = sum(term.value(z) for term, z in zip(terms, zs, strict=True))
     violation = max((term.violation(z) for term, z in zip(terms, zs, strict=True)), default=0.0)
     if form is not None:
@@ -35,7 +35,7 @@ def certify(standard: Standard, proposal: Proposal, theta: Array, eta: Array, to
         if standard.noise is None:
             penalty += penalty_value(model.response.law, model.response.residuals(eta), model.response.weights)
         if model.prior is not None and not isinstance(model.prior.law, Law):
-            penalty += penalty_value(model.prior.law, theta[model.prior.covered])
+            penalty += model.prior.value(theta)
         # A hair outside a penalty's domain it has no value, but its epigraph does, and the violation says how far.
         primal += penalty if np.isfinite(penalty) else standard.unit * (form.c @ proposal.on(form)[0] + form.constant)
     given = iter(proposal.slopes)
@@ -54,21 +54,23 @@ def certify(standard: Standard, proposal: Proposal, theta: Array, eta: Array, to
 def _lower_bound(standard: Standard, proposal: Proposal, slopes: list[Array], zs: Sequence[Array]) -> float:
     form, terms, unit = standard.form, standard.terms, standard.unit
     flat = standard.flat if standard.noise is not None else _uncovered(standard)
-    pull, value = np.zeros(standard.n), 0.0
+    pull, largest_pull, value = np.zeros(standard.n), 0.0, 0.0
     if form is not None:
         minorant = form.minorant(proposal.multipliers, flat if flat.size else None)
         if minorant is None:
             return -np.inf
         pull, value = unit * minorant.slope, unit * (minorant.slope @ proposal.x + minorant.offset)
-    shrinkage = 1.0
+        largest_pull = abs(pull).max()
     for attempt in range(8):
         if attempt < 4:
             slopes = [term.allowed(slope) for term, slope in zip(terms, slopes, strict=True)]
         left = pull + total_gradient(terms, slopes)
-        left -= flat @ (flat.T @ left)
-        if not np.isfinite(left).all():
+        if flat.size:
+            left -= flat @ (flat.T @ left)
+        imbalance = abs(left).max()
+        if not imbalance < np.inf:
             return -np.inf
-        if np.abs(left).max() <= BALANCED * (np.abs(pull).max() + sum(map(_reach, terms, slopes))):
+        if imbalance <= BALANCED * (largest_pull + sum(map(_reach, terms, slopes))):
             break
         slopes = _balanced(terms, slopes, zs, left, flat)
     else:
@@ -85,9 +87,9 @@ def _lower_bound(standard: Standard, proposal: Proposal, slopes: list[Array], zs
 def _reach(term: Term, slopes: Array) -> float:
     """About the largest that an entry of the term's gradient could be, with slopes of this size."""
     moves = term.size * slopes
-    if isinstance(term, PeakTerm) or np.ndim(term.size):
+    if isinstance(term, PeakTerm) or isinstance(term.size, np.ndarray):
         return float(np.abs(moves).max())
-    return (term.total(moves * moves) * term.total(np.ones_like(moves))) ** 0.5
+    return (term.total(moves * moves) * term.total_weight) ** 0.5
 
 
 def _balanced(
@@ -105,7 +107,7 @@ def _uncovered(standard: Standard) -> Array:
     if standard.prior is None:
         return np.eye(standard.n)
     rows = standard.prior.jacobian(slice(None))
-    return np.linalg.qr((rows.toarray() if sparse.issparse(rows) else rows).T, "complete")[0][:, rows.shape[0] :]
+    return np.linalg.qr(dense(rows).T, "complete")[0][:, rows.shape[0] :]
 
 
 def _least_value(form: ConicForm) -> float:

@@ -1,37 +1,41 @@
 """From a model to certified parameters: standardise, rule out what has no answer, run a route, and check it."""
 
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cache, partial
 
 import numpy as np
-from scipy import sparse
 
 from cvxstat.core.arguments import require_memory
-from cvxstat.core.conic_form import ConicForm
 from cvxstat.core.constraints import Constraints
-from cvxstat.core.errors import InfeasibleError, NoEstimateError, listed
+from cvxstat.core.errors import NoEstimateError, listed
 from cvxstat.core.run import Certificate, Run
-from cvxstat.core.subproblem import minimize_quadratic
 from cvxstat.core.types import Array
-from cvxstat.distributions import Law
+from cvxstat.distributions import Uniform
 from cvxstat.linear.certificate import certify
 from cvxstat.linear.existence import REMEDY, is_curved, moving_columns, require_identified, require_overlap
+from cvxstat.linear.feasibility import near_constraints, require_supported, require_width
 from cvxstat.linear.model import Model
-from cvxstat.linear.responses import Additive, ExponentialFamily
+from cvxstat.linear.responses import ExponentialFamily
 from cvxstat.linear.routes import default_route, whole_conic
-from cvxstat.linear.scale import consistent_scale, with_noise
+from cvxstat.linear.scale import consistent_scale
+from cvxstat.linear.sizes import residual_size
 from cvxstat.linear.snapping import snapped
 from cvxstat.linear.standard import Proposal, Standard
 from cvxstat.linear.standardize import Standardizer
 from cvxstat.linear.steppers import Infeasible, Unbounded
 
 BYTES_PER_ENTRY = 400  # of X, in cvxpy's copies and a solver's factorisation
+FULL_PRECISION = 1e-8  # a default route that ends with a larger error starts again from its answer
 
 
 @dataclass(frozen=True)
 class Estimate:
-    """Certified parameters `theta`, with ``eta = matrix @ theta``. `scale` is set if it had to be found first."""
+    """Certified parameters `theta`, with ``eta = matrix @ theta``.
+
+    `scale` is set if it had to be found first, and the noise's `hessian` if it has been worked out already.
+    """
 
     standard: Standard
     proposal: Proposal
@@ -45,19 +49,17 @@ class Estimate:
 
 def estimate(model: Model, constraints: Constraints, run: Run) -> Estimate:
     """Solve the problem, or raise the error that says why it has no answer."""
-    law = model.response.law
-    if run.solver is not None or not isinstance(law, Law | ExponentialFamily):
-        advice = "Use the default route, with no solver." if run.solver else "Use a law as the noise, or fewer rows."
-        size = BYTES_PER_ENTRY * len(model.matrix) * (model.matrix.shape[1] + 10)
-        require_memory(size, "The whole conic problem", advice)
+    _require_room(model, run)
     standardizer = Standardizer(model, constraints.form if constraints else None)
-    standard = _start(standardizer, constraints)
-    if isinstance(law, Law) and law.scale is None and law._scale_moves_estimate:
+    standard, law = near_constraints(standardizer, constraints), model.response.law
+    require_identified(standard)
+    if model.response.estimates_scale and law._scale_moves_estimate:
         scale = consistent_scale(standardizer, standard, run)
+        del standardizer, standard  # they may hold a matrix as large as X
         noise = law._with_scale(scale) if scale else law._at_zero_scale()
         if noise is None:
             raise NoEstimateError(f"The fit is exact, so the scale of {law!r} is 0. Give the noise a scale.")
-        return replace(estimate(with_noise(model, noise), constraints, run), scale=scale)
+        return replace(estimate(model.with_response(noise=noise), constraints, run), scale=scale)
     try:
         found = _solve(standardizer, standard, run)
     except Infeasible:
@@ -66,70 +68,72 @@ def estimate(model: Model, constraints: Constraints, run: Run) -> Estimate:
         names = listed(moving_columns(standard, error.direction))
         raise NoEstimateError(f"The penalty falls for ever along {names}. Change it, {REMEDY}.") from None
     if found.certificate.violation > run.tol and not run.expired:
-        _require_feasible(standard, constraints, run)
+        if isinstance(law, Uniform) and not model.response.peak:
+            _require_minimax_width(model, constraints, run)
+        require_supported(standard, constraints)
     if found.certificate.error <= run.tol:
         require_identified(found.standard, found.proposal)
-    _require_width(model, found)
+    require_width(found.standard, found.certificate)
     return found
 
 
-def _start(standardizer: Standardizer, constraints: Constraints) -> Standard:
-    """The problem about a start that is not far from the constraints."""
-    standard = standardizer.first()
-    for _ in range(3 if constraints else 0):
-        assert standard.constraints is not None
-        if not standard.constraints.n_auxiliary and standard.constraints.violation(np.zeros(standard.n)) == 0:
-            break
-        nearest = minimize_quadratic(sparse.eye_array(standard.n), None, standard.constraints, polish=False)
-        if nearest.status != "solved":
-            constraints.require_feasible(standard.restated)
-        if nearest.status == "infeasible":
-            # Constraints far from the data look impossible until the problem is stated on their scale.
-            standard = standardizer.about(standard.origin, 1e6 * standard.size)
-        elif np.abs(nearest.x).max() > 3:
-            standard = standardizer.about(standard.theta(nearest.x))
-        else:
-            break
-    require_identified(standard)
-    return standard
+def _require_room(model: Model, run: Run) -> None:
+    if run.solver is not None or not model.response.has_conjugate:
+        advice = "Use the default route, with no solver." if run.solver else "Use a law as the noise, or fewer rows."
+        size = BYTES_PER_ENTRY * len(model.matrix) * (model.matrix.shape[1] + 10)
+        require_memory(size, "The whole conic problem", advice)
+
+
+def _require_minimax_width(model: Model, constraints: Constraints, run: Run) -> None:
+    """The minimax fit's error states the least half width that fits, which is the more useful message."""
+    with suppress(NoEstimateError):  # the prior identifies what the minimax fit cannot
+        estimate(replace(model.with_response(peak=True), prior=None), constraints, Run(tol=run.tol, progress=False))
 
 
 def _solve(standardizer: Standardizer, standard: Standard, run: Run) -> Estimate:
-    is_glm = isinstance(standard.model.response, ExponentialFamily)
-    overlap = cache(partial(require_overlap, standard)) if is_glm else None
-    if run.solver is not None:
-        if overlap is not None:
-            overlap()
-        return _checked(standard, *whole_conic(standard, run), run)
-    best = None
+    if not isinstance(standard.model.response, ExponentialFamily):
+        return _by_solver(standard, run) if run.solver else _by_default_route(standardizer, standard, run)
+    if run.solver:
+        require_overlap(standard)
+        return _by_solver(standard, run)
+    # The linear program that decides separation is spared where Newton's method shows that there is none.
+    rule_out_separation = cache(partial(require_overlap, standard))
+    found = _by_default_route(standardizer, standard, run, rule_out_separation)
+    if run.expired:
+        return found
+    if len(standard.model.matrix) < standard.n:
+        rule_out_separation()
+        return found
+    hessians = [
+        term.hessian(term.law._derivatives(found.standard.z(term, found.theta, found.eta))[1])
+        for term in found.standard.smooth
+    ]
+    if found.certificate.error > run.tol or not is_curved(found.standard, np.sum(hessians, axis=0)):
+        rule_out_separation()
+    return replace(found, hessian=hessians[0])
+
+
+def _by_solver(standard: Standard, run: Run) -> Estimate:
+    return _checked(standard, *whole_conic(standard, run), run)
+
+
+def _by_default_route(
+    standardizer: Standardizer, standard: Standard, run: Run, on_slow: Callable[[], None] | None = None
+) -> Estimate:
+    """The start can be on another scale than the answer, so the problem may need stating again about that."""
+    best, model = None, standard.model
     for attempt in range(4):
-        found = _checked(standard, *default_route(standard, run, on_slow=overlap), run)
+        found = _checked(standard, *default_route(standard, run, on_slow=on_slow), run)
         if best is None or found.certificate.error <= max(best.certificate.error, run.tol):
             best = found
         if run.expired or not np.isfinite(found.theta).all():
             break
-        # The start can be on another scale than the answer: gross outliers, or a prior that overrules the data.
-        z = standardizer.base + standardizer.gain * found.eta
-        coarse = not isinstance(standard.model.response.law, ExponentialFamily) and standardizer.is_robust
-        if not (coarse and standardizer.size_of(z) < 1e-4 * standard.size) and (
-            found.certificate.error <= min(run.tol, 1e-8) or attempt > 1
-        ):
+        # Gross outliers swell the objective, so that a small relative gap says little about the other rows.
+        swollen = model.response.is_robust and residual_size(model, model.response.z(found.eta)) < 1e-4 * standard.size
+        if not swollen and (found.certificate.error <= min(run.tol, FULL_PRECISION) or attempt > 1):
             break
         standard = standardizer.about(found.theta)
     assert best is not None
-    if overlap is not None and not run.expired:
-        standard = best.standard
-        curvatures = [
-            term.law._derivatives(term.z_from_data(best.theta) if term is standard.prior else term.base + best.eta)[1]
-            for term in standard.smooth
-        ]
-        if len(standard.model.matrix) < standard.n and standard.prior is not None:
-            overlap()
-            return best
-        parts = [term.hessian(curvature) for term, curvature in zip(standard.smooth, curvatures, strict=True)]
-        if best.certificate.error > run.tol or not is_curved(standard, sum(parts[1:], parts[0])):
-            overlap()
-        best = replace(best, hessian=parts[0])
     return best
 
 
@@ -138,39 +142,3 @@ def _checked(standard: Standard, proposal: Proposal, method: str, run: Run) -> E
     eta = standard.model.matrix @ theta
     with np.errstate(all="ignore"):  # a solver that failed can propose anything
         return Estimate(standard, proposal, theta, eta, certify(standard, proposal, theta, eta, run.tol), method)
-
-
-def _require_feasible(standard: Standard, constraints: Constraints, run: Run) -> None:
-    """Raise InfeasibleError if the constraints provably conflict with the supports of the noise and the prior."""
-    model, limits, given = standard.model, list(standard.penalties), []
-    response = model.response
-    if isinstance(response, Additive) and isinstance(response.law, Law) and response.law._support == (-1, 1):
-        peak = replace(model, response=replace(response, peak=True), prior=None)
-        with suppress(NoEstimateError):  # the prior identifies what the minimax fit cannot
-            estimate(peak, constraints, Run(tol=run.tol))
-    if standard.noise is None:
-        given.append("the domain of the noise's penalty")
-    if model.prior is not None and model.prior.is_conic:
-        given.append("the support of the prior")
-    for term in standard.kinked:
-        if np.isfinite(term.law._support).any() and not getattr(response, "peak", False):
-            rows = np.arange(term.n_candidates)
-            limits.append(term.form(rows, np.zeros(len(rows)), standard.unit))
-            noise = "the measurements" if term.law._support == (0, 0) else f"the support of the noise, {term.law!r}"
-            given.append(noise if term is standard.noise else "the support of the prior")
-    constraints.require_feasible(lambda form: ConicForm.stack(standard.restated(form), *limits), " and ".join(given))
-
-
-def _require_width(model: Model, found: Estimate) -> None:
-    """Raise InfeasibleError if even the minimax fit provably leaves a residual outside the given half width."""
-    response = model.response
-    if not getattr(response, "peak", False) or response.law.scale is None:
-        return
-    given, certificate = float(response.law.scale.max()), found.certificate
-    if certificate.dual_value > given * (1 + 1e-9):
-        held = " under the constraints" * (found.standard.constraints is not None)
-        which = "largest " * (response.law.scale.size > 1)
-        raise InfeasibleError(
-            f"No fit{held} keeps every residual within the noise's {which}half_width of {given:.10g}. "
-            f"The least that fits is {certificate.primal_value:.10g}."
-        )

@@ -76,19 +76,17 @@ def regression(
     if weight_type == "precision" and not isinstance(noise, Gaussian):
         raise InputError('weight_type="precision" is for Gaussian noise. Give other noise a scale for each row.')
     precisions = data.weights is not None and isinstance(noise, Gaussian) and weight_type != "frequency"
-    response = Additive.of(
-        *_vectors(data), noise, data.columns.has_intercept, weights_are_precisions=precisions, peak=False
-    )
-    problem_title = f"regression with noise {noise!r}"
+    response = Additive.of(*_vectors(data), noise, data.columns.has_intercept, weights_are_precisions=precisions)
+    shown = Presentation("regression", points=_points(data), noise=noise)
     model = _model(data, response, prior)
     if isinstance(noise, Uniform) and model.prior is None:
-        model = replace(model, response=replace(response, peak=True))
+        model = model.with_response(peak=True)
     if not isinstance(noise, Gaussian) or noise.cov is None:
-        return LinearProblem(model, Presentation(problem_title, points=_points(data)))
+        return LinearProblem(model, shown)
     white = noise._whiten(response.residuals(noise.loc))
     response = replace(response, y=white, offset=-response.level, noise=Gaussian(scale=1.0))
     model = replace(model, matrix=noise._whiten(model.matrix), response=response)
-    return LinearProblem(model, Presentation(problem_title, points=_points(data), mixing=noise._factor))
+    return LinearProblem(model, replace(shown, mixing=noise._factor))
 
 
 def logistic(

@@ -5,10 +5,9 @@ from scipy import special
 
 from cvxstat.core.fit import Uncertainty
 from cvxstat.core.types import Array
-from cvxstat.distributions import Law
+from cvxstat.distributions import Gaussian, Law
 from cvxstat.linear.estimate import Estimate
 from cvxstat.linear.matrix import solve_positive
-from cvxstat.linear.responses import Additive
 from cvxstat.linear.terms import KinkedTerm, Term
 
 BOOTSTRAP = "problem.bootstrap() gives intervals."
@@ -30,12 +29,11 @@ def uncertainty(found: Estimate, free: Array | None) -> Uncertainty:
         return Uncertainty.unavailable(n, f"a Penalty is no likelihood. {BOOTSTRAP}")
     if isinstance(term, KinkedTerm) and np.isfinite(term.law._support).any():
         return Uncertainty.unavailable(n, "noise with a hard edge gives estimates that are not asymptotically normal.")
-    z, df = term.base + term.gain * found.eta, np.inf
+    z, df = response.z(found.eta), np.inf
     notes: tuple[str, ...] = ()
     residual_df = response.sample_size - (n if free is None else free.shape[1])
     is_robust = isinstance(term.law, Law) and term.law._sandwich
-    estimates_scale = isinstance(response, Additive) and response.estimates_scale
-    if residual_df <= 0 and (is_robust or estimates_scale):
+    if residual_df <= 0 and (is_robust or response.estimates_scale):
         return Uncertainty.unavailable(n, "the fit leaves no residual degrees of freedom.")
     if isinstance(term, KinkedTerm):
         curvature, spread = _kernel_estimates(term, z, response.sample_size)
@@ -51,7 +49,7 @@ def uncertainty(found: Estimate, free: Array | None) -> Uncertainty:
         if not isinstance(term, KinkedTerm):
             covariance *= response.sample_size / residual_df  # residuals are smaller than errors
         notes = ("Standard errors are sandwich estimates, which do not assume the noise law.",)
-    elif estimates_scale and isinstance(response, Additive) and response.is_gaussian:
+    elif response.estimates_scale and isinstance(term.law, Gaussian):
         covariance, df = covariance * term.total(spread) / residual_df, residual_df
     moves = model.uncentred(standard.basis)
     if model.columns.has_intercept:

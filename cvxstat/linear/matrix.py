@@ -22,7 +22,8 @@ def row_blocks(shape: tuple[int, ...]) -> Iterator[slice]:
 
 def middle(values: Array) -> Array:
     """A central entry of each column, from a few rows. Subtracting it is exact where the column's offset is large."""
-    sample = np.sort(values[:: max(len(values) // 64, 1) | 1], axis=0)
+    sample = values[:: max(len(values) // 32, 1) | 1].copy()
+    sample.sort(axis=0)
     return sample[len(sample) // 2]
 
 
@@ -41,7 +42,7 @@ def gram(matrix: Any, weights: Array | float) -> Array:
     """``matrix.T @ diag(weights) @ matrix``, for weights that are not negative."""
     if not isinstance(matrix, np.ndarray):
         return (matrix.T @ sparse.diags_array(np.broadcast_to(weights, matrix.shape[:1])) @ matrix).toarray()
-    if np.ndim(weights) == 0:
+    if not isinstance(weights, np.ndarray):
         return weights * (matrix.T @ matrix)
     roots, total = np.sqrt(weights), np.zeros((matrix.shape[1],) * 2)
     used = np.flatnonzero(roots) if np.count_nonzero(roots) < len(roots) / 2 else None
@@ -50,6 +51,16 @@ def gram(matrix: Any, weights: Array | float) -> Array:
         scaled = matrix[rows] * roots[rows, None]
         total += scaled.T @ scaled
     return total
+
+
+def column_norms(matrix: Any) -> Array:
+    """Of a dense or sparse matrix."""
+    return np.sqrt((matrix * matrix).sum(axis=0))
+
+
+def dense(matrix: Any) -> Array:
+    """A dense or sparse matrix as an array."""
+    return matrix.toarray() if sparse.issparse(matrix) else matrix
 
 
 def solve_positive(matrix: Array, right: Array) -> Array:
@@ -65,27 +76,31 @@ def solve_positive(matrix: Array, right: Array) -> Array:
 
 @dataclass(frozen=True)
 class Factor:
-    """A least-squares problem reduced to ``‖R θ - projected‖``. `inverse` is there when R is well conditioned."""
+    """A least-squares problem reduced to ``‖R θ - projected‖``. `inverse` is there when R is well conditioned.
+
+    `norms` are those of the weighted columns.
+    """
 
     R: Array
     projected: Array
+    norms: Array
     inverse: Array | None = None
 
 
 def factorize(matrix: Array, target: Array, weights: Array | float) -> Factor:
     """Reduce weighted least squares: by Cholesky where that is safe, else by Householder reflections on row blocks."""
     p, normal = matrix.shape[1], gram(matrix, weights)
-    R, failed = lapack.dpotrf(normal)
+    norms, (R, failed) = np.sqrt(normal.diagonal()), lapack.dpotrf(normal)
     if not failed:
         inverse = lapack.dtrtri(R)[0]
         # With unit columns, this is the sum of the variance inflation factors.
-        if normal.diagonal() @ (inverse * inverse).sum(axis=1) < WELL_CONDITIONED**2:
-            return Factor(R, (weights * target) @ matrix @ inverse, inverse)
+        if np.vdot(scaled := inverse * norms[:, None], scaled) < WELL_CONDITIONED**2:
+            return Factor(R, (weights * target) @ matrix @ inverse, norms, inverse)
     roots, top = np.broadcast_to(np.sqrt(weights), target.shape), np.zeros((p + 1, p + 1), order="F")
     for block in row_blocks(matrix.shape):
         rows = np.asfortranarray(np.column_stack([matrix[block], target[block]]) * roots[block, None])
         top = lapack.dtpqrt(0, min(16, p + 1), top, rows, overwrite_a=True, overwrite_b=True)[0]
-    return Factor(top[:p, :p], top[:p, p])
+    return Factor(top[:p, :p], top[:p, p], norms)
 
 
 @dataclass(frozen=True)
@@ -109,6 +124,10 @@ class Rows:
         if self.product is not None:
             return gram(self.product, weights)
         return self.basis.T @ gram(self.data, weights) @ self.basis
+
+    def thinned(self, step: int) -> "Rows":
+        """Every `step`-th row."""
+        return Rows(self.data[::step], self.basis, None if self.product is None else self.product[::step])
 
     def take(self, rows: Any) -> Any:
         return self.data[rows] @ self.basis if self.product is None else self.product[rows]

@@ -41,16 +41,23 @@ class Prior:
             return self.law._whiten(self.selection.toarray()), -self.law._whiten(loc), 1 / unit
         return self.selection, -loc / unit, 1 / unit
 
+    def value(self, theta: Array) -> float:
+        """The penalty at θ. A law's is continued beyond its support by its size."""
+        if not isinstance(self.law, Law):
+            return penalty_value(self.law, theta[self.covered])
+        matrix, base, gain = self.affine
+        return float(np.abs(self.law._phi(base + gain * (matrix @ theta))).sum())
+
     @cached_property
     def form(self) -> ConicForm:
         """The penalty as a function of θ."""
         return penalty_form(self.law, len(self.covered)).substitute(self.selection.tocsr())
 
 
-def penalty_form(distribution: Distribution, size: int, weights: Array | None = None) -> ConicForm:
+def penalty_form(distribution: Distribution, size: int, weights: Any = 1.0) -> ConicForm:
     """The conic form of a distribution's penalty on a vector."""
     v = cp.Variable(size)
-    objective, constraints = distribution._penalty(v, weights)
+    objective, constraints = distribution._penalty(v, weights if np.ndim(weights) else None)
     return compile_form(v, constraints, objective).form
 
 
@@ -75,11 +82,20 @@ class Model:
         """Of the entries of θ."""
         return self.columns.names + self.columns.with_intercept[: self.columns.has_intercept]
 
+    @property
+    def has_bounded_noise(self) -> bool:
+        """Whether the data only restrict θ, and leave the choice to the prior."""
+        law = self.response.law
+        return self.prior is not None and isinstance(law, Law) and bool(np.isfinite(law._support).all())
+
+    def with_response(self, **changes: Any) -> Self:
+        return replace(self, response=replace(self.response, **changes))
+
     def uncentred(self, moves: Any) -> Any:
         """Changes in θ, as a vector or by columns, as changes in the user's coefficients and intercept."""
         if not self.columns.has_intercept:
             return moves
-        if sparse.issparse(moves):
+        if not isinstance(moves, np.ndarray):
             return sparse.vstack([moves[:-1], moves[-1:] - sparse.csr_array(self.centre[None]) @ moves[:-1]])
         changed = moves.copy()
         changed[-1] -= self.centre @ moves[:-1]

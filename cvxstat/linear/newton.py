@@ -13,6 +13,7 @@ from cvxstat.linear.standard import Proposal
 from cvxstat.linear.terms import Term, total_gradient
 
 MOST_STEPS = 500
+SLOW = 14  # steps
 CONVERGED = 1e-26  # the squared step, relative to the squared slopes
 NEARLY = 1e-14
 
@@ -22,8 +23,8 @@ class Stepper(Protocol):
 
     restricts: bool  # whether some points are infeasible
 
-    def model(self, terms: Sequence[Term], curvatures: Sequence[Array]) -> None:
-        """Set H."""
+    def model(self, terms: Sequence[Term], curvatures: Sequence[Array], rough: bool) -> None:
+        """Set H, which may be `rough` far from the answer."""
 
     def step(self, x: Array, gradient: Array) -> Proposal: ...
 
@@ -48,18 +49,17 @@ def newton(
     for count in range(most_steps):
         if refresh:
             used = [_damped(*row) for row in zip(zs, slopes, curvatures, strict=True)]
-            stepper.model(terms, used)
+            stepper.model(terms, used, rough=current is None)
         gradient = total_gradient(terms, slopes)
         entering = current is None and stepper.restricts
-        exact = all(curvature.min() == curvature.max() == 1 for curvature in curvatures) if entering else False
+        exact = entering and all(curvature.min() == curvature.max() == 1 for curvature in curvatures)
         # The first step only enters the feasible set, unless the model can be trusted all the way.
         proposal = stepper.step(x, gradient * (exact or not entering))
         changes = [term.change(proposal.x - x) for term in terms]
         decrement = sum(term.total(h * change**2) for term, h, change in zip(terms, used, changes, strict=True))
         scale = sum(term.total(slope * slope) for term, slope in zip(terms, slopes, strict=True))
         run.step()
-        stuck = decrement <= NEARLY * scale and decrement > previous / 4
-        if not entering and (decrement <= CONVERGED * scale or stuck or _within_rounding(zs, changes, terms)):
+        if not entering and (_converged(decrement, previous, scale) or _within_rounding(changes, terms)):
             return proposal
         length = 1.0 if entering or decrement <= NEARLY * scale else _line_search(terms, zs, slopes, changes, decrement)
         if length < 1:
@@ -72,9 +72,9 @@ def newton(
         zs = [z + length * change for z, change in zip(zs, changes, strict=True)]
         slopes, curvatures = _derivatives(terms, zs)
         # An old Hessian serves while it gains more digits for its cost than a new one would.
-        refresh = entering or length < 1 or decrement > 1e-3 * min(previous, scale)
+        refresh = count == 0 or length < 1 or decrement > 1e-3 * min(previous, scale)
         previous = np.inf if entering else decrement
-        if count == 14 and on_slow is not None:
+        if count == SLOW and on_slow is not None:
             on_slow()
     assert current is not None
     return current
@@ -92,7 +92,15 @@ def _damped(z: Array, slope: Array, curvature: Array) -> Array:
     return np.where(curvature > 0, curvature, 1e-7 * np.abs(slope) / np.maximum(np.abs(z), 1e-300))
 
 
-def _within_rounding(zs: Sequence[Array], changes: Sequence[Array], terms: Sequence[Term]) -> bool:
+def _converged(decrement: float, previous: float, scale: float) -> bool:
+    """Whether this step is the last that counts: it or the next is too small, or rounding has stopped their fall."""
+    if decrement > NEARLY * scale:
+        return False
+    rate = 1.0 if previous == np.inf else min(100 * decrement / max(previous, 1e-300), 100.0)
+    return min(rate, 1.0) * decrement <= CONVERGED * scale or rate > 25
+
+
+def _within_rounding(changes: Sequence[Array], terms: Sequence[Term]) -> bool:
     return all((np.abs(change) <= 1e-13 * term.size).all() for term, change in zip(terms, changes, strict=True))
 
 

@@ -1,7 +1,7 @@
 """The problem that every linear factory returns."""
 
 import warnings
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -14,11 +14,14 @@ from cvxstat.core.parallel import seeded_map
 from cvxstat.core.problem import Problem
 from cvxstat.core.run import Run
 from cvxstat.core.types import Array, Seed
+from cvxstat.distributions import Distribution
 from cvxstat.linear.bootstrap import Bootstrap, refit
-from cvxstat.linear.estimate import estimate
+from cvxstat.linear.estimate import Estimate, estimate
 from cvxstat.linear.inference import free_directions, uncertainty
 from cvxstat.linear.model import Model
-from cvxstat.linear.responses import Additive, Exact
+from cvxstat.linear.responses import Exact
+
+SMALL = 10_000  # a fit with a larger X works out its standard errors at once, so as not to keep X alive
 
 
 @dataclass(frozen=True)
@@ -28,6 +31,7 @@ class Presentation:
     title: str
     classes: tuple[Any, Any] | None = None
     points: tuple[Array, Array] | None = None
+    noise: Distribution | None = None
     mixing: Array | None = None
 
 
@@ -57,8 +61,10 @@ class LinearProblem(Problem[Fit]):
         return self._data.objective(named.get("coef"), named.get("intercept"))
 
     def _describe(self) -> str:
+        shown = self._presentation
+        noise = "" if shown.noise is None else f" with noise {shown.noise!r}"
         prior = "" if self._data.prior is None else f", prior {self._data.prior.law!r}"
-        return f"{self._presentation.title}{prior}, {len(self._data.matrix)} rows, {len(self._data.centre)} columns"
+        return f"{shown.title}{noise}{prior}, {len(self._data.matrix)} rows, {len(self._data.centre)} columns"
 
     def _solve(self, run: Run) -> Fit:
         model, shown, found = self._data, self._presentation, estimate(self._data, self._constraints, run)
@@ -73,12 +79,8 @@ class LinearProblem(Problem[Fit]):
         residuals = response.residuals(found.eta)
         if shown.mixing is not None and loglik is not None:
             residuals, scale, loglik = shown.mixing @ residuals, None, loglik - np.log(shown.mixing.diagonal()).sum()
-        estimates_scale = isinstance(model.response, Additive) and model.response.estimates_scale
         n_free, parameters = standard.n if free is None else free.shape[1], model.in_user_units(found.theta)
-        with np.errstate(all="ignore"):  # an answer that is not certified can be anything
-            errors = uncertainty(found, free)
-        if found.certificate.error > run.tol:
-            errors = Uncertainty(errors.covariance, errors.df, ("The answer is not certified.", *errors.notes))
+        errors = partial(_uncertainty, found, free, run.tol)
         return Fit(
             **run.conclude(found.certificate, found.method, prices),
             coef=parameters[: len(model.centre)],
@@ -86,11 +88,11 @@ class LinearProblem(Problem[Fit]):
             n_obs=len(residuals),
             scale=scale if found.scale is None else found.scale,
             loglik=loglik,
-            n_params=n_free + estimates_scale if model.prior is None else None,
+            n_params=n_free + model.response.estimates_scale if model.prior is None else None,
             residuals=residuals,
             classes=shown.classes,
             _columns=model.columns,
-            _uncertainty=errors,
+            _uncertainty=errors if model.matrix.size <= SMALL else errors(),
             _link=response.link,
             _total_weight=response.sample_size,
             _points=shown.points,
@@ -144,3 +146,11 @@ class LinearProblem(Problem[Fit]):
         for note in result._notes():
             warnings.warn(note, AccuracyWarning, stacklevel=2)
         return result
+
+
+def _uncertainty(found: Estimate, free: Array | None, tol: float) -> Uncertainty:
+    with np.errstate(all="ignore"):  # an answer that is not certified can be anything
+        errors = uncertainty(found, free)
+    if found.certificate.error <= tol:
+        return errors
+    return replace(errors, notes=("The answer is not certified.", *errors.notes))

@@ -1,5 +1,6 @@
 """How the response depends on the linear predictor η: through additive noise, or as a proportion or a count."""
 
+import math
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -10,7 +11,7 @@ import numpy as np
 from scipy import special
 
 from cvxstat.core.types import Array
-from cvxstat.distributions import Distribution, Gaussian, Law
+from cvxstat.distributions import Distribution, Law
 from cvxstat.distributions.piecewise_linear import PiecewiseLinear
 from cvxstat.linear.matrix import middle
 
@@ -34,12 +35,14 @@ class Response(ABC):
     level: float
 
     link: ClassVar[str] = "identity"
+    peak = False  # whether the objective is the largest residual
 
     @property
     @abstractmethod
     def law(self) -> Any:
         """What supplies φ."""
 
+    @cached_property
     @abstractmethod
     def affine(self) -> tuple[Array, Any]:
         """`base` and `gain`."""
@@ -57,9 +60,32 @@ class Response(ABC):
         """The scale and the log-likelihood, from ``η - level``."""
 
     @property
+    def has_conjugate(self) -> bool:
+        """False for a `Penalty`, which reaches the routes as a conic form."""
+        return True
+
+    @property
+    def estimates_scale(self) -> bool:
+        return False
+
+    @property
+    def is_robust(self) -> bool:
+        """Whether a gross outlier pulls on the fit no harder than a mild one."""
+        return False
+
+    @property
+    def total_weight(self) -> float:
+        return float(self.weights.sum()) if isinstance(self.weights, np.ndarray) else len(self.y)
+
+    @property
     def sample_size(self) -> float:
         """The number of observations, where a frequency weight counts as that many."""
-        return float(self.weights.sum()) if isinstance(self.weights, np.ndarray) else len(self.y)
+        return self.total_weight
+
+    def z(self, eta: Array) -> Array:
+        """From ``η - level``."""
+        base, gain = self.affine
+        return base + gain * eta
 
     def take(self, rows: Array) -> Self:
         parts = {name: value[rows] for name in ("y", "offset", "weights") if np.ndim(value := getattr(self, name))}
@@ -80,7 +106,7 @@ class Response(ABC):
 
 @dataclass(frozen=True)
 class Additive(Response):
-    """``y = η + offset + noise``. With `peak`, the objective is the largest residual."""
+    """``y = η + offset + noise``."""
 
     noise: Distribution
     weights_are_precisions: bool = False
@@ -96,19 +122,30 @@ class Additive(Response):
         return self.noise
 
     @property
+    def has_conjugate(self) -> bool:
+        return hasattr(self.noise, "_conjugate")
+
+    @property
     def estimates_scale(self) -> bool:
-        return isinstance(self.noise, Law) and self.noise.scale is None
+        return self.has_conjugate and self.law.scale is None
+
+    @property
+    def is_robust(self) -> bool:
+        return self.has_conjugate and any(map(math.isfinite, self.law._slope_range))
 
     @property
     def sample_size(self) -> float:
         return len(self.y) if self.weights_are_precisions else super().sample_size
 
+    @cached_property
     def affine(self) -> tuple[Array, Any]:
         if not isinstance(self.noise, Law):
             return self.residuals(np.zeros(())), -1.0
+        if self.noise.scale is None:
+            return self.residuals(self.noise.loc), -1.0
         # A row with a narrower bound than the widest counts for more in the peak.
         unit = self.noise._unit / (self.noise._unit.max() if self.peak else 1)
-        return (self.y - self.level - self.offset - self.noise.loc) / unit, -1 / unit[()]
+        return self.residuals(self.noise.loc) / unit, -1 / unit[()]
 
     def objective(self, eta: cp.Expression) -> tuple[cp.Expression, list[cp.Constraint]]:
         residuals = self.y - self.offset - eta
@@ -119,34 +156,37 @@ class Additive(Response):
         peak, z = cp.Variable(name="peak"), self.law._standard_expression(residuals) * self.law._unit.max()
         return peak, [z <= peak, -z <= peak, *([] if self.law.scale is None else [peak <= self.law.scale.max()])]
 
+    @cached_property
+    def _centred(self) -> Array:
+        return self.y - self.level - self.offset
+
     def residuals(self, eta: Array) -> Array:
-        return self.y - self.level - self.offset - eta
+        return self._centred - eta
 
     def likelihood(self, eta: Array) -> tuple[float | None, float | None]:
         if not isinstance(self.noise, Law) or isinstance(self.noise, Exact):
             return None, None
-        law, residuals, weights = self.noise, self.residuals(eta), np.broadcast_to(self.weights, self.y.shape)
+        law, residuals, weights = self.noise, self.residuals(eta), np.full(len(eta), self.weights)
         if law.scale is None:
-            per_row = weights.sum() / self.sample_size  # precisions do not count rows
-            law = law._with_scale(law._fitted_scale(residuals, weights) * np.sqrt(per_row))
+            per_row = self.total_weight / self.sample_size  # precisions do not count rows
+            law = law._with_scale(law._fitted_scale(residuals, weights) * per_row**0.5)
         assert law.scale is not None
         scale = float(law.scale.flat[0]) if law.scale.size == 1 else None
         if scale == 0:
             return 0.0, law._loglik_at_zero_scale(weights)
-        z = np.clip(law._standard(residuals), *law._support)  # the certificate reports what lies outside
-        constants = np.broadcast_to(law._log_mass() + np.log(np.abs(law.scale)), z.shape)
-        constant = (constants - np.log(weights) / 2).sum() if self.weights_are_precisions else weights @ constants
-        return scale, -float(weights @ law._phi(z) + constant)
+        z = law._standard(residuals)
+        if any(map(math.isfinite, law._support)):
+            z = np.clip(z, *law._support)  # the certificate reports what lies outside
+        constants = law._log_mass() + np.log(abs(law.scale))
+        if self.weights_are_precisions:
+            return scale, -float(weights @ law._phi(z) + (constants - np.log(weights) / 2).sum())
+        return scale, -float(weights @ (law._phi(z) + constants))
 
     def take(self, rows: Array) -> Self:
         return replace(super().take(rows), noise=self.noise._take(rows) if isinstance(self.noise, Law) else self.noise)
 
     def _counts_rows(self) -> bool:
         return not self.weights_are_precisions and super()._counts_rows()
-
-    @property
-    def is_gaussian(self) -> bool:
-        return isinstance(self.noise, Gaussian)
 
 
 @dataclass(frozen=True)
@@ -157,6 +197,7 @@ class ExponentialFamily(Response):
     def law(self) -> Self:
         return self
 
+    @cached_property
     def affine(self) -> tuple[Array, Any]:
         return np.zeros_like(self.y) + self.offset, 1.0
 

@@ -10,6 +10,7 @@ from cvxstat.core.run import Run
 from cvxstat.core.types import Array
 from cvxstat.distributions import Gaussian
 from cvxstat.linear.active_set import ActiveSet
+from cvxstat.linear.matrix import solve_positive
 from cvxstat.linear.newton import newton
 from cvxstat.linear.smoothing import smoothed_start
 from cvxstat.linear.standard import NOTHING, Proposal, Standard
@@ -21,12 +22,17 @@ def default_route(
     standard: Standard, run: Run, start: Proposal | None = None, on_slow: Callable[[], None] | None = None
 ) -> tuple[Proposal, str]:
     """A proposal, and the name of the route that made it."""
+    noise = standard.noise
+    if noise and isinstance(noise.law, Gaussian) and noise.flat_hessian is not None and standard.is_plain:
+        # Well-conditioned least squares starts with ten digits, and one step of refinement gives the rest.
+        run.step()
+        return Proposal(-solve_positive(noise.flat_hessian, noise.gradient(noise.shift)), NOTHING, NOTHING), "QR"
     smooth, kinked, x = standard.smooth, standard.kinked, np.zeros(standard.n)
     stepper: Cholesky
-    if isinstance(standard.noise, KinkedTerm):
+    if isinstance(noise, KinkedTerm):
         x, slopes = smoothed_start(standard, run)
         stepper, method = WorkingSet(standard, kinked, run, [slopes, None][: len(kinked)]), "working set"
-    elif standard.noise is None:
+    elif noise is None:
         stepper, method = WorkingSet(standard, kinked, run), "conic"
     elif standard.form is not None or (kinked and standard.flat.size):
         stepper, method = WorkingSet(standard, kinked, run), "constrained Newton"

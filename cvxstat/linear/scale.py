@@ -6,22 +6,15 @@ import numpy as np
 from scipy import optimize
 
 from cvxstat.core.run import Run
-from cvxstat.linear.model import Model
-from cvxstat.linear.responses import Additive
 from cvxstat.linear.routes import default_route
+from cvxstat.linear.sizes import residual_size
 from cvxstat.linear.standard import Standard
 from cvxstat.linear.standardize import Standardizer
 
 
-def with_noise(model: Model, noise: object) -> Model:
-    """The same model under other noise."""
-    return replace(model, response=replace(model.response, noise=noise))  # type: ignore[call-arg]
-
-
 def consistent_scale(standardizer: Standardizer, standard: Standard, run: Run) -> float:
     """The largest scale at or below that of least squares, or else the next above, that its own fit reproduces."""
-    response = standardizer.model.response
-    assert isinstance(response, Additive)
+    model, response = standardizer.model, standardizer.model.response
     weights, start = np.broadcast_to(response.weights, response.y.shape), None
     known: dict[float, float] = {}
 
@@ -33,7 +26,7 @@ def consistent_scale(standardizer: Standardizer, standard: Standard, run: Run) -
         if log_scale not in known:
             assert standard.noise is not None
             scale = np.exp(log_scale)
-            if start is not None and standardizer.size_of(standard.noise.z(start.x)) < 1e-2 * standard.size:
+            if start is not None and residual_size(model, standard.noise.z(start.x)) < 1e-2 * standard.size:
                 standard, start = standardizer.about(standard.theta(start.x)), None
             assert standard.noise is not None
             term = standard.noise.rescaled(1 / scale)
@@ -46,7 +39,7 @@ def consistent_scale(standardizer: Standardizer, standard: Standard, run: Run) -
     if not standard.noise.shift.any() and standard.form is None:
         return 0.0
     # Below this, a scale cannot be told from the rounding error of the residuals.
-    floor = np.log(1e-10 * standardizer.size_of(standardizer.base))
+    floor = np.log(1e-10 * residual_size(model, response.affine[0]))
     here = max(np.log(fitted(standard.noise.shift) or standard.size), floor)
     stride = np.log(1.5)
     rising = surplus(here) > 0

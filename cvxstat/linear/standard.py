@@ -39,6 +39,11 @@ class Standard:
         return len(self.origin)
 
     @property
+    def is_plain(self) -> bool:
+        """Whether there is neither a prior nor a constraint."""
+        return self.model.prior is None and self.constraints is None
+
+    @property
     def terms(self) -> list[Term]:
         return [term for term in (self.noise, self.prior) if term is not None]
 
@@ -58,6 +63,10 @@ class Standard:
 
     def theta(self, x: Array) -> Array:
         return self.origin + self.basis @ x
+
+    def z(self, term: Term, theta: Array, eta: Array) -> Array:
+        """A term's z straight from the data, at parameters whose linear predictor is `eta`."""
+        return term.base + term.gain * (eta if term is self.noise else term.rows.data @ theta)
 
     def restated(self, form: ConicForm) -> ConicForm:
         """A form in the user's coefficients and intercept, as a balanced form in x."""

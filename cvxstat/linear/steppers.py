@@ -36,8 +36,8 @@ class Cholesky:
         self.standard = standard
         self.hessian: Array | None = None
 
-    def model(self, terms: Sequence[Term], curvatures: Sequence[Array]) -> None:
-        self.hessian = total_hessian(terms, curvatures)
+    def model(self, terms: Sequence[Term], curvatures: Sequence[Array], rough: bool) -> None:
+        self.hessian = total_hessian(terms, curvatures, rough)
 
     def step(self, x: Array, gradient: Array) -> Proposal:
         assert self.hessian is not None

@@ -12,6 +12,8 @@ from cvxstat.core.conic_form import ConicForm
 from cvxstat.core.types import Array
 from cvxstat.linear.matrix import Rows
 
+SAMPLE_PER_COLUMN = 200  # rows that give a Hessian to about 15%
+
 
 @dataclass(frozen=True)
 class Term:
@@ -37,11 +39,14 @@ class Term:
     def change(self, step: Array) -> Array:
         return self.gain * self.rows.times(step)
 
-    def z_from_data(self, theta: Array) -> Array:
-        return self.base + self.gain * (self.rows.data @ theta)
-
     def total(self, values: Array) -> float:
-        return float(self.weights @ values if isinstance(self.weights, np.ndarray) else self.weights * values.sum())
+        return float(
+            self.weights @ values if isinstance(self.weights, np.ndarray) else self.weights * np.add.reduce(values)
+        )
+
+    @property
+    def total_weight(self) -> float:
+        return float(self.weights.sum() if isinstance(self.weights, np.ndarray) else self.weights * len(self.shift))
 
     def value(self, z: Array) -> float:
         return self.total(self.law._phi(z))
@@ -57,6 +62,14 @@ class Term:
             return curvature[0] * self.flat_hessian
         return self.rows.gram(self.weights * self.gain**2 * curvature)
 
+    def rough_hessian(self, curvature: Array) -> Array:
+        """The Hessian from a sample of very many rows. A little of the flat one covers what the sample missed."""
+        step = len(curvature) // (SAMPLE_PER_COLUMN * self.rows.basis.shape[1])
+        if step < 3 or self.flat_hessian is None or curvature.min() == curvature.max():
+            return self.hessian(curvature)
+        sampled = self.rows.thinned(step).gram((self.weights * self.gain**2 * curvature)[::step])
+        return 0.9 * step * sampled + 0.1 * curvature.mean() * self.flat_hessian
+
     def jacobian(self, rows: Any) -> Any:
         """The derivative of some entries of z."""
         return sparse.diags_array(self.spread(self.gain)[rows]) @ self.rows.take(rows)
@@ -70,7 +83,8 @@ class Term:
 
     def allowed(self, slopes: Array) -> Array:
         """The nearest slopes that supporting lines can have."""
-        return np.clip(slopes, *self.law._slope_range)
+        low, high = self.law._slope_range
+        return np.minimum(np.maximum(slopes, low), high)
 
     def shrinkage(self, slopes: Array) -> float:
         """The largest factor, up to 1, that brings the slopes into their range."""
@@ -223,6 +237,7 @@ def total_gradient(terms: Sequence[Term], slopes: Sequence[Array]) -> Any:
     return sum(term.gradient(slope) for term, slope in zip(terms, slopes, strict=True))
 
 
-def total_hessian(terms: Sequence[Term], curvatures: Sequence[Array]) -> Any:
+def total_hessian(terms: Sequence[Term], curvatures: Sequence[Array], rough: bool = False) -> Any:
     """The Hessian of a sum of terms."""
-    return sum(term.hessian(curvature) for term, curvature in zip(terms, curvatures, strict=True))
+    pairs = zip(terms, curvatures, strict=True)
+    return sum(term.rough_hessian(curvature) if rough else term.hessian(curvature) for term, curvature in pairs)
