@@ -32,6 +32,7 @@ from cvxstat.distributions import (
     Uniform,
 )
 from cvxstat.linear import Bootstrap, LinearProblem, logistic, perfect_measurements, poisson, regression
+from cvxstat.logdet import CovarianceFit, CovariancePath, CovarianceProblem, covariance
 from cvxstat.saddlepoint import (
     AMLFit,
     AMLProblem,
@@ -51,6 +52,9 @@ __all__ = [
     "AccuracyWarning",
     "Bootstrap",
     "Clipped",
+    "CovarianceFit",
+    "CovariancePath",
+    "CovarianceProblem",
     "CvxstatError",
     "DeadZone",
     "Design",
@@ -84,6 +88,7 @@ __all__ = [
     "aml",
     "bayes_detector",
     "candidates",
+    "covariance",
     "discretize",
     "logistic",
     "min_volume_ellipsoid",

@@ -1,0 +1,7 @@
+"""Gaussian covariance estimation with prior knowledge: penalties, known zeros, bounds and convex constraints."""
+
+from cvxstat.logdet.factory import covariance
+from cvxstat.logdet.problem import CovarianceProblem
+from cvxstat.logdet.result import CovarianceFit, CovariancePath
+
+__all__ = ["CovarianceFit", "CovariancePath", "CovarianceProblem", "covariance"]

@@ -1,0 +1,146 @@
+"""Projected gradient and Newton steps on the dual: maximise ``log det(Y + K)`` over the penalty's box of slopes K.
+
+The dual is the side to work on. Strong correlation gives the primal a few very stiff directions, which any change to
+the set of zeros disturbs, while it gives the dual a few soft ones. Every step is scaled by the precision's diagonal,
+so units do not matter.
+"""
+
+import numpy as np
+
+from cvxstat.core.run import Run
+from cvxstat.core.types import Array
+from cvxstat.logdet.face import Face, curvature
+from cvxstat.logdet.matrices import cholesky, inverse, log_det, trace_of_product
+from cvxstat.logdet.penalty import Slopes
+
+GRADIENT_STEPS = 10  # before each Newton step
+MOST_STEPS = 100
+MOST_HALVINGS = 60
+SHRINK = 0.3  # of the ridge, from one stage to the next
+ROUGH = 0.1  # the relative accuracy of Newton's equations, far from the optimum
+
+
+class Ascent:
+    """A dual point ``W = Y + pull + ridge + K``, which is positive definite, and its inverse S.
+
+    K lies in `box`. The caller's constraints supply `pull`, and add `offset` to the dual's value. The diagonal `ridge`
+    makes any start definite, and `ease` takes it off in stages.
+    """
+
+    def __init__(self, Y: Array, box: Slopes, variances: Array, run: Run, warm: Array | None = None) -> None:
+        self.Y, self.box, self._run, self._variances = Y, box, run, variances
+        self.pull: Array | float = 0.0
+        self.offset, self.ridge, self._stride = 0.0, 0.0, 0.5
+        self._base = Y
+        if warm is None or not self._move_to(box.shrunk(warm - Y)):
+            self._start_cold()
+
+    @property
+    def W(self) -> Array:
+        return self._base + self.K
+
+    @property
+    def value(self) -> float:
+        return log_det(self._factor) + self.offset
+
+    def ease(self) -> bool:
+        """Shrink or drop the ridge. False if rounding error forbids it."""
+        ridge, W = self.ridge, self.W
+        for spare, remaining in (1.5, 0.0), (1 - SHRINK / 2, SHRINK):
+            if cholesky(W - np.diag(spare * ridge * self._variances)) is not None:
+                return self._rebase(self.K, self.pull, self.offset, remaining * ridge)
+        # Y is semidefinite, so any point between it and W is definite.
+        return self._rebase(SHRINK * self.K, SHRINK * self.pull, SHRINK * self.offset, SHRINK * ridge)
+
+    def climb(self, steps: int = GRADIENT_STEPS) -> None:
+        """Gradient steps of Barzilai and Borwein's length, which may fall back as far as the value at the start."""
+        weight, floor = np.outer(self.S.diagonal(), self.S.diagonal()), self.value
+        for _ in range(steps):
+            K, S = self.K, self.S
+            if self._run.expired or not self._search(self._stride * S / weight, floor):
+                break
+            move = self.K - K
+            bend = np.vdot(move, S) - np.vdot(move, self.S)
+            if not bend > self._rounding() ** 2:
+                break
+            self._stride = np.vdot(move, move * weight) / bend
+
+    def settle(self, target: float) -> Array:
+        """Iterate until the gap per variable is below `target` or stalls. Returns the best sparse precision."""
+        n, best, least, accuracy, stalls = len(self.Y), self.S, np.inf, ROUGH, 0
+        for _ in range(MOST_STEPS):
+            before = self.value
+            self.climb()
+            _, move, X = self.newton_step(accuracy)
+            self._search(move, self.value)
+            gain, gap = self.value - before, self.gap(X)
+            self._run.step(gap / n)
+            if gain <= max(self._rounding(), 1e-3 * target * n):  # the dual is there, and only the precision lags
+                accuracy, stalls = accuracy * 1e-2, stalls + (gap >= least / 2)
+            if gap <= least:
+                best, least = X, gap
+            if least <= target * n or stalls > 5 or self._run.expired:
+                break
+        return best
+
+    def newton_step(self, accuracy: float) -> tuple[Face, Array, Array]:
+        """The face on which K lies, K's step on it, and the precision that the step predicts, with its exact zeros."""
+        K, S = self.K, self.S
+        trial = K + S / curvature(S)
+        held = (trial >= self.box.high) | (trial <= self.box.low)
+        move = (self.box.clip(trial) - K) * held
+        face = Face(self.W, S, ~held, self._run)
+        free_move, X = face.cleared(S - S @ move @ S if move.any() else S, accuracy)
+        return face, move + free_move, self.box.allowed(np.where(held, X, 0.0))
+
+    def gap(self, X: Array) -> float:
+        """The duality gap at the precision X, with the pull and the ridge as a part of Y."""
+        if (factor := cholesky(X)) is None:
+            return np.inf
+        mismatch = trace_of_product(X, factor, self.W, self._factor) - log_det(factor) - log_det(self._factor) - len(X)
+        return mismatch + self.box.value(X) - float(np.vdot(self.K, X))
+
+    def advance(self, move: Array, pull: Array, offset: float) -> float:
+        """Go towards ``K + move`` and a new pull and offset, as far as raises the dual. Returns that share."""
+        K, old_pull, old_offset, value = self.K, self.pull, self.offset, self.value
+        allowance = self._rounding() + 1e-9 * (abs(offset) + len(K))  # the offsets come from a conic solver
+        for length in 0.5 ** np.arange(MOST_HALVINGS):
+            trial = self.box.clip(K + length * move), old_pull + length * (pull - old_pull)
+            if self._rebase(*trial, old_offset + length * (offset - old_offset), self.ridge, value - allowance):
+                return float(length)
+        return 0.0
+
+    def _start_cold(self) -> None:
+        K = self.box.clip(-self.Y)
+        if not self._rebase(K, 0.0, 0.0, SHRINK) or cholesky(self.W - np.diag(SHRINK / 2 * self._variances)) is None:
+            self._rebase(self.box.shrunk(-self.Y), 0.0, 0.0, 1.0) or self._rebase(0 * K, 0.0, 0.0, 1.0)
+
+    def _rounding(self) -> float:
+        """The error in a log-determinant."""
+        return 1e-15 * float(self.S.diagonal() @ self._base.diagonal())
+
+    def _search(self, move: Array, floor: float) -> bool:
+        """Take the longest of the projected steps 1, 1/2, 1/4, ... that ends far enough above `floor`."""
+        floor -= self._rounding()
+        for _ in range(MOST_HALVINGS):
+            K = self.box.clip(self.K + move)
+            if self._move_to(K, floor + 1e-4 * max(np.vdot(self.S, K) - np.vdot(self.S, self.K), 0)):
+                return True
+            move = move / 2
+        return False
+
+    def _move_to(self, K: Array, floor: float = -np.inf) -> bool:
+        factor = cholesky(self._base + K)
+        if factor is None or log_det(factor) + self.offset < floor:
+            return False
+        self.K, self._factor, self.S = K, factor, inverse(factor)
+        return True
+
+    def _rebase(self, K: Array, pull: Array | float, offset: float, ridge: float, floor: float = -np.inf) -> bool:
+        old = self._base, self.offset
+        self._base, self.offset = self.Y + pull + np.diag(ridge * self._variances), offset
+        if not self._move_to(K, floor):
+            self._base, self.offset = old
+            return False
+        self.pull, self.ridge = pull, ridge
+        return True

@@ -1,0 +1,77 @@
+"""The primal value, a dual bound and the violation of any proposal, from the data alone."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from cvxstat.core.run import Certificate
+from cvxstat.core.types import Array
+from cvxstat.logdet.matrices import cholesky, diagonal_unit, inverse, log_det, trace_of_product
+from cvxstat.logdet.model import Model, Proposal, Rows
+from cvxstat.logdet.spectrum import Spectrum
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """A proposal as it was certified. `slope` is the penalty's share of K, and `misfit` is ``tr(S Y) - log det S``."""
+
+    proposal: Proposal
+    covariance: Array
+    certificate: Certificate
+    slope: Array
+    misfit: float
+
+    @property
+    def error(self) -> float:
+        return self.certificate.error
+
+
+def certify(model: Model, proposal: Proposal) -> Verdict:
+    """Judge a proposal. If its precision is not positive definite, a diagonal one takes its place.
+
+    If ``<K, S> + d`` lies below the penalty wherever the constraints hold, then the optimum is at least the minimum of
+    ``<Y + K, S> - log det S + d``, which is ``log det(Y + K) + n + d``.
+    """
+    S = model.slopes.allowed((proposal.precision + proposal.precision.T) / 2)
+    if (factor := cholesky(S)) is None:
+        return certify(model, replace(proposal, precision=model.diagonal_guess()))
+    proposal, R = replace(proposal, precision=S), inverse(factor)
+    shifted, offset, violation = model.Y, 0.0, model.spectrum.violation(S, R)
+    if proposal.bound_multipliers:
+        K, offset = model.spectrum.minorant(proposal.bound_multipliers)
+        shifted = shifted + K
+    if model.form is not None:
+        proposal, K, d, excess = _constraints_share(model, proposal)
+        shifted, offset, violation = shifted + K, offset + d, max(violation, excess)
+    dual, slope, trace = -np.inf, np.zeros_like(S), float(np.vdot(S, model.Y))
+    for guess in _slope_guesses(model, proposal, R, shifted):
+        W = shifted + guess
+        dual_factor = cholesky(W)
+        if dual_factor is not None and (bound := log_det(dual_factor) + model.n + offset) > dual:
+            dual, slope = bound, guess
+            trace = trace_of_product(S, factor, W, dual_factor) - float(np.vdot(shifted - model.Y + guess, S))
+    misfit = trace - log_det(factor)
+    return Verdict(proposal, R, Certificate(misfit + model.slopes.value(S), dual, violation, model.n), slope, misfit)
+
+
+def _slope_guesses(model: Model, proposal: Proposal, R: Array, shifted: Array) -> Iterator[Array]:
+    """Near the optimum, a subgradient leaves a gap of second order. Far from it, the nearest slope does better."""
+    for W in [R] if proposal.dual_covariance is None else [R, proposal.dual_covariance]:
+        near = W - shifted
+        yield model.slopes.subgradient(proposal.precision, near)
+        yield model.slopes.clip(near)
+
+
+def _constraints_share(model: Model, proposal: Proposal) -> tuple[Proposal, Array, float, float]:
+    """The proposal with repaired multipliers, the K and d that those prove for the constraints, and the violation."""
+    assert model.form is not None
+    rows = proposal.rows
+    if rows is None:
+        rows = Rows(replace(model, spectrum=Spectrum(model.n)), None, diagonal_unit(proposal.precision))
+        proposal = rows.completed(proposal)
+    minorant = rows.stated.minorant(proposal.multipliers)
+    assert minorant is not None  # a set always has one
+    K = (model.form.A.T @ (rows.stated.row_map.T @ minorant.multipliers))[: model.form.n].reshape(model.Y.shape)
+    violation = rows.stated.violation(proposal.point())
+    return replace(proposal, multipliers=minorant.multipliers), (K + K.T) / 2, minorant.offset, violation

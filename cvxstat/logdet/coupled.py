@@ -1,0 +1,79 @@
+"""Newton's method for bounds and constraints. Clarabel sees only the entries that they tie together."""
+
+from collections.abc import Iterator
+
+import numpy as np
+from scipy import sparse
+
+from cvxstat.core.conic_form import ConicForm
+from cvxstat.core.run import Run
+from cvxstat.core.subproblem import ConicPoint, minimize_quadratic
+from cvxstat.core.types import Array
+from cvxstat.logdet.ascent import Ascent
+from cvxstat.logdet.face import Face
+from cvxstat.logdet.matrices import Entries, diagonal_unit, firm_cholesky, scaled
+from cvxstat.logdet.model import Model, Proposal, Rows
+
+STEEPEST = 1e3  # a standardised penalty above this acts as a known zero
+RESPONSE_ACCURACY = 1e-3
+SPECK = 1e-10  # a solver's error in a partial correlation
+
+
+def proximal_newton(model: Model, run: Run) -> Iterator[Proposal]:
+    """Ever better proposals, until no step helps.
+
+    The constraints act on the rest of the problem through their pull on the coupled entries. Each step solves the
+    rest at the present pull, measures how those entries respond to it, and lets a conic problem choose the next.
+    """
+    coupled = model.coupled
+    ascent = Ascent(model.Y, model.slopes.without(coupled.mask()), 1 / model.diagonal_guess().diagonal(), run)
+    target = 1e-4
+    while True:
+        ascent.settle(target)
+        face, move, X = ascent.newton_step(RESPONSE_ACCURACY)
+        unit = diagonal_unit(ascent.S)
+        rows, pull = Rows(model, coupled, unit), np.zeros_like(X) + ascent.pull
+        penalty = model.slopes.scaled(unit).on(coupled)
+        cap = STEEPEST * coupled.of(scaled(np.ones_like(X), unit * diagonal_unit(ascent.W)))
+        form = ConicForm.stack(rows.form, penalty.capped(cap).form())
+        x, response = coupled.vector(scaled(X, 1 / unit)), _response(face, scaled(ascent.S, 1 / unit), coupled, unit)
+        answer = _subproblem(form, x, response, coupled.vector(scaled(pull, unit)), run)
+        if answer is None:
+            return
+        new_pull = scaled(coupled.matrix((form.c + form.A.T @ answer.multipliers)[: form.n]), 1 / unit)
+        further, change = face.cleared(-ascent.S @ (new_pull - pull) @ ascent.S, RESPONSE_ACCURACY)
+        Z = scaled(X + change * (X != 0), 1 / unit)
+        reached = np.where((np.abs(answer.x) < SPECK) & penalty.kinked, 0.0, answer.x)
+        Z = np.where(coupled.mask(), coupled.matrix(reached), Z)
+        before = ascent.value
+        length = ascent.advance(move + further, new_pull, -float(form.b @ answer.multipliers))
+        run.step()
+        yield rows.proposal(Z, answer.auxiliary, answer.multipliers, ascent.W)
+        target = float(np.clip(1e-4 * (ascent.value - before) / model.n, 1e-13, 1e-4))
+        if not length or (ascent.ridge and length == 1 and not ascent.ease()):
+            return
+
+
+def _response(face: Face, Z: Array, coupled: Entries, unit: Array) -> Array:
+    """How far the coupled entries of Z fall for a unit pull on each, while the zeros stay 0."""
+    if face.is_rigid:
+        return coupled.kronecker(Z)
+    columns = []
+    for i, j, length in zip(coupled.i, coupled.j, coupled.length, strict=True):
+        half = np.outer(Z[i] * unit, Z[j] * unit) * length / 2
+        _, fall = face.cleared(half + half.T, RESPONSE_ACCURACY, calls=len(coupled))
+        columns.append(coupled.vector(fall) / (unit[coupled.i] * unit[coupled.j]))
+    response = np.array(columns)
+    return (response + response.T) / 2
+
+
+def _subproblem(form: ConicForm, x: Array, response: Array, pull: Array, run: Run) -> ConicPoint | None:
+    """Minimise ``form + ‖e‖² / 2 - pull · L e`` at the entries ``x + L e``, where ``L Lᵀ`` is the response."""
+    L = firm_cholesky(response)
+    shifted = form.substitute(L, x)
+    for size in 1.0, 1e3, 1e6, 1e9, 1e12:  # a solver takes a far answer for none at all
+        shrunk = ConicForm.of(form.n, shifted.A, shifted.b / size, form.cones, shifted.c / size)
+        found = minimize_quadratic(sparse.eye_array(form.n), -L.T @ pull / size, shrunk, time_limit=run.remaining)
+        if found.status in ("solved", "stalled"):
+            return ConicPoint(found.status, x + L @ found.x * size, found.auxiliary * size, found.multipliers * size)
+    return None

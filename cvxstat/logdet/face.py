@@ -1,0 +1,93 @@
+"""Newton's equations for the dual, when only some of its entries may move."""
+
+from collections.abc import Callable
+
+import numpy as np
+from scipy import linalg
+
+from cvxstat.core.run import Run
+from cvxstat.core.types import Array
+from cvxstat.logdet.matrices import Entries, firm_cholesky
+
+MOST_FACTORED = 4500  # unknowns
+MOST_ITERATIONS = 400
+
+
+class Face:
+    """The dual's Hessian ``D ↦ S D S`` at W, whose inverse is S, on the entries that are `free`.
+
+    To first order, moving W by D moves the precision by ``-S D S``. Newton's step is the D that clears the precision's
+    free entries.
+    """
+
+    def __init__(self, W: Array, S: Array, free: Array, run: Run) -> None:
+        self._W, self._S, self._free, self._run = W, S, free, run
+        n, self._n_free = len(S), np.count_nonzero(free) // 2
+        self._unknowns = min(self._n_free, n * (n + 1) // 2 - self._n_free)
+        # A factorisation's cost in iterations, both counted in multiplications at the speed of BLAS.
+        self._worth = (self._unknowns**3 / 6 + 100 * self._unknowns**2) / (2 * n**3 + 100 * n**2 + 1e6)
+        self._weight = free / curvature(S)
+        self._solve: Callable[[Array], Array] | None = None
+
+    @property
+    def is_rigid(self) -> bool:
+        """Whether no entry is free."""
+        return not self._n_free
+
+    def cleared(self, X: Array, accuracy: float, calls: int = 1) -> tuple[Array, Array]:
+        """D on the free entries, and ``X - S D S``, which is 0 there to a relative `accuracy`.
+
+        `calls` is how many such systems the caller has, since they can share one factorisation.
+        """
+        D, X = np.zeros_like(X), X.copy()
+        target = accuracy**2 * np.vdot(X, X * self._weight)
+        if self._unknowns > MOST_FACTORED:
+            self._iterate(D, X, target, MOST_ITERATIONS, self._scale)
+        elif self._solve or not self._iterate(D, X, target, int(self._worth / calls), self._scale):
+            self._solve = self._solve or self._factored()
+            self._iterate(D, X, target, 5, self._solve)
+        return (D + D.T) / 2, (X + X.T) / 2
+
+    def _scale(self, X: Array) -> Array:
+        return X * self._weight
+
+    def _iterate(self, D: Array, X: Array, target: float, budget: int, eased: Callable[[Array], Array]) -> bool:
+        """Preconditioned conjugate gradients, in place. Whether there is no more to do."""
+        direction, size = np.zeros_like(X), np.inf
+        for step in range(budget + 1):
+            scaled = self._scale(X)
+            if np.vdot(X, scaled) <= target or self._run.expired:
+                return True
+            if step == budget:
+                break
+            scaled = scaled if eased == self._scale else eased(X)
+            size, previous = np.vdot(X, scaled), size
+            direction *= size / previous
+            direction += scaled
+            product = self._S @ direction @ self._S
+            if not (size > 0 and (bend := np.vdot(direction, product)) > 0):
+                break
+            D += size / bend * direction
+            X -= size / bend * product
+        return False
+
+    def _factored(self) -> Callable[[Array], Array]:
+        """A direct solver, in the free entries or in the precision's other entries, whichever are fewer."""
+        W, in_free = self._W, self._n_free == self._unknowns
+        entries = Entries.where(self._free if in_free else ~self._free)
+        factor = firm_cholesky(entries.kronecker(self._S if in_free else W))
+
+        def solve(X: Array) -> Array:
+            return entries.matrix(linalg.cho_solve((factor, True), entries.vector(X), check_finite=False))
+
+        def through_the_others(X: Array) -> Array:
+            X = X * self._free
+            D = W @ (X - solve(W @ X @ W)) @ W
+            return (D + D.T) / 2 * self._free
+
+        return solve if in_free else through_the_others
+
+
+def curvature(S: Array) -> Array:
+    """The diagonal of the Hessian ``D ↦ S D S``, for the entries off the diagonal."""
+    return np.outer(S.diagonal(), S.diagonal()) + S * S

@@ -1,0 +1,144 @@
+"""Symmetric matrices: factorisations that do not mind the units of the columns, and sets of entries as vectors."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+from scipy import linalg, sparse
+from scipy.linalg import lapack
+
+from cvxstat.core.types import Array
+
+SINGULAR = 1e-13  # the share of a column's variance that the other columns must leave unexplained
+CANCELLING = 1e3  # the size of a term of tr(A B) from which the sum loses too many digits
+
+
+def cholesky(matrix: Array) -> Array | None:
+    """The lower factor, or None if the matrix is not positive definite."""
+    factor, failed = lapack.dpotrf(matrix.T, lower=True)
+    return None if failed or not np.isfinite(factor.diagonal()).all() else factor
+
+
+def firm_cholesky(matrix: Array) -> Array:
+    """The factor of a matrix that only rounding error can make indefinite, after the least ridge that cures that."""
+    for ridge in 10.0 ** np.arange(-15, 3):
+        if (factor := cholesky(matrix)) is not None:
+            return factor
+        matrix = matrix + np.diag(ridge * np.abs(matrix.diagonal()) + 1e-300)
+    return np.eye(len(matrix))
+
+
+def log_det(factor: Array) -> float:
+    """The log-determinant of the matrix whose Cholesky factor this is."""
+    return 2 * float(np.log(factor.diagonal()).sum())
+
+
+def inverse(factor: Any) -> Array:
+    """The inverse of the matrix whose Cholesky factor this is."""
+    half = lapack.dpotri(factor, lower=True)[0]
+    whole = np.add(half, half.T, order="C")
+    np.fill_diagonal(whole, half.diagonal())
+    return whole
+
+
+def inverse_of(matrix: Array) -> Array:
+    """The inverse of a positive definite matrix."""
+    return inverse(firm_cholesky(matrix))
+
+
+def trace_of_product(A: Array, A_factor: Array, B: Array, B_factor: Array) -> float:
+    """``tr(A B)`` for definite matrices with these Cholesky factors.
+
+    Where the plain sum would cancel, a sum of squares shares its rounding error with the two log-determinants, which
+    keeps that error out of a duality gap.
+    """
+    if (A.diagonal() * B.diagonal()).max() < CANCELLING:
+        return float(np.vdot(A, B))
+    return float(np.sum((A_factor.T @ B_factor) ** 2))
+
+
+def is_definite(matrix: Array) -> bool:
+    """Whether a symmetric matrix is positive definite by more than rounding error."""
+    return root(matrix)[0].shape[1] == len(matrix)
+
+
+def largest_eigenvalue(matrix: Array) -> float:
+    """The one eigenvalue that is accurate whatever the units of the columns."""
+    return float(linalg.eigvalsh(matrix)[-1])
+
+
+def diagonal_unit(matrix: Array) -> Array:
+    """The square roots of the diagonal, with 1 where that is not positive."""
+    return np.sqrt(np.where(matrix.diagonal() > 0, matrix.diagonal(), 1.0))
+
+
+def scaled(matrix: Array, unit: Array) -> Array:
+    """The matrix with its rows and its columns multiplied by `unit`."""
+    return matrix * np.outer(unit, unit)
+
+
+def root(matrix: Array) -> tuple[Array, Array]:
+    """F of full column rank with ``F @ F.T`` the semidefinite matrix, and the order of rows that makes F triangular."""
+    unit = diagonal_unit(matrix)
+    factor, pivots, rank, _ = lapack.dpstrf(scaled(matrix, 1 / unit), tol=SINGULAR, lower=True)
+    return np.tril(factor)[np.argsort(pivots), :rank] * unit[:, None], pivots - 1
+
+
+@dataclass(frozen=True)
+class Entries:
+    """Positions ``i <= j`` of a symmetric n × n matrix, as orthonormal coordinates: √2 times those off the diagonal."""
+
+    n: int
+    i: Array
+    j: Array
+
+    @classmethod
+    def where(cls, mask: Array) -> Self:
+        """The entries of a symmetric mask, by rows."""
+        return cls(len(mask), *np.nonzero(np.triu(mask)))
+
+    @classmethod
+    def all(cls, n: int) -> Self:
+        return cls(n, *np.triu_indices(n))
+
+    def __len__(self) -> int:
+        return len(self.i)
+
+    def __getitem__(self, chosen: Any) -> Self:
+        return type(self)(self.n, self.i[chosen], self.j[chosen])
+
+    @cached_property
+    def length(self) -> Array:
+        """Each coordinate over its entry."""
+        return np.where(self.i == self.j, 1.0, np.sqrt(2))
+
+    def of(self, matrix: Array) -> Array:
+        return matrix[self.i, self.j]
+
+    def vector(self, matrix: Array) -> Array:
+        return self.of(matrix) * self.length
+
+    def matrix(self, vector: Array) -> Array:
+        matrix = np.zeros((self.n, self.n))
+        matrix[self.i, self.j] = matrix[self.j, self.i] = vector / self.length
+        return matrix
+
+    def mask(self) -> Array:
+        return self.matrix(self.length) != 0
+
+    def unpacking(self, unit: Array | None = None) -> sparse.csr_array:
+        """The map from the coordinates of Z to ``scaled(Z, unit)``, flattened by rows."""
+        half = self.length / 2 * (1 if unit is None else unit[self.i] * unit[self.j])
+        places = np.r_[self.i * self.n + self.j, self.j * self.n + self.i], np.tile(np.arange(len(self)), 2)
+        return sparse.csr_array((np.tile(half, 2), places), shape=(self.n**2, len(self)))
+
+    def kronecker(self, A: Array) -> Array:
+        """The matrix of ``X ↦ A X A`` on these entries."""
+        left, right, weight = A[:, self.i], A[:, self.j], self.length / np.sqrt(2)
+        product = np.empty((len(self), len(self)))
+        for start in range(0, len(self), 64):
+            rows = slice(start, start + 64)
+            i, j = self.i[rows], self.j[rows]
+            product[rows] = (left[i] * right[j] + right[i] * left[j]) * weight[rows, None] * weight
+        return product

@@ -1,0 +1,123 @@
+"""The problem as the routes and the certificate see it, and what a route proposes."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+
+import numpy as np
+
+from cvxstat.core.conic_form import ConicForm
+from cvxstat.core.subproblem import minimize_quadratic
+from cvxstat.core.types import Array
+from cvxstat.logdet.matrices import Entries, scaled
+from cvxstat.logdet.penalty import Slopes
+from cvxstat.logdet.spectrum import Spectrum
+
+MOST_COMPLETED = 1000  # rows
+
+
+@dataclass(frozen=True)
+class Model:
+    """Minimise ``<S, Y> - log det S + slopes(S)`` within `spectrum` and `form`, all in the user's units.
+
+    `form` holds the user's constraints on S, flattened by rows, but for the signs and zeros that `slopes` took over.
+    """
+
+    Y: Array
+    slopes: Slopes
+    spectrum: Spectrum
+    form: ConicForm | None = None
+
+    @property
+    def n(self) -> int:
+        return len(self.Y)
+
+    @cached_property
+    def touched(self) -> Array:
+        """The mask of the entries on which `form` depends."""
+        mask = np.zeros((self.n, self.n), bool)
+        if self.form is not None:
+            mask.flat[self.form.touched()] = True
+        return mask | mask.T
+
+    @cached_property
+    def coupled(self) -> Entries:
+        """The entries that the bounds and constraints tie together, but for known zeros."""
+        return Entries.where((self.touched | bool(self.spectrum)) & ~self.slopes.zeros)
+
+    @property
+    def is_separable(self) -> bool:
+        return self.form is None and not self.spectrum
+
+    def diagonal_guess(self) -> Array:
+        """A rough diagonal precision, for a route to start from and to take its units from."""
+        spectrum, variance = self.spectrum, self.Y.diagonal()
+        if spectrum.upper is not None:
+            variance = np.minimum(variance, spectrum.upper.diagonal())
+        if spectrum.lower is not None:
+            variance = np.maximum(variance, spectrum.lower.diagonal())
+        if spectrum.max_condition is not None:
+            variance = np.maximum(variance, variance.max() / spectrum.max_condition)
+        return np.diag(1 / np.where(variance > 0, variance, variance.max() or 1.0))
+
+
+class Rows:
+    """A model's constraints and bounds as balanced conic data in some entries of Z, where ``S = scaled(Z, unit)``."""
+
+    def __init__(self, model: Model, entries: Entries | None, unit: Array) -> None:
+        entries = model.coupled if entries is None else entries
+        self.entries, self.unit = entries, unit
+        self.stated = ConicForm.everywhere(len(entries))
+        if model.form is not None:
+            self.stated = model.form.substitute(entries.unpacking(unit)).balanced()
+        self._bounds, self._scalings = model.spectrum.form(entries, unit)
+        self.form = ConicForm.stack(self.stated, self._bounds)
+
+    def completed(self, proposal: "Proposal") -> "Proposal":
+        """A proposal that ignored the constraints, with multipliers of 0 and the auxiliary values that suit it best."""
+        stated = self.stated
+        auxiliary = np.zeros(stated.n_auxiliary)
+        if stated.n_auxiliary and stated.rows <= MOST_COMPLETED:
+            x = self.entries.vector(scaled(proposal.precision, 1 / self.unit))
+            fixed = ConicForm.of(0, stated.A[:, stated.n :], stated.slack(np.r_[x, auxiliary]), stated.cones)
+            auxiliary = minimize_quadratic(None, None, fixed, polish=False).auxiliary
+        return replace(proposal, rows=self, auxiliary=auxiliary, multipliers=np.zeros(stated.rows))
+
+    def proposal(self, Z: Array, auxiliary: Array, multipliers: Array, W: Array | None = None) -> "Proposal":
+        """The proposal at Z, from values for `form` or a form that starts with it. W is the dual covariance."""
+        own = self.stated.rows
+        blocks = zip(self._bounds.blocks(multipliers[own:]), self._scalings, strict=True)
+        return Proposal(
+            scaled(Z, self.unit),
+            W,
+            [scaled(cone.matrix(z), scaling) for (cone, z), scaling in blocks],
+            self,
+            auxiliary[: self.stated.n_auxiliary],
+            multipliers[:own],
+        )
+
+
+@dataclass(frozen=True)
+class Proposal:
+    """A precision in the user's units, and whatever guesses at the multipliers a route has.
+
+    `dual_covariance` is Y + K. `bound_multipliers` are for the spectrum's limits, and the rest for ``rows.stated``.
+    """
+
+    precision: Array
+    dual_covariance: Array | None = None
+    bound_multipliers: Sequence[Array] = ()
+    rows: Rows | None = None
+    auxiliary: Array = field(default_factory=lambda: np.zeros(0))
+    multipliers: Array = field(default_factory=lambda: np.zeros(0))
+
+    def point(self) -> Array:
+        """The precision and the auxiliary variables, as a point of ``rows.stated``."""
+        assert self.rows is not None
+        return np.r_[self.rows.entries.vector(scaled(self.precision, 1 / self.rows.unit)), self.auxiliary]
+
+    def without_specks(self, size: float) -> "Proposal":
+        """The proposal with 0 for each partial correlation below `size`."""
+        unit = np.sqrt(np.abs(self.precision.diagonal()))
+        specks = np.abs(self.precision) < size * np.outer(unit, unit)
+        return replace(self, precision=np.where(specks, 0.0, self.precision))

@@ -1,0 +1,218 @@
+"""An estimated covariance, and a path of them."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from importlib import import_module
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from cvxstat.core.arguments import choice, number
+from cvxstat.core.errors import InputError
+from cvxstat.core.solution import Solution
+from cvxstat.core.summary import Summarized
+from cvxstat.core.tables import read_like
+from cvxstat.core.types import Array
+from cvxstat.logdet.matrices import diagonal_unit, scaled
+from cvxstat.logdet.sample import Names
+
+SHOWN_EDGES = 10
+
+
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
+class CovarianceFit(Solution):
+    """An estimated covariance and its inverse, with the certificate of a `Solution`.
+
+    Attributes
+    ----------
+    covariance : ndarray
+        R, the inverse of the precision.
+    precision : ndarray
+        S, with exact zeros.
+    mean : ndarray or None
+        The given or the sample mean. It is None for a ``sample_cov`` that came without one.
+    n_obs : int or None
+        The number of rows.
+    loglik : float or None
+        The Gaussian log-likelihood of those rows, with all constants and without the penalty.
+
+    Examples
+    --------
+    >>> import cvxstat as cs
+    >>> data = {"a": [1, 2, 3, 4, 5], "b": [1, 3, 2, 5, 4], "c": [2, 1, 3, 4, 5]}
+    >>> fit = cs.covariance(data, zeros=[("b", "c")]).solve()
+    >>> {pair: round(partial, 3) for pair, partial in fit.edges.items()}
+    {('a', 'b'): 0.502, ('a', 'c'): 0.778}
+    """
+
+    covariance: Array
+    precision: Array
+    mean: Array | None
+    n_obs: int | None
+    loglik: float | None
+    _columns: Names
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        """The variables' names: x0, x1, ... for an array."""
+        return self._columns.names
+
+    @property
+    def partial_correlation(self) -> Array:
+        """Each pair's correlation given all the other variables, ``-S_ij / √(S_ii S_jj)``, with 1 on the diagonal."""
+        partial = 0.0 - scaled(self.precision, 1 / diagonal_unit(self.precision))
+        np.fill_diagonal(partial, 1)
+        return partial
+
+    @cached_property
+    def edges(self) -> dict[tuple[Any, Any], float]:
+        """The partial correlation of each pair i < j with non-zero precision: by name for a frame, else by index."""
+        labels, (i, j) = self.names if self._columns.labelled else range(len(self.names)), self._pairs()
+        pairs = ((labels[first], labels[second]) for first, second in zip(i, j, strict=True))
+        return dict(zip(pairs, self.partial_correlation[i, j].tolist(), strict=True))
+
+    @property
+    def n_edges(self) -> int:
+        """The number of `edges`."""
+        return int(np.count_nonzero(self.precision) - len(self.names)) // 2
+
+    def ebic(self, gamma: float = 0.5) -> float:
+        """The extended BIC, ``-2 loglik + E log m + 4 γ E log n`` for E edges. Smaller is better, and γ = 0 is the BIC.
+
+        Examples
+        --------
+        >>> import cvxstat as cs
+        >>> fit = cs.covariance(sample_cov=[[1.0, 0.0], [0.0, 1.0]], n_obs=10).solve()
+        >>> fit.ebic() == -2 * fit.loglik
+        True
+        """
+        if self.loglik is None or self.n_obs is None:
+            raise InputError("The extended BIC needs n_obs. Pass it with sample_cov.")
+        per_edge = np.log(self.n_obs) + 4 * number(gamma, "gamma", 0, closed=True) * np.log(len(self.names))
+        return float(-2 * self.loglik + self.n_edges * per_edge)
+
+    def score(self, X: Any) -> float:
+        """The mean Gaussian log-density of new rows, as in scikit-learn. A frame's columns match by name.
+
+        The density is centred at `mean`, or at the new rows' own mean where that is None.
+
+        Examples
+        --------
+        >>> import cvxstat as cs
+        >>> round(cs.covariance([[-1.0], [1.0]]).solve().score([[0.0]]), 4)  # -log √(2π)
+        -0.9189
+        """
+        rows = read_like(X, "X", self.names, self._columns.labelled).values
+        centred = rows - (rows.mean(axis=0) if self.mean is None else self.mean)
+        factor = np.linalg.cholesky(self.precision)
+        distance = np.sum((centred @ factor) ** 2) / len(rows)
+        return float(np.log(factor.diagonal()).sum() - (distance + len(factor) * np.log(2 * np.pi)) / 2)
+
+    def to_frame(self, what: str = "edges") -> pd.DataFrame:
+        """The edges, strongest first; or the labelled "covariance", "precision" or "partial_correlation".
+
+        Examples
+        --------
+        >>> import cvxstat as cs
+        >>> cs.covariance({"a": [1, 2, 3, 4], "b": [1, 3, 2, 4]}).solve().to_frame().round(3)
+          first second  partial_correlation  precision
+        0     a      b                  0.8     -1.778
+        """
+        if choice(what, "what", ("edges", "covariance", "precision", "partial_correlation")) != "edges":
+            return pd.DataFrame(getattr(self, what), list(self.names), list(self.names), copy=True)
+        names, (i, j) = np.array(self.names, object), self._pairs()
+        partial = self.partial_correlation[i, j]
+        table = {
+            "first": names[i],
+            "second": names[j],
+            "partial_correlation": partial,
+            "precision": self.precision[i, j],
+        }
+        return pd.DataFrame(table).iloc[np.argsort(-np.abs(partial), kind="stable")].reset_index(drop=True)
+
+    def _pairs(self) -> tuple[Array, ...]:
+        return np.nonzero(np.triu(self.precision, 1))
+
+    def _facts(self) -> dict[str, Any]:
+        n = len(self.names)
+        edges = f"{self.n_edges} of {n * (n - 1) // 2}"
+        return {"variables": n, "rows": self.n_obs, "edges": edges, "log-likelihood": self.loglik}
+
+    def _table(self) -> pd.DataFrame:
+        return self.to_frame().head(SHOWN_EDGES) if self.n_edges else self.to_frame("covariance")
+
+    def _notes(self) -> tuple[str, ...]:
+        return (f"These are the {SHOWN_EDGES} strongest edges; to_frame() lists all.",) * (self.n_edges > SHOWN_EDGES)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class CovariancePath(Summarized):
+    """The estimates for several penalties, as a sequence in the order in which those were given.
+
+    Attributes
+    ----------
+    l1 : ndarray
+        The penalties.
+    fits : tuple of CovarianceFit
+        The estimate for each, with its own certificate.
+    gamma : float
+        The γ of the extended BIC.
+
+    Examples
+    --------
+    >>> import cvxstat as cs
+    >>> path = cs.covariance(sample_cov=[[1.0, 0.6], [0.6, 1.0]], n_obs=50).path(l1=[0.7, 0.1])
+    >>> path.to_frame()[["l1", "edges", "status"]]
+        l1  edges   status
+    0  0.7      0  optimal
+    1  0.1      1  optimal
+    >>> path.best is path[1]
+    True
+    """
+
+    l1: Array
+    fits: tuple[CovarianceFit, ...]
+    gamma: float
+
+    def __len__(self) -> int:
+        return len(self.fits)
+
+    def __getitem__(self, index: int) -> CovarianceFit:
+        return self.fits[index]
+
+    def __iter__(self) -> Iterator[CovarianceFit]:
+        return iter(self.fits)
+
+    @property
+    def ebic(self) -> Array:
+        """Each fit's extended BIC."""
+        return np.array([fit.ebic(self.gamma) for fit in self])
+
+    @property
+    def best(self) -> CovarianceFit:
+        """The fit with the least extended BIC. One that is not certified counts only if none is."""
+        return self[self._best_index()]
+
+    @property
+    def best_l1(self) -> float:
+        """The penalty of `best`."""
+        return float(self.l1[self._best_index()])
+
+    def to_frame(self) -> pd.DataFrame:
+        """One row for each penalty."""
+        rows = [(fit.n_edges, fit.loglik, fit.ebic(self.gamma), fit.gap, fit.status) for fit in self]
+        table = pd.DataFrame(rows, columns=["edges", "loglik", "ebic", "gap", "status"])
+        table.insert(0, "l1", self.l1)
+        return table
+
+    def plot(self, ax: Any = None) -> Any:
+        """Draw the extended BIC against the penalty, on the matplotlib axes `ax` or on new ones, and return them."""
+        return import_module("cvxstat.plots").plot(self, ax)
+
+    def _best_index(self) -> int:
+        return int(np.lexsort([-self.l1, self.ebic, [fit.status != "optimal" for fit in self]])[0])
+
+    def _summary(self) -> tuple[str, dict[str, Any], list[pd.DataFrame]]:
+        return type(self).__name__, {"best l1": self.best_l1, "gamma": self.gamma}, [self.to_frame()]

@@ -1,0 +1,109 @@
+"""Which method runs on which problem, and which proposal stands."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from cvxstat.core.run import Run
+from cvxstat.core.types import Array
+from cvxstat.logdet.certificate import Verdict, certify
+from cvxstat.logdet.closed_form import clipped
+from cvxstat.logdet.coupled import proximal_newton
+from cvxstat.logdet.existence import ceiling, require_bounded, require_feasible
+from cvxstat.logdet.matrices import inverse_of
+from cvxstat.logdet.model import Model, Proposal
+from cvxstat.logdet.sample import Names
+from cvxstat.logdet.separable import INSIDE, by_blocks
+from cvxstat.logdet.signs import Signs
+from cvxstat.logdet.splitting import admm
+from cvxstat.logdet.whole import require_room, through_solver
+
+FEW_COUPLED = 60  # entries, up to which Newton's method goes first
+MOST_COUPLED = 1300  # entries, up to which it takes over from ADMM
+SHORT_ADMM, LONG_ADMM = 20, 400  # proposals
+MOST_NEWTON_STEPS = 150
+MARGIN = 1e-2  # the share of tol at which ADMM stops
+SPECKS = 1e-5, 1e-7, 1e-9  # partial correlations that may be a method's error in place of 0
+
+
+def estimate(model: Model, signs: Signs, columns: Names, run: Run, start: Array | None) -> tuple[Verdict, str]:
+    """The best certified proposal, and the name of the method that made it."""
+    if run.solver is not None:
+        require_room(model.n, len(model.spectrum.limits), run.solver)
+    search = _Search(model, signs, columns, run)
+    if run.solver is None:
+        return search.best(start)
+    verdict = _without_specks(model, certify(model, through_solver(model, run)), run.tol)
+    require_bounded(verdict.proposal.precision, search.limit, columns)
+    if verdict.error > run.tol and not run.expired:
+        if not model.is_separable:
+            require_feasible(model, signs)
+        if np.isfinite(search.limit).any():  # a solver cannot tell a far optimum from none, and the default route can
+            _Search(model, signs, columns, Run(time_limit=min(max(run.remaining, 0), 1e9), progress=False)).best(None)
+    return verdict, "whole conic problem"
+
+
+class _Search:
+    """The default route: methods in turn, until one is certified."""
+
+    def __init__(self, model: Model, signs: Signs, columns: Names, run: Run) -> None:
+        self._model, self._signs, self._columns, self._run = model, signs, columns, run
+        self.limit = ceiling(model, columns)
+        self._start = model.diagonal_guess()
+
+    def best(self, warm: Array | None) -> tuple[Verdict, str]:
+        """The first certified verdict, or else the least bad. `warm` is a covariance to start from."""
+        run, found = self._run, None
+        for verdict, method in self._attempts(warm):
+            if found is None or verdict.error <= found[0].error:
+                found = verdict, method
+            if found[0].error <= run.tol or run.expired:
+                break
+        assert found is not None
+        return found if self._model.is_separable else (_without_specks(self._model, found[0], run.tol), found[1])
+
+    def _attempts(self, warm: Array | None) -> Iterator[tuple[Verdict, str]]:
+        model, run = self._model, self._run
+        relaxation = None if model.slopes.kinked.any() else clipped(model.Y, model.spectrum)
+        if relaxation is not None and (model.spectrum or np.isinf(self.limit).all()):
+            yield self._judged(relaxation), "closed form"
+        if not len(model.coupled):
+            yield self._judged(by_blocks(model, warm, run, self.limit)), "dual Newton"
+        if not model.is_separable:
+            require_feasible(model, self._signs)
+        if not len(model.coupled):
+            return
+        stream = admm(model, self._start if warm is None else inverse_of(warm), run)
+        if len(model.coupled) > FEW_COUPLED:
+            yield self._followed(stream, SHORT_ADMM, MARGIN), "ADMM"
+        if len(model.coupled) <= MOST_COUPLED:
+            yield self._followed(proximal_newton(model, run), MOST_NEWTON_STEPS, INSIDE), "proximal Newton"
+        yield self._followed(stream, LONG_ADMM, MARGIN), "ADMM"
+
+    def _judged(self, proposal: Proposal) -> Verdict:
+        require_bounded(proposal.precision, self.limit, self._columns)
+        return certify(self._model, proposal)
+
+    def _followed(self, stream: Iterator[Proposal], most: int, share: float) -> Verdict:
+        """The best of the next proposals, up to one within a `share` of the tolerance, or a stall inside it."""
+        tol, stalls = self._run.tol, 0
+        best = self._judged(next(stream, Proposal(self._start)))
+        for _ in range(most - 1):
+            if best.error <= share * tol or stalls > 2 or self._run.expired or not (proposal := next(stream, None)):
+                break
+            verdict = self._judged(proposal)
+            stalls += best.error <= tol and verdict.error > best.error / 2
+            best = verdict if verdict.error <= best.error else best
+        return best
+
+
+def _without_specks(model: Model, verdict: Verdict, tol: float) -> Verdict:
+    """The verdict on the same point with exact zeros, if that is as good a proof."""
+    for size in SPECKS:
+        proposal = verdict.proposal.without_specks(size)
+        if np.array_equal(proposal.precision, verdict.proposal.precision):
+            break
+        cleaned = certify(model, proposal)
+        if cleaned.error <= max(verdict.error, MARGIN * tol):
+            return cleaned
+    return verdict

@@ -1,0 +1,143 @@
+"""Reading the data, and the vectors and matrices whose entries belong to its columns."""
+
+from dataclasses import dataclass, replace
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from cvxstat.core.arguments import count, require_memory
+from cvxstat.core.errors import InputError, listed
+from cvxstat.core.tables import as_frame, read_array, read_matrix
+from cvxstat.core.types import Array, Missing
+from cvxstat.logdet.matrices import cholesky, diagonal_unit, scaled
+
+NOISE = 1e-6  # in a correlation: what single precision leaves
+WORKING_MATRICES = 30
+SAFE_VARIANCES = 1e-140, 1e140  # whose products and reciprocals are floats
+
+
+@dataclass(frozen=True)
+class Names:
+    """The variables' names. An array's are x0, x1, ... and it is not `labelled`."""
+
+    names: tuple[str, ...]
+    labelled: bool
+
+    def __len__(self) -> int:
+        return len(self.names)
+
+    def listed(self, columns: Any) -> str:
+        return listed(self.names[j] for j in columns)
+
+    def position(self, key: Any, argument: str) -> int:
+        """The column that a name or an index stands for."""
+        if isinstance(key, str) and key in self.names:
+            return self.names.index(key)
+        if isinstance(key, Integral) and not isinstance(key, bool) and -len(self) <= int(key) < len(self):
+            return int(key) % len(self)
+        raise InputError(f"{argument} refers to {key!r}, but the {len(self)} columns are {listed(self.names)}.")
+
+    def vector(self, data: Any, argument: str) -> Array:
+        """One number for each column, or one for all. A series matches by name."""
+        if self.labelled and isinstance(data, pd.Series | dict):
+            series = pd.Series(data)
+            data = series.iloc[self._order(series.index, argument)]
+        values = read_array(data, argument)
+        if values.shape not in ((), (len(self),), (1, len(self))):
+            raise InputError(f"{argument} must be a number or {len(self)} numbers, but it has shape {values.shape}.")
+        return values.ravel() * np.ones(len(self))
+
+    def matrix(self, data: Any, argument: str, finite: bool = True) -> Array:
+        """An n × n matrix. A frame matches by name."""
+        values = read_array(data, argument, finite=finite)
+        if values.shape != (len(self), len(self)):
+            raise InputError(f"{argument} must be a {len(self)} × {len(self)} matrix, but it has shape {values.shape}.")
+        frame = as_frame(data, argument)
+        if frame is None or not self.labelled:
+            return values
+        columns = self._order(frame.columns, argument)
+        rows = columns if isinstance(frame.index, pd.RangeIndex) else self._order(frame.index, argument)
+        return values[np.ix_(rows, columns)]
+
+    def require_symmetric(self, matrix: Array, argument: str, allowance: Array) -> None:
+        differs = ~np.isclose(matrix, matrix.T, rtol=0, atol=allowance)
+        if differs.any():
+            i, j = np.argwhere(differs)[0]
+            raise InputError(
+                f"{argument} must be symmetric, but for {self.listed([i, j])} it holds both "
+                f"{matrix[i, j]:.8g} and {matrix[j, i]:.8g}."
+            )
+
+    def semidefinite(self, data: Any, argument: str) -> Array:
+        """A matrix that is symmetric and positive semidefinite, but for rounding noise."""
+        matrix = self.matrix(data, argument)
+        if (negative := np.flatnonzero(matrix.diagonal() < 0)).size:
+            raise InputError(f"{argument} is not positive semidefinite: it is negative for {self.listed(negative)}.")
+        deviation = np.sqrt(matrix.diagonal())
+        self.require_symmetric(matrix, argument, NOISE * np.outer(deviation, deviation))
+        matrix = (matrix + matrix.T) / 2
+        correlation = scaled(matrix, 1 / diagonal_unit(matrix))
+        if cholesky(correlation + NOISE * np.sqrt(len(self)) * np.eye(len(self))) is None:
+            values, vectors = np.linalg.eigh(correlation)
+            weight = np.abs(vectors[:, 0])
+            raise InputError(
+                f"{argument} is not positive semidefinite: scaled to a unit diagonal, it has the eigenvalue "
+                f"{values[0]:.3g}, mostly in {self.listed(np.flatnonzero(weight > weight.max() / 3))}."
+            )
+        return matrix
+
+    def _order(self, labels: pd.Index, argument: str) -> list[int]:
+        found = {str(label): k for k, label in enumerate(labels)}
+        if absent := [name for name in self.names if name not in found]:
+            raise InputError(f"{argument} has no label {listed(absent)}. Pass an array to match by position.")
+        return [found[name] for name in self.names]
+
+
+@dataclass(frozen=True)
+class Sample:
+    """The sample covariance Y of `n_obs` rows about `mean`. With a given Y, the other two may be unknown."""
+
+    Y: Array
+    columns: Names
+    n_obs: int | None
+    mean: Array | None
+
+
+def read_sample(X: Any, sample_cov: Any, n_obs: Any, mean: Any, missing: Missing) -> Sample:
+    """The sample, from its rows or from its covariance."""
+    if (X is None) == (sample_cov is None):
+        raise InputError("Pass either the rows X or their covariance sample_cov, and not both.")
+    argument = "sample_cov" if X is None else "X"
+    table = read_matrix(sample_cov, argument) if X is None else read_matrix(X, argument, missing)
+    columns = Names(table.names, table.labelled)
+    if not len(columns):
+        raise InputError(f"{argument} has no columns.")
+    require_memory(8 * WORKING_MATRICES * len(columns) ** 2, f"{len(columns):,} variables", "Are they the columns?")
+    centre = None if mean is None else columns.vector(mean, "mean")
+    if X is None:
+        rows = None if n_obs is None else count(n_obs, "n_obs")
+        sample = Sample(columns.semidefinite(sample_cov, argument), columns, rows, centre)
+    elif n_obs is not None:
+        raise InputError("n_obs goes with sample_cov. With X, it is the number of rows.")
+    else:
+        sample = _moments(table.values, columns, centre)
+    variance = sample.Y.diagonal()
+    usable = (variance == 0) | ((variance > SAFE_VARIANCES[0]) & (variance < SAFE_VARIANCES[1]))
+    if not usable.all():
+        extreme = columns.listed(np.flatnonzero(~usable))
+        raise InputError(f"In {argument}, the variance of {extreme} is too extreme for floating point. Rescale it.")
+    return replace(sample, Y=(sample.Y + sample.Y.T) / 2)
+
+
+def _moments(rows: Array, columns: Names, mean: Array | None) -> Sample:
+    """Centre `rows` in place. Taking off the first row first makes a constant column exactly 0."""
+    with np.errstate(over="ignore", invalid="ignore"):
+        centre = rows[0].copy() if mean is None else mean
+        rows -= centre
+        if mean is None:
+            shift = rows.mean(axis=0)
+            rows -= shift
+            centre += shift
+        return Sample(rows.T @ rows / len(rows), columns, len(rows), centre)

@@ -1,0 +1,134 @@
+"""Bounds on the covariance in the semidefinite order, and on its condition number."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import cvxpy as cp
+import numpy as np
+from scipy import linalg, sparse
+
+from cvxstat.core.arguments import require_memory
+from cvxstat.core.cones import Semidefinite
+from cvxstat.core.conic_form import ConicForm
+from cvxstat.core.types import Array
+from cvxstat.logdet.matrices import Entries, cholesky, diagonal_unit, inverse_of, largest_eigenvalue, root, scaled
+
+
+@dataclass(frozen=True)
+class Limit:
+    """``sign * (B - G.T @ S @ G) ⪰ 0``, where B is `bound`, times a free level τ if the limit is `floating`."""
+
+    sign: int
+    G: Any
+    bound: Array
+    floating: bool = False
+
+
+@dataclass(frozen=True)
+class Spectrum:
+    """``lower ⪯ R ⪯ upper`` and ``cond(R) <= max_condition`` for an n × n covariance R. False when there are none."""
+
+    n: int
+    lower: Array | None = None
+    upper: Array | None = None
+    max_condition: float | None = None
+
+    def __bool__(self) -> bool:
+        return bool(self.given)
+
+    @property
+    def given(self) -> list[str]:
+        return [name for name in ("lower", "upper", "max_condition") if getattr(self, name) is not None]
+
+    @cached_property
+    def limits(self) -> list[Limit]:
+        """The same as limits on the precision S, in the order of `given`. The condition number is ``τI ⪯ S ⪯ κτI``."""
+        limits, whole = [], sparse.eye_array(self.n, format="csr")
+        if self.lower is not None:
+            factor = root(self.lower)[0]
+            if factor.shape[1] == self.n:
+                limits.append(Limit(1, whole, inverse_of(self.lower)))
+            else:
+                limits.append(Limit(1, sparse.csr_array(factor), np.eye(factor.shape[1])))
+        if self.upper is not None:
+            limits.append(Limit(-1, whole, inverse_of(self.upper)))
+        if self.max_condition is not None:
+            limits += [
+                Limit(1, whole, self.max_condition * np.eye(self.n), True),
+                Limit(-1, whole, np.eye(self.n), True),
+            ]
+        return limits
+
+    def constrain(self, S: cp.Expression) -> list[cp.Constraint]:
+        """The limits in cvxpy's language."""
+        level = cp.Variable(name="least_eigenvalue")
+        bounds = [limit.bound * (level if limit.floating else 1) for limit in self.limits]
+        return [lim.sign * (bound - lim.G.T @ S @ lim.G) >> 0 for lim, bound in zip(self.limits, bounds, strict=True)]
+
+    def violation(self, S: Array, R: Array) -> float:
+        """The largest relative excess of an eigenvalue, at a precision S whose inverse is R."""
+        ratios = [1.0]
+        if self.lower is not None:
+            ratios.append(excess(self.lower, R))
+        if self.upper is not None:
+            ratios.append(excess(R, self.upper))
+        if self.max_condition is not None:
+            ratios.append(largest_eigenvalue(S) * largest_eigenvalue(R) / self.max_condition)
+        return max(ratios) - 1
+
+    def minorant(self, multipliers: Sequence[Array]) -> tuple[Array, float]:
+        """K and d with ``<K, S> + d <= 0`` within the bounds, from any guess at one matrix for each limit."""
+        matrices = [_semidefinite(matrix) for matrix in multipliers]
+        worth = [float(np.vdot(matrix, limit.bound)) for matrix, limit in zip(matrices, self.limits, strict=True)]
+        if self.max_condition is not None:  # τ drops out when its two limits are worth the same
+            common = np.sqrt(worth[-2] * worth[-1])
+            matrices[-2:] = [matrices[k] * (common and common / worth[k]) for k in (-2, -1)]
+            worth[-2:] = 0.0, 0.0
+        slope = sum(
+            limit.sign * (limit.G @ matrix @ limit.G.T) for matrix, limit in zip(matrices, self.limits, strict=True)
+        )
+        return np.asarray(slope), -sum(limit.sign * value for value, limit in zip(worth, self.limits, strict=True))
+
+    def form(self, entries: Entries, unit: Array) -> tuple[ConicForm, list[Array]]:
+        """The bounds in the coordinates of Z, where ``S = scaled(Z, unit)``, and each cone's balancing scaling."""
+        parts, scalings = [ConicForm.everywhere(len(entries))], []
+        level = unit.min() * unit.max() / np.sqrt(self.max_condition or 1)
+        floating = []
+        for limit in self.limits:
+            G, bound = sparse.diags_array(unit) @ limit.G, limit.bound * (level if limit.floating else 1)
+            require_memory(100 * G.nnz**2, "A singular matrix as lower", "Make it definite, or diagonal.")
+            scaling = 1 / np.sqrt(np.maximum(bound.diagonal(), (G * G).sum(axis=0)))
+            G, cone = G @ sparse.diags_array(scaling), Semidefinite(len(bound))
+            A = limit.sign * cone.unpacking.T @ sparse.kron(G.T, G.T, format="csr") @ entries.unpacking()
+            b = limit.sign * cone.vector(scaled(bound, scaling))
+            scalings.append(scaling)
+            if limit.floating:
+                floating.append((sparse.hstack([A, sparse.csr_array(-b[:, None])]), cone))
+            else:
+                parts.append(ConicForm.of(len(entries), A, b, [cone]))
+        if floating:
+            A = sparse.vstack([rows for rows, _ in floating])
+            parts.append(ConicForm.of(len(entries), A, np.zeros(A.shape[0]), [cone for _, cone in floating]))
+        return ConicForm.stack(*parts), scalings
+
+
+def excess(A: Array, B: Array) -> float:
+    """The least t with ``A ⪯ t B``, where B is positive definite."""
+    factor = cholesky(B)
+    if factor is None:
+        return np.inf
+    half = linalg.solve_triangular(factor, A, lower=True)
+    return largest_eigenvalue(linalg.solve_triangular(factor, half.T, lower=True))
+
+
+def _semidefinite(matrix: Array) -> Array:
+    """A semidefinite matrix near this one, column by column in its own units."""
+    used = matrix.diagonal() > 0
+    if not used.any() or not np.isfinite(matrix).all():
+        return np.zeros_like(matrix)
+    unit = diagonal_unit(matrix)
+    values, vectors = np.linalg.eigh(scaled(matrix, used / unit))
+    half = vectors * np.sqrt(np.maximum(values, 0)) * (used * unit)[:, None]
+    return half @ half.T
