@@ -21,6 +21,8 @@ _VERDICTS: dict[str, Any] = {
     "Solved": "solved",
     "AlmostSolved": "solved",
 }
+_GAVE_UP = ("AlmostSolved", "InsufficientProgress", "NumericalError")
+_STRANDED = 1e-7
 _POLISHED = 1e-13
 
 
@@ -97,9 +99,19 @@ def _clarabel(hessian: sparse.csc_array, cost: Array, form: ConicForm, time_limi
     cones = [member for cone in form.cones for member in cone.for_clarabel()]
     upper, A = sparse.triu(hessian, format="csc"), sparse.csc_array(form.A[order])
     result = clarabel.DefaultSolver(upper, cost, A, form.b[order], cones, settings).solve()
+    if str(result.status) in _GAVE_UP and _shortfall(result) > _STRANDED:
+        # Long steps can strand it at the boundary of an exponential cone, far from the optimum.
+        settings.max_step_fraction, settings.time_limit = 0.9, max(time_limit - result.solve_time, 1e-3)
+        retry = clarabel.DefaultSolver(upper, cost, A, form.b[order], cones, settings).solve()
+        result = min(result, retry, key=_shortfall)
     point, multipliers = np.nan_to_num(result.x), np.empty(form.rows)
     multipliers[order] = np.nan_to_num(result.z)
     return ConicPoint(_VERDICTS.get(str(result.status), "stalled"), point[: form.n], point[form.n :], multipliers)
+
+
+def _shortfall(result: Any) -> float:
+    gap = abs(result.obj_val - result.obj_val_dual) / max(abs(result.obj_val), 1)
+    return float(np.nan_to_num(np.max([gap, result.r_prim, result.r_dual]), nan=np.inf))
 
 
 def _newton(hessian: sparse.csc_array, cost: Array, form: ConicForm, start: ConicPoint) -> tuple[ConicPoint, float]:
