@@ -91,7 +91,7 @@ def read_array(data: Any, argument: str, *, finite: bool = True, copy: bool = Tr
         where = tuple(int(i) for i in np.argwhere(~np.isfinite(values))[0])
         place = f" at position {where[0] if len(where) == 1 else where}" if where else ""
         if frame is not None:
-            place = f" in column {str(frame.columns[where[1:] or (0,)])!r}, row {frame.index[where[0]]}"
+            place = f" in column {str(frame.columns[where[1] if where[1:] else 0])!r}, row {frame.index[where[0]]}"
         raise InputError(f"{argument} holds {values[where]}{place}, and must be finite.")
     return values
 
