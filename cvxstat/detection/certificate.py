@@ -10,7 +10,7 @@ import numpy as np
 
 from cvxstat.core.run import Certificate
 from cvxstat.core.types import Array
-from cvxstat.detection.criteria import Criterion
+from cvxstat.detection.criteria import SMALLEST, Criterion
 from cvxstat.detection.restrictions import Restrictions
 
 
@@ -55,8 +55,10 @@ class Lagrangian:
         A solver's multipliers are too coarse to price a decision that can only have a probability such as 1e-20.
         """
         roomy = caps >= np.minimum(caps.max(axis=0), 1 / len(caps))
+        if roomy.all():
+            return self
         costs = np.maximum(self.costs, np.where(roomy, self.costs, np.inf).min(axis=0))
-        return Lagrangian(costs, self.floor_costs, self.constant - float(np.vdot(costs - self.costs, caps)))
+        return Lagrangian(costs, self.floor_costs, self.constant - float(np.sum((costs - self.costs) * caps)))
 
 
 def certify(criterion: Criterion, restrictions: Restrictions, proposal: Proposal) -> Certificate:
@@ -75,8 +77,9 @@ def certify(criterion: Criterion, restrictions: Restrictions, proposal: Proposal
     if bound < size * (1 - 1e-12):
         # Either the optimum exceeds twice this rule's value, or an optimal rule lies within these caps.
         caps = np.minimum(criterion.caps(2 * size), restrictions.caps)
+        if not criterion.limits.all():  # no finite weight need price a limit of 0
+            caps = caps * (criterion.weighted(1.0 * (criterion.limits == 0))[0] == 0)
         bound = max(bound, min(lagrangian.within(caps).minimum(), 2 * size))
     bound = max(bound, 0.0)  # no rate is negative
-    return Certificate(
-        size + criterion.offset, bound + criterion.offset, violation, size + 1e-6 * abs(criterion.offset)
-    )
+    unit = max(size + 1e-6 * abs(criterion.offset), SMALLEST)
+    return Certificate(size + criterion.offset, bound + criterion.offset, violation, unit)

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Self
 
 import cvxpy as cp
@@ -28,6 +29,11 @@ class Criterion(ABC):
     @abstractmethod
     def shape(self) -> tuple[int, int]:
         """The shape of a rule."""
+
+    @property
+    @abstractmethod
+    def peaks(self) -> Array:
+        """For each rate, a bound on what any one entry of T adds to it."""
 
     @abstractmethod
     def rates(self, rule: Array) -> Array:
@@ -63,7 +69,10 @@ class Criterion(ABC):
 
     def caps(self, size: float) -> Array:
         """Upper bounds on the entries of any rule that meets the limits with an objective of at most `size`."""
-        return 1 / np.maximum(self.loads(self.levels(size)), 1)
+        levels = self.levels(size)
+        if np.all(self.peaks <= levels):  # the usual case with many outcomes, which saves several passes over them
+            return np.ones((self.shape[0], 1))
+        return 1 / np.maximum(self.loads(levels), 1)
 
     def size(self, rule: Array) -> float:
         """The objective without its offset."""
@@ -82,6 +91,10 @@ class ExpectedCost(Criterion):
     @property
     def shape(self) -> tuple[int, int]:
         return self.costs.shape
+
+    @cached_property
+    def peaks(self) -> Array:
+        return np.array([self.costs.max() / self.total])
 
     def rates(self, rule: Array) -> Array:
         return np.array([np.vdot(self.costs, rule) / self.total])
@@ -114,6 +127,10 @@ class ErrorRates(Criterion):
     def shape(self) -> tuple[int, int]:
         return self.likelihoods.shape[1:]
 
+    @cached_property
+    def peaks(self) -> Array:
+        return self.likelihoods.max(axis=2).ravel()
+
     def rates(self, rule: Array) -> Array:
         wrong = _sum_of_others(rule)
         errors = (1 - self.contamination) * np.vecdot(self.likelihoods, wrong)
@@ -126,8 +143,8 @@ class ErrorRates(Criterion):
 
     def loads(self, levels: Array) -> Array:
         heaviest = self._relative(levels).max(axis=0)
-        second, first = np.partition(heaviest, -2, axis=0)[-2:]
-        return np.where(heaviest == first, second, first)
+        ranked = np.partition(heaviest, -2, axis=0)
+        return np.where(heaviest == ranked[-1], ranked[-2], ranked[-1])
 
     def rows(self, levels: Array) -> tuple[sparse.sparray, Array]:
         # The chance of a wrong decision is 1 - T[j, k], which is sparse, or the sum of the other entries, which does

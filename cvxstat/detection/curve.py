@@ -81,7 +81,8 @@ def roc(P: Any, /) -> TradeOffCurve:
     """
     likelihoods = read_likelihoods(P)
     likelihoods.require_pair("roc")
-    return trade_off(*likelihoods.values[0], likelihoods.hypotheses)
+    p, q = likelihoods.values[0]
+    return trade_off(p, q, likelihoods.hypotheses)
 
 
 def trade_off(p: Array, q: Array, hypotheses: pd.Index) -> TradeOffCurve:

@@ -11,6 +11,8 @@ from cvxstat.core.errors import InputError, listed
 from cvxstat.core.tables import as_frame, read_array
 from cvxstat.core.types import Array
 
+TOTAL_TOLERANCE = 1e-6
+
 
 @dataclass(frozen=True)
 class Likelihoods:
@@ -46,7 +48,7 @@ class Likelihoods:
 def read_likelihoods(P: Any, *, stack: bool = False) -> Likelihoods:
     """Check and copy P, which may be a stack of matrices if `stack`."""
     frames = [as_frame(P, "P")]
-    if isinstance(P, list | tuple) and len(P) and len(getattr(P[0], "columns", ())):
+    if isinstance(P, list | tuple) and any(hasattr(model, "columns") for model in P):
         frames = [as_frame(model, "P") for model in P]
         P = [read_array(model, f"P[{s}]") for s, model in enumerate(P)]
     given = read_array(P, "P", copy=False)
@@ -57,25 +59,40 @@ def read_likelihoods(P: Any, *, stack: bool = False) -> Likelihoods:
             f"but it has shape {given.shape}.{advice}"
         )
     values = np.array(given.swapaxes(-1, -2), order="C", ndmin=3)
-    outcomes, hypotheses = map(pd.RangeIndex, given.shape[-2:]) if frames[0] is None else frames[0].axes
-    for s, frame in enumerate(frames[1:], 1):
-        if frame is not None and not (frame.index.equals(outcomes) and frame.columns.equals(hypotheses)):
-            raise InputError(f"P[{s}] and P[0] differ in their labels. Give every model the same rows and columns.")
+    values.flags.writeable = False
+    outcomes, hypotheses = _labels(frames, given.shape[-2:])
+    likelihoods = Likelihoods(values, hypotheses, outcomes, given.ndim == 3)
+    _require_distributions(likelihoods)
+    return likelihoods
+
+
+def _labels(frames: list[pd.DataFrame | None], shape: tuple[int, ...]) -> tuple[pd.Index, pd.Index]:
+    """The outcomes and hypotheses, on which all the models that are frames must agree."""
+    labelled = [(s, frame) for s, frame in enumerate(frames) if frame is not None]
+    outcomes, hypotheses = labelled[0][1].axes if labelled else map(pd.RangeIndex, shape)
+    for s, frame in labelled[1:]:
+        if not (frame.index.equals(outcomes) and frame.columns.equals(hypotheses)):
+            raise InputError(
+                f"P[{s}] and P[{labelled[0][0]}] differ in their labels. Give every model the same rows and columns."
+            )
     for labels, kind in ((outcomes, "row"), (hypotheses, "column")):
         if not labels.is_unique:
             raise InputError(f"P has more than one {kind} labelled {listed(labels[labels.duplicated()].unique())}.")
+    return outcomes, hypotheses
+
+
+def _require_distributions(P: Likelihoods) -> None:
+    values, outcomes = P.values, P.outcomes
 
     def column(s: int, j: int) -> str:
-        return f"Column {listed([hypotheses[j]])} of P{f'[{s}]' * (given.ndim == 3)}"
+        return f"Column {listed([P.hypotheses[j]])} of P{f'[{s}]' * P.stacked}"
 
     if values.min() < 0:
         s, j, k = np.argwhere(values < 0)[0]
         raise InputError(f"{column(s, j)} holds the negative probability {values[s, j, k]:g} in row {outcomes[k]}.")
     with np.errstate(over="ignore"):
         totals = values.sum(axis=2)
-        for s, j in np.argwhere(np.abs(totals - 1) > 1e-6)[:1]:
-            transposed = np.allclose(values.sum(axis=1), 1, rtol=0, atol=1e-6)
+        for s, j in np.argwhere(np.abs(totals - 1) > TOTAL_TOLERANCE)[:1]:
+            transposed = np.allclose(values.sum(axis=1), 1, rtol=0, atol=TOTAL_TOLERANCE)
             advice = "Its rows do, so pass its transpose." if transposed else "Each column is one distribution."
             raise InputError(f"{column(s, j)} sums to {totals[s, j]:.9g}, and must sum to 1. {advice}")
-    values.flags.writeable = False
-    return Likelihoods(values, hypotheses, outcomes, given.ndim == 3)

@@ -12,7 +12,7 @@ from cvxstat.core.run import Certificate, Run
 from cvxstat.core.variables import NamedVariable
 from cvxstat.detection import routes
 from cvxstat.detection.certificate import Proposal, certify
-from cvxstat.detection.criteria import Criterion, ErrorRates, ExpectedCost
+from cvxstat.detection.criteria import SMALLEST, Criterion, ErrorRates, ExpectedCost
 from cvxstat.detection.likelihoods import Likelihoods, read_likelihoods
 from cvxstat.detection.restrictions import Restrictions
 from cvxstat.detection.result import Detector
@@ -57,11 +57,12 @@ class DetectorProblem(Problem[Detector]):
         restrictions = Restrictions.of(self._constraints.form, criterion.shape)
         method, proposal, certificate = self._route(restrictions, run)
         if self._constraints and certificate.violation > min(run.tol, 1e-9):
-            limit = " within alpha" * (not criterion.minimised.all())
-            self._constraints.require_feasible(
-                lambda form: routes.feasible_set(criterion, form, run), f"a rule{limit} (T >= 0, columns summing to 1)"
-            )
-        point, unit = np.r_[proposal.rule.ravel(), proposal.auxiliary], certificate.gap_unit or 1.0
+            given = "each column of T being a probability vector"
+            if not criterion.minimised.all():
+                given = f"P_fp <= alpha and {given}"
+            self._constraints.require_feasible(lambda form: routes.feasible_set(criterion, form, run), given)
+        point = np.r_[proposal.rule.ravel(), proposal.auxiliary]
+        unit = certificate.gap_unit if certificate.gap_unit > SMALLEST else 1.0
         prices = self._constraints.prices(restrictions.form, point, proposal.multipliers / unit, unit)
         errors = ErrorRates(P.values, criterion.limits, criterion.contamination).rates(proposal.rule)
         return Detector(

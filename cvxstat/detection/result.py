@@ -9,6 +9,7 @@ import pandas as pd
 from cvxstat.core.arguments import generator
 from cvxstat.core.errors import InputError, listed
 from cvxstat.core.solution import Solution
+from cvxstat.core.tables import as_frame
 from cvxstat.core.types import Array, Seed
 
 
@@ -66,7 +67,8 @@ class Detector(Solution):
         Parameters
         ----------
         outcomes : scalar or array_like
-            Row labels of P, which for an array are positions. Where the labels are intervals, measurements.
+            Row labels of P, which for an array are positions. Where the labels are intervals, measurements. Where
+            they are a MultiIndex, tuples or a frame with a column for each level.
         rng : int or numpy.random.Generator, optional
             Decides the outcomes on which the rule randomises.
 
@@ -82,13 +84,9 @@ class Detector(Solution):
         array([1, 0, 1])
         """
         try:
-            if isinstance(self.outcomes, pd.MultiIndex):
-                shape, seen = ((), [outcomes]) if isinstance(outcomes, tuple) else (len(outcomes), list(outcomes))
-            else:
-                cells = np.asarray(outcomes, object if self.outcomes.dtype == object else None)
-                shape, seen = cells.shape, cells.ravel()
+            shape, seen = self._flattened(outcomes)
             rows = self.outcomes.get_indexer(seen)
-        except (AssertionError, TypeError, ValueError, pd.errors.InvalidIndexError) as error:
+        except (AssertionError, KeyError, TypeError, ValueError, pd.errors.InvalidIndexError) as error:
             raise InputError(f"outcomes cannot be matched to the rows of P: {error}") from error
         if np.any(rows < 0):
             unknown = listed([seen[np.argmax(rows < 0)]])
@@ -96,6 +94,19 @@ class Detector(Solution):
         cumulative = np.cumsum(self.rule[:, rows], axis=0)
         decisions = (cumulative <= generator(rng).random(len(rows)) * cumulative[-1]).sum(axis=0)
         return self.hypotheses.to_numpy()[decisions].reshape(shape)[()]
+
+    def _flattened(self, outcomes: Any) -> tuple[tuple[int, ...], Any]:
+        """The shape of the decisions, and the outcomes as a flat sequence of labels."""
+        if not isinstance(self.outcomes, pd.MultiIndex):
+            cells = np.asarray(outcomes, object if self.outcomes.dtype == object else None)
+            return cells.shape, cells.ravel()
+        if isinstance(outcomes, tuple):
+            return (), [outcomes]
+        frame = as_frame(outcomes, "outcomes")
+        if frame is not None and frame.shape[1] > 1:
+            names = list(self.outcomes.names)
+            outcomes = pd.MultiIndex.from_frame(frame[names] if any(names) else frame)
+        return (len(outcomes),), [tuple(outcome) for outcome in outcomes]
 
     def to_frame(self) -> pd.DataFrame:
         """The rule, laid out like P: a row for each outcome, with the probability of each decision."""

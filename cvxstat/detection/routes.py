@@ -18,6 +18,8 @@ from cvxstat.detection.restrictions import Restrictions
 
 FEW_ENTRIES = 1_000  # a rule this small is solved whole
 LARGEST_SIMPLEX = 20_000  # variables; an interior-point method is faster beyond
+MOST_ALONE = 0.2  # the share of outcomes that constraints can single out before grouping stops paying
+BYTES_PER_NONZERO = 600  # of a whole program, in cvxpy and a solver together
 PATIENCE = 25  # rounds without progress
 RESCALE = 1e-2  # an objective that falls below this share of its unit is solved again in a new one
 
@@ -29,8 +31,8 @@ def cheapest_decisions(costs: Array) -> Array:
 
 def whole(criterion: Criterion, restrictions: Restrictions, run: Run) -> tuple[Proposal, Certificate]:
     """Send the whole problem to the named solver, and again in a smaller unit if its value is too small to resolve."""
-    entries = np.prod(criterion.shape) * (4 + len(criterion.limits) / criterion.shape[0]) + restrictions.form.A.nnz
-    require_memory(600 * entries, f"solver={run.solver!r}", "Leave out solver: the default route groups the outcomes.")
+    advice = "Leave out solver: the default route groups the outcomes."
+    require_memory(_whole_bytes(criterion, restrictions.form), f"solver={run.solver!r}", advice)
     size = _first_size(criterion, restrictions)
     while True:
         program = Program(criterion, restrictions, Grouping.separate(criterion.shape), size)
@@ -99,6 +101,11 @@ def feasible_set(criterion: Criterion, form: ConicForm, run: Run) -> ConicForm:
     return Program(criterion, restrictions, grouping, _first_size(criterion, restrictions)).form
 
 
+def _whole_bytes(criterion: Criterion, form: ConicForm) -> float:
+    m, n = criterion.shape
+    return BYTES_PER_NONZERO * ((4 * m + len(criterion.limits)) * n + form.A.nnz)
+
+
 def _likeliest(criterion: Criterion) -> Array:
     return criterion.weighted(1 / criterion.levels(1.0))[0]
 
@@ -116,7 +123,8 @@ def _first_grouping(criterion: Criterion, form: ConicForm) -> Grouping:
     A = form.A[:, : form.n]
     alone = np.zeros(n, bool)
     alone[A[np.diff(A.indptr) <= 4 * m].indices % n] = True
-    if m * n <= FEW_ENTRIES or alone.mean() > 0.2:
+    if m * n <= FEW_ENTRIES or alone.mean() > MOST_ALONE:
+        require_memory(_whole_bytes(criterion, form), "Constraints on so many single outcomes", "Use coarser bins.")
         return Grouping.separate(criterion.shape)
     start = Grouping(np.cumsum(alone) * alone, np.ones((m, alone.sum() + 1), bool))
     return start.admitting(_likeliest(criterion).argmin(axis=0))
@@ -124,10 +132,12 @@ def _first_grouping(criterion: Criterion, form: ConicForm) -> Grouping:
 
 def _split(grouping: Grouping, lagrangian: Lagrangian, caps: Array) -> Grouping | None:
     """A grouping that also holds the Lagrangian's minimiser within the caps; None if this one does."""
-    costs, raised = lagrangian.costs, lagrangian.within(caps).costs
-    finer = grouping.admitting(np.where(raised > costs, np.inf, costs).argmin(axis=0))
-    gains = (raised - costs) * caps
-    if gains.any():
+    costs, capped = lagrangian.costs, lagrangian.within(caps)
+    if capped is lagrangian:
+        finer = grouping.admitting(costs.argmin(axis=0))
+    else:
+        gains = (capped.costs - costs) * caps
+        finer = grouping.admitting(np.where(capped.costs > costs, np.inf, costs).argmin(axis=0))
         finer = finer.admitting(np.where(gains.any(axis=0), gains.argmax(axis=0), costs.argmin(axis=0)))
     return finer if finer.allowed.sum() > grouping.allowed.sum() else None
 

@@ -54,18 +54,21 @@ class Ranking:
         return Proposal(self._rule(start, stop, over, under if over else 1.0), weights / weights.sum())
 
     def _contaminated(self, share: float) -> tuple[Array, Array, Array]:
-        """The vertices of the worst-case curve.
+        """The vertices of the worst-case curve, each less any share that is common to its two rates.
 
         Contamination adds its share to both error rates, except for the two constant rules, which are never wrong
-        under one hypothesis. The curve runs from each of those along its tangent to the shifted tests.
+        under one hypothesis. The curve runs from each of those along its tangent to the shifted tests. The tangents
+        are found by their slopes, since the share can swamp the rates themselves.
         """
-        x, y = (1 - share) * self.false_positive + share, (1 - share) * self.false_negative + share
+        x, y = (1 - share) * self.false_positive, (1 - share) * self.false_negative
+        widest, tallest = x[-1] + share, y[0] + share
         inner = slice(0)
-        if np.any(x / x[-1] + y / y[0] < 1):
-            with np.errstate(over="ignore"):
-                first, last = sorted([np.argmax(self.before(self.q) / x), np.argmax(self.after(self.p) / y)])
-            inner = slice(first, last + 1)
-        return np.r_[0, x[inner], x[-1]], np.r_[y[0], y[inner], 0], np.r_[0, self.cuts[inner], self.cuts[-1]]
+        if np.any((x + share) / widest + (y + share) / tallest < 1):
+            slopes = self.ratios[self.cuts[:-1]]
+            first = np.count_nonzero(slopes * (x[:-1] + share) > (1 - share) * self.before(self.q)[:-1])
+            last = np.count_nonzero(slopes * (1 - share) * self.after(self.p)[1:] > y[1:] + share)
+            inner = slice(int(min(first, last)), int(max(first, last)) + 1)
+        return np.r_[0, x[inner], widest], np.r_[tallest, y[inner], 0], np.r_[0, self.cuts[inner], self.cuts[-1]]
 
     def _rule(self, start: int, stop: int, for_p: float, for_q: float) -> Array:
         """Decide for q before `start` and for p from `stop` on, and between them at the odds `for_p` to `for_q`."""
