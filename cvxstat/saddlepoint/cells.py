@@ -1,6 +1,9 @@
-"""The cells of rounded columns, tilted by the slope of the covariates' fitted log-density."""
+"""The cells of rounded columns, and what their counts say of where in each the true values lie.
 
-from collections.abc import Mapping
+A *lean* is the mean of the true values in a cell, in half widths from its midpoint.
+"""
+
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Self
 
@@ -8,63 +11,93 @@ import numpy as np
 from scipy import sparse
 
 from cvxstat.core.types import Array
+from cvxstat.distributions import Uniform
+
+REACH = 2  # the neighbours on each side that are looked at
+# These were fitted to the true leans of 243 columns of R's data sets and of seven common laws, each rounded to between
+# 0.25 and 1 standard deviations. `_leans` and `_doubts` say what they multiply.
+ABRUPT = 8.0
+LEAST_DOUBT, MOST_DOUBT = 0.015, 0.6
+BEND_DOUBT, PEAK_DOUBT, ZIGZAG_DOUBT, MOST_BEND = 0.04, 0.055, 0.25, 3.0
+
+
+@dataclass(frozen=True)
+class Grid:
+    """A rounded column: its `step`, the bounds of its true values, its occupied cells' `centres`, each row's cell."""
+
+    step: float
+    low: float
+    high: float
+    centres: Array
+    index: Array
 
 
 @dataclass(frozen=True)
 class Cells:
-    """A column's occupied cells, and for each row the `index` of its own."""
+    """One column's occupied cells, cut to its bounds. Row i lies in cell ``index[i]``."""
 
-    step: float
     index: Array
+    count: Array
     shift: Array  # from the recorded value to the midpoint
     half_width: Array
-    slope: Array  # of the column's log-density
-    doubt: Array  # the standard deviation of the error in the cell's mean
+    lean: Array
+    doubt: Array  # the standard deviation of the error in the lean
 
     @classmethod
-    def of(cls, column: Array, values: Array, step: float, low: float, high: float) -> Self:
-        if not step:
-            return cls(0.0, *[np.zeros(0)] * 5)
-        codes = np.rint((column - values[0]) / step).astype(np.int64)
-        occupied, index, counts = np.unique(codes, return_inverse=True, return_counts=True)
-        around = occupied + np.arange(-1, 2)[:, None]
-        place = np.searchsorted(occupied, around).clip(max=len(occupied) - 1)
-        n = np.where(occupied[place] == around, counts[place], 0)
-        centre = values[0] + step * around
-        lo, hi = np.clip(centre - step / 2, low, high), np.clip(centre + step / 2, low, high)
-        mid, half = (lo + hi) / 2, (hi - lo) / 2
-        height = np.log((n + 0.5) / np.maximum(half / step, 1e-3))
-        bend = np.log(n[0] + 0.5) + np.log(n[2] + 0.5) - 2 * np.log(n[1] + 0.5)
-        for side, end in ((0, 0), (2, -1)):
-            height[side, end], mid[side, end] = height[1, end], mid[1, end]
-        slope = (height[2] - height[0]) / np.maximum(mid[2] - mid[0], 1e-3 * step)
-        return cls(step, index, mid[1] - centre[1], half[1], slope, half[1] * np.minimum(0.1 * np.abs(bend), 3**-0.5))
+    def of(cls, grids: Sequence[Grid]) -> list[Self]:
+        """The cells of each grid. All are worked out together, since a column may have only a few rows."""
+        sizes = [len(grid.centres) for grid in grids]
+        owner, centre = np.repeat(np.arange(len(grids)), sizes), np.concatenate([grid.centres for grid in grids])
+        step, low, high = np.array([(grid.step, grid.low, grid.high) for grid in grids]).T[:, owner]
+        count = np.concatenate([np.bincount(grid.index) for grid in grids])
+        # These have a row for each neighbour, and are in steps from the cell's centre.
+        places = np.arange(-REACH, REACH + 1)[:, None]
+        left, right = (np.clip(places + side, (low - centre) / step, (high - centre) / step) for side in (-0.5, 0.5))
+        middle, width = (left + right) / 2, right - left
+        counts = _neighbours(count, np.where(np.diff(owner), np.inf, np.rint(np.diff(centre) / step[1:])))
+        log_density = np.log((counts + width / 2) / np.where(width > 1e-6, width, np.nan))
+        slopes = np.diff(log_density, axis=0) / np.diff(middle, axis=0)  # NaN beyond the bounds
+        fields = count, step * middle[REACH], step * width[REACH] / 2, _leans(slopes, width[REACH]), _doubts(slopes)
+        spans = zip(grids, np.cumsum(sizes).tolist(), sizes, strict=True)
+        return [cls(grid.index, *(field[end - size : end] for field in fields)) for grid, end, size in spans]
+
+    def sums(self, values: Array) -> Array:
+        """For each cell, the sum of its rows of `values`."""
+        m = len(self.index)
+        return sparse.csc_array((np.ones(m), self.index, np.arange(m + 1)), (len(self.count), m)) @ values
 
 
-def tilted_cells(H: Array, cells: Mapping[int, Cells]) -> tuple[Array, Array, Array]:
-    """Each entry's shift to its midpoint, half width and tilt."""
-    m, n = H.shape
-    s = H.std(axis=0)
-    s[s == 0] = 1
-    z = (H - H.mean(axis=0)) / s
-    R = z.T @ z / m
-    np.fill_diagonal(R, 1)
-    lam = min(1, n * (n - 1) / max(m * ((R**2).sum() - n), 1e-300)) if n > 1 else 1
-    P = np.linalg.inv((1 - lam) * R + lam * np.eye(n)) - np.eye(n)
-    js = list(cells)
-    b = -(P[js] @ z.T) / s[js, None]
-    shift, half, a = (
-        np.array([getattr(c, k)[c.index] for c in cells.values()]) for k in ("shift", "half_width", "slope")
-    )
-    return shift, half, half * (a + b)
+def _neighbours(count: Array, apart: Array) -> Array:
+    """The counts of each cell and those within REACH, where consecutive occupied cells are `apart` so many steps."""
+    slots = np.cumsum(np.append(REACH, np.minimum(apart, REACH + 1))).astype(int)
+    padded = np.zeros(slots[-1] + REACH + 1)
+    padded[slots] = count
+    return padded[slots + np.arange(-REACH, REACH + 1)[:, None]]
 
 
-def doubt_scatter(cells: Mapping[int, Cells], coef: Array, loads: Array) -> Array:
-    """The covariance that the doubt about the cells adds to the gradient."""
-    total = np.zeros((len(loads), len(loads)))
-    for j, c in cells.items():
-        if c.step:
-            m = len(c.index)
-            J = loads @ sparse.csr_array((np.ones(m), c.index, np.arange(m + 1))) * (c.doubt * coef[j])
-            total += J @ J.T
-    return total
+def _leans(slopes: Array, width: Array) -> Array:
+    """The leans, from the four slopes of the log-density around each cell.
+
+    Where the density is smooth, the slope towards each neighbour implies a lean, and the two are averaged. Where it
+    falls abruptly, the cell probably holds a hard edge, and its shortfall against the trend says how full it is.
+    """
+    sides = np.asarray(Uniform()._cumulants(slopes[1:3] * width / 2)[1])
+    smooth = np.nansum(sides, axis=0) / np.maximum(np.isfinite(sides).sum(axis=0), 1)
+    before, bend, after = np.diff(slopes, axis=0)
+    rising = slopes[1] + slopes[2] > 0
+    inner_bend = np.where(rising, after, before)
+    filled = np.exp(np.fmin(inner_bend, 0))
+    edge = np.where(rising, 1 - filled, filled - 1)
+    drop = np.fmax(inner_bend - bend, 0)
+    return smooth + (edge - smooth) * drop**2 / (drop**2 + ABRUPT**2)
+
+
+def _doubts(slopes: Array) -> Array:
+    """A lean is doubtful where the log-density bends, more so at a peak, and where it zigzags, as heaped values make it."""
+    bends = np.diff(slopes, axis=0)
+    before, bend, after = np.abs(bends)
+    bend = np.fmin(np.where(np.isnan(bend), np.fmin(before, after), bend), MOST_BEND)
+    zigzag = np.fmax(np.minimum(*(-np.sign(bends[1]) * bends[::2])), 0).clip(max=bend)
+    peak = np.fmax(np.fmin(slopes[1], -slopes[2]), 0)
+    variance = LEAST_DOUBT**2 + bend**2 * (BEND_DOUBT**2 + (PEAK_DOUBT * peak) ** 2) + (ZIGZAG_DOUBT * zigzag) ** 2
+    return np.minimum(np.sqrt(variance), MOST_DOUBT)

@@ -19,10 +19,9 @@ _CUBICS = np.linalg.inv(np.vander([-1.0, 0.0, 1.0, 2.0], increasing=True))
 
 @dataclass(frozen=True)
 class RowExpansion(Expansion):
-    """An expansion, with each row's saddle point and the second derivative of its cost in the residual."""
+    """An expansion, with each row's saddle point."""
 
     saddle_points: Array
-    curvatures: Array
 
 
 def random_sum(terms: Sequence[Term], theta: Array) -> tuple[RandomSum, float]:
@@ -90,7 +89,7 @@ class Likelihood:
         value = (cost + sum(term.log_mass for term in self.terms)) / m + np.log(unit)
         if not (np.isfinite(value) and np.isfinite(hessian).all()):
             return None
-        return RowExpansion(value, gradient / m, hessian / m, t / unit, curvatures)
+        return RowExpansion(value, gradient / m, hessian / m, t / unit)
 
 
 def _interpolation(r: Array) -> tuple[Array, sparse.csr_array]:

@@ -16,7 +16,7 @@ from cvxstat.core.tables import read_array
 from cvxstat.core.types import Array, Missing
 from cvxstat.distributions import Distribution, Gaussian, Law
 from cvxstat.saddlepoint.basis import Basis
-from cvxstat.saddlepoint.cells import doubt_scatter
+from cvxstat.saddlepoint.doubt import added_covariance
 from cvxstat.saddlepoint.likelihood import Likelihood
 from cvxstat.saddlepoint.newton import Iterate
 from cvxstat.saddlepoint.operators import ErrorModel, read_errors
@@ -105,7 +105,7 @@ class AMLProblem(Solvable[AMLFit]):
     @property
     def steps(self) -> dict[str, float]:
         """The step of each `Rounded` column, by name; 0 where the column is taken as exact."""
-        return {self._columns.names[j]: cells.step for j, cells in sorted(self._errors.cells.items())}
+        return {self._columns.names[j]: step for j, step in self._errors.steps.items()}
 
     def loglik(self, x: Any, *, scale: float | None = None) -> float:
         """ℓ at `x`, which holds the intercept, if there is one, and then the coefficients. It leaves out the prior.
@@ -185,6 +185,7 @@ class AMLProblem(Solvable[AMLFit]):
             return Uncertainty.unavailable(p, "a prior biases the estimate.")
         scatter = hessian / m
         if self._errors.cells:
-            coef = basis.parameters(best.at.x)[self._columns.has_intercept : p]
-            scatter[:p, :p] += doubt_scatter(self._errors.cells, coef, basis.Q * (best.expansion.curvatures / m))
+            scatter += (
+                hessian @ added_covariance(self._errors, basis, best.at.x, region.free_directions(best.at)) @ hessian
+            )
         return region.uncertainty(best.at, hessian, scatter)

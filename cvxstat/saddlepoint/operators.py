@@ -1,6 +1,6 @@
 """Reading the `operator` and `noise` arguments into terms."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,9 +11,10 @@ from cvxstat.core.model_data import ModelData
 from cvxstat.core.types import Array
 from cvxstat.distributions import Law, Uniform
 from cvxstat.saddlepoint.basis import design_matrix
-from cvxstat.saddlepoint.cells import Cells, tilted_cells
+from cvxstat.saddlepoint.cells import Cells, Grid
 from cvxstat.saddlepoint.recording import Recording, Rounded
-from cvxstat.saddlepoint.terms import Term
+from cvxstat.saddlepoint.terms import Term, blocks
+from cvxstat.saddlepoint.tilts import tilts
 
 
 @dataclass(frozen=True)
@@ -28,7 +29,8 @@ class ErrorModel:
     y: Array
     terms: tuple[Term, ...]
     shifts: tuple[tuple[Array, Array], ...]
-    cells: Mapping[int, Cells]  # of the rounded columns of H
+    steps: Mapping[int, float]  # of the rounded columns of H
+    cells: Mapping[int, Cells]  # of those that are tilted
     noise: Law
 
     @property
@@ -40,52 +42,81 @@ class ErrorModel:
         return (rows if self.data.rows is None else self.data.rows[rows]).tolist()
 
     def design(self, *, means: bool = False) -> Array:
-        """The transposed model matrix at the centres of its entries' laws, or roughly at their `means`."""
+        """The transposed model matrix at the centres of its entries' laws, or at their `means`."""
         design = design_matrix(self.data.X, self.data.columns.has_intercept)
         for columns, shift in self.shifts:
             design[columns] += shift
         for term in self.terms[:-1] if means else ():
             if term.is_skewed:
-                design[term.columns] += term.size[:, None] * term.rough_means()
+                for rows in blocks(*design.T.shape):
+                    design[term.columns, rows] += term.size[:, None] * term.rows(rows).means()
         return design
+
+
+@dataclass(frozen=True)
+class _Entries:
+    """The laws of ``G - H`` in some columns. The parameters have a row for each, or one for all."""
+
+    law: Law
+    columns: Sequence[int]
+    loc: Array
+    scale: Array
+    tilt: Array | None = None
 
 
 def read_errors(data: ModelData, operator: Any, noise: Any) -> ErrorModel:
     """Check the laws against the data, and derive those that follow from how H was recorded."""
     names, first = data.columns.names, int(data.columns.has_intercept)
-    terms, shifts, cells = [], [], {}
-
-    def add(law: Law, columns: Sequence[int], loc: Array, scale: Array, tilt: Array | None = None) -> None:
-        if loc.any():
-            shifts.append((np.add(columns, first), loc))
-        term = Term.of(law, np.add(columns, first), np.broadcast_to(scale, (len(columns), scale.shape[1])), tilt)
-        if term.size.any():
-            terms.append(term)
-
+    entries: list[_Entries] = []
+    grids: dict[int, Grid | float] = {}
     for model, columns, role in _assignments(operator, names):
-        own = [names[j] for j in columns]
+        own, H = [names[j] for j in columns], data.X[:, columns[0] : columns[-1] + 1]
         if isinstance(model, Rounded):
-            cells |= zip(columns, model._cells(data.X[:, columns], own), strict=True)
+            grids |= zip(columns, model._grids(H, own), strict=True)
         elif isinstance(model, Recording):
-            law = model._law(data.X[:, columns], own)
-            add(law, columns, np.atleast_2d(law.loc).T, np.atleast_2d(law._unit).T)
+            law = model._law(H, own)
+            entries.append(_Entries(law, columns, np.atleast_2d(law.loc).T, np.atleast_2d(law._unit).T))
         else:
             law = checked_law(model, role, "a law, Rounded, SignificantDigits or Clipped")
             if law.scale is None:
                 raise InputError(f"{role} needs its {law._scale_name}, since that decides the answer.")
-            add(law, columns, *_parameters(law, role, data, None if isinstance(operator, Mapping) else own))
-    if rounded := [j for j in sorted(cells) if cells[j].step]:
-        add(Uniform(), rounded, *tilted_cells(data.X, {j: cells[j] for j in rounded}))
+            loc, scale = _parameters(law, role, data, None if isinstance(operator, Mapping) else own)
+            entries.append(_Entries(law, columns, loc, scale))
+    steps = {j: grid.step if isinstance(grid, Grid) else grid for j, grid in sorted(grids.items())}
+    tilted = {j: grid for j, grid in grids.items() if isinstance(grid, Grid)}
+    cells = dict(zip(tilted, Cells.of(list(tilted.values())), strict=True)) if tilted else {}
+    entries += _rounded_entries(data.X, steps, cells)
+    shifts = [(np.add(part.columns, first), part.loc) for part in entries if part.loc.any()]
+    terms = [Term.of(part.law, np.add(part.columns, first), part.scale, part.tilt) for part in entries]
+    terms = [term for term in terms if term.size.any()]
     loc, scale = _parameters(checked_law(noise, "noise"), "noise", data, None)
     terms.append(Term.of(noise, [first + len(names)], scale))
-    errors = ErrorModel(data, data.y - loc[0], tuple(terms), tuple(shifts), cells, noise)
-    random = np.broadcast_to(sum(term.rough_variance(np.sign(term.size)) for term in terms), len(data.y))
-    if not random.all():
-        raise InputError(
-            f"The rows at {listed(errors.positions(np.flatnonzero(random == 0)), 6)} have no error in y or in H, "
-            f"so they have no density. Give noise a positive {noise._scale_name}."
-        )
+    errors = ErrorModel(data, data.y - loc[0], tuple(terms), tuple(shifts), steps, cells, noise)
+    _require_random(errors)
     return errors
+
+
+def _rounded_entries(H: Array, steps: Mapping[int, float], cells: Mapping[int, Cells]) -> Iterator[_Entries]:
+    centred = np.zeros((1, 1))
+    if flat := [j for j in steps if steps[j] and j not in cells]:
+        yield _Entries(Uniform(), flat, centred, np.array([[steps[j] / 2] for j in flat]))
+    if not cells:
+        return
+    tilt, loc, scale = tilts(H, cells), centred, np.array([[steps[j] / 2] for j in cells])
+    if any(own.half_width[[0, -1]].min() < steps[j] / 2 for j, own in cells.items()):  # a bound cuts an end cell
+        loc = np.array([own.shift[own.index] for own in cells.values()])
+        scale = np.array([own.half_width[own.index] for own in cells.values()])
+    yield _Entries(Uniform(), list(cells), loc, scale, tilt)
+
+
+def _require_random(errors: ErrorModel) -> None:
+    variances = sum(term.rough_variance(np.sign(term.size)) for term in errors.terms)
+    if not np.all(variances):
+        rows = errors.positions(np.flatnonzero(np.broadcast_to(variances, len(errors.y)) == 0))
+        raise InputError(
+            f"The rows at {listed(rows, 6)} have no error in y or in H, so they have no density. "
+            f"Give noise a positive {errors.noise._scale_name}."
+        )
 
 
 def column_positions(keys: Any, names: Sequence[str], argument: str) -> list[int]:

@@ -11,9 +11,10 @@ from cvxstat.core.errors import InputError, listed
 from cvxstat.core.tables import read_array
 from cvxstat.core.types import Array
 from cvxstat.distributions import Exponential, Law, Uniform
-from cvxstat.saddlepoint.cells import Cells
+from cvxstat.saddlepoint.cells import Grid
 
 OFF_GRID = 1e-3  # of a step: enough for data that were stored in single precision
+MOST_CELLS = 4096  # a column with more is so finely rounded that its cells are flat
 
 
 class ByColumn:
@@ -56,7 +57,7 @@ class Rounded:
     ----------
     step : float, or one for each column, optional
         0 marks an exact column. By default each column's step is the largest that divides the differences of its
-        values, and the fit reports it in ``steps``. A column of only 0 and 1, or on no grid, is then exact.
+        values, and the fit reports it in ``steps``. A column with only two values, or on no grid, is then exact.
     bounds : (low, high), optional
         Limits of the true values, each a number, one for each column, or None. They cut the end cells.
 
@@ -78,22 +79,11 @@ class Rounded:
         ends = (-np.inf if low is None else low, np.inf if high is None else high)
         self.bounds = tuple(ByColumn(end, "A bound of Rounded") for end in ends)
 
-    def _cells(self, H: Array, names: Sequence[str]) -> list[Cells]:
-        steps = [None] * len(names) if self.step is None else self.step.on(names)
-        lows, highs = (end.on(names) for end in self.bounds)
-        found = []
-        for column, name, given, low, high in zip(H.T, names, steps, lows, highs, strict=True):
-            if not low < high:
-                raise InputError(f"The bounds of Rounded must rise, but column {name!r} has ({low:g}, {high:g}).")
-            values = np.unique(column)
-            step = _step_of(values) if given is None else float(given)
-            if given:
-                off = np.abs(values / step - np.rint(values / step)) > OFF_GRID
-                _refuse(values[off], name, f"is not a multiple of the step {step:g}")
-            outside = (values + step / 2 < low) | (values - step / 2 > high)
-            _refuse(values[outside], name, f"no value within the bounds ({low:g}, {high:g}) rounds to")
-            found.append(Cells.of(column, values, step, low, high))
-        return found
+    def _grids(self, H: Array, names: Sequence[str]) -> list[Grid | float]:
+        """Each column's grid, or only its step if its cells are flat or it is exact."""
+        steps = [None] * len(names) if self.step is None else self.step.on(names).tolist()
+        lows, highs = (end.on(names).tolist() for end in self.bounds)
+        return [_grid(*arguments) for arguments in zip(H.T, names, steps, lows, highs, strict=True)]
 
     def __repr__(self) -> str:
         return f"Rounded(step={self.step}, bounds={self.bounds})"
@@ -189,12 +179,34 @@ def _refuse(values: Array, name: str, fault: str) -> None:
         raise InputError(f"Column {name!r} of H holds {values[0]:.15g}, which {fault}.")
 
 
+def _grid(column: Array, name: str, given: float | None, low: float, high: float) -> Grid | float:
+    if not low < high:
+        raise InputError(f"The bounds of Rounded must rise, but column {name!r} has ({low:g}, {high:g}).")
+    column = np.ascontiguousarray(column)
+    values = np.unique(column)
+    step = _step_of(values) if given is None else given
+    if given:
+        units = values / step
+        off = np.abs(units - np.rint(units)) > np.maximum(OFF_GRID, 1e-15 * np.abs(units))
+        _refuse(values[off], name, f"is not a multiple of the step {step:g}")
+    reach = step * (0.5 - 1e-6)
+    if values[0] + reach < low or values[-1] - reach > high:
+        outside = values[0] if values[0] + reach < low else values[-1]
+        _refuse(np.array([outside]), name, f"no value inside the bounds ({low:g}, {high:g}) rounds to")
+    if not step:
+        return 0.0
+    centres = values[np.append(True, values[1:] - values[:-1] > step / 2)]  # 0.1 + 0.2 and 0.3 share a cell
+    if len(centres) > MOST_CELLS:
+        return step
+    return Grid(step, low, high, centres, np.searchsorted(centres[1:], column, "right").astype(np.int16))
+
+
 def _step_of(values: Array) -> float:
     """The spacing of the coarsest grid through these sorted values, by Euclid's algorithm; 0 for an exact column."""
     rounding = 1e-13 * np.abs(values).max()
     gaps = np.diff(values)
     gaps = gaps[gaps > rounding]
-    if not len(gaps) or np.isin(values, (0, 1)).all():
+    if len(gaps) < 2:
         return 0.0
     step = gaps.min()
     while step > max(10 * rounding, 1e-6 * np.median(gaps)):

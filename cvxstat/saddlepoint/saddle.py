@@ -61,7 +61,7 @@ class RandomSum:
         """The saddle points if the sum were Gaussian."""
         mean = variance = 0.0
         for term, factors in zip(self.terms, self.factors, strict=True):
-            mean = mean + (factors @ term.rough_means() if term.is_skewed else 0.0)
+            mean = mean + (term.rough_mean(factors) if term.is_skewed else 0.0)
             variance = variance + term.rough_variance(factors)
         return (r - mean) / np.maximum(variance, 1e-100)
 

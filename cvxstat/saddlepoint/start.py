@@ -26,7 +26,7 @@ def gaussian_start(errors: ErrorModel, prior_rows: Array | None) -> tuple[Basis,
         variance = operator + noise.rough_variance(scale * noise.size)
         variance = np.maximum(variance, 1e-20 * np.max(variance) or np.mean(residuals**2) or 1.0)
         if varies or prior_rows is not None or noise.is_skewed:
-            centred = y - scale * noise.size @ noise.rough_means()
+            centred = y - scale * noise.size @ noise.means()
             fit = least_squares(design, centred, np.sqrt(variance), prior_rows)
         else:
             fit = fit.at_deviation(float(np.sqrt(variance)))

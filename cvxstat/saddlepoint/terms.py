@@ -36,7 +36,8 @@ class Term:
 
     @classmethod
     def of(cls, law: Law, columns: Any, scale: Array, tilt: Array | None = None) -> Self:
-        """From `scale`, which has a row for each column, and either one entry in it or one for each row of data."""
+        """From `scale`, which broadcasts to a row for each of the columns and a column for each row of data."""
+        scale = np.broadcast_to(scale, (len(columns), scale.shape[1]))
         mean, variance = (float(np.sum(value)) for value in law._cumulants(np.zeros((1, 1)))[1:3])
         if (scale == scale[:, :1]).all():
             return cls(law, (mean, variance), np.asarray(columns), scale[:, 0].copy(), None, tilt)
@@ -69,15 +70,20 @@ class Term:
         width, tilt = (None if part is None else part[:, rows] for part in (self.width, self.tilt))
         return replace(self, width=width, tilt=tilt)
 
-    def rough_means(self) -> Array:
-        """``width * E z`` for each entry, to first order in the tilt."""
+    def means(self) -> Array:
+        """``width * E z`` for each entry."""
+        z = np.full((len(self.size), 1), self.moments[0]) if self.tilt is None else self.law._cumulants(self.tilt)[1]
+        return np.asarray(z) if self.width is None else z * self.width
+
+    def rough_mean(self, factors: Array) -> Any:
+        """Each row's mean, to first order in the tilts, where `factors` stand for ``θ[columns] * size``."""
         mean, variance = self.moments
         z = np.full((len(self.size), 1), mean) if self.tilt is None else mean + variance * self.tilt
         np.clip(z, *self.law._support, out=z)
-        return z if self.width is None else z * self.width
+        return factors @ (z if self.width is None else z * self.width)
 
     def rough_variance(self, factors: Array) -> Any:
-        """Each row's variance, without the tilts, where `factors` stand for ``θ[columns] * size``."""
+        """Each row's variance, without the tilts."""
         weights = self.moments[1] * factors**2
         return weights.sum() if self.width is None else np.einsum("j,ji,ji->i", weights, self.width, self.width)
 
