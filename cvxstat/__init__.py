@@ -6,6 +6,7 @@ from cvxstat.core.problem import Problem
 from cvxstat.core.solution import Solution
 from cvxstat.design.ellipsoid import Ellipsoid
 from cvxstat.design.enclosing import EnclosingEllipsoid, min_volume_ellipsoid
+from cvxstat.design.evaluation import Evaluation
 from cvxstat.design.factors import candidates
 from cvxstat.design.problem import DesignProblem, optimal_design
 from cvxstat.design.result import Design, ExactDesign
@@ -64,6 +65,7 @@ __all__ = [
     "Distribution",
     "Ellipsoid",
     "EnclosingEllipsoid",
+    "Evaluation",
     "ExactDesign",
     "Exponential",
     "Fit",

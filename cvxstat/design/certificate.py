@@ -78,5 +78,5 @@ def prices(model: Model, dual: Bound) -> Prices:
         form = model.constraints.form
         found = model.constraints.prices(form, np.zeros(form.A.shape[1]), np.zeros(form.rows))
         return replace(found, binding=())
-    held = model.region.with_bars(dual.held, np.maximum(dual.barred_scores - 1, 0))
+    held = model.region.as_stated(dual.held, np.maximum(dual.barred_scores - 1, 0))
     return model.constraints.prices(held.form, held.point, held.multipliers, model.criterion.unit(dual.loss))

@@ -26,14 +26,16 @@ class Criterion(ABC):
 
     smooth = True  # whether Newton's method applies
     order = 2  # the Hessian in the weights is order · (vᵢᵀ M⁻¹ vⱼ)(vᵢᵀ W vⱼ)
+    needs_regular = True  # whether a singular M has an infinite loss
+    exact_swaps = True  # whether `spread` gives the effect of moving a run, and not just an estimate
 
     @abstractmethod
     def loss(self, spectrum: Spectrum) -> float:
         """The loss of an information matrix; infinite if that does not estimate what it must."""
 
     @abstractmethod
-    def losses(self, matrices: Array) -> Array:
-        """The losses of a stack of regular information matrices."""
+    def losses(self, inverse_roots: Array) -> Array:
+        """The loss of ``M = (Z Zᵀ)⁻¹``, for a triangular Z or a stack of them."""
 
     @abstractmethod
     def dual_loss(self, factor: Array) -> float:
@@ -41,7 +43,7 @@ class Criterion(ABC):
 
     @abstractmethod
     def spread(self, inverse_root: Array) -> Array:
-        """J of norm 1, such that the loss's gradient is ``-Z J Jᵀ Zᵀ`` where ``M⁻¹ = Z Zᵀ``."""
+        """J of norm 1, such that the loss's gradient is ``-Z J Jᵀ Zᵀ`` where ``M⁻¹ = Z Zᵀ``. It takes stacks too."""
 
     @abstractmethod
     def conic(self, rows: Array, prior: Array, loss: float) -> Conic:
@@ -63,6 +65,15 @@ class Criterion(ABC):
         """Directions in which a design has no information, and in one of which it needs some."""
         return spectrum.null
 
+    def tangents(self, inverse_roots: Array) -> tuple[Array, Array]:
+        """For a stack of triangular Z, factors of ellipsoids with ``tr(W M) = 1``, and their dual losses."""
+        return inverse_roots @ self.spread(inverse_roots), self.losses(inverse_roots)
+
+    def guided_losses(self, inverse_roots: Array) -> tuple[Array, Array]:
+        """The `losses`, and a smooth stand-in for them that a search can follow."""
+        losses = self.losses(inverse_roots)
+        return losses, losses
+
 
 class Determinant(Criterion):
     """``log det M⁻¹``, which is `shift` more in the user's units than in whitened ones."""
@@ -75,8 +86,8 @@ class Determinant(Criterion):
     def loss(self, spectrum: Spectrum) -> float:
         return np.inf if spectrum.null.size else -2 * float(np.log(spectrum.values).mean())
 
-    def losses(self, matrices: Array) -> Array:
-        return -np.linalg.slogdet(matrices)[1] / self.n
+    def losses(self, inverse_roots: Array) -> Array:
+        return 2 * np.log(np.abs(np.linalg.diagonal(inverse_roots))).mean(axis=-1)
 
     def dual_loss(self, factor: Array) -> float:
         return float(2 * np.linalg.slogdet(factor)[1] / self.n + np.log(self.n))
@@ -119,6 +130,9 @@ class Variance(Criterion):
             return np.inf
         return 2 * float(np.log(np.linalg.norm(spectrum.inverse_root.T @ self.targets, self.norm)))
 
+    def losses(self, inverse_roots: Array) -> Array:
+        return 2 * np.log(np.linalg.matrix_norm(inverse_roots.mT @ self.targets, ord=self.norm))
+
     def dual_loss(self, factor: Array) -> float:
         size = np.linalg.norm(factor.T @ self.targets, self.dual_norm)
         return 2 * float(np.log(size)) if size else -np.inf
@@ -135,12 +149,9 @@ class Trace(Variance):
 
     norm, dual_norm = "fro", "nuc"
 
-    def losses(self, matrices: Array) -> Array:
-        return np.log(np.einsum("ij,kij->k", self.targets, np.linalg.solve(matrices, self.targets)))
-
     def spread(self, inverse_root: Array) -> Array:
-        spread = inverse_root.T @ self.targets
-        return spread / np.linalg.norm(spread)
+        spread = inverse_root.mT @ self.targets
+        return spread / np.linalg.matrix_norm(spread, keepdims=True)
 
     def conic(self, rows: Array, prior: Array, loss: float) -> Conic:
         """Minimise ``Σ ‖H_k‖² / λ_k`` subject to ``Σ v_k H_k = K``, where the prior has the weight 1."""
@@ -167,7 +178,7 @@ class Trace(Variance):
 class Combination(Trace):
     """``cᵀ M⁻ c``, whose optimum is often singular."""
 
-    smooth = False
+    smooth = needs_regular = False
 
     def missed(self, spectrum: Spectrum) -> Array:
         if spectrum.estimable(self.targets.T).all():
@@ -179,17 +190,25 @@ class Combination(Trace):
 class Eigenvalue(Variance):
     """``λmax(Kᵀ M⁻¹ K)``: the criterion E."""
 
-    smooth = False
+    smooth = exact_swaps = False
     norm, dual_norm = 2, "fro"
+    SOFTNESS = 8  # the norm of the eigenvalues that stands in for their largest
 
-    def losses(self, matrices: Array) -> Array:
-        return np.log(np.linalg.eigvalsh(self.targets.T @ np.linalg.solve(matrices, self.targets))[:, -1])
+    def tangents(self, inverse_roots: Array) -> tuple[Array, Array]:
+        factors = inverse_roots @ self.spread(inverse_roots)
+        return factors, 2 * np.log(np.linalg.matrix_norm(factors.mT @ self.targets))
+
+    def guided_losses(self, inverse_roots: Array) -> tuple[Array, Array]:
+        """The largest eigenvalue is often repeated, and then no single swap lowers it."""
+        roots = inverse_roots.mT @ self.targets
+        values = np.linalg.eigvalsh(roots @ roots.mT)
+        return np.log(values[:, -1]), np.log(np.linalg.vector_norm(values, axis=1, ord=self.SOFTNESS))
 
     def spread(self, inverse_root: Array) -> Array:
         """That of a smooth neighbour, in which the eigenvalues near the largest count too."""
-        vectors, values, _ = np.linalg.svd(inverse_root.T @ self.targets)
-        values = (values / values[0]) ** 3
-        return vectors * values / np.linalg.norm(values)
+        vectors, values, _ = np.linalg.svd(inverse_root.mT @ self.targets)
+        values = (values / values[..., :1])[..., None, :] ** 3
+        return vectors * values / np.linalg.matrix_norm(values, keepdims=True)
 
     def conic(self, rows: Array, prior: Array, loss: float) -> Conic:
         """Maximise s subject to ``M ⪰ s K Kᵀ``."""

@@ -13,6 +13,8 @@ from cvxstat.core.tables import Table, as_frame, complete_rows, read_array, read
 from cvxstat.core.types import Array
 
 CANDIDATE = "candidate"
+AMOUNTS = ("weight", "count")  # the columns that a design's table adds to its candidates
+SAME = 1e-9  # regressors this close, relative to their column, belong to one candidate
 
 
 @dataclass(frozen=True)
@@ -22,6 +24,7 @@ class Runs:
     regressors: Array
     amounts: Array
     chosen: Array | None
+    sheet: pd.DataFrame | None = None
 
     @property
     def root(self) -> Array:
@@ -106,6 +109,12 @@ class Candidates:
         """A design that is given as one amount for each candidate, or as a table with one row for each run."""
         frame = as_frame(design, argument) if len(getattr(design, "shape", "2d")) > 1 else None
         responses, n = self.regressors.shape[1:]
+        for name in AMOUNTS:
+            if frame is not None and name in frame.columns and name not in self.factors.columns:
+                raise InputError(
+                    f"{argument} has a column {name!r}, but each row of a table counts as one run. Drop the column if "
+                    "that is right. Otherwise pass the design itself, or one amount for each candidate."
+                )
         if frame is not None and responses > 1:
             if CANDIDATE not in frame or not frame[CANDIDATE].isin(range(len(self))).all():
                 raise InputError(f"{argument} must have a column {CANDIDATE!r} of positions among the candidates.")
@@ -126,7 +135,26 @@ class Candidates:
                     f"{argument} must have one number for each of the {len(self)} candidates, or one row like the "
                     f"candidates' for each run, but it has shape {np.shape(design)}."
                 )
-        return Runs(rows, np.ones(len(rows)), None)
+        return Runs(rows, np.ones(len(rows)), None, frame)
+
+    def positions(self, runs: Runs) -> Array | None:
+        """Which candidate each run is, by its factors or else its regressors; None if one is no candidate."""
+        if runs.chosen is not None:
+            return runs.chosen
+        flat, positions = self.regressors.reshape(len(self), -1), []
+        error = SAME * np.abs(flat).max(axis=0)
+        for index, row in enumerate(runs.regressors.reshape(len(runs.amounts), -1)):
+            matches = np.arange(len(self))
+            for column in range(len(row)):
+                matches = matches[np.abs(flat[matches, column] - row[column]) <= error[column]]
+            if not len(matches):
+                return None
+            if runs.sheet is not None:  # candidates may differ in factors that the model leaves out
+                shared = self.factors.columns.intersection(runs.sheet.columns)
+                agree = self.factors.iloc[matches][shared].to_numpy() == runs.sheet[shared].to_numpy()[index]
+                matches = matches[[agree.sum(axis=1).argmax()]]
+            positions.append(matches[0])
+        return np.array(positions)
 
     def _counted(self, amounts: Array, argument: str) -> Runs:
         if amounts.min() < 0:

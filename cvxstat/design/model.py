@@ -38,7 +38,13 @@ class Model:
 
     @classmethod
     def of(
-        cls, candidates: Candidates, name: str, target: Array | None, prior: Array, constraints: Constraints
+        cls,
+        candidates: Candidates,
+        name: str,
+        target: Array | None,
+        prior: Array,
+        constraints: Constraints,
+        cap: float | None = None,
     ) -> Self:
         space = Whitened(candidates.regressors, prior)
         lost = ~space.spans(np.eye(len(candidates.names)))
@@ -60,7 +66,7 @@ class Model:
             criterion = Trace(root_of(space.mean))
         else:
             criterion = (Trace if name == "A" else Eigenvalue)(space.transform.T)
-        return cls(candidates, prior, space, name, criterion, constraints, Region(constraints.form))
+        return cls(candidates, prior, space, name, criterion, constraints, Region(constraints.form, cap))
 
     def spectrum(self, chosen: Array, weights: Array) -> Spectrum:
         return self.space.spectrum(self.space.rows(chosen), weights)

@@ -10,8 +10,6 @@ from cvxstat.core.conic_form import ConicForm
 from cvxstat.core.subproblem import minimize_quadratic
 from cvxstat.core.types import Array
 
-ON_SIMPLEX = "weights that are non-negative and sum to 1"
-
 
 @dataclass(frozen=True)
 class Held:
@@ -23,19 +21,23 @@ class Held:
 
 
 class Region:
-    """A conic form in all the weights. False when it has no rows.
+    """The `stated` conic form in all the weights, followed by a `cap` on each. False when it has no rows.
 
     A candidate is `barred` if a row of its own holds its weight at 0. It never enters a working set, and that row's
     multiplier is whatever keeps it out.
     """
 
-    def __init__(self, form: ConicForm) -> None:
-        self.form, self.m = form, form.n
+    def __init__(self, stated: ConicForm, cap: float | None = None) -> None:
+        self.stated, self.cap, self.m, form = stated, cap, stated.n, stated
+        if cap is not None:
+            form = ConicForm.stack(stated, ConicForm.inequalities(sparse.eye_array(self.m), np.full(self.m, cap)))
+        self.form = form
         A = form.A.copy()
         A.eliminate_zeros()
         self._matrix = A[:, : self.m]
         self.equal = self._rows_in(Zero)
-        self.linear = (self.equal | self._rows_in(Nonnegative)) & (np.diff(A.indptr) == np.diff(self._matrix.indptr))
+        self.polyhedral = self.equal | self._rows_in(Nonnegative)
+        self.linear = self.polyhedral & (np.diff(A.indptr) == np.diff(self._matrix.indptr))
         rows = np.flatnonzero(self.linear & (np.diff(A.indptr) == 1) & (form.b == 0))
         rows = rows[self.equal[rows] | (A.data[A.indptr[rows]] > 0)]
         self.barred, first = np.unique(A.indices[A.indptr[rows]], return_index=True)
@@ -46,6 +48,11 @@ class Region:
 
     def __bool__(self) -> bool:
         return self.form.rows > 0
+
+    @property
+    def given(self) -> str:
+        """What holds besides the stated constraints, for a message."""
+        return "weights that are non-negative and sum to 1" + ", with repeats=False" * (self.cap is not None)
 
     def _rows_in(self, kind: type) -> Array:
         kinds = np.array([isinstance(cone, kind) for cone in self.form.cones], bool)
@@ -66,10 +73,11 @@ class Region:
         assert minorant is not None
         return self._matrix.T @ (held.form.row_map.T @ minorant.multipliers) + minorant.offset
 
-    def with_bars(self, held: Held, excess: Array) -> Held:
-        """`held`, with the rows that bar candidates, whose multipliers cancel the `excess` of their scores."""
+    def as_stated(self, held: Held, excess: Array) -> Held:
+        """`held`, mapped to the stated rows. Those that bar candidates cancel the `excess` of their scores."""
         bars = ConicForm.inequalities(sparse.csr_array((len(excess), held.form.n)), np.zeros(len(excess)))
-        form = replace(ConicForm.stack(held.form, bars), row_map=sparse.vstack([held.form.row_map, self._bars]))
+        row_map = sparse.vstack([held.form.row_map, self._bars], format="csr")[:, : self.stated.rows]
+        form = replace(ConicForm.stack(held.form, bars), row_map=row_map)
         return Held(form, held.point, np.r_[held.multipliers, excess])
 
 

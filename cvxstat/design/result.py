@@ -165,7 +165,7 @@ class ExactDesign(Design):
         return (f"The dual value and the efficiency refer to the best weights, which may split runs.{proof}",)
 
 
-def design_fields(model: Model, chosen: Array, weights: Array, dual: Bound, n_runs: int) -> dict[str, Any]:
+def design_fields(model: Model, chosen: Array, weights: Array, dual: Bound, n_runs: float) -> dict[str, Any]:
     """What a `Design` has beyond a `Solution`. `n_runs` is what the prior information was divided by."""
     candidates, space, spectrum = model.candidates, model.space, model.spectrum(chosen, weights)
     every, rows = np.zeros(space.m), weighted_rows(candidates.regressors[chosen], weights)

@@ -8,7 +8,7 @@ from cvxstat.core.run import Run
 from cvxstat.core.subproblem import minimize_quadratic
 from cvxstat.core.types import Array
 from cvxstat.design.model import Model
-from cvxstat.design.region import ON_SIMPLEX, Held, Region, simplex
+from cvxstat.design.region import Held, Region, simplex
 from cvxstat.design.selection import largest, shortlist, varied
 from cvxstat.design.whitening import Spectrum, Whitened
 
@@ -37,7 +37,9 @@ def allowed_start(model: Model, chosen: Array, run: Run) -> tuple[Array, Array]:
     chosen, weights = _linear_optimum(region, chosen, None, run)
     if weights is None:
         if not run.expired:
-            model.constraints.require_feasible(lambda form: _deciding_form(Region(form), chosen, run), ON_SIMPLEX)
+            model.constraints.require_feasible(
+                lambda form: _deciding_form(Region(form, region.cap), chosen, run), region.given
+            )
         return chosen, np.full(len(chosen), 1 / len(chosen))
     for count in range(1, space.n + 1):
         weak = _weak(model.spectrum(chosen, weights), 1e-3)

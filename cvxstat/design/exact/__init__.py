@@ -1,0 +1,1 @@
+"""Exact designs: a whole number of runs for each candidate."""

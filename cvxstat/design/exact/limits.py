@@ -1,0 +1,150 @@
+"""The constraints as an exchange sees them: bounds on each count, and linear rows that every allowed design obeys.
+
+Constraints that are not linear enter as cuts, one for each design that is found to break them.
+"""
+
+import numpy as np
+from scipy import sparse
+from scipy.optimize import Bounds, LinearConstraint, milp
+
+from cvxstat.core.types import Array
+from cvxstat.design.region import Held, Region, nearest
+
+ROUNDING = 1e-11  # of a linear row, relative to its terms
+SOLVER_ERROR = 1e-8  # of a balanced row whose auxiliary variables a solver has to find
+MOST_CUTS = 40
+MOST_NODES = 2000
+_MILP_INFEASIBLE = 2
+
+
+class Limits:
+    """``low <= counts <= high`` and ``A @ counts <= b``. They are `complete` if they imply the constraints."""
+
+    def __init__(self, region: Region, n_runs: int) -> None:
+        self.region, self.n_runs = region, n_runs
+        self.complete = bool(region.linear.all())
+        A, b = _linear_rows(region)
+        b, entries = b * n_runs, np.diff(A.indptr)
+        self.low, self.high = _count_bounds(A[entries == 1], b[entries == 1], n_runs)
+        self.A, self.b = A[entries > 1], b[entries > 1]
+        self.n_cuts, self._n_lasting = 0, len(self.b)
+
+    def allow(self, chosen: Array, counts: Array) -> bool:
+        """Whether a design satisfies the constraints. If only the cuts were lacking, it is cut off."""
+        if not self.region:
+            return True
+        every = np.zeros(self.region.m)
+        every[chosen] = counts
+        if (every < self.low).any() or (every > self.high).any() or (excess(self.A, self.b, every) > 0).any():
+            return False
+        if self.complete:
+            return True
+        held = nearest(self.region.on(chosen), counts / self.n_runs)
+        if held.form.violation(held.point) <= SOLVER_ERROR:
+            return True
+        self.cut(held)
+        return False
+
+    def cut(self, held: Held, lasting: bool = False) -> None:
+        """Add the row that the multipliers prove. The oldest cut that is not `lasting` may make way for it."""
+        charges = self.region.charges(held)
+        assert charges is not None
+        usual = np.median(charges)  # the counts have a known sum, so this may move to the right side
+        row, size = sparse.csr_array(charges[None] - usual), np.abs(charges).max()
+        kept = np.arange(len(self.b))
+        if len(kept) >= self._n_lasting + MOST_CUTS:
+            kept = np.delete(kept, self._n_lasting)
+        self.A = sparse.vstack([self.A[kept], row], format="csr")
+        self.b = np.r_[self.b[kept], (ROUNDING * size - usual) * self.n_runs]
+        self.n_cuts += 1
+        self._n_lasting += lasting
+
+    def whole_point(self, among: Array, time_limit: float) -> tuple[Array | None, bool]:
+        """Counts on these candidates within the limits, by integer programming, and whether there provably are none."""
+        A = self.A[:, among]
+        sizes = _row_sizes(A)
+        rows = LinearConstraint(sparse.diags_array(1 / sizes) @ A, ub=self.b / sizes)
+        total = LinearConstraint(np.ones((1, len(among))), self.n_runs, self.n_runs)
+        found = milp(
+            np.zeros(len(among)),
+            integrality=np.ones(len(among)),
+            bounds=Bounds(self.low[among], self.high[among]),
+            constraints=[rows, total],
+            options={"node_limit": MOST_NODES, "time_limit": max(time_limit, 1e-3)},
+        )
+        return None if found.x is None else np.rint(found.x).astype(int), found.status == _MILP_INFEASIBLE
+
+
+class Window:
+    """The linear rows on a few candidates, in units of what one run typically adds to them."""
+
+    def __init__(self, limits: Limits, pool: Array, sizes: Array | None = None) -> None:
+        A = limits.A[:, pool]
+        self.sizes = _row_sizes(A) if sizes is None else sizes
+        self.A, self.b = sparse.csc_array(sparse.diags_array(1 / self.sizes) @ A), limits.b / self.sizes
+        self.n_cuts = limits.n_cuts
+        self._magnitudes = abs(self.A)
+        self._columns = np.repeat(np.arange(len(pool)), np.diff(self.A.indptr))
+        self._swing = np.zeros(len(self.b))
+        np.maximum.at(self._swing, self.A.indices, self.A.data)
+
+    def excess(self, counts: Array) -> Array:
+        return excess(self.A, self.b, counts, self._magnitudes)
+
+    def without(self, counts: Array, leaving: Array) -> Array:
+        """The rows' excess when one run is taken from each of the `leaving` candidates in turn, by column."""
+        return self.excess(counts)[:, None] - self.A[:, leaving].toarray()
+
+    def violations(self, remainders: Array) -> tuple[Array, int]:
+        """The summed violation when each candidate joins each column of `remainders`, and the entries that it took."""
+        before = np.maximum(remainders, 0)
+        live = np.flatnonzero((remainders.max(axis=1) + self._swing > 0)[self.A.indices])
+        rows = self.A.indices[live]
+        changes = remainders[rows]
+        changes += self.A.data[live, None]
+        np.maximum(changes, 0, out=changes)
+        changes -= before[rows]
+        starts = np.searchsorted(self._columns[live], np.arange(self.A.shape[1] + 1))
+        summing = sparse.csr_array((np.ones(len(live)), np.arange(len(live)), starts), (len(starts) - 1, len(live)))
+        return (summing @ changes + before.sum(axis=0)).T, changes.size
+
+
+def excess(A: sparse.sparray, b: Array, counts: Array, magnitudes: sparse.sparray | None = None) -> Array:
+    """``A @ counts - b``, less what rounding error could explain."""
+    terms = (abs(A) if magnitudes is None else magnitudes) @ counts + np.abs(b)
+    return A @ counts - b - ROUNDING * terms
+
+
+def _row_sizes(A: sparse.csr_array) -> Array:
+    entries = np.diff(A.indptr)
+    return np.where(entries > 0, abs(A).sum(axis=1) / np.maximum(entries, 1), 1.0)
+
+
+def _linear_rows(region: Region) -> tuple[sparse.csr_array, Array]:
+    """Inequalities in the weights alone. Auxiliary variables, as in ``max`` and ``abs``, give way to their bounds."""
+    form, equal = region.form, np.flatnonzero(region.equal)
+    A = sparse.vstack([form.A[region.polyhedral], -form.A[equal]], format="csr")
+    A.eliminate_zeros()
+    b = np.r_[form.b[region.polyhedral], -form.b[equal]]
+    single = np.diff(A.indptr) == 1
+    low, high = _bounds(A[single], b[single])
+    auxiliary = A[:, region.m :]
+    at_least = auxiliary.data * np.where(auxiliary.data > 0, low[region.m :][auxiliary.indices], 0)
+    at_least += auxiliary.data * np.where(auxiliary.data < 0, high[region.m :][auxiliary.indices], 0)
+    b -= np.bincount(np.repeat(np.arange(len(b)), np.diff(auxiliary.indptr)), at_least, len(b))
+    return A[np.isfinite(b)][:, : region.m], b[np.isfinite(b)]
+
+
+def _bounds(A: sparse.csr_array, b: Array) -> tuple[Array, Array]:
+    """The bounds that ``A @ x <= b`` sets, where each row has one entry."""
+    low, high = np.full(A.shape[1], -np.inf), np.full(A.shape[1], np.inf)
+    ends, upper = b / A.data, A.data > 0
+    np.minimum.at(high, A.indices[upper], ends[upper])
+    np.maximum.at(low, A.indices[~upper], ends[~upper])
+    return low, high
+
+
+def _count_bounds(A: sparse.csr_array, b: Array, n_runs: int) -> tuple[Array, Array]:
+    low, high = _bounds(A, b)
+    low, high = np.ceil(low * (1 - ROUNDING)), np.floor(high * (1 + ROUNDING))
+    return low.clip(0, n_runs + 1).astype(int), high.clip(-1, n_runs).astype(int)

@@ -1,0 +1,150 @@
+"""Branch and bound on small problems: fix one candidate's count at a time, in all the open designs at once.
+
+For any ellipsoid W, a design's loss is at least ``dual_loss(W) - log tr(W M)``. In a design with runs left to place,
+the trace is at most what they would add where they reach furthest. W is first the relaxation's, and then the gradient
+at a guess of the design's best completion, which the multiplicative algorithm improves.
+"""
+
+import numpy as np
+
+from cvxstat.core.types import Array
+from cvxstat.design.exact.limits import ROUNDING
+from cvxstat.design.exact.task import RIDGE, Plan, Task
+from cvxstat.design.factors import ranges
+from cvxstat.design.start import padded
+
+MOST_CANDIDATES = 300
+MOST_ENTRIES = 2_000_000  # in any one array
+MOST_GUESSES = 25
+
+
+def prove(task: Task, allowance: float) -> bool:
+    """Whether, within this much work, the task's best design is shown or made to be the best of all."""
+    limits = task.limits
+    hopeful = (1 - task.dual.scores <= _spare_slack(task)) & (limits.high > 0)
+    alive = np.flatnonzero(hopeful | (limits.low > 0))
+    if len(alive) > MOST_CANDIDATES or len(alive) * (task.model.space.n**2 + len(limits.b)) > MOST_ENTRIES:
+        return False
+    return _Tree(task, alive, task.work + allowance).exhaust()
+
+
+def _spare_slack(task: Task) -> float:
+    """The most slack, summed over its runs, that a design can have and still beat the best."""
+    if task.dual.loss == -np.inf:
+        return np.inf
+    return -task.n_runs * float(np.expm1(task.dual.loss - task.loss + task.run.tol))
+
+
+class _Tree:
+    """The candidates that may be in a better design, the most used first. Open designs are rows of `counts`."""
+
+    def __init__(self, task: Task, alive: Array, most_work: float) -> None:
+        self.task, self.most_work, self.n = task, most_work, task.model.space.n
+        limits, dual, used = task.limits, task.dual, task.relaxed
+        everything = np.union1d(alive, used.chosen)
+        weights = padded(used.chosen, used.weights, everything)[np.isin(everything, alive)]
+        order = np.lexsort([-dual.scores[alive], -weights])
+        self.alive = alive = alive[order]
+        rows, prior = task.rows(alive), task.model.space.prior
+        self.moments = (rows.mT @ rows).reshape(len(alive), self.n**2)
+        self.known = (prior.T @ prior + RIDGE * np.eye(self.n)).ravel()
+        self.slack, self.charges = 1 - dual.scores[alive], (dual.reach[alive] - dual.scores[alive]) / task.n_runs
+        self.room = limits.high[alive] - limits.low[alive]
+        self.A, self.b = limits.A[:, alive].toarray(), limits.b
+        self.counts, self.guesses = limits.low[alive][None], weights[order][None]
+
+    @property
+    def left(self) -> Array:
+        return self.task.n_runs - self.counts.sum(axis=1)
+
+    @property
+    def stopped(self) -> bool:
+        return self.task.work > self.most_work or self.task.run.expired
+
+    def exhaust(self) -> bool:
+        for depth in range(len(self.alive)):
+            if not self._branch(depth):
+                return False
+            self._keep(self._within_limits(depth + 1))
+            self._offer(self.counts[self.left == 0])
+            self._keep(self.left > 0)
+            if len(self.counts):
+                self._keep(self._promising(depth + 1))
+            if self.stopped or not len(self.counts):
+                break
+        return not self.stopped
+
+    def _keep(self, kept: Array) -> None:
+        self.counts, self.guesses = self.counts[kept], self.guesses[kept]
+
+    def _branch(self, depth: int) -> bool:
+        least = np.maximum(self.left - self.room[depth + 1 :].sum(), 0)
+        most = np.minimum(self.left, self.room[depth])
+        entries = np.maximum(most + 1 - least, 0).sum() * max(len(self.alive), self.n**2, len(self.b))
+        if entries > MOST_ENTRIES:
+            return False
+        parents, added = ranges(least, most + 1)
+        self.counts, self.guesses = self.counts[parents], self.guesses[parents, 1:]
+        self.counts[:, depth] += added
+        self.task.work += 3e5 + 20 * entries
+        return True
+
+    def _within_limits(self, depth: int) -> Array:
+        """Which designs could still satisfy each linear row, and that on the slack."""
+        A, b = np.vstack([self.A, self.slack]), np.r_[self.b, _spare_slack(self.task)]
+        cheapest = A[:, depth:].min(axis=1) if depth < len(self.alive) else np.zeros(len(b))
+        error = ROUNDING * (np.abs(A).max(axis=1) * self.task.n_runs + np.abs(b))
+        return (self.counts @ A.T + np.outer(self.left, cheapest) <= b + error).all(axis=1)
+
+    def _inverse_roots(self, information: Array) -> Array:
+        self.task.work += 1e5 + len(information) * (1e3 + 50 * self.n**2 + 20 * len(self.alive))
+        return np.linalg.inv(np.linalg.cholesky(information.reshape(-1, self.n, self.n))).mT
+
+    def _offer(self, designs: Array) -> None:
+        task = self.task
+        losses = task.model.criterion.losses(self._inverse_roots(self.known + designs @ self.moments))
+        for index in np.argsort(losses):
+            if losses[index] >= task.loss - task.run.tol or self.stopped:
+                break
+            task.offer(Plan.of(self.alive, designs[index]))
+
+    def _promising(self, depth: int) -> Array:
+        """Which designs might be completed to beat the best."""
+        criterion, goal = self.task.model.criterion, self.task.loss - self.task.run.tol
+        moments, room, charges = self.moments[depth:], self.room[depth:], self.charges[depth:]
+        fixed, left, charged = self.known + self.counts @ self.moments, self.left, self.counts @ self.charges
+        self.guesses = self.guesses + 0.02 * (self.guesses.mean(axis=1, keepdims=True) + 1e-9)
+        promising, doubtful = np.ones(len(left), bool), np.arange(len(left))
+        for _ in range(MOST_GUESSES):
+            guesses = _shared_out(self.guesses[doubtful], left[doubtful], room)
+            inverse_roots = self._inverse_roots(fixed[doubtful] + guesses @ moments)
+            factors, losses = criterion.tangents(inverse_roots)
+            ellipsoids = (factors @ factors.mT).reshape(len(doubtful), -1)
+            reach, own = np.maximum(ellipsoids @ moments.T, 0), np.einsum("ki,ki->k", ellipsoids, fixed[doubtful])
+            level = own + _most(reach, left[doubtful], room)
+            if self.charges.any():
+                level = np.minimum(level, own - charged[doubtful] + _most(reach - charges, left[doubtful], room))
+            beaten = losses - np.log(np.maximum(level, 1e-300)) >= goal
+            promising[doubtful[beaten]] = False
+            growth = reach / np.maximum(1 + charges * self.task.n_runs, 0.1)
+            self.guesses[doubtful] = guesses * (growth / growth.max(initial=1e-300)) ** (1 / criterion.order) + 1e-30
+            doubtful = doubtful[~beaten & (losses >= goal)]  # a guess that beats the best shows that no bound will do
+            if not len(doubtful) or self.stopped:
+                break
+        return promising
+
+
+def _shared_out(shares: Array, totals: Array, room: Array) -> Array:
+    """Amounts in rough proportion to the `shares`, within the `room`, that sum to at most the `totals`."""
+    for _ in range(4 if room.min() < totals.max() else 1):
+        shares = np.minimum(shares * (totals / np.maximum(shares.sum(axis=1), 1e-290))[:, None], room)
+    return shares
+
+
+def _most(gains: Array, totals: Array, room: Array) -> Array:
+    """The most that `totals` runs gain, with at most `room` on each candidate."""
+    if room.min() >= totals.max():
+        return totals * gains.max(axis=1)
+    order = np.argsort(-gains, axis=1)
+    taken = np.diff(np.minimum(np.cumsum(room[order], axis=1), totals[:, None]), axis=1, prepend=0)
+    return np.einsum("kj,kj->k", taken, np.take_along_axis(gains, order, axis=1))

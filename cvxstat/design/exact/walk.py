@@ -1,0 +1,183 @@
+"""Tabu exchange on a pool of candidates.
+
+Each step makes the best swap that does not undo a recent one, even if it loses. The walk may cross the linear
+constraints, at a penalty that rises while it is outside them, since designs that obey equalities are rarely neighbours.
+"""
+
+import numpy as np
+
+from cvxstat.core.types import Array
+from cvxstat.design.exact.limits import Window
+from cvxstat.design.exact.swaps import Position
+from cvxstat.design.exact.task import IMPROVEMENT, RIDGE, Plan, Task
+from cvxstat.design.inputs import weighted_rows
+from cvxstat.design.selection import largest
+
+MOST_PAIRS = 100_000  # swaps weighed in one step, with one response
+INSIDE = 1e-12  # a summed violation this small is rounding error
+RECHECKED = 12  # swaps whose true loss is computed, where the changes only estimate it
+SCAN_BLOCK = 4096
+
+
+class Walk:
+    """A design on the sorted `pool`, and the best allowed one that it has passed through."""
+
+    def __init__(self, task: Task, pool: Array, plan: Plan, rng: np.random.Generator) -> None:
+        self.task, self.pool, self.counts, self.rng = task, pool, plan.on(pool), rng
+        self.best: Plan | None = None
+        self.loss = np.inf
+        self._rows, self._ridge = task.rows(pool), _ridge(task)
+        self._low, self._high = task.limits.low[pool], task.limits.high[pool]
+        self._window = Window(task.limits, pool) if len(task.limits.b) else None
+        self._penalty = 1 / task.n_runs
+        self._may_enter, self._may_leave = np.zeros((2, len(pool)), int)  # from which step on
+
+    def fill(self, n_random: int) -> None:
+        """Add runs until there are enough: `n_random` at random, and then each the best."""
+        for added in range(self.task.n_runs - self.counts.sum()):
+            room = np.flatnonzero(self.counts < self._high)
+            if added < n_random:
+                self.counts[self.rng.choice(room)] += 1
+            else:
+                changes = self._changes(self._position(spanning=True), 0 * self._rows[:1], self._rows)
+                self.counts[room[changes[0, room].argmin()]] += 1
+
+    def run(self, patience: int, most_work: float) -> None:
+        """Step until `patience` steps bring nothing, or a few do once the task's work has passed `most_work`."""
+        task, step, idle = self.task, 0, 0
+        while idle < (patience if task.work < most_work else min(patience, 10)):
+            position = self._position()
+            inside = self._window is None or self._window.excess(self.counts).max() <= 0
+            idle = 0 if inside and self._record(position) else idle + 1
+            # A design that estimates nothing is of no use however short the time, and n swaps mend that.
+            mending = position.loss == np.inf and step < len(self._ridge)
+            if task.proved or (task.run.expired and not mending):
+                return
+            idle -= mending
+            self._penalty = np.clip(self._penalty * (0.7 if inside else 1.3), 1e-4 / task.n_runs, 1e9)
+            step += 1
+            if not self._swap(position, step):
+                return
+
+    def newcomers(self, count: int) -> Array:
+        """About `count` candidates, out of all, that make the best swaps with the best design."""
+        assert self.best is not None
+        task, self.counts = self.task, self.best.on(self.pool)
+        position, leaving = self._position(), self._leaving()
+        if not len(leaving):
+            return leaving
+        found, merits = [], []
+        width = min(SCAN_BLOCK, max(task.model.space.m // count, 1) * len(leaving))
+        for start in range(0, task.model.space.m, width):
+            block = np.arange(start, min(start + width, task.model.space.m))
+            changes = self._changes(position, self._rows[leaving], task.rows(block))
+            changes[:, task.limits.high[block] == 0] = np.inf
+            if self._window is not None:
+                window = Window(task.limits, block, self._current_window().sizes)
+                changes += self._violations(window, leaving) / task.n_runs * 10
+            found.append(block[changes.argmin(axis=1)])
+            merits.append(changes.min(axis=1))
+            if task.run.expired:
+                break
+        best_blocks = np.argsort(merits, axis=0)[: -(-count // len(leaving))]
+        return np.unique(np.take_along_axis(np.array(found), best_blocks, axis=0))
+
+    def _position(self, spanning: bool = False) -> Position:
+        used, model = np.flatnonzero(self.counts), self.task.model
+        root = np.vstack([weighted_rows(self._rows[used], self.counts[used]), model.space.prior])
+        self.task.work += 1e5 + len(root) * model.space.n**2 / 2
+        return Position.of(model.criterion, root, self._ridge, spanning)
+
+    def _record(self, position: Position) -> bool:
+        if position.loss >= self.loss - IMPROVEMENT:
+            return False
+        plan, loss = Plan.of(self.pool, self.counts), position.loss
+        if loss < self.task.loss - IMPROVEMENT or not self.task.model.criterion.needs_regular:
+            loss = self.task.offer(plan)
+        if loss >= self.loss - IMPROVEMENT:
+            return False
+        self.best, self.loss = plan, loss
+        return True
+
+    def _changes(self, position: Position, leaving: Array, entering: Array) -> Array:
+        k, responses, n = entering.shape
+        each = (3 + n / 16 if responses == 1 else 200 * responses) * (1 if position.spread is None else 2.5)
+        self.task.work += k * (len(leaving) * each + responses * n * (2 + n / 16))
+        return position.changes(leaving, entering)
+
+    def _current_window(self) -> Window:
+        assert self._window is not None
+        if self._window.n_cuts != self.task.limits.n_cuts:
+            self._window = Window(self.task.limits, self.pool)
+        return self._window
+
+    def _violations(self, window: Window, leaving: Array) -> Array:
+        violations, entries = window.violations(self._current_window().without(self.counts, leaving))
+        self.task.work += 2e5 + 5 * (entries + violations.size)
+        return violations
+
+    def _leaving(self) -> Array:
+        """The candidates that can spare a run, or a sample of them."""
+        leaving, responses = np.flatnonzero(self.counts > self._low), self._rows.shape[1]
+        most = max(MOST_PAIRS // (len(self.pool) * (1 if responses == 1 else 25 * responses)), 3)
+        return leaving if len(leaving) <= most else self.rng.choice(leaving, most, replace=False)
+
+    def _swap(self, position: Position, step: int) -> bool:
+        """Make one swap, if there is any."""
+        leaving = self._leaving()
+        if not len(leaving):
+            return False
+        changes = self._changes(position, self._rows[leaving], self._rows)
+        changes[:, self.counts >= self._high] = np.inf
+        changes[np.arange(len(leaving)), leaving] = np.inf
+        violations = None if self._window is None else self._violations(self._current_window(), leaving)
+        pair = self._choose(position, leaving, changes, violations, step)
+        if pair is None:
+            self._may_enter[:] = self._may_leave[:] = 0
+            return True
+        old, new = leaving[pair // len(self.pool)], pair % len(self.pool)
+        self.counts[old] -= 1
+        self.counts[new] += 1
+        self._may_enter[old] = step + 1 + self.rng.integers(1, min(len(self.pool) // 2, 12) + 2)
+        self._may_leave[new] = step + 1 + self.rng.integers(min(len(leaving) // 3, 6) + 1)
+        return True
+
+    def _choose(
+        self, position: Position, leaving: Array, changes: Array, violations: Array | None, step: int
+    ) -> int | None:
+        """The flat index of a swap to a new record if there is one, and otherwise of the best that is not tabu."""
+        estimated = not self.task.model.criterion.exact_swaps and position.loss < np.inf
+        allowed = changes if violations is None else np.where(violations <= INSIDE, changes, np.inf)
+        pair = int(allowed.argmin())
+        if not estimated and allowed.flat[pair] < position.change_to(self.loss - 2 * IMPROVEMENT):
+            return pair
+        penalties = 0.0 if violations is None else self._penalty * violations
+        merits = changes if violations is None else changes + penalties
+        merits[:, self._may_enter > step] = np.inf
+        merits[self._may_leave[leaving] > step] = np.inf
+        pair = int(merits.argmin())
+        if merits.flat[pair] == np.inf:
+            return None
+        if not estimated:
+            return pair
+        pairs = largest(-merits.ravel(), RECHECKED)
+        pairs = pairs[merits.flat[pairs] < np.inf]
+        return self._recheck(position, leaving, pairs, np.broadcast_to(penalties, merits.shape).flat[pairs])
+
+    def _recheck(self, position: Position, leaving: Array, pairs: Array, penalties: Array) -> int:
+        Z, criterion = position.inverse_root, self.task.model.criterion
+        old, new = self._rows[leaving[pairs // len(self.pool)]] @ Z, self._rows[pairs % len(self.pool)] @ Z
+        inverse_roots = Z @ np.linalg.inv(np.linalg.cholesky(np.eye(len(Z)) + new.mT @ new - old.mT @ old)).mT
+        losses, guides = criterion.guided_losses(inverse_roots)
+        self.task.work += 1e5 + len(pairs) * (5e3 + 150 * len(Z) ** 2)
+        losses[penalties > self._penalty * INSIDE] = np.inf
+        return int(pairs[losses.argmin() if losses.min() < self.loss - IMPROVEMENT else (guides + penalties).argmin()])
+
+
+def _ridge(task: Task) -> Array:
+    """A root of the ridge, shaped like the relaxation's support, which constraints may confine to a sliver."""
+    chosen = task.relaxed.chosen
+    spectrum = task.model.spectrum(chosen, np.full(len(chosen), 1 / len(chosen)))
+    regular = task.model.criterion.needs_regular and not spectrum.null.size
+    shape = (spectrum.vectors * spectrum.values).T if regular else np.eye(task.model.space.n)
+    return shape * np.sqrt(RIDGE / task.n_runs)
