@@ -75,8 +75,11 @@ def proved_infeasible(form: ConicForm) -> bool:
     found = minimize_quadratic(None, None, rows, polish=False)
     if found.status != "infeasible":
         return False
-    ray = rows.minorant(found.multipliers / np.abs(found.multipliers).max(), flat=sparse.eye_array(form.n))
-    return ray is not None and ray.offset > 1e-12
+    guess = found.multipliers / np.abs(found.multipliers).max()
+    # An interior point leaves traces on the rows that play no part, and they can be too small to repair.
+    guesses = guess, np.where(np.abs(guess) < 1e-8, 0, guess)
+    rays = (rows.minorant(z, flat=sparse.eye_array(form.n)) for z in guesses)
+    return any(ray is not None and ray.offset > 1e-12 for ray in rays)
 
 
 def _dense(hessian: sparse.csc_array, cost: Array, form: ConicForm) -> ConicPoint | None:

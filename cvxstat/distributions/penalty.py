@@ -48,5 +48,9 @@ class Penalty(Distribution):
             )
         return cp.sum(terms) if weights is None else weights @ terms, []
 
+    def _is_nonnegative(self, size: int) -> bool:
+        """Whether cvxpy's rules of signs prove that the penalty is never below 0."""
+        return bool(self._penalty(cp.Variable(size))[0].is_nonneg())
+
     def __repr__(self) -> str:
         return f"Penalty({getattr(self.fn, '__name__', self.fn)})"

@@ -5,6 +5,7 @@ an affine minorant. Where the slopes of all these in x cancel, their sum is a co
 """
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 from scipy import sparse
@@ -13,10 +14,9 @@ from cvxstat.core.conic_form import ConicForm
 from cvxstat.core.run import Certificate
 from cvxstat.core.subproblem import minimize_quadratic
 from cvxstat.core.types import Array
-from cvxstat.distributions import Law
+from cvxstat.distributions import Law, Penalty
 from cvxstat.linear.matrix import dense, solve_positive
 from cvxstat.linear.model import penalty_value
-from cvxstat.linear.responses import Poisson
 from cvxstat.linear.standard import Proposal, Standard
 from cvxstat.linear.terms import KinkedTerm, PeakTerm, Term, total_gradient, total_hessian
 
@@ -25,33 +25,45 @@ BALANCED = 1e-12  # slopes cancel when what is left is this part of their size: 
 
 def certify(standard: Standard, proposal: Proposal, theta: Array, eta: Array, tol: float) -> Certificate:
     """Check the parameters `theta`, whose linear predictor is `eta`, and the proposal's dual variables."""
-    model, form, terms = standard.model, standard.form, standard.terms
-    zs = [standard.z(term, theta, eta) for term in terms]
-    primal = sum(term.value(z) for term, z in zip(terms, zs, strict=True))
-    violation = max((term.violation(z) for term, z in zip(terms, zs, strict=True)), default=0.0)
-    if form is not None:
-        violation = max(violation, form.violation(proposal.on(form)[0]))
-        penalty = 0.0
-        if standard.noise is None:
-            penalty += penalty_value(model.response.law, model.response.residuals(eta), model.response.weights)
-        if model.prior is not None and not isinstance(model.prior.law, Law):
-            penalty += model.prior.value(theta)
-        # A hair outside a penalty's domain it has no value, but its epigraph does, and the violation says how far.
-        primal += penalty if np.isfinite(penalty) else standard.unit * (form.c @ proposal.on(form)[0] + form.constant)
-    given = iter(proposal.slopes)
-    slopes = [
-        next(given) if isinstance(t, KinkedTerm) else t.law._derivatives(z)[0] for t, z in zip(terms, zs, strict=True)
-    ]
-    dual = _lower_bound(standard, proposal, slopes, zs)
-    if not isinstance(model.response, Poisson) and (form is None or not form.c.any()):
-        dual = max(dual, 0.0 if form is None else standard.unit * form.constant)  # the bound that zero slopes give
-    gap_unit = abs(primal)
-    if not abs(primal - dual) <= tol * gap_unit:
-        gap_unit = max(gap_unit, 1e-6 * (_intercept_only_value(standard) or standard.unit))
-    return Certificate(primal, dual, violation, gap_unit)
+    primal, violation, zs, slopes, given = 0.0, 0.0, [], [], iter(proposal.slopes)
+    for term in standard.terms:
+        zs.append(z := standard.z(term, theta, eta))
+        slopes.append(next(given) if isinstance(term, KinkedTerm) else term.law._derivatives(z)[0])
+        primal, violation = primal + term.value(z), max(violation, term.violation(z))
+    if standard.form is not None:
+        violation = max(violation, standard.form.violation(proposal.on(standard.form)[0]))
+        primal += _penalties(standard, proposal, theta, eta)
+    dual = _bound_by_moving_slopes(standard, proposal, slopes, zs)
+    if abs(primal - dual) <= tol * abs(primal):
+        return Certificate(primal, dual, violation, abs(primal))
+    dual = max(dual, _bound_by_moving_multipliers(standard, proposal, slopes, zs), _floor(standard))
+    return Certificate(primal, dual, violation, max(abs(primal), 1e-6 * (_intercept_only(standard) or standard.unit)))
 
 
-def _lower_bound(standard: Standard, proposal: Proposal, slopes: list[Array], zs: Sequence[Array]) -> float:
+def _penalties(standard: Standard, proposal: Proposal, theta: Array, eta: Array) -> float:
+    """The value of the noise and the prior that are a `Penalty`."""
+    form, response, prior, value = standard.form, standard.model.response, standard.model.prior, 0.0
+    assert form is not None
+    if standard.noise is None:
+        value += penalty_value(response.law, response.residuals(eta), response.weights)
+    if prior is not None and isinstance(prior.law, Penalty):
+        value += prior.value(theta)
+    # A hair outside a penalty's domain it has no value, but its epigraph does, and the violation says how far.
+    return value if np.isfinite(value) else standard.unit * (form.c @ proposal.on(form)[0] + form.constant)
+
+
+def _floor(standard: Standard) -> float:
+    """The bound that zero slopes give, which is what certifies an exact fit."""
+    response, prior = standard.model.response, standard.model.prior
+    parts = [(response.law, len(response.y))] + ([] if prior is None else [(prior.law, len(prior.covered))])
+    if any(isinstance(law, Penalty) and not law._is_nonnegative(size) for law, size in parts):
+        return -np.inf
+    zeros = [np.zeros_like(term.shift) for term in standard.terms]
+    return _lines(standard.terms, zeros, zeros)
+
+
+def _bound_by_moving_slopes(standard: Standard, proposal: Proposal, slopes: list[Array], zs: Sequence[Array]) -> float:
+    """The terms' slopes change as little as will cancel that of the form's minorant."""
     form, terms, unit = standard.form, standard.terms, standard.unit
     flat = standard.flat if standard.noise is not None else _uncovered(standard)
     pull, largest_pull, value = np.zeros(standard.n), 0.0, 0.0
@@ -62,7 +74,7 @@ def _lower_bound(standard: Standard, proposal: Proposal, slopes: list[Array], zs
         pull, value = unit * minorant.slope, unit * (minorant.slope @ proposal.x + minorant.offset)
         largest_pull = abs(pull).max()
     for attempt in range(8):
-        if attempt < 4:
+        if keeps_to_range := attempt < 4:
             slopes = [term.allowed(slope) for term, slope in zip(terms, slopes, strict=True)]
         left = pull + total_gradient(terms, slopes)
         if flat.size:
@@ -75,13 +87,32 @@ def _lower_bound(standard: Standard, proposal: Proposal, slopes: list[Array], zs
         slopes = _balanced(terms, slopes, zs, left, flat)
     else:
         return -np.inf
-    if attempt >= 4:
+    if not keeps_to_range:
         # Zero slopes cancel too, so go towards them until all are allowed.
         shrinkage = min(term.shrinkage(slope) for term, slope in zip(terms, slopes, strict=True))
         slopes = [term.allowed(shrinkage * slope) for term, slope in zip(terms, slopes, strict=True)]
         if form is not None and shrinkage < 1:
             value = shrinkage * value + (1 - shrinkage) * unit * _least_value(form)
-    return value + sum(term.lower_value(slope, z) for term, slope, z in zip(terms, slopes, zs, strict=True))
+    return value + _lines(terms, slopes, zs)
+
+
+def _bound_by_moving_multipliers(
+    standard: Standard, proposal: Proposal, slopes: list[Array], zs: Sequence[Array]
+) -> float:
+    """The form's multipliers change instead. That serves where slopes have no room to, but the constraints bound x."""
+    form, terms = standard.form, standard.terms
+    if form is None or not terms:
+        return -np.inf
+    slopes = [term.allowed(slope) for term, slope in zip(terms, slopes, strict=True)]
+    gradient = total_gradient(terms, slopes)
+    if not np.isfinite(gradient).all():
+        return -np.inf
+    tilted = replace(form, c=form.c + np.r_[gradient / standard.unit, np.zeros(form.n_auxiliary)])
+    return standard.unit * _least_value(tilted) - gradient @ proposal.x + _lines(terms, slopes, zs)
+
+
+def _lines(terms: Sequence[Term], slopes: Sequence[Array], zs: Sequence[Array]) -> float:
+    return sum(term.lower_value(slope, z) for term, slope, z in zip(terms, slopes, zs, strict=True))
 
 
 def _reach(term: Term, slopes: Array) -> float:
@@ -114,11 +145,13 @@ def _least_value(form: ConicForm) -> float:
     """A proved lower bound on a form alone."""
     if not form.c.any():
         return form.constant
+    size = np.abs(form.c).max()
+    form = form.times(1 / size)
     minorant = form.minorant(minimize_quadratic(None, None, form).multipliers, sparse.eye_array(form.n))
-    return -np.inf if minorant is None else minorant.offset
+    return -np.inf if minorant is None else size * minorant.offset
 
 
-def _intercept_only_value(standard: Standard) -> float:
+def _intercept_only(standard: Standard) -> float:
     """The size of the data's part of the objective, at its least with no coefficients."""
     term, model = standard.noise, standard.model
     if term is None:
@@ -138,4 +171,4 @@ def _intercept_only_value(standard: Standard) -> float:
             (term.violation(z), term.value(z)) for z in (term.base + rate * first, term.base + rate * second)
         )
         low, high = (low, second) if left < right else (first, high)
-    return abs(term.value(term.base + rate * low))
+    return 0.0 if isinstance(term.law, Law) and not term.base.any() else abs(term.value(term.base + rate * low))

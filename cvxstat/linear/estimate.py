@@ -123,7 +123,12 @@ def _by_default_route(
     """The start can be on another scale than the answer, so the problem may need stating again about that."""
     best, model = None, standard.model
     for attempt in range(4):
-        found = _checked(standard, *default_route(standard, run, on_slow=on_slow), run)
+        try:
+            found = _checked(standard, *default_route(standard, run, on_slow=on_slow), run)
+        except Infeasible:
+            if best is None:
+                raise
+            break
         if best is None or found.certificate.error <= max(best.certificate.error, run.tol):
             best = found
         if run.expired or not np.isfinite(found.theta).all():

@@ -35,7 +35,8 @@ def require_identified(standard: Standard, proposal: Proposal | None = None) -> 
     # A set that is more than a point has a width in almost every direction.
     probe = np.random.default_rng(0).normal(size=flat.shape[1:])
     ends = [minimize_quadratic(np.eye(len(probe)), sign * probe, along) for sign in (1, -1)]
-    moves = [end.x for end in ends if end.status == "solved" and np.abs(end.x).max() > 1e-4]
+    least = 1e-4 if form.is_polyhedral else 3e-2  # along a tangent, a solver's error shows as its square root
+    moves = [end.x for end in ends if end.status == "solved" and np.abs(end.x).max() > least]
     if moves:
         raise _collinear(standard, flat @ np.transpose(moves))
 

@@ -83,8 +83,9 @@ def regression(
         model = model.with_response(peak=True)
     if not isinstance(noise, Gaussian) or noise.cov is None:
         return LinearProblem(model, shown)
-    white = noise._whiten(response.residuals(noise.loc))
-    response = replace(response, y=white, offset=-response.level, noise=Gaussian(scale=1.0))
+    white = Gaussian(loc=noise._whiten(np.broadcast_to(noise.loc, data.y.shape)), scale=1.0)
+    # The level left the response before it was decorrelated, so the offset cancels it.
+    response = replace(response, y=noise._whiten(response.residuals(np.zeros(()))), offset=-response.level, noise=white)
     model = replace(model, matrix=noise._whiten(model.matrix), response=response)
     return LinearProblem(model, replace(shown, mixing=noise._factor))
 

@@ -111,7 +111,11 @@ class Model:
         """The definition of the problem, in the user's variables."""
         parts = [] if coef is None else [coef]
         if intercept is not None:
-            parts.append(cp.reshape(intercept + (0 if coef is None else self.centre @ coef), (1,), order="C"))
+            parts.append(
+                cp.reshape(
+                    intercept - self.response.level + (0 if coef is None else self.centre @ coef), (1,), order="C"
+                )
+            )
         objective, constraints = self.response.objective(self.matrix @ cp.hstack(parts))
         if self.prior is None:
             return objective, constraints

@@ -14,6 +14,7 @@ from cvxstat.linear.terms import Term, total_gradient
 
 MOST_STEPS = 500
 SLOW = 14  # steps
+MANY_ROWS = 5000
 CONVERGED = 1e-26  # the squared step, relative to the squared slopes
 NEARLY = 1e-14
 
@@ -45,10 +46,10 @@ def newton(
     x = start.x if isinstance(start, Proposal) else start
     zs = [term.z(x) if x.any() else term.shift for term in terms]
     slopes, curvatures = _derivatives(terms, zs)
-    previous, refresh = np.inf, True
+    previous, refresh, damping = np.inf, True, 1e-2
     for count in range(most_steps):
         if refresh:
-            used = [_damped(*row) for row in zip(zs, slopes, curvatures, strict=True)]
+            used = [_damped(*row, damping) for row in zip(terms, zs, slopes, curvatures, strict=True)]
             stepper.model(terms, used, rough=current is None)
         gradient = total_gradient(terms, slopes)
         entering = current is None and stepper.restricts
@@ -59,7 +60,9 @@ def newton(
         decrement = sum(term.total(h * change**2) for term, h, change in zip(terms, used, changes, strict=True))
         scale = sum(term.total(slope * slope) for term, slope in zip(terms, slopes, strict=True))
         run.step()
-        if not entering and (_converged(decrement, previous, scale) or _within_rounding(changes, terms)):
+        if not entering and (
+            _converged(decrement, previous, scale) or _is_noise(changes, terms, decrement >= previous)
+        ):
             return proposal
         length = 1.0 if entering or decrement <= NEARLY * scale else _line_search(terms, zs, slopes, changes, decrement)
         if length < 1:
@@ -74,6 +77,7 @@ def newton(
         # An old Hessian serves while it gains more digits for its cost than a new one would.
         refresh = count == 0 or length < 1 or decrement > 1e-3 * min(previous, scale)
         previous = np.inf if entering else decrement
+        damping = max(damping / 10, 1e-8) if length > 0.1 else min(damping * 10, 1e-2)
         if count == SLOW and on_slow is not None:
             on_slow()
     assert current is not None
@@ -85,11 +89,11 @@ def _derivatives(terms: Sequence[Term], zs: Sequence[Array]) -> tuple[list[Array
     return [slope for slope, _ in pairs], [curvature for _, curvature in pairs]
 
 
-def _damped(z: Array, slope: Array, curvature: Array) -> Array:
-    """The curvature, with a trace of the secant's where a law is straight and the Hessian could be singular."""
-    if curvature.all() or np.count_nonzero(curvature) > 5000:
+def _damped(term: Term, z: Array, slope: Array, curvature: Array, damping: float) -> Array:
+    """The curvature, but no less than a part of the secant's: where a law is straight, the Hessian can be singular."""
+    if len(z) > MANY_ROWS and np.count_nonzero(curvature > 1e-6 * curvature.max()) > MANY_ROWS:
         return curvature
-    return np.where(curvature > 0, curvature, 1e-7 * np.abs(slope) / np.maximum(np.abs(z), 1e-300))
+    return np.maximum(curvature, damping * np.abs(slope) / (np.abs(z) + term.size))
 
 
 def _converged(decrement: float, previous: float, scale: float) -> bool:
@@ -100,8 +104,10 @@ def _converged(decrement: float, previous: float, scale: float) -> bool:
     return min(rate, 1.0) * decrement <= CONVERGED * scale or rate > 25
 
 
-def _within_rounding(changes: Sequence[Array], terms: Sequence[Term]) -> bool:
-    return all((np.abs(change) <= 1e-13 * term.size).all() for term, change in zip(terms, changes, strict=True))
+def _is_noise(changes: Sequence[Array], terms: Sequence[Term], stalled: bool) -> bool:
+    """Whether the step is within rounding error, or, once steps have `stalled`, within a subproblem's accuracy."""
+    limit = 1e-5 if stalled else 1e-13
+    return all((np.abs(change) <= limit * term.size).all() for term, change in zip(terms, changes, strict=True))
 
 
 def _line_search(

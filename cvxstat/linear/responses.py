@@ -49,7 +49,7 @@ class Response(ABC):
 
     @abstractmethod
     def objective(self, eta: cp.Expression) -> tuple[cp.Expression, list[cp.Constraint]]:
-        """The cvxpy form."""
+        """The cvxpy form, from ``η - level``."""
 
     @abstractmethod
     def residuals(self, eta: Array) -> Array:
@@ -148,7 +148,7 @@ class Additive(Response):
         return self.residuals(self.noise.loc) / unit, -1 / unit[()]
 
     def objective(self, eta: cp.Expression) -> tuple[cp.Expression, list[cp.Constraint]]:
-        residuals = self.y - self.offset - eta
+        residuals = self._centred - eta
         if isinstance(self.noise, Exact):
             return cp.Constant(0), [residuals == 0]
         if not self.peak:
@@ -158,7 +158,7 @@ class Additive(Response):
 
     @cached_property
     def _centred(self) -> Array:
-        return self.y - self.level - self.offset
+        return self.y - (self.level + self.offset)
 
     def residuals(self, eta: Array) -> Array:
         return self._centred - eta

@@ -12,9 +12,11 @@ from cvxstat.distributions import Gaussian
 from cvxstat.linear.active_set import ActiveSet
 from cvxstat.linear.matrix import solve_positive
 from cvxstat.linear.newton import newton
+from cvxstat.linear.responses import Poisson
 from cvxstat.linear.smoothing import smoothed_start
 from cvxstat.linear.standard import NOTHING, Proposal, Standard
 from cvxstat.linear.steppers import Cholesky, WorkingSet
+from cvxstat.linear.taming import tamed_newton
 from cvxstat.linear.terms import KinkedTerm
 
 
@@ -41,6 +43,8 @@ def default_route(
     else:
         quadratic = all(isinstance(term.law, Gaussian) for term in smooth)
         stepper, method = Cholesky(standard), "QR" if quadratic else "Newton"
+    if isinstance(standard.model.response, Poisson):
+        return tamed_newton(smooth, stepper, x, run, on_slow), method
     if smooth:
         return newton(smooth, stepper, start or x, run, on_slow=on_slow), method
     run.step()

@@ -19,8 +19,11 @@ def residual_size(model: Model, z: Array) -> float:
         return _magnitude(model, base) or 1e-300
     if isinstance(response, ExponentialFamily) or model.has_bounded_noise:
         return 1.0
-    size = max(_magnitude(model, z), FINEST * _magnitude(model, base))
-    return size or float(np.abs(gain).max() * abs(response.level)) or 1.0
+    size, spread = _magnitude(model, z), _magnitude(model, base)
+    if spread:
+        return max(size, FINEST * spread)
+    constant = float(np.abs(gain).max() * abs(response.level))
+    return size if size > 1e-6 * constant else constant or 1.0
 
 
 def _magnitude(model: Model, z: Array) -> float:

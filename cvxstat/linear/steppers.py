@@ -1,6 +1,7 @@
 """Ways to minimise a Newton model: by Cholesky, or as a small conic problem on a working set of rows."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -82,7 +83,7 @@ class WorkingSet(Cholesky):
             forms = [term.form(self.held[k], self.slopes[k], unit) for k, term in enumerate(self.terms)]
             parts = [own, *forms] if own is not None else forms
             whole = ConicForm.stack(*parts) if len(parts) > 1 else parts[0]
-            found = minimize_quadratic(P, q, whole, near=self._last, time_limit=max(self.run.remaining, 0.1))
+            found = self._minimize(P, q, whole)
             if found.status == "infeasible":
                 raise Infeasible
             self._last = found
@@ -97,6 +98,15 @@ class WorkingSet(Cholesky):
                 raise Unbounded(direction)
             else:
                 return Proposal.at(self.standard, x)
+
+    def _minimize(self, P: Array | None, q: Array, form: ConicForm) -> ConicPoint:
+        """Exponentials can make a model far larger or smaller than the problem's unit, so it is scaled again."""
+        size = max(0 if P is None else P.max(), np.abs(q).max(), np.abs(form.c).max())
+        factor = float(np.clip(size, 1e-2, 1e3) / size) if size > 1e-290 else 1.0
+        near = self._last and replace(self._last, multipliers=self._last.multipliers * factor)
+        P, limit = None if P is None else P * factor, max(self.run.remaining, 0.1)
+        found = minimize_quadratic(P, q * factor, form.times(factor), near=near, time_limit=limit)
+        return replace(found, multipliers=found.multipliers / factor)
 
     def _extend(self, x: Array, references: Sequence[Array]) -> bool:
         grown = False
