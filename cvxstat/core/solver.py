@@ -1,9 +1,10 @@
 """Sending a whole cvxpy problem to a named solver."""
 
+import signal
 from collections.abc import Callable, Mapping
 from concurrent.futures import Future
 from dataclasses import dataclass
-from threading import Thread
+from threading import Thread, current_thread, main_thread
 from typing import Any
 
 import cvxpy as cp
@@ -63,8 +64,9 @@ def call_solver(
         data, chain, inverse_data = problem.get_problem_data(solver, solver_opts=dict(settings))
     except cp.SolverError as error:
         raise InputError(f"solver={solver!r} cannot take this problem. Try 'CLARABEL', or no solver.") from error
+    outcome = _interruptibly(lambda: chain.solve_via_data(problem, data, False, verbose, settings))
     try:
-        raw = _interruptibly(lambda: chain.solve_via_data(problem, data, False, verbose, settings))
+        raw = outcome.result()
     except (KeyboardInterrupt, SystemExit, MemoryError):
         raise
     except BaseException as error:  # a panic in Clarabel is no Exception
@@ -84,7 +86,7 @@ def call_solver(
     return SolverClaim(solver, solution.status, value, int(solution.attr.get(cp.settings.NUM_ITERS) or 0))
 
 
-def _interruptibly(work: Callable[[], Any]) -> Any:
+def _interruptibly(work: Callable[[], Any]) -> Future[Any]:
     """Wait for compiled code from outside it, where Ctrl-C is seen at once."""
     outcome: Future[Any] = Future()
 
@@ -97,5 +99,7 @@ def _interruptibly(work: Callable[[], Any]) -> Any:
     thread = Thread(target=run, daemon=True)
     thread.start()
     while thread.is_alive():
-        thread.join(0.1)
-    return outcome.result()
+        thread.join(0.05)
+        if current_thread() is main_thread() and (handler := signal.getsignal(signal.SIGINT)) is not None:
+            signal.signal(signal.SIGINT, handler)  # SCS and OSQP take the signal over, and can swallow it
+    return outcome

@@ -37,7 +37,9 @@ def certify(standard: Standard, proposal: Proposal, theta: Array, eta: Array, to
     if abs(primal - dual) <= tol * abs(primal):
         return Certificate(primal, dual, violation, abs(primal))
     dual = max(dual, _bound_by_moving_multipliers(standard, proposal, slopes, zs), _floor(standard))
-    return Certificate(primal, dual, violation, max(abs(primal), 1e-6 * (_intercept_only(standard) or standard.unit)))
+    # A constant response, or noise that is only a bound, leaves the standardised problem's unit as the only measure.
+    least_unit = 1e-6 * _intercept_only(standard) or 1e-2 * standard.unit
+    return Certificate(primal, dual, violation, max(abs(primal), least_unit))
 
 
 def _penalties(standard: Standard, proposal: Proposal, theta: Array, eta: Array) -> float:

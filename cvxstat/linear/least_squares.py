@@ -9,7 +9,7 @@ from scipy.linalg import lapack
 from scipy.sparse.linalg import LinearOperator, lsqr
 
 from cvxstat.core.types import Array
-from cvxstat.linear.matrix import column_norms, dense, factorize
+from cvxstat.linear.matrix import column_norms, dense, factorize, without_zeros
 from cvxstat.linear.model import Model
 from cvxstat.linear.responses import ExponentialFamily
 
@@ -55,7 +55,7 @@ class LeastSquares:
         free = np.arange(p) if self.prior is None else np.setdiff1d(np.arange(p), self.prior.covered)
         if not len(free):
             return None, np.zeros((p, 0))
-        scale = np.where(scale > 0, scale, 1.0)[free]
+        scale = without_zeros(scale)[free]
         R = factor.R[:, free] if factor else factorize(self.model.matrix[:, free], self._target, self._weights).R
         _, values, vectors = np.linalg.svd(R / scale, full_matrices=False)
         seen, directions = values > COLLINEAR, (vectors / scale).T
@@ -81,8 +81,7 @@ class LeastSquares:
         if self.model.has_bounded_noise:  # bounds come first, whatever the prior's scale
             weight = float(1e-5 * np.linalg.norm(self.norms) / np.linalg.norm(column_norms(rows))) or 1.0
         rows, target = rows * weight, target * weight
-        scale = np.hypot(self.norms, column_norms(rows))
-        scale[scale == 0] = 1
+        scale = without_zeros(np.hypot(self.norms, column_norms(rows)))
         if self.factor is not None:
             stacked, right = np.vstack([self.factor.R, dense(rows)]) / scale, np.r_[self.factor.projected, target]
             return linalg.lstsq(stacked, right, COLLINEAR, lapack_driver="gelsy")[0] / scale

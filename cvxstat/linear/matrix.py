@@ -58,6 +58,11 @@ def column_norms(matrix: Any) -> Array:
     return np.sqrt((matrix * matrix).sum(axis=0))
 
 
+def without_zeros(sizes: Array) -> Array:
+    """A column of zeros has no size of its own, so it takes a typical one."""
+    return sizes if sizes.all() else np.where(sizes > 0, sizes, np.median(sizes[sizes > 0]) if sizes.any() else 1.0)
+
+
 def dense(matrix: Any) -> Array:
     """A dense or sparse matrix as an array."""
     return matrix.toarray() if sparse.issparse(matrix) else matrix

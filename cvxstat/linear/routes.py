@@ -11,13 +11,15 @@ from cvxstat.core.types import Array
 from cvxstat.distributions import Gaussian
 from cvxstat.linear.active_set import ActiveSet
 from cvxstat.linear.matrix import solve_positive
-from cvxstat.linear.newton import newton
+from cvxstat.linear.newton import MOST_STEPS, newton
 from cvxstat.linear.responses import Poisson
 from cvxstat.linear.smoothing import smoothed_start
 from cvxstat.linear.standard import NOTHING, Proposal, Standard
 from cvxstat.linear.steppers import Cholesky, WorkingSet
 from cvxstat.linear.taming import tamed_newton
 from cvxstat.linear.terms import KinkedTerm
+
+REFINEMENTS = 8  # a quadratic's first step is exact, but for rounding
 
 
 def default_route(
@@ -30,6 +32,7 @@ def default_route(
         run.step()
         return Proposal(-solve_positive(noise.flat_hessian, noise.gradient(noise.shift)), NOTHING, NOTHING), "QR"
     smooth, kinked, x = standard.smooth, standard.kinked, np.zeros(standard.n)
+    quadratic = all(isinstance(term.law, Gaussian) for term in smooth)
     stepper: Cholesky
     if isinstance(noise, KinkedTerm):
         x, slopes = smoothed_start(standard, run)
@@ -41,12 +44,11 @@ def default_route(
     elif kinked:
         stepper, method = ActiveSet(standard, run), "active set"
     else:
-        quadratic = all(isinstance(term.law, Gaussian) for term in smooth)
         stepper, method = Cholesky(standard), "QR" if quadratic else "Newton"
     if isinstance(standard.model.response, Poisson):
         return tamed_newton(smooth, stepper, x, run, on_slow), method
     if smooth:
-        return newton(smooth, stepper, start or x, run, on_slow=on_slow), method
+        return newton(smooth, stepper, start or x, run, REFINEMENTS if quadratic else MOST_STEPS, on_slow), method
     run.step()
     return stepper.step(x, np.zeros(standard.n)), method
 

@@ -22,7 +22,7 @@ def residual_size(model: Model, z: Array) -> float:
     size, spread = _magnitude(model, z), _magnitude(model, base)
     if spread:
         return max(size, FINEST * spread)
-    constant = float(np.abs(gain).max() * abs(response.level))
+    constant = float(np.abs(gain * response.level * model.matrix[:, -1]).max())
     return size if size > 1e-6 * constant else constant or 1.0
 
 

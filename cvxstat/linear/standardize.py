@@ -10,7 +10,7 @@ from cvxstat.core.types import Array
 from cvxstat.distributions import Law
 from cvxstat.distributions.piecewise_linear import PiecewiseLinear
 from cvxstat.linear.least_squares import LeastSquares
-from cvxstat.linear.matrix import Rows, column_norms, dense, factorize
+from cvxstat.linear.matrix import Rows, column_norms, dense, factorize, without_zeros
 from cvxstat.linear.model import Model, penalty_form, penalty_value
 from cvxstat.linear.sizes import objective_size, residual_size
 from cvxstat.linear.standard import Standard, restated
@@ -74,8 +74,7 @@ class Standardizer:
             # A piecewise-linear prior changes by `unit` over that much z, a quadratic one over its root.
             rows = nearest.prior_rows[0] / ((2 * unit) ** 0.5 if _is_smooth(nearest.prior.law) else unit)
         if self._is_diagonal or n_flat:
-            scale = np.hypot(nearest.norms / reach, column_norms(rows))
-            scale[scale == 0] = 1
+            scale = without_zeros(np.hypot(nearest.norms / reach, column_norms(rows)))
             return sparse.diags_array(1 / scale, format="csr"), linalg.orth(nearest.null * scale[:, None])
         assert nearest.factor is not None
         stacked = np.vstack([nearest.factor.R / reach, dense(rows)])
