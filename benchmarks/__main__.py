@@ -1,30 +1,54 @@
 """The command line."""
 
-import argparse
-import importlib
-import pkgutil
-from pathlib import Path
+import sys
+import traceback
+from argparse import Namespace
+from collections.abc import Sequence
 
-from benchmarks import studies
-from benchmarks.measure import Settings
+INSTALL = 'Install what the benchmarks need with: python -m pip install ".[benchmarks]"'
+INTERRUPTED = 130  # the shells' exit code for Ctrl-C
+
+try:
+    from benchmarks import attempts, options, suite
+    from benchmarks.isolation import Limits
+    from benchmarks.measure import Settings
+    from benchmarks.records import CannotResumeError
+except ModuleNotFoundError as missing:
+    raise SystemExit(f"{missing}. {INSTALL}") from missing
 
 
-def main() -> None:
-    """Run the named studies, and print and save their tables."""
-    parser = argparse.ArgumentParser(prog="python -m benchmarks")
-    parser.add_argument(
-        "studies", nargs="+", choices=[module.name for module in pkgutil.iter_modules(studies.__path__)]
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Run the chosen parts, and return the exit code. A part that fails does not stop the others."""
+    chosen, failed = options.parse(arguments), False
+    for part in chosen.parts:
+        try:
+            _run(part, chosen)
+        except KeyboardInterrupt:
+            advice = " The same command, without --restart, resumes." * (part == options.SOLVERS)
+            print(f"Interrupted.{advice}", file=sys.stderr)
+            return INTERRUPTED
+        except Exception as error:
+            print(f"{part} failed: {_explained(error)}", file=sys.stderr)
+            failed = True
+    return int(failed)
+
+
+def _run(part: str, chosen: Namespace) -> None:
+    if part != options.SOLVERS:
+        suite.run_study(part, Settings(chosen.quick, chosen.jobs, chosen.output))
+        return
+    planned = attempts.plan(
+        chosen.families, chosen.sizes, chosen.conditioning, chosen.seeds, chosen.solvers, chosen.forms
     )
-    parser.add_argument("--quick", action="store_true")
-    parser.add_argument("--jobs", type=int, default=-1)
-    parser.add_argument("--output", type=Path, default=Path("benchmark-results"))
-    arguments = parser.parse_args()
-    arguments.output.mkdir(parents=True, exist_ok=True)
-    settings = Settings(arguments.quick, arguments.jobs, arguments.output)
-    for name in arguments.studies:
-        for title, table in importlib.import_module(f"benchmarks.studies.{name}").run(settings):
-            print(f"\n{title}\n\n{table.to_string(index=False, float_format='{:.3g}'.format)}", flush=True)
+    limits = Limits(chosen.time_limit, chosen.memory_limit)
+    suite.run_solvers(planned, limits, chosen.tol, chosen.output, chosen.restart)
+
+
+def _explained(error: Exception) -> str:
+    if isinstance(error, ModuleNotFoundError):
+        return f"{error}. {INSTALL}"
+    return str(error) if isinstance(error, CannotResumeError) else "".join(traceback.format_exception(error))
 
 
 if __name__ == "__main__":
-    main()
+    sys.exit(main())

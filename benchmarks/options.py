@@ -1,0 +1,78 @@
+"""The options of the command line."""
+
+import argparse
+import pkgutil
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import cvxpy as cp
+
+from benchmarks import problems, studies
+from benchmarks.attempts import DEFAULT, FORMS
+
+SOLVERS, STUDIES, ALL = "solvers", "studies", "all"
+FULL = {"sizes": problems.SIZES, "time_limit": 20.0, "output": Path("benchmark-results")}
+QUICK = {"sizes": ("small",), "time_limit": 2.0, "output": Path("benchmark-results/quick")}
+LARGEST_NUMBER = 1e9
+
+
+def parse(arguments: Sequence[str] | None) -> argparse.Namespace:
+    """The options, with the defaults of a full or a quick run, and with groups of parts spelt out."""
+    names = [module.name for module in pkgutil.iter_modules(studies.__path__)]
+    groups = {SOLVERS: [SOLVERS], STUDIES: names, ALL: [SOLVERS, *names]} | {name: [name] for name in names}
+    parser = _parser(names)
+    options = parser.parse_args(arguments)
+    for part in options.parts:
+        if part not in groups:
+            parser.error(f"there is no part named {part!r}. Choose from {', '.join(groups)}.")
+    options.parts = list(dict.fromkeys(name for part in options.parts for name in groups[part]))
+    for name, value in (QUICK if options.quick else FULL).items():
+        if getattr(options, name) is None:
+            setattr(options, name, value)
+    if not options.jobs:
+        parser.error("--jobs must be a number of workers, or -1 for all cores.")
+    try:
+        options.output.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        parser.error(f"--output must be a directory that can be written: {error}")
+    return options
+
+
+def _parser(study_names: list[str]) -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="python -m benchmarks", description="Benchmark cvxstat's routes against solvers and against peers."
+    )
+    parts = f"{SOLVERS} (the default), a study ({', '.join(study_names)}), {STUDIES} for each of those, or {ALL}"
+    parser.add_argument("parts", nargs="*", default=[SOLVERS], metavar="part", help=parts)
+    parser.add_argument("--quick", action="store_true", help="small sizes: about a minute for the solvers")
+    parser.add_argument("--output", type=Path, help=f"directory (default {FULL['output']}, or {QUICK['output']})")
+    parser.add_argument("--jobs", type=int, default=-1, help="workers for the studies' simulations (default all cores)")
+
+    add = parser.add_argument_group("the solver benchmark").add_argument
+    families, solvers = list(problems.SHAPES), [DEFAULT, *cp.installed_solvers()]
+    add("--families", nargs="+", choices=families, default=families)
+    add("--solvers", nargs="+", choices=solvers, default=solvers, type=_solver)
+    add("--forms", nargs="+", choices=FORMS, default=FORMS, help="solvers get solve(solver=), to_cvxpy(), or both")
+    add("--sizes", nargs="+", choices=problems.SIZES)
+    add("--conditioning", nargs="+", choices=problems.CONDITIONINGS, default=problems.CONDITIONINGS)
+    add("--seeds", type=_positive(int), default=1, help="instances of each kind (default %(default)s)")
+    add("--tol", type=_positive(float, 1), default=1e-6, help="of the certificate (default %(default)s)")
+    limits = f"for a run (default {FULL['time_limit']:g}, or {QUICK['time_limit']:g} if quick)"
+    add("--time-limit", type=_positive(float), metavar="SECONDS", help=limits)
+    add("--memory-limit", type=_positive(float), default=2048.0, metavar="MIB", help="for a run (default %(default)g)")
+    add("--restart", action="store_true", help="discard the runs in the output directory, and do not resume")
+    return parser
+
+
+def _solver(text: str) -> str:
+    return DEFAULT if text.lower() == DEFAULT else text.upper()
+
+
+def _positive(kind: type, bound: float = LARGEST_NUMBER) -> Callable[[str], Any]:
+    def number(text: str) -> Any:
+        if not 0 < kind(text) < bound:
+            raise argparse.ArgumentTypeError(f"must lie between 0 and {bound:g}, not {text}")
+        return kind(text)
+
+    return number

@@ -1,0 +1,54 @@
+"""Running the solver benchmark and the studies, and saving what they find."""
+
+import importlib
+from dataclasses import astuple
+from functools import partial
+from pathlib import Path
+
+import pandas as pd
+from tqdm import tqdm
+
+from benchmarks import report, scores
+from benchmarks.attempts import Attempt, perform
+from benchmarks.isolation import Limits, isolated
+from benchmarks.measure import Settings
+from benchmarks.records import KEY, Records, write_csv
+
+
+def run_solvers(attempts: list[Attempt], limits: Limits, tol: float, output: Path, restart: bool) -> None:
+    """Make the attempts that `output` does not hold yet, one at a time, and report on all that were asked for."""
+    setup = {"time limit, s": limits.seconds, "memory limit, MiB": limits.mebibytes, "tol": tol} | report.environment()
+    records = Records(output, setup, restart)
+    done = records.done()
+    waiting = [attempt for attempt in attempts if attempt not in done]
+    print(f"{len(waiting)} runs to make; {len(attempts) - len(waiting)} are already in {records.path}.", flush=True)
+    with tqdm(waiting, unit=" runs", leave=False, disable=None) as bar:
+        for attempt in bar:
+            bar.set_postfix_str(f"{attempt.problem}, {attempt.size}, {attempt.route}")
+            records.append(attempt, isolated(partial(perform, attempt, tol), limits))
+
+    # Runs outside the selection still supply bounds.
+    asked = pd.DataFrame(map(astuple, attempts), columns=KEY)
+    runs = asked.merge(scores.judged(records.read(), tol, limits.seconds))
+    if runs.empty:
+        print("None of these solvers takes any of these problems.")
+        return
+    text = report.markdown([*report.solver_sections(runs), report.setup_section(setup)])
+    print(f"\n{text}")
+    if not (ratios := scores.performance_ratios(runs)).empty:
+        report.draw_profile(ratios, output / "profile.png")
+        text += "\n![Performance profile](profile.png)\n"
+    (output / "solvers.md").write_text(f"# Solver benchmark\n\n{text}", encoding="utf-8")
+    print(f"The report is in {output / 'solvers.md'}.")
+
+
+def run_study(name: str, settings: Settings) -> None:
+    """Print each table of a study as it comes, and save it both as a CSV and in the study's report."""
+    study = importlib.import_module(f"benchmarks.studies.{name}")
+    sections, setup = [], report.setup_section(report.environment(*report.PEERS))
+    for section in study.run(settings):
+        sections.append(section)
+        print(report.markdown([section]), flush=True)
+        write_csv(settings.output / f"{name}-{len(sections)}.csv", section[1])
+        text = f"# Study: {name}\n\n{report.markdown([*sections, setup])}"
+        (settings.output / f"{name}.md").write_text(text, encoding="utf-8")
