@@ -151,8 +151,15 @@ class Additive(Response):
         residuals = self._centred - eta
         if isinstance(self.noise, Exact):
             return cp.Constant(0), [residuals == 0]
+        weights = self.weights if np.ndim(self.weights) else None
+        if not isinstance(self.noise, PiecewiseLinear):
+            return self.noise._penalty(residuals, weights)
         if not self.peak:
-            return self.noise._penalty(residuals, self.weights if np.ndim(self.weights) else None)
+            # Without a variable in between, cvxpy 1.10 derives false bounds on a maximum of residuals, so that HiGHS
+            # finds the problem infeasible, and it refuses SCS a problem that has no constraint.
+            noise = cp.Variable(residuals.shape, name="noise")
+            penalty, support = self.noise._penalty(noise, weights)
+            return penalty, [noise == residuals, *support]
         peak, z = cp.Variable(name="peak"), self.law._standard_expression(residuals) * self.law._unit.max()
         return peak, [z <= peak, -z <= peak, *([] if self.law.scale is None else [peak <= self.law.scale.max()])]
 
