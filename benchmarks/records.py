@@ -29,10 +29,9 @@ class Records:
     def __init__(self, directory: Path, setup: Mapping[str, Any], restart: bool = False) -> None:
         self.path, self._setup_path = directory / "runs.csv", directory / "setup.json"
         written = b"" if restart or not self.path.exists() else self.path.read_bytes()
-        complete = written[: written.rfind(b"\n") + 1]  # an interruption can leave half a row
-        if complete:
-            self._require_same(setup, complete.splitlines()[0].decode(errors="replace"))
-            os.truncate(self.path, len(complete))
+        if written:
+            self._require_same(setup, written)
+            os.truncate(self.path, written.rfind(b"\n") + 1)  # an interruption can leave half a row
         else:
             write_csv(self.path, pd.DataFrame(columns=COLUMNS))
             self._setup_path.write_text(json.dumps(setup, indent=2))
@@ -44,18 +43,18 @@ class Records:
 
     def read(self) -> pd.DataFrame:
         types = dict.fromkeys(COLUMNS, object) | dict.fromkeys(NUMBERS + VALUES, float) | {"seed": int}
-        return pd.read_csv(self.path, dtype=types, float_precision="round_trip")
+        return pd.read_csv(self.path, dtype=types)
 
     def done(self) -> set[Attempt]:
         return {Attempt(*key) for key in self.read()[KEY].itertuples(index=False)}
 
-    def _require_same(self, setup: Mapping[str, Any], header: str) -> None:
+    def _require_same(self, setup: Mapping[str, Any], written: bytes) -> None:
         advice = "Pass --restart to discard it, or choose another --output."
         try:
             earlier = json.loads(self._setup_path.read_text())
         except (OSError, ValueError) as error:
             raise CannotResumeError(f"{self.path} has no readable setup.json beside it. {advice}") from error
-        if header != ",".join(COLUMNS):
+        if written.partition(b"\n")[0].strip() != ",".join(COLUMNS).encode():
             raise CannotResumeError(f"{self.path} has other columns than this benchmark writes. {advice}")
         changes = [
             f"{name} was {earlier[name]} and is now {value}"

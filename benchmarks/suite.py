@@ -30,6 +30,7 @@ def run_solvers(attempts: list[Attempt], limits: Limits, tol: float, output: Pat
     # Runs outside the selection still supply bounds.
     asked = pd.DataFrame(map(astuple, attempts), columns=KEY)
     runs = asked.merge(scores.judged(records.read(), tol, limits.seconds))
+    runs = runs.sort_values("route", key=lambda routes: routes.map(list(asked["route"]).index), kind="stable")
     if runs.empty:
         print("None of these solvers takes any of these problems.")
         return
