@@ -31,7 +31,7 @@ class Table:
 
 def as_frame(data: Any, argument: str) -> pd.DataFrame | None:
     """Any frame, series or dict of columns as a pandas frame; None for anything else."""
-    if isinstance(data, np.ndarray | list | tuple):
+    if isinstance(data, np.ndarray | list | tuple | float | int):
         return None
     if isinstance(data, pd.Series):
         return data.to_frame(argument if data.name is None else data.name)
