@@ -59,35 +59,66 @@ class Uniform(PiecewiseLinear):
         return self.scale
 
     def _cumulants(self, u: Array) -> Sequence[Array | float]:
-        far = np.flatnonzero(np.abs(u) > NEAR)
-        near = _near_cumulants(u.clip(-NEAR, NEAR) if far.size else u)
-        if far.size:
-            for values, patch in zip(near, _far_cumulants(u.take(far)), strict=True):
-                values.put(far, patch)
-        return near
+        if u.min() >= -NEAR and u.max() <= NEAR:
+            return _near_cumulants(u)
+        cumulants, far = _near_cumulants(u.clip(-NEAR, NEAR)), np.flatnonzero(np.abs(u) > NEAR)
+        for values, patch in zip(cumulants, _far_cumulants(u.take(far)), strict=True):
+            values.put(far, patch)
+        return cumulants
 
     def _fitted_scale(self, residuals: Array, weights: Array) -> float:
         return float(np.abs(residuals - self.loc).max())
 
 
+def _convergent() -> tuple[Array, Array]:
+    """Polynomials in s, highest power first, whose ratio is ``1 / (5 + s / (7 + s / (9 + ... + s / 23)))``."""
+    numerator, denominator = np.ones(1), np.full(1, 23.0)
+    for odd in range(21, 3, -2):
+        numerator, denominator = denominator, np.polyadd(odd * denominator, np.append(numerator, 0))
+    return numerator, denominator
+
+
+_NUMERATOR, _DENOMINATOR = _convergent()
+
+
+def _horner(coefficients: Array, s: Array) -> Array:
+    total = coefficients[0] * s
+    for coefficient in coefficients[1:-1]:
+        total += coefficient
+        total *= s
+    total += coefficients[-1]
+    return total
+
+
 def _near_cumulants(u: Array) -> tuple[Array, ...]:
     """``log(sinh u / u)`` and four derivatives, in forms that do not cancel near 0.
 
-    All follow from Lambert's continued fraction ``coth u - 1/u = u / (3 + u² / (5 + u² / (7 + ...)))``.
+    All follow from Lambert's continued fraction ``coth u - 1/u = u / (3 + u² / (5 + u² / (7 + ...)))``. Most of a fit's
+    time is spent here, so the expressions reuse their memory.
     """
     square = u * u
-    tail = square / 23
-    for odd in range(21, 5, -2):
-        tail += odd
-        np.divide(square, tail, out=tail)
-    tail += 5
-    ratio = 1 / (3 + square / tail)  # k' / u
-    excess = ratio / tail - ratio * ratio  # (k'' - k' / u) / u²
-    first, second = u * ratio, ratio + square * excess
-    bend = -2 * (ratio * second + excess)  # the third derivative over u
-    third = u * bend
-    fourth = 4 * excess - 2 * (second * second + first * third + bend)
-    return -0.5 * np.log1p(-square * second), first, second, third, fourth
+    excess = _horner(_NUMERATOR, square)
+    excess /= _horner(_DENOMINATOR, square)
+    ratio = square * excess
+    ratio += 3
+    np.reciprocal(ratio, out=ratio)  # k' / u
+    excess -= ratio
+    excess *= ratio  # (k'' - k' / u) / u²
+    second = square * excess
+    second += ratio
+    bend = ratio * second
+    bend += excess
+    bend *= -2  # the third derivative over u
+    first, third = np.multiply(ratio, u, out=ratio), bend * u
+    bend += second * second
+    bend += first * third
+    excess *= 2
+    excess -= bend
+    fourth = np.multiply(excess, 2, out=excess)
+    square *= second
+    value = np.log1p(np.negative(square, out=square), out=square)
+    value *= -0.5
+    return value, first, second, third, fourth
 
 
 def _far_cumulants(u: Array) -> tuple[Array, ...]:

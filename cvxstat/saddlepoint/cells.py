@@ -93,7 +93,7 @@ def _leans(slopes: Array, width: Array) -> Array:
 
 
 def _doubts(slopes: Array) -> Array:
-    """A lean is doubtful where the log-density bends, more so at a peak, and where it zigzags, as heaped values make it."""
+    """A lean is doubtful where the log-density bends, more so at a peak, and where heaps make it zigzag."""
     bends = np.diff(slopes, axis=0)
     before, bend, after = np.abs(bends)
     bend = np.fmin(np.where(np.isnan(bend), np.fmin(before, after), bend), MOST_BEND)

@@ -183,6 +183,8 @@ class AMLProblem(Solvable[AMLFit]):
         (p, m), hessian = basis.Q.shape, best.expansion.hessian
         if self._prior:
             return Uncertainty.unavailable(p, "a prior biases the estimate.")
+        if best.on_edge:
+            return Uncertainty.unavailable(p, "the estimate lies on the edge of what the bounded errors allow.")
         scatter = hessian / m
         if self._errors.cells:
             scatter += (

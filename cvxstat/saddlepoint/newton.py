@@ -14,7 +14,8 @@ from cvxstat.core.types import Array
 from cvxstat.saddlepoint.certificate import convexified, stationarity
 
 MOST_STEPS = 500
-MARGIN = 1e-2  # how far inside the tolerance the method aims
+MOST_IDLE = 8  # steps in a row that gain nothing
+MARGIN = 0.1  # how far inside the tolerance the method aims
 
 
 @dataclass(frozen=True)
@@ -37,6 +38,7 @@ class Iterate:
     expansion: Any
     value: float
     error: float
+    on_edge: bool = False  # whether the edge of the objective's domain holds it back
 
 
 def project(form: ConicForm, z: Array) -> ConicPoint:
@@ -53,32 +55,25 @@ def examine(objective: Objective, form: ConicForm, at: ConicPoint, near: Iterate
     return Iterate(at, expansion, value, stationarity(expansion.gradient, expansion.hessian, form, at))
 
 
-def descend(objective: Objective, form: ConicForm, current: Iterate, run: Run, tol: float) -> Iterate:
+def descend(
+    objective: Objective, form: ConicForm, current: Iterate, run: Run, tol: float, steps: int = MOST_STEPS
+) -> Iterate:
     """Minimise until the error is well inside `tol`, or stops falling.
 
     Each step minimises the quadratic model plus the form. Levenberg's damping shortens the steps that fail.
     """
     damping, idle = 0.0, 0
-    for _ in range(MOST_STEPS):
-        if current.error <= MARGIN * tol or idle > (1 if current.error <= tol else 8) or run.expired:
+    for _ in range(steps):
+        if current.error <= MARGIN * tol or idle > (1 if current.error <= tol else MOST_IDLE) or run.expired:
             break
         run.step(current.error)
-        z, gradient = current.at.x, current.expansion.gradient
-        curvature = convexified(_stiffened(current, form))[0] + damping * np.eye(len(z))
-        if form.rows:
-            size = np.diag(curvature).mean()
-            near = ConicPoint("solved", z, current.at.auxiliary, current.at.multipliers / size)
-            found = minimize_quadratic(
-                curvature / size, (gradient - curvature @ z) / size, form.times(1 / size), near=near
-            )
-            proposal = ConicPoint(found.status, found.x, found.auxiliary, found.multipliers * size)
-        else:
-            proposal = _unconstrained(z - lapack.dposv(curvature, gradient)[1])
-        step = proposal.x - z
+        proposal, curvature = _model_minimum(current, form, damping)
+        step = proposal.x - current.at.x
         bend = step @ curvature @ step
-        promised = -(gradient @ step + bend / 2 + form.c @ (proposal.point - current.at.point))
+        promised = -(current.expansion.gradient @ step + bend / 2 + form.c @ (proposal.point - current.at.point))
         noise = (1e-9 if form.rows else 1e-12) * (1 + abs(current.value))
-        feasible = form.violation(proposal.point) <= max(MARGIN * tol, 1e-8, form.violation(current.at.point))
+        allowed = max(MARGIN * tol, 1e-8)
+        feasible = not form.rows or form.violation(proposal.point) <= max(allowed, form.violation(current.at.point))
         trial = examine(objective, form, proposal, current) if feasible else None
         gained = -np.inf if trial is None else current.value - trial.value
         # Where the values are too close to tell apart, the error says whether a step was worth taking.
@@ -91,6 +86,20 @@ def descend(objective: Objective, form: ConicForm, current: Iterate, run: Run, t
         elif gained < promised / 10:
             damping = max(4 * damping, bend / (step @ step or 1.0))
     return current
+
+
+def _model_minimum(current: Iterate, form: ConicForm, damping: float) -> tuple[ConicPoint, Array]:
+    """The minimiser of the convex, damped quadratic model plus the form; and that model's Hessian."""
+    z, gradient = current.at.x, current.expansion.gradient
+    curvature, factor = convexified(_stiffened(current, form))
+    if damping:
+        curvature, factor = convexified(curvature + damping * np.eye(len(z)))
+    if not form.rows:
+        return _unconstrained(z - lapack.dpotrs(factor, gradient)[0]), curvature
+    size = np.diag(curvature).mean()
+    near = ConicPoint("solved", z, current.at.auxiliary, current.at.multipliers / size)
+    found = minimize_quadratic(curvature / size, (gradient - curvature @ z) / size, form.times(1 / size), near=near)
+    return ConicPoint(found.status, found.x, found.auxiliary, found.multipliers * size), curvature
 
 
 def _stiffened(current: Iterate, form: ConicForm) -> Array:

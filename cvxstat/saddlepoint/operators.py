@@ -37,6 +37,11 @@ class ErrorModel:
     def estimates_scale(self) -> bool:
         return self.noise.scale is None
 
+    @property
+    def may_have_edge(self) -> bool:
+        """Whether the noise can leave a row's support bounded: by its law, or by a scale of 0."""
+        return self.estimates_scale or bool(np.isfinite(self.noise._support).any() or not self.noise._unit.all())
+
     def positions(self, rows: Array) -> list[int]:
         """Where these rows stood in the input."""
         return (rows if self.data.rows is None else self.data.rows[rows]).tolist()

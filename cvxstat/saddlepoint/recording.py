@@ -13,7 +13,7 @@ from cvxstat.core.types import Array
 from cvxstat.distributions import Exponential, Law, Uniform
 from cvxstat.saddlepoint.cells import Grid
 
-OFF_GRID = 1e-3  # of a step: enough for data that were stored in single precision
+OFF_GRID, MOST_OFF_GRID = 1e-3, 0.02  # of a step: always allowed, and allowed if the storage explains it
 MOST_CELLS = 4096  # a column with more is so finely rounded that its cells are flat
 
 
@@ -125,9 +125,9 @@ class SignificantDigits(Recording):
     def _law(self, H: Array, names: Sequence[str]) -> Law:
         digits, size = self.digits.on(names), np.where(H == 0, 1.0, np.abs(H))
         leading = 10 ** (digits - 1)
-        step = 10 ** np.floor(np.log10(size) + OFF_GRID / 3 / 10**digits) / leading
+        step = 10 ** np.floor(np.log10(size) + MOST_OFF_GRID / 10**digits) / leading
         units = size / step
-        off = np.abs(units - np.rint(units)) > np.maximum(OFF_GRID, 1e-14 * units)
+        off = _off_grid(units, H)
         for column, wrong, name, kept in zip(H.T, off.T, names, digits, strict=True):
             _refuse(column[wrong], name, f"has more than {kept:g} significant digits")
         outward = step / 2 * (H != 0)
@@ -186,9 +186,7 @@ def _grid(column: Array, name: str, given: float | None, low: float, high: float
     values = np.unique(column)
     step = _step_of(values) if given is None else given
     if given:
-        units = values / step
-        off = np.abs(units - np.rint(units)) > np.maximum(OFF_GRID, 1e-15 * np.abs(units))
-        _refuse(values[off], name, f"is not a multiple of the step {step:g}")
+        _refuse(values[_off_grid(values / step, values)], name, f"is not a multiple of the step {step:g}")
     reach = step * (0.5 - 1e-6)
     if values[0] + reach < low or values[-1] - reach > high:
         outside = values[0] if values[0] + reach < low else values[-1]
@@ -201,19 +199,36 @@ def _grid(column: Array, name: str, given: float | None, low: float, high: float
     return Grid(step, low, high, centres, np.searchsorted(centres[1:], column, "right").astype(np.int16))
 
 
+def _precision(values: Array) -> float:
+    """The relative error that storing these values may have left: that of single precision, if they fit it."""
+    with np.errstate(over="ignore"):
+        return 2e-7 if (values.astype(np.float32) == values).all() else 1e-14
+
+
+def _off_grid(units: Array, values: Array) -> Array:
+    """Which of the values, which are so many `units` of a step, are not whole multiples of it."""
+    miss = np.abs(units - np.rint(units))
+    if miss.max() <= OFF_GRID:
+        return np.zeros(miss.shape, bool)
+    double = 1e-14 * np.abs(units)
+    return miss > np.clip(_precision(values) * np.abs(units), OFF_GRID, np.maximum(MOST_OFF_GRID, double))
+
+
 def _step_of(values: Array) -> float:
     """The spacing of the coarsest grid through these sorted values, by Euclid's algorithm; 0 for an exact column."""
-    rounding = 1e-13 * np.abs(values).max()
-    gaps = np.diff(values)
+    size = np.abs(values).max()
+    rounding, stored, gaps = 1e-13 * size, _precision(values) * size, np.diff(values)
     gaps = gaps[gaps > rounding]
     if len(gaps) < 2:
         return 0.0
-    step = gaps.min()
-    while step > max(10 * rounding, 1e-6 * np.median(gaps)):
+    step, finest = gaps.min(), max(10 * rounding, 1e-6 * np.median(gaps))
+    while step > finest:
         multiples = np.rint(gaps / step)
         left = np.abs(gaps - multiples * step)
-        off = left > OFF_GRID * step * np.minimum(multiples, 10)
+        off = left > np.clip(stored, OFF_GRID * step, MOST_OFF_GRID * step) * np.minimum(multiples, 10)
         if not off.any():
-            return float(f"{gaps.sum() / multiples.sum():.12g}")
+            step = gaps.sum() / multiples.sum()
+            short = float(f"{step:.4g}")  # storage turns 0.1 into 0.09999998
+            return short if abs(short - step) * multiples.sum() <= min(stored, MOST_OFF_GRID * step) else float(step)
         step = left[off].min()
     return 0.0

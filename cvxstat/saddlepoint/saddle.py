@@ -122,6 +122,7 @@ class Saddles:
         t, self._parts = _search(total, self._powers, r, t, low, high)
         value, mean, variance, third, fourth = (self._powers[:, None] @ self._parts)[:, 0]
         inverse, defect = 1 / variance, r - mean
+        defect[defect * defect > variance] = 0  # r is beyond what floating point resolves, and Taylor's formula too
         skew = third * inverse
         self._found, self._inverse, self._defect, self._adjoint = t, inverse, defect, skew * inverse / 2
         self.t = t + defect * inverse
