@@ -11,6 +11,7 @@ import pandas as pd
 from cvxstat.core.arguments import count, number, require_memory
 from cvxstat.core.errors import InputError, listed
 from cvxstat.core.types import Array
+from cvxstat.design.selection import ranges
 
 
 def candidates(
@@ -143,10 +144,3 @@ def _blends(low: Array, high: Array, steps: int) -> Array:
         parents, values = ranges(least, most + 1)
         blends = np.column_stack([blends[parents], values])
     return blends
-
-
-def ranges(starts: Array, stops: Array) -> tuple[Array, Array]:
-    """The members of all ``range(starts[i], stops[i])`` in a row, after the i of each."""
-    lengths = np.maximum(stops - starts, 0)
-    parents = np.repeat(np.arange(len(lengths)), lengths)
-    return parents, np.arange(len(parents)) + (starts + lengths - np.cumsum(lengths))[parents]

@@ -145,7 +145,7 @@ class DesignProblem(Problem[Design]):
         time_limit : float, optional
             Seconds after which the best design so far is returned.
         starts : int, optional
-            How many starts to make. By default 30, or as many as fit in a few seconds' work.
+            How many starts to make. By default up to 30, within a few seconds' work, until 12 agree on the best.
         progress : bool, optional
             Whether to show a bar. By default, only on long runs in a terminal or notebook.
 

@@ -1,4 +1,4 @@
-"""Picking a few promising and varied candidates out of many."""
+"""Picking positions: a few promising and varied candidates out of many, or whole ranges."""
 
 import numpy as np
 
@@ -32,9 +32,17 @@ def varied(rows: Array, gains: Array, count: int) -> Array:
         return hopeful
     directions, gains = rows[hopeful].reshape(len(hopeful), -1), gains[hopeful]
     directions = (directions / np.maximum(np.linalg.norm(directions, axis=1, keepdims=True), 1e-300)).T.copy()
-    picks, least = [], 1e-6 * gains.max()
-    while len(picks) < count and gains[pick := gains.argmax()] > least:
+    picks: list[int] = []
+    least = 1e-6 * gains.max()
+    while len(picks) < count and gains[pick := int(gains.argmax())] > least:
         picks.append(pick)
         gains *= 1 - (directions[:, pick] @ directions) ** 2
         gains[pick] = 0
     return hopeful[picks]
+
+
+def ranges(starts: Array, stops: Array) -> tuple[Array, Array]:
+    """The members of all ``range(starts[i], stops[i])`` in a row, after the i of each."""
+    lengths = np.maximum(stops - starts, 0)
+    parents = np.repeat(np.arange(len(lengths)), lengths)
+    return parents, np.arange(len(parents)) + (starts + lengths - np.cumsum(lengths))[parents]

@@ -65,10 +65,10 @@ def _generate(
         run.step(gains.max())
         gains[np.isin(pool, chosen) | (gains <= goal / 2)] = 0
         idle = _idle(model, proposal.weights, 1 - own / level)
-        in_use = np.count_nonzero(~idle)
+        in_use = int(np.count_nonzero(~idle))
         entering = varied(pool_rows, gains, max(3 * space.n, min(in_use, 200)))
         if model.region:  # constraints may need many candidates that are alike
-            entering = np.r_[entering, largest(gains, min(in_use, np.count_nonzero(gains)))]
+            entering = np.r_[entering, largest(gains, min(in_use, int(np.count_nonzero(gains))))]
         # No candidate leaves twice, so the rounds cannot cycle.
         leaving = np.setdiff1d(chosen[idle], np.r_[dropped, basis])
         following = np.union1d(np.setdiff1d(chosen, leaving), pool[entering])

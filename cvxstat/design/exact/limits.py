@@ -9,6 +9,7 @@ from scipy.optimize import Bounds, LinearConstraint, milp
 
 from cvxstat.core.types import Array
 from cvxstat.design.region import Held, Region, nearest
+from cvxstat.design.selection import ranges
 
 ROUNDING = 1e-11  # of a linear row, relative to its terms
 SOLVER_ERROR = 1e-8  # of a balanced row whose auxiliary variables a solver has to find
@@ -26,7 +27,7 @@ class Limits:
         A, b = _linear_rows(region)
         b, entries = b * n_runs, np.diff(A.indptr)
         self.low, self.high = _count_bounds(A[entries == 1], b[entries == 1], n_runs)
-        self.A, self.b = A[entries > 1], b[entries > 1]
+        self.A, self.b = A[entries > 1].tocsc(), b[entries > 1]
         self.n_cuts, self._n_lasting = 0, len(self.b)
 
     def allow(self, chosen: Array, counts: Array) -> bool:
@@ -54,7 +55,7 @@ class Limits:
         kept = np.arange(len(self.b))
         if len(kept) >= self._n_lasting + MOST_CUTS:
             kept = np.delete(kept, self._n_lasting)
-        self.A = sparse.vstack([self.A[kept], row], format="csr")
+        self.A = sparse.vstack([self.A[kept], row], format="csc")
         self.b = np.r_[self.b[kept], (ROUNDING * size - usual) * self.n_runs]
         self.n_cuts += 1
         self._n_lasting += lasting
@@ -79,10 +80,10 @@ class Window:
     """The linear rows on a few candidates, in units of what one run typically adds to them."""
 
     def __init__(self, limits: Limits, pool: Array, sizes: Array | None = None) -> None:
-        A = limits.A[:, pool]
-        self.sizes = _row_sizes(A) if sizes is None else sizes
-        self.A, self.b = sparse.csc_array(sparse.diags_array(1 / self.sizes) @ A), limits.b / self.sizes
-        self.n_cuts = limits.n_cuts
+        self.A = limits.A[:, pool]
+        self.sizes = _row_sizes(self.A) if sizes is None else sizes
+        self.A.data /= self.sizes[self.A.indices]
+        self.b, self.n_cuts = limits.b / self.sizes, limits.n_cuts
         self._magnitudes = abs(self.A)
         self._columns = np.repeat(np.arange(len(pool)), np.diff(self.A.indptr))
         self._swing = np.zeros(len(self.b))
@@ -93,7 +94,10 @@ class Window:
 
     def without(self, counts: Array, leaving: Array) -> Array:
         """The rows' excess when one run is taken from each of the `leaving` candidates in turn, by column."""
-        return self.excess(counts)[:, None] - self.A[:, leaving].toarray()
+        remainders = np.repeat(self.excess(counts)[:, None], len(leaving), axis=1)
+        columns, entries = ranges(self.A.indptr[leaving], self.A.indptr[leaving + 1])
+        remainders[self.A.indices[entries], columns] -= self.A.data[entries]
+        return remainders
 
     def violations(self, remainders: Array) -> tuple[Array, int]:
         """The summed violation when each candidate joins each column of `remainders`, and the entries that it took."""
@@ -104,7 +108,7 @@ class Window:
         changes += self.A.data[live, None]
         np.maximum(changes, 0, out=changes)
         changes -= before[rows]
-        starts = np.searchsorted(self._columns[live], np.arange(self.A.shape[1] + 1))
+        starts = np.r_[0, np.bincount(self._columns[live], minlength=self.A.shape[1]).cumsum()]
         summing = sparse.csr_array((np.ones(len(live)), np.arange(len(live)), starts), (len(starts) - 1, len(live)))
         return (summing @ changes + before.sum(axis=0)).T, changes.size
 
@@ -115,9 +119,9 @@ def excess(A: sparse.sparray, b: Array, counts: Array, magnitudes: sparse.sparra
     return A @ counts - b - ROUNDING * terms
 
 
-def _row_sizes(A: sparse.csr_array) -> Array:
-    entries = np.diff(A.indptr)
-    return np.where(entries > 0, abs(A).sum(axis=1) / np.maximum(entries, 1), 1.0)
+def _row_sizes(A: sparse.csc_array) -> Array:
+    entries, totals = (np.bincount(A.indices, terms, A.shape[0]) for terms in (None, np.abs(A.data)))
+    return np.where(totals > 0, totals / np.maximum(entries, 1), 1.0)
 
 
 def _linear_rows(region: Region) -> tuple[sparse.csr_array, Array]:

@@ -10,7 +10,7 @@ import numpy as np
 from cvxstat.core.types import Array
 from cvxstat.design.exact.limits import ROUNDING
 from cvxstat.design.exact.task import RIDGE, Plan, Task
-from cvxstat.design.factors import ranges
+from cvxstat.design.selection import ranges
 from cvxstat.design.start import padded
 
 MOST_CANDIDATES = 300

@@ -10,9 +10,11 @@ from cvxstat.design.exact.walk import Walk
 from cvxstat.design.selection import largest, shortlist
 
 STARTS = 30
+AGREEING = 12
+AGREEMENT = 1e-5
 SEARCH_WORK = 4.5e9
 PROOF_WORK = 5e8
-PATIENCE = 500  # steps without a record, on problems that are neither tiny nor huge
+PATIENCE = 400  # steps without a record, on problems that are neither tiny nor huge
 POOL = 1200
 MOST_RENEWALS = 20
 MOST_PROGRAMMED = 20_000  # candidates in an integer program
@@ -20,11 +22,12 @@ MOST_PROGRAMS = 30
 
 
 class Search:
-    """Without a number of `starts`, it makes `STARTS`, or as many as fit in `SEARCH_WORK`."""
+    """Without a number of `starts`, it makes up to `STARTS` within `SEARCH_WORK`, until `AGREEING` reach the best."""
 
     def __init__(self, task: Task, starts: int | None, rng: np.random.Generator) -> None:
         self.task, self.rng, self.starts = task, rng, starts or STARTS
-        self.most_work = np.inf if starts else SEARCH_WORK
+        self.most_work, self.agreeing = (np.inf, starts) if starts else (SEARCH_WORK, AGREEING)
+        self.reached: list[float] = []  # each start's least loss
         self.usable = np.flatnonzero(task.limits.high > 0)
         self.size = POOL + 2 * len(task.relaxed.chosen)
         self.required = np.union1d(np.flatnonzero(task.limits.low), task.relaxed.chosen)
@@ -42,7 +45,8 @@ class Search:
             if start == min(2, self.starts - 1) and not task.proved and not task.run.expired:
                 task.proved = prove(task, PROOF_WORK * max(self.starts / STARTS, 1))
             task.run.step(task.loss - task.dual.loss)
-            if task.proved or task.run.expired or task.work > self.most_work:
+            agreeing = sum(loss < task.loss + AGREEMENT for loss in self.reached)
+            if task.proved or task.run.expired or task.work > self.most_work or agreeing >= self.agreeing:
                 break
         return task.best or self._failed(last)
 
@@ -94,6 +98,7 @@ class Search:
             if not affordable and walk.loss >= record:
                 break
             plan, loss, newcomers = walk.best, walk.loss, walk.newcomers(self.size // 3)
+        self.reached.append(min(loss, walk.loss))
         return Plan.of(walk.pool, walk.counts)
 
     def _patience(self, pool: int) -> int:

@@ -52,7 +52,7 @@ class Position:
         """Leaving × entering. A row of zeros in `leaving` gives the changes from adding a run."""
         n = len(self.inverse_root)
         old, new = ((rows.reshape(-1, n) @ self.inverse_root).reshape(rows.shape) for rows in (leaving, entering))
-        ratios, falls = self._single(old[:, 0], new[:, 0]) if old.shape[1] == 1 else self._several(old, new)
+        ratios, falls = self._single(old[:, 0], new[:, 0]) if leaving.shape[1] == 1 else self._several(old, new)
         collapsed = ratios <= self.least_ratio
         if falls is None:
             changes = np.subtract(1, ratios, out=ratios)

@@ -11,12 +11,14 @@ from cvxstat.design.exact.limits import Window
 from cvxstat.design.exact.swaps import Position
 from cvxstat.design.exact.task import IMPROVEMENT, RIDGE, Plan, Task
 from cvxstat.design.inputs import weighted_rows
-from cvxstat.design.selection import largest
+from cvxstat.design.selection import largest, shortlist
 
 MOST_PAIRS = 100_000  # swaps weighed in one step, with one response
 INSIDE = 1e-12  # a summed violation this small is rounding error
 RECHECKED = 12  # swaps whose true loss is computed, where the changes only estimate it
+LONGEST_TABU = 40  # steps
 SCAN_BLOCK = 4096
+SCAN_PENALTY = 10
 
 
 class Walk:
@@ -31,6 +33,8 @@ class Walk:
         self._window = Window(task.limits, pool) if len(task.limits.b) else None
         self._penalty = 1 / task.n_runs
         self._may_enter, self._may_leave = np.zeros((2, len(pool)), int)  # from which step on
+        # No one length of tabu suits all problems, so each walk draws its own.
+        self._absence, self._stay = int(rng.integers(LONGEST_TABU // 3, LONGEST_TABU)), rng.uniform(0, 0.5)
 
     def fill(self, n_random: int) -> None:
         """Add runs until there are enough: `n_random` at random, and then each the best."""
@@ -48,15 +52,20 @@ class Walk:
         while idle < (patience if task.work < most_work else min(patience, 10)):
             position = self._position()
             inside = self._window is None or self._window.excess(self.counts).max() <= 0
+            cuts = task.limits.n_cuts
             idle = 0 if inside and self._record(position) else idle + 1
+            refused = task.limits.n_cuts > cuts
+            if refused and self.best is not None and self.best is task.best:
+                self.counts, refused = self.best.on(self.pool), False
+                position = self._position()
             # A design that estimates nothing is of no use however short the time, and n swaps mend that.
             mending = position.loss == np.inf and step < len(self._ridge)
             if task.proved or (task.run.expired and not mending):
                 return
             idle -= mending
-            self._penalty = np.clip(self._penalty * (0.7 if inside else 1.3), 1e-4 / task.n_runs, 1e9)
+            self._penalty = np.clip(self._penalty * (0.7 if inside and not refused else 1.3), 1e-4 / task.n_runs, 1e9)
             step += 1
-            if not self._swap(position, step):
+            if not self._swap(position, step, refused):
                 return
 
     def newcomers(self, count: int) -> Array:
@@ -66,26 +75,23 @@ class Walk:
         position, leaving = self._position(), self._leaving()
         if not len(leaving):
             return leaving
-        found, merits = [], []
-        width = min(SCAN_BLOCK, max(task.model.space.m // count, 1) * len(leaving))
-        for start in range(0, task.model.space.m, width):
-            block = np.arange(start, min(start + width, task.model.space.m))
+        window = self._window and self._current_window()
+        remainders = window.without(self.counts, leaving) if window else np.zeros(0)
+        merits = np.full(task.model.space.m, np.inf)
+        for block in np.array_split(np.arange(len(merits)), -(-len(merits) // SCAN_BLOCK)):
             changes = self._changes(position, self._rows[leaving], task.rows(block))
-            changes[:, task.limits.high[block] == 0] = np.inf
-            if self._window is not None:
-                window = Window(task.limits, block, self._current_window().sizes)
-                changes += self._violations(window, leaving) / task.n_runs * 10
-            found.append(block[changes.argmin(axis=1)])
-            merits.append(changes.min(axis=1))
+            if window is not None:
+                changes += self._violations(Window(task.limits, block, window.sizes), remainders) * SCAN_PENALTY
+            merits[block] = changes.min(axis=0)
             if task.run.expired:
                 break
-        best_blocks = np.argsort(merits, axis=0)[: -(-count // len(leaving))]
-        return np.unique(np.take_along_axis(np.array(found), best_blocks, axis=0))
+        merits[task.limits.high == 0] = np.inf
+        return shortlist(-merits, count // 2, -np.inf)
 
     def _position(self, spanning: bool = False) -> Position:
         used, model = np.flatnonzero(self.counts), self.task.model
         root = np.vstack([weighted_rows(self._rows[used], self.counts[used]), model.space.prior])
-        self.task.work += 1e5 + len(root) * model.space.n**2 / 2
+        self.task.work += 2e5 + len(root) * model.space.n**2 / 2
         return Position.of(model.criterion, root, self._ridge, spanning)
 
     def _record(self, position: Position) -> bool:
@@ -111,9 +117,9 @@ class Walk:
             self._window = Window(self.task.limits, self.pool)
         return self._window
 
-    def _violations(self, window: Window, leaving: Array) -> Array:
-        violations, entries = window.violations(self._current_window().without(self.counts, leaving))
-        self.task.work += 2e5 + 5 * (entries + violations.size)
+    def _violations(self, window: Window, remainders: Array) -> Array:
+        violations, entries = window.violations(remainders)
+        self.task.work += 3e5 + 8 * (entries + violations.size)
         return violations
 
     def _leaving(self) -> Array:
@@ -122,15 +128,22 @@ class Walk:
         most = max(MOST_PAIRS // (len(self.pool) * (1 if responses == 1 else 25 * responses)), 3)
         return leaving if len(leaving) <= most else self.rng.choice(leaving, most, replace=False)
 
-    def _swap(self, position: Position, step: int) -> bool:
-        """Make one swap, if there is any."""
+    def _swap(self, position: Position, step: int, refused: bool) -> bool:
+        """Make one swap, if there is any. From a design that was `refused`, it goes as far inside its cut as it can."""
         leaving = self._leaving()
         if not len(leaving):
             return False
         changes = self._changes(position, self._rows[leaving], self._rows)
         changes[:, self.counts >= self._high] = np.inf
         changes[np.arange(len(leaving)), leaving] = np.inf
-        violations = None if self._window is None else self._violations(self._current_window(), leaving)
+        violations = None
+        if self._window is not None:
+            window = self._current_window()
+            remainders = window.without(self.counts, leaving)
+            if refused:
+                remainders[-1] += 2 * abs(window.A[[-1]]).max()
+                self._penalty = max(self._penalty, 1 / self.task.n_runs)
+            violations = self._violations(window, remainders)
         pair = self._choose(position, leaving, changes, violations, step)
         if pair is None:
             self._may_enter[:] = self._may_leave[:] = 0
@@ -138,8 +151,8 @@ class Walk:
         old, new = leaving[pair // len(self.pool)], pair % len(self.pool)
         self.counts[old] -= 1
         self.counts[new] += 1
-        self._may_enter[old] = step + 1 + self.rng.integers(1, min(len(self.pool) // 2, 12) + 2)
-        self._may_leave[new] = step + 1 + self.rng.integers(min(len(leaving) // 3, 6) + 1)
+        self._may_enter[old] = step + 1 + self.rng.integers(1, min(len(self.pool) // 2, self._absence) + 2)
+        self._may_leave[new] = step + 1 + self.rng.integers(int(min(len(leaving), LONGEST_TABU) * self._stay) + 1)
         return True
 
     def _choose(
@@ -169,7 +182,7 @@ class Walk:
         old, new = self._rows[leaving[pairs // len(self.pool)]] @ Z, self._rows[pairs % len(self.pool)] @ Z
         inverse_roots = Z @ np.linalg.inv(np.linalg.cholesky(np.eye(len(Z)) + new.mT @ new - old.mT @ old)).mT
         losses, guides = criterion.guided_losses(inverse_roots)
-        self.task.work += 1e5 + len(pairs) * (5e3 + 150 * len(Z) ** 2)
+        self.task.work += 3e5 + len(pairs) * (1e4 + 200 * len(Z) ** 2)
         losses[penalties > self._penalty * INSIDE] = np.inf
         return int(pairs[losses.argmin() if losses.min() < self.loss - IMPROVEMENT else (guides + penalties).argmin()])
 
