@@ -43,6 +43,11 @@ class Ascent:
     def value(self) -> float:
         return log_det(self._factor) + self.offset
 
+    def release(self, mask: Array) -> None:
+        """Hand the slopes on some entries to the caller, as its pull."""
+        self.box = self.box.without(mask)
+        self._rebase(self.K * ~mask, self.K * mask, 0.0, self.ridge)
+
     def ease(self) -> bool:
         """Shrink or drop the ridge. False if rounding error forbids it."""
         ridge, W = self.ridge, self.W

@@ -19,14 +19,15 @@ RESPONSE_ACCURACY = 1e-3
 SPECK = 1e-10  # a solver's error in a partial correlation
 
 
-def proximal_newton(model: Model, run: Run) -> Iterator[Proposal]:
+def proximal_newton(model: Model, warm: Array | None, run: Run) -> Iterator[Proposal]:
     """Ever better proposals, until no step helps.
 
     The constraints act on the rest of the problem through their pull on the coupled entries. Each step solves the
     rest at the present pull, measures how those entries respond to it, and lets a conic problem choose the next.
     """
     coupled = model.coupled
-    ascent = Ascent(model.Y, model.slopes.without(coupled.mask()), 1 / model.diagonal_guess().diagonal(), run)
+    ascent = Ascent(model.Y, model.slopes, 1 / model.diagonal_guess().diagonal(), run, warm)
+    ascent.release(coupled.mask())
     target = 1e-4
     while True:
         ascent.settle(target)

@@ -24,6 +24,8 @@ def ceiling(model: Model, columns: Names) -> Array:
     Raises NoEstimateError where it is plain that there is none.
     """
     Y, spectrum, unlimited = model.Y, model.spectrum, np.full(model.n, np.inf)
+    if penalty_suffices(model):
+        return unlimited
     held = Y if spectrum.lower is None else Y + spectrum.lower / _ratio(spectrum.lower, Y)
     if (spectrum.max_condition is not None and held.any()) or is_definite(held):
         return unlimited
@@ -31,11 +33,15 @@ def ceiling(model: Model, columns: Names) -> Array:
         return unlimited
     if spectrum.max_condition is None or model.form is None:
         _require_independent(held, _unrestrained(model), columns)
-    # The penalty can shrink every covariance towards 0, which leaves a definite matrix.
-    shrinkable = np.where(Y > 0, model.slopes.low < 0, model.slopes.high > 0) | (Y == 0) | np.eye(model.n, dtype=bool)
-    if Y.diagonal().all() and shrinkable.all():
-        return unlimited
     return REACH * model.diagonal_guess().diagonal() * np.where(Y.diagonal() > 0, 1, REACH)
+
+
+def penalty_suffices(model: Model) -> bool:
+    """Whether the optimum is sure to be attained without the bounds and constraints."""
+    Y, slopes = model.Y, model.slopes
+    # Where the penalty can shrink every covariance towards 0, that leaves a definite matrix.
+    shrinkable = np.where(Y > 0, slopes.low < 0, slopes.high > 0) | (Y == 0) | np.eye(model.n, dtype=bool)
+    return bool(Y.diagonal().all() and shrinkable.all()) or is_definite(Y)
 
 
 def require_bounded(S: Array, limit: Array, columns: Names) -> None:

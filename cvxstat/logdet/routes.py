@@ -1,6 +1,7 @@
 """Which method runs on which problem, and which proposal stands."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 
@@ -9,12 +10,12 @@ from cvxstat.core.types import Array
 from cvxstat.logdet.certificate import Verdict, certify
 from cvxstat.logdet.closed_form import clipped
 from cvxstat.logdet.coupled import proximal_newton
-from cvxstat.logdet.existence import ceiling, require_bounded, require_feasible
-from cvxstat.logdet.matrices import inverse_of
+from cvxstat.logdet.existence import ceiling, penalty_suffices, require_bounded, require_feasible
 from cvxstat.logdet.model import Model, Proposal
 from cvxstat.logdet.sample import Names
 from cvxstat.logdet.separable import INSIDE, by_blocks
 from cvxstat.logdet.signs import Signs
+from cvxstat.logdet.spectrum import Spectrum
 from cvxstat.logdet.splitting import admm
 from cvxstat.logdet.whole import require_room, through_solver
 
@@ -64,20 +65,23 @@ class _Search:
 
     def _attempts(self, warm: Array | None) -> Iterator[tuple[Verdict, str]]:
         model, run = self._model, self._run
-        relaxation = None if model.slopes.kinked.any() else clipped(model.Y, model.spectrum)
-        if relaxation is not None and (model.spectrum or np.isinf(self.limit).all()):
-            yield self._judged(relaxation), "closed form"
-        if not len(model.coupled):
-            yield self._judged(by_blocks(model, warm, run, self.limit)), "dual Newton"
+        relaxed, coupled = replace(model, spectrum=Spectrum(model.n), form=None), len(model.coupled)
+        closed = None if model.slopes.kinked.any() else clipped(model.Y, model.spectrum)
+        if closed is not None and (model.spectrum or penalty_suffices(model)):
+            yield self._judged(closed), "closed form"
+        if not coupled or penalty_suffices(model):
+            verdict = self._judged(by_blocks(relaxed, warm, run, self.limit))
+            yield verdict, "dual Newton"
+            warm = verdict.proposal.dual_covariance
         if not model.is_separable:
             require_feasible(model, self._signs)
-        if not len(model.coupled):
+        if not coupled:
             return
-        stream = admm(model, self._start if warm is None else inverse_of(warm), run)
-        if len(model.coupled) > FEW_COUPLED:
+        stream = admm(model, self._start, run)
+        if coupled > FEW_COUPLED:
             yield self._followed(stream, SHORT_ADMM, MARGIN), "ADMM"
-        if len(model.coupled) <= MOST_COUPLED:
-            yield self._followed(proximal_newton(model, run), MOST_NEWTON_STEPS, INSIDE), "proximal Newton"
+        if coupled <= MOST_COUPLED:
+            yield self._followed(proximal_newton(model, warm, run), MOST_NEWTON_STEPS, INSIDE), "proximal Newton"
         yield self._followed(stream, LONG_ADMM, MARGIN), "ADMM"
 
     def _judged(self, proposal: Proposal) -> Verdict:

@@ -17,22 +17,25 @@ from cvxstat.logdet.model import Model, Proposal, Rows
 MEMORY = 10  # past steps that the acceleration combines
 STAGE = 25  # steps between proposals
 DRIFT = 30  # the factor by which a diagonal entry may leave 1 before the units are renewed
-
+SPREAD = 1e4  # the most that a block's step may differ from the log-determinant's
+AUXILIARY_STEP = 1e-3  # over the least of the others, so that the auxiliary variables move freely
+STEP_RANGE = 1e-16, 1e10
+RETUNE = 2  # the factor by which a step must be off for a change to be worth the acceleration's history
+SHARED = 1e-3  # the part of the whole movement that each block counts as its own, so that an idle one follows the rest
 
 def admm(model: Model, start: Array, run: Run) -> Iterator[Proposal]:
     """Ever better proposals, without end."""
     while True:
         splitting = _Splitting(model, start)
-        state, history, stages = splitting.first_state(), _Anderson(), 0
-        while splitting.drift < DRIFT:
+        state, history = splitting.first_state(), _Anderson()
+        while splitting.drift() < DRIFT:
             for _ in range(STAGE):
                 state = history.next(state, splitting.residual(state))
                 run.step()
                 if run.expired:
                     break
             yield splitting.proposal()
-            stages += 1
-            if (retuned := splitting.retuned(stages)) is not None:
+            if (retuned := splitting.retuned()) is not None:
                 state, history = retuned, _Anderson()
         start = splitting.precision()
 
@@ -40,73 +43,91 @@ def admm(model: Model, start: Array, run: Run) -> Iterator[Proposal]:
 class _Splitting:
     """Douglas-Rachford splitting of the log-determinant, the penalty and the cones, from the linear ties between them.
 
-    The state is a copy of Z for each of the first two, followed by the cones' slacks.
+    Its blocks are a copy of Z for each of the first two, the auxiliary variables, and each cone's slack. Each has its
+    own step ρ, and the state is ``√ρ · primal + dual / √ρ``.
     """
 
     def __init__(self, model: Model, start: Array) -> None:
         unit, entries = diagonal_unit(start), Entries.all(model.n)
         self._entries, self._rows, self._start = entries, Rows(model, entries, unit), scaled(start, 1 / unit)
         self._C, self._slopes = scaled(model.Y, unit), model.slopes.scaled(unit).on(entries)
-        form = self._rows.form
-        weights = np.r_[np.full(form.n, 2.0), np.full(form.n_auxiliary, 1e-10)]
-        system = sparse.block_array([[sparse.diags_array(weights), form.A.T], [form.A, -sparse.eye_array(form.rows)]])
-        self._ties = splu(sparse.csc_array(system))
-        self._cuts = [form.n, 2 * form.n]
-        self._eigenvalues = np.linalg.eigvalsh(self._start)
-        self._step = 1.0
-        self.drift = 1.0
+        self._form = form = self._rows.form
+        self._sizes = [form.n, form.n, form.n_auxiliary, *(cone.rows for cone in form.cones)]
+        self._cuts = np.cumsum(self._sizes)[:-1]
+        self._earlier: tuple[Array, Array] | None = None
 
     def first_state(self) -> Array:
-        x, form = self._entries.vector(self._start), self._rows.form
-        gradient = self._entries.vector(self._C - inverse_of(self._start))
-        self._step = self._spectral_step()
-        slack = form.slack(np.r_[x, np.zeros(form.n_auxiliary)])
-        slope = self._slopes.subgradient(x, -gradient)
-        return np.r_[x - slope / self._step, x + slope / self._step, slack]
+        x, auxiliary = self._entries.vector(self._start), np.zeros(self._form.n_auxiliary)
+        slope = self._slopes.subgradient(x, self._entries.vector(inverse_of(self._start) - self._C))
+        self._primal = np.r_[x, x, auxiliary, self._form.slack(np.r_[x, auxiliary])]
+        self._dual = np.r_[-slope, slope, auxiliary, np.zeros(self._form.rows)]
+        return self._state_for(np.ones(len(self._sizes)))
 
     def residual(self, state: Array) -> Array:
         """The move of one plain step, which is 0 at the optimum."""
-        form, (smooth, kinked, slack) = self._rows.form, np.split(state, self._cuts)
-        projections = [part + _onto_dual(cone, -part) for cone, part in form.blocks(slack)]
-        shrunk = kinked - self._slopes.clip(kinked * self._step) / self._step
-        shrunk[self._slopes.clip(kinked * self._step) == kinked * self._step] = 0
-        self._state, self._near = state, np.concatenate([self._log_det_prox(smooth), shrunk, *projections])
-        smooth, kinked, slack = np.split(2 * self._near - state, self._cuts)
-        point = self._ties.solve(np.r_[smooth + kinked, np.zeros(form.n_auxiliary), form.b - slack])[: form.A.shape[1]]
-        self._auxiliary = point[form.n :]
-        self._move = np.r_[point[: form.n], point[: form.n], form.slack(point)] - self._near
-        return self._move
+        form, given = self._form, state / self._root
+        smooth, kinked, auxiliary, *slacks = np.split(given, self._cuts)
+        slope = kinked * self._steps[1]
+        shrunk = (slope - self._slopes.clip(slope)) / self._steps[1]
+        projections = [slack + _onto_dual(cone, -slack) for cone, slack in zip(form.cones, slacks, strict=True)]
+        self._primal = np.concatenate([self._log_det_prox(smooth), shrunk, auxiliary, *projections])
+        self._dual = (given - self._primal) * self._root**2
+        reflected = np.split(2 * self._primal - given, self._cuts[:2])
+        auxiliary, slack = np.split(reflected[2], [form.n_auxiliary])
+        side = np.r_[self._steps[0] * reflected[0] + self._steps[1] * reflected[1], self._steps[2] * auxiliary]
+        point = self._ties.solve(np.r_[side, form.b - slack])[: len(side)]
+        return (np.r_[point[: form.n], point, form.slack(point)] - self._primal) * self._root
 
     def proposal(self) -> Proposal:
         """The penalty's copy, which has the exact zeros."""
-        gradient, _, multipliers = np.split(self._step * (self._state - self._near), self._cuts)
-        Z = self._entries.matrix(np.split(self._near, self._cuts)[1])
-        return self._rows.proposal(
-            Z, self._auxiliary, -multipliers, scaled(self._C - self._entries.matrix(gradient), 1 / self._rows.unit)
-        )
+        _, x, auxiliary, *_ = np.split(self._primal, self._cuts)
+        gradient, pushes = self._dual[: len(x)], self._dual[2 * len(x) + len(auxiliary) :]
+        W = scaled(self._C - self._entries.matrix(gradient), 1 / self._rows.unit)
+        return self._rows.proposal(self._entries.matrix(x), auxiliary, -pushes, W)
 
     def precision(self) -> Array:
         """The log-determinant's copy, which is definite."""
-        return scaled(self._entries.matrix(self._near[: self._cuts[0]]), self._rows.unit)
+        return scaled(self._entries.matrix(self._primal[: self._form.n]), self._rows.unit)
 
-    def retuned(self, stages: int) -> Array | None:
-        """The state for a better step, if the present one is far off."""
+    def drift(self) -> float:
+        """How far the precision's diagonal has left the units."""
         diagonal = self.precision().diagonal() / self._rows.unit**2
-        self.drift = max(diagonal.max(), 1 / diagonal.min())
-        ratio = self._spectral_step() / self._step
-        if 1 / 2 < ratio < 2:
-            return None
-        self._step *= ratio
-        return self._near + (self._state - self._near) / ratio
+        return float(max(diagonal.max(), 1 / diagonal.min()))
 
-    def _spectral_step(self) -> float:
-        return float(1 / (self._eigenvalues[0] * self._eigenvalues[-1]))
+    def retuned(self) -> Array | None:
+        """The state for better steps, if the present ones are far off.
+
+        A block's step tends to the ratio of its dual's movement to its primal's, at which both converge alike.
+        """
+        earlier, self._earlier = self._earlier, (self._primal, self._dual)
+        if earlier is None:
+            return None
+        primal, dual = (
+            np.array([part @ part for part in np.split(move, self._cuts)]) + 1e-200
+            for move in ((self._primal - earlier[0]) * self._root, (self._dual - earlier[1]) / self._root)
+        )
+        ratios = ((dual + SHARED * dual.sum()) / (primal + SHARED * primal.sum())) ** 0.25  # halfway, as a damping
+        steps = np.clip(self._steps * np.clip(ratios, 0.1, 10), *STEP_RANGE)
+        steps = np.clip(steps, steps[0] / SPREAD, steps[0] * SPREAD)
+        change = np.delete(steps / self._steps, 2)
+        return self._state_for(steps) if max(change.max(), 1 / change.min()) > RETUNE else None
+
+    def _state_for(self, steps: Array) -> Array:
+        """Take on new steps, and give the state of the present primal and dual points."""
+        form, steps[2] = self._form, AUXILIARY_STEP * np.delete(steps, 2).min()
+        self._steps, self._root = steps, np.repeat(np.sqrt(steps), self._sizes)
+        weights = sparse.diags_array(np.repeat([steps[0] + steps[1], steps[2]], self._sizes[1:3]))
+        give = sparse.diags_array(np.repeat(-1 / steps[3:], self._sizes[3:]))
+        system = sparse.block_array([[weights, form.A.T], [form.A, give]], format="csc")
+        # The system is quasi-definite, so it needs no pivoting, which would spread a dense row.
+        self._ties = splu(system, diag_pivot_thresh=0, options={"SymmetricMode": True})
+        return self._primal * self._root + self._dual / self._root
 
     def _log_det_prox(self, x: Array) -> Array:
-        values, vectors = np.linalg.eigh(self._step * self._entries.matrix(x) - self._C)
-        total = np.abs(values) + np.sqrt(values**2 + 4 * self._step)
-        self._eigenvalues = np.where(values > 0, total / (2 * self._step), 2 / total)
-        half = vectors * np.sqrt(self._eigenvalues)
+        step = self._steps[0]
+        values, vectors = np.linalg.eigh(step * self._entries.matrix(x) - self._C)
+        total = np.abs(values) + np.sqrt(values**2 + 4 * step)
+        half = vectors * np.sqrt(np.where(values > 0, total / (2 * step), 2 / total))
         return self._entries.vector(half @ half.T)
 
 
@@ -129,7 +150,7 @@ class _Anderson:
 
     def __init__(self) -> None:
         self._last: tuple[Array, Array] | None = None
-        self._count, self._gram = 0, np.zeros((MEMORY, MEMORY))
+        self._count, self._gram, self._least = 0, np.zeros((MEMORY, MEMORY)), np.inf
 
     def next(self, state: Array, residual: Array) -> Array:
         """The state to try after this one."""
@@ -139,7 +160,8 @@ class _Anderson:
             self._last = plain, residual
             return plain
         last_plain, last_residual = self._last
-        if self._count and residual @ residual > 4 * (last_residual @ last_residual):
+        self._least = min(self._least, last_residual @ last_residual)
+        if self._count and not residual @ residual <= 4 * self._least:
             self._count = 0
             return last_plain
         slot, self._count, self._last = self._count % MEMORY, self._count + 1, (plain, residual)
@@ -147,7 +169,7 @@ class _Anderson:
         self._moves[slot], self._changes[slot] = plain - last_plain, residual - last_residual
         self._gram[slot, :used] = self._gram[:used, slot] = self._changes[:used] @ self._changes[slot]
         gram = self._gram[:used, :used]
-        ridge = 1e-10 * (gram.trace() + residual @ residual) + 1e-300
+        ridge = 1e-10 * gram.trace() + 1e-6 * (residual @ residual) + 1e-300
         return (
             plain - np.linalg.solve(gram + ridge * np.eye(used), self._changes[:used] @ residual) @ self._moves[:used]
         )
