@@ -12,6 +12,7 @@ from cvxstat.core.cones import Cone, Nonnegative, Zero
 from cvxstat.core.types import Array
 
 ROUNDING = 1e-13
+DENSE_ROW = 300  # entries
 
 
 @dataclass(frozen=True)
@@ -214,12 +215,22 @@ class ConicForm:
             if np.all(np.abs(residual) <= ROUNDING * np.maximum(size, abs(B).T @ np.abs(z))):
                 return z
             moves = sparse.block_diag([cone.freedom(part) for cone, part in self.blocks(z)], format="csr") @ B
-            normal = B.T @ moves
-            ridge = sparse.diags_array(1e-13 * np.abs(normal.diagonal()) + 1e-30 * size)
             try:
-                z = z - moves @ splu(sparse.csc_array(normal + ridge)).solve(residual)
+                z = z - moves @ _solve_normal(B, sparse.csr_array(moves), residual, 1e-30 * size)
             except RuntimeError:
                 return None
             if not np.abs(z).max() <= 1e3 * size:
                 return None
         return None
+
+
+def _solve_normal(B: sparse.csr_array, moves: sparse.csr_array, side: Array, least_ridge: float) -> Array:
+    """Solve ``B.T @ moves @ y = side``, with a ridge. A dense row, such as a budget, would fill that matrix."""
+    ridge = sparse.diags_array(1e-13 * np.abs((B * moves).sum(axis=0)) + least_ridge)
+    dense = np.diff(B.indptr) > DENSE_ROW
+    if not dense.any():
+        return splu(sparse.csc_array(B.T @ moves + ridge)).solve(side)
+    border = -sparse.eye_array(int(dense.sum()))
+    system = sparse.block_array([[B[~dense].T @ moves[~dense] + ridge, B[dense].T], [moves[dense], border]])
+    factor = splu(sparse.csc_array(system), diag_pivot_thresh=0, options={"SymmetricMode": True})
+    return factor.solve(np.r_[side, np.zeros(dense.sum())])[: len(side)]

@@ -165,3 +165,15 @@ def test_later_changes_to_arrays_and_parameters_do_not_reach_a_constraint():
 def test_a_bad_constraint_is_named(function, cause):
     with pytest.raises(cs.InputError, match=f"'culprit'.*{cause}"):
         stated(culprit=function)
+
+
+def test_multipliers_are_repaired_under_a_budget_over_many_auxiliary_variables():
+    n = 5000  # a dense normal matrix of this order would take minutes
+    x = cp.Variable(n)
+    form = Constraints(n).extended([x], [("budget", lambda x: cp.norm1(x) <= 1)]).form
+    rough = np.random.default_rng(0).uniform(0.9, 1.1, form.rows) / 2
+    rough[np.argmax(form.b)] = 1.0
+    minorant = form.minorant(rough)
+    assert np.abs(form.A.T @ minorant.multipliers)[n:].max() < 1e-12
+    assert minorant.offset == pytest.approx(-1, abs=0.05)
+    assert np.abs(minorant.slope).max() + minorant.offset <= 0  # the largest value on the ball
