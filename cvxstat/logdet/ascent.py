@@ -14,9 +14,12 @@ from cvxstat.logdet.matrices import cholesky, inverse, log_det, trace_of_product
 from cvxstat.logdet.penalty import Slopes
 
 GRADIENT_STEPS = 10  # before each Newton step
-MOST_STEPS = 100
+MOST_STEPS = 500
+MODE=0
 MOST_HALVINGS = 60
 SHRINK = 0.3  # of the ridge, from one stage to the next
+WELL_INSIDE = 0.05  # the least eigenvalue of a standardised start that needs no ridge
+NEAR = 0.1  # a gap from which Newton's steps need little help
 ROUGH = 0.1  # the relative accuracy of Newton's equations, far from the optimum
 
 
@@ -31,7 +34,7 @@ class Ascent:
         self.Y, self.box, self._run, self._variances = Y, box, run, variances
         self.pull: Array | float = 0.0
         self.offset, self.ridge, self._stride = 0.0, 0.0, 0.5
-        self._base = Y
+        self._base, self._try_support = Y, True
         if warm is None or not self._move_to(box.shrunk(warm - Y)):
             self._start_cold()
 
@@ -72,21 +75,26 @@ class Ascent:
 
     def settle(self, target: float) -> Array:
         """Iterate until the gap per variable is below `target` or stalls. Returns the best sparse precision."""
-        n, best, least, accuracy, stalls = len(self.Y), self.S, np.inf, ROUGH, 0
+        n, best, least = len(self.Y), None, np.inf
+        accuracy, steps, stalls = ROUGH, GRADIENT_STEPS // 2, 0
         for _ in range(MOST_STEPS):
             before = self.value
-            self.climb()
+            self.climb(steps)
             _, move, X = self.newton_step(accuracy)
             self._search(move, self.value)
             gain, gap = self.value - before, self.gap(X)
             self._run.step(gap / n)
             if gain <= max(self._rounding(), 1e-3 * target * n):  # the dual is there, and only the precision lags
                 accuracy, stalls = accuracy * 1e-2, stalls + (gap >= least / 2)
-            if gap <= least:
+            elif gap < min(least / 5, NEAR):  # the face is nearly right
+                accuracy, steps = min(accuracy, ROUGH**2), 1
+            else:
+                accuracy, steps = ROUGH, GRADIENT_STEPS
+            if gap < least:
                 best, least = X, gap
             if least <= target * n or stalls > 5 or self._run.expired:
                 break
-        return best
+        return self.S if best is None else best
 
     def newton_step(self, accuracy: float) -> tuple[Face, Array, Array]:
         """The face on which K lies, K's step on it, and the precision that the step predicts, with its exact zeros."""
@@ -94,8 +102,9 @@ class Ascent:
         trial = K + S / curvature(S)
         held = (trial >= self.box.high) | (trial <= self.box.low)
         move = (self.box.clip(trial) - K) * held
-        face = Face(self.W, S, ~held, self._run)
+        face = Face(self.W, S, ~held, self._run, self._try_support)
         free_move, X = face.cleared(S - S @ move @ S if move.any() else S, accuracy)
+        self._try_support = face.try_support
         return face, move + free_move, self.box.allowed(np.where(held, X, 0.0))
 
     def gap(self, X: Array) -> float:
@@ -116,9 +125,14 @@ class Ascent:
         return 0.0
 
     def _start_cold(self) -> None:
+        """From the slopes that cancel most of Y, where those leave it nearly definite."""
         K = self.box.clip(-self.Y)
-        if not self._rebase(K, 0.0, 0.0, SHRINK) or cholesky(self.W - np.diag(SHRINK / 2 * self._variances)) is None:
-            self._rebase(self.box.shrunk(-self.Y), 0.0, 0.0, 1.0) or self._rebase(0 * K, 0.0, 0.0, 1.0)
+        if cholesky(self.Y + K - np.diag(WELL_INSIDE * self._variances)) is not None:
+            self._move_to(K)
+        elif cholesky(self.Y + K + np.diag(SHRINK / 2 * self._variances)) is not None:
+            self._rebase(K, 0.0, 0.0, SHRINK)
+        else:
+            self._rebase(np.zeros_like(K), 0.0, 0.0, 1.0)
 
     def _rounding(self) -> float:
         """The error in a log-determinant."""

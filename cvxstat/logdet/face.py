@@ -9,7 +9,9 @@ from cvxstat.core.run import Run
 from cvxstat.core.types import Array
 from cvxstat.logdet.matrices import Entries, firm_cholesky
 
-MOST_FACTORED = 4500  # unknowns
+MOST_FACTORED = 6000  # unknowns
+SUPPORT_ITERATIONS = 50
+THIN = 0.1  # the share of non-zeros in the precision, up to which sparse products pay
 MOST_ITERATIONS = 400
 
 
@@ -17,15 +19,17 @@ class Face:
     """The dual's Hessian ``D ↦ S D S`` at W, whose inverse is S, on the entries that are `free`.
 
     To first order, moving W by D moves the precision by ``-S D S``. Newton's step is the D that clears the precision's
-    free entries.
+    free entries. `try_support` is cleared when `_on_support` fails, as it does on strong correlation.
     """
 
-    def __init__(self, W: Array, S: Array, free: Array, run: Run) -> None:
+    def __init__(self, W: Array, S: Array, free: Array, run: Run, try_support: bool) -> None:
         self._W, self._S, self._free, self._run = W, S, free, run
         n, self._n_free = len(S), np.count_nonzero(free) // 2
         self._unknowns = min(self._n_free, n * (n + 1) // 2 - self._n_free)
         # A factorisation's cost in iterations, both counted in multiplications at the speed of BLAS.
-        self._worth = (self._unknowns**3 / 6 + 100 * self._unknowns**2) / (2 * n**3 + 100 * n**2 + 1e6)
+        self._worth = 4 + (self._unknowns**3 / 4 + 300 * self._unknowns**2) / (2 * n**3 + 100 * n**2 + 1e6)
+        self._is_thin = n > 100 and n * n - 2 * self._n_free < THIN * n * n
+        self.try_support = try_support
         self._weight = free / curvature(S)
         self._solve: Callable[[Array], Array] | None = None
 
@@ -39,14 +43,40 @@ class Face:
 
         `calls` is how many such systems the caller has, since they can share one factorisation.
         """
+        if self._is_thin and self.try_support and (found := self._on_support(X, accuracy)) is not None:
+            return found
         D, X = np.zeros_like(X), X.copy()
         target = accuracy**2 * np.vdot(X, X * self._weight)
         if self._unknowns > MOST_FACTORED:
             self._iterate(D, X, target, MOST_ITERATIONS, self._scale)
-        elif self._solve or not self._iterate(D, X, target, int(self._worth / calls), self._scale):
+        elif self._solve or not self._iterate(D, X, target, int(min(self._worth / calls, MOST_ITERATIONS)), self._scale):
             self._solve = self._solve or self._factored()
             self._iterate(D, X, target, 5, self._solve)
         return (D + D.T) / 2, (X + X.T) / 2
+
+    def _on_support(self, X: Array, accuracy: float) -> tuple[Array, Array] | None:
+        """The same by conjugate gradients in the few entries y that are not free: ``D = W (unwanted - y) W``.
+
+        They are preconditioned by the whole Hessian's inverse, in whose norm the residual bounds the error in D.
+        """
+        W, S, support, unwanted = self._W, self._S, Entries.where(~self._free), X * self._free
+        move = W @ unwanted @ W
+        residual, energy = support.vector(move), np.vdot(move, unwanted)
+        y, direction, size = np.zeros(len(support)), np.zeros(len(support)), np.inf
+        for _ in range(SUPPORT_ITERATIONS):
+            eased = support.sandwich(S, residual)
+            size, previous = residual @ eased, size
+            if size <= accuracy**2 * energy or self._run.expired:
+                change = support.matrix(y) - unwanted
+                D = -(W @ change @ W)
+                return (D + D.T) / 2 * self._free, X + change
+            direction = eased + size / previous * direction
+            product = support.sandwich(W, direction)
+            if not ((bend := direction @ product) > 0 and energy > 0):
+                break
+            y, residual, energy = y + size / bend * direction, residual - size / bend * product, energy - size**2 / bend
+        self.try_support = False
+        return None
 
     def _scale(self, X: Array) -> Array:
         return X * self._weight

@@ -6,11 +6,12 @@ from typing import Any, Self
 
 import numpy as np
 from scipy import linalg, sparse
-from scipy.linalg import lapack
+from scipy.linalg import blas, lapack
 
 from cvxstat.core.types import Array
 
 SINGULAR = 1e-13  # the share of a column's variance that the other columns must leave unexplained
+SMALL_TRIANGLE = 64
 CANCELLING = 1e3  # the size of a term of tr(A B) from which the sum loses too many digits
 
 
@@ -36,10 +37,24 @@ def log_det(factor: Array) -> float:
 
 def inverse(factor: Any) -> Array:
     """The inverse of the matrix whose Cholesky factor this is."""
-    half = lapack.dpotri(factor, lower=True)[0]
+    half = factor.copy(order="F")
+    _invert_triangle(half)
+    half = lapack.dlauum(half, lower=True, overwrite_c=True)[0]
     whole = np.add(half, half.T, order="C")
     np.fill_diagonal(whole, half.diagonal())
     return whole
+
+
+def _invert_triangle(L: Array) -> None:
+    """Invert in place by halves, which runs at the speed of a matrix product. OpenBLAS's own routine does not."""
+    if len(L) <= SMALL_TRIANGLE:
+        L[:] = lapack.dtrtri(L, lower=True)[0]
+        return
+    cut = len(L) // 2
+    first, corner, second = L[:cut, :cut], L[cut:, :cut], L[cut:, cut:]
+    _invert_triangle(first)
+    _invert_triangle(second)
+    corner[:] = blas.dtrmm(-1.0, second, blas.dtrmm(1.0, first, corner, side=1, lower=True), lower=True)
 
 
 def inverse_of(matrix: Array) -> Array:
@@ -134,11 +149,19 @@ class Entries:
         return sparse.csr_array((np.tile(half, 2), places), shape=(self.n**2, len(self)))
 
     def kronecker(self, A: Array) -> Array:
-        """The matrix of ``X ↦ A X A`` on these entries."""
-        left, right, weight = A[:, self.i], A[:, self.j], self.length / np.sqrt(2)
-        product = np.empty((len(self), len(self)))
+        """The matrix of ``X ↦ A X A`` on these entries. Only the upper triangle, which `cholesky` reads, is sure."""
+        left, right, weight = A.take(self.i, axis=1), A.take(self.j, axis=1), self.length / np.sqrt(2)
+        product = np.zeros((len(self), len(self)))
         for start in range(0, len(self), 64):
             rows = slice(start, start + 64)
             i, j = self.i[rows], self.j[rows]
-            product[rows] = (left[i] * right[j] + right[i] * left[j]) * weight[rows, None] * weight
+            block = left[i, start:] * right[j, start:] + right[i, start:] * left[j, start:]
+            product[rows, start:] = block * np.outer(weight[rows], weight[start:])
         return product
+
+    def sandwich(self, A: Array, vector: Array) -> Array:
+        """``A X A`` on these entries, where X has these coordinates. It is for entries that are few."""
+        half = sparse.csr_array((vector * self.length / 2, (self.i, self.j)), shape=(self.n, self.n))
+        left, size = np.ascontiguousarray(((half + half.T) @ A).T), max(2**15 // self.n, 1)  # rows that stay in cache
+        parts = [slice(start, start + size) for start in range(0, len(self), size)]
+        return np.concatenate([np.vecdot(A[self.i[part]], left[self.j[part]]) for part in parts]) * self.length

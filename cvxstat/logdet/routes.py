@@ -21,7 +21,7 @@ from cvxstat.logdet.whole import require_room, through_solver
 
 FEW_COUPLED = 60  # entries, up to which Newton's method goes first
 MOST_COUPLED = 1300  # entries, up to which it takes over from ADMM
-SHORT_ADMM, LONG_ADMM = 20, 400  # proposals
+MOST_STAGES = 400  # of ADMM
 MOST_NEWTON_STEPS = 150
 MARGIN = 1e-2  # the share of tol at which ADMM stops
 SPECKS = 1e-5, 1e-7, 1e-9  # partial correlations that may be a method's error in place of 0
@@ -79,10 +79,11 @@ class _Search:
             return
         stream = admm(model, self._start, run)
         if coupled > FEW_COUPLED:
-            yield self._followed(stream, SHORT_ADMM, MARGIN), "ADMM"
+            # Newton's method is the surer, but its cost grows fast, so ADMM gets longer the more is coupled.
+            yield self._followed(stream, min(coupled // 4, MOST_STAGES), MARGIN), "ADMM"
         if coupled <= MOST_COUPLED:
             yield self._followed(proximal_newton(model, warm, run), MOST_NEWTON_STEPS, INSIDE), "proximal Newton"
-        yield self._followed(stream, LONG_ADMM, MARGIN), "ADMM"
+        yield self._followed(stream, MOST_STAGES, MARGIN), "ADMM"
 
     def _judged(self, proposal: Proposal) -> Verdict:
         require_bounded(proposal.precision, self.limit, self._columns)

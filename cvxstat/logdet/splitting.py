@@ -17,6 +17,8 @@ from cvxstat.logdet.model import Model, Proposal, Rows
 MEMORY = 10  # past steps that the acceleration combines
 STAGE = 25  # steps between proposals
 DRIFT = 30  # the factor by which a diagonal entry may leave 1 before the units are renewed
+FIRST_PATIENCE = 4  # stages
+DIVERGED = 1e40
 SPREAD = 1e4  # the most that a block's step may differ from the log-determinant's
 AUXILIARY_STEP = 1e-3  # over the least of the others, so that the auxiliary variables move freely
 STEP_RANGE = 1e-16, 1e10
@@ -24,20 +26,27 @@ RETUNE = 2  # the factor by which a step must be off for a change to be worth th
 SHARED = 1e-3  # the part of the whole movement that each block counts as its own, so that an idle one follows the rest
 
 def admm(model: Model, start: Array, run: Run) -> Iterator[Proposal]:
-    """Ever better proposals, without end."""
+    """Ever better proposals, until rounding error overwhelms them.
+
+    It starts afresh in new units when the precision has left the old ones, each time with twice the patience.
+    """
+    patience = FIRST_PATIENCE
     while True:
-        splitting = _Splitting(model, start)
+        splitting, stages = _Splitting(model, start), 0
         state, history = splitting.first_state(), _Anderson()
-        while splitting.drift() < DRIFT:
+        while stages < patience or splitting.drift() < DRIFT:
             for _ in range(STAGE):
                 state = history.next(state, splitting.residual(state))
                 run.step()
+                if not np.abs(state).max() < DIVERGED:
+                    return
                 if run.expired:
                     break
             yield splitting.proposal()
+            stages += 1
             if (retuned := splitting.retuned()) is not None:
                 state, history = retuned, _Anderson()
-        start = splitting.precision()
+        start, patience = splitting.precision(), 2 * patience
 
 
 class _Splitting:
