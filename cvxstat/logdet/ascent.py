@@ -15,7 +15,6 @@ from cvxstat.logdet.penalty import Slopes
 
 GRADIENT_STEPS = 10  # before each Newton step
 MOST_STEPS = 500
-MODE=0
 MOST_HALVINGS = 60
 SHRINK = 0.3  # of the ridge, from one stage to the next
 WELL_INSIDE = 0.05  # the least eigenvalue of a standardised start that needs no ridge

@@ -49,7 +49,9 @@ class Face:
         target = accuracy**2 * np.vdot(X, X * self._weight)
         if self._unknowns > MOST_FACTORED:
             self._iterate(D, X, target, MOST_ITERATIONS, self._scale)
-        elif self._solve or not self._iterate(D, X, target, int(min(self._worth / calls, MOST_ITERATIONS)), self._scale):
+        elif self._solve or not self._iterate(
+            D, X, target, int(min(self._worth / calls, MOST_ITERATIONS)), self._scale
+        ):
             self._solve = self._solve or self._factored()
             self._iterate(D, X, target, 5, self._solve)
         return (D + D.T) / 2, (X + X.T) / 2

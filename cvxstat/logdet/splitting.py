@@ -25,6 +25,7 @@ STEP_RANGE = 1e-16, 1e10
 RETUNE = 2  # the factor by which a step must be off for a change to be worth the acceleration's history
 SHARED = 1e-3  # the part of the whole movement that each block counts as its own, so that an idle one follows the rest
 
+
 def admm(model: Model, start: Array, run: Run) -> Iterator[Proposal]:
     """Ever better proposals, until rounding error overwhelms them.
 
