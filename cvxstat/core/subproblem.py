@@ -24,6 +24,7 @@ _VERDICTS: dict[str, Any] = {
 _GAVE_UP = ("AlmostSolved", "InsufficientProgress", "NumericalError")
 _STRANDED = 1e-7
 _POLISHED = 1e-13
+_TALLEST = 2500  # entries in a column; beyond this, pivoting fills the polishing system's factors
 
 
 @dataclass(frozen=True)
@@ -123,7 +124,7 @@ def _newton(hessian: sparse.csc_array, cost: Array, form: ConicForm, start: Coni
     The unknowns are the point and w = z - s, whose projections on the dual cones and the cones are the multipliers z
     and the slacks s. Those are then complementary by construction.
     """
-    if not form.rows:
+    if not form.rows or np.bincount(form.A.indices).max(initial=0) > _TALLEST:
         return start, np.inf
     point, A = start.point, form.A
     w = start.multipliers - form.slack(point)

@@ -61,16 +61,10 @@ def estimate(model: Model, constraints: Constraints, run: Run) -> Estimate:
             raise NoEstimateError(f"The fit is exact, so the scale of {law!r} is 0. Give the noise a scale.")
         return replace(estimate(model.with_response(noise=noise), constraints, run), scale=scale)
     try:
-        found = _solve(standardizer, standard, run)
-    except Infeasible:
-        found = _checked(standard, Proposal.at(standard, np.zeros(standard.n)), "feasibility check", run)
+        found = _feasible(standardizer, standard, constraints, run)
     except Unbounded as error:
         names = listed(moving_columns(standard, error.direction))
         raise NoEstimateError(f"The penalty falls for ever along {names}. Change it, {REMEDY}.") from None
-    if found.certificate.violation > run.tol and not run.expired:
-        if isinstance(law, Uniform) and not model.response.peak:
-            _require_minimax_width(model, constraints, run)
-        require_supported(standard, constraints)
     if found.certificate.error <= run.tol:
         require_identified(found.standard, found.proposal)
     require_width(found.standard, found.certificate)
@@ -84,10 +78,31 @@ def _require_room(model: Model, run: Run) -> None:
         require_memory(size, "The whole conic problem", advice)
 
 
-def _require_minimax_width(model: Model, constraints: Constraints, run: Run) -> None:
-    """The minimax fit's error states the least half width that fits, which is the more useful message."""
-    with suppress(NoEstimateError):  # the prior identifies what the minimax fit cannot
-        estimate(replace(model.with_response(peak=True), prior=None), constraints, Run(tol=run.tol, progress=False))
+def _feasible(standardizer: Standardizer, standard: Standard, constraints: Constraints, run: Run) -> Estimate:
+    """An answer, unless the problem is provably infeasible."""
+    for is_last in (False, True):
+        try:
+            found = _solve(standardizer, standard, run)
+            break
+        except Infeasible as error:
+            _require_feasible(standard, constraints, run, error.rows)
+        if is_last:
+            return _checked(standard, Proposal.at(standard, np.zeros(standard.n)), "feasibility check", run)
+        # Supports far from the start look impossible until the problem is stated on their scale.
+        standard = standardizer.about(standard.origin, 1e4 * standard.size)
+    if found.certificate.violation > run.tol and not run.expired:
+        _require_feasible(standard, constraints, run, None)
+    return found
+
+
+def _require_feasible(standard: Standard, constraints: Constraints, run: Run, rows: Array | None) -> None:
+    model = standard.model
+    if isinstance(model.response.law, Uniform) and not model.response.peak:
+        # The minimax fit's error states the least half width that fits, which is the more useful message.
+        minimax = replace(model.with_response(peak=True), prior=None)
+        with suppress(NoEstimateError):  # the prior identifies what the minimax fit cannot
+            estimate(minimax, constraints, Run(tol=run.tol, progress=False))
+    require_supported(standard, constraints, rows)
 
 
 def _solve(standardizer: Standardizer, standard: Standard, run: Run) -> Estimate:

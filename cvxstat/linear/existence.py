@@ -83,7 +83,8 @@ def require_overlap(standard: Standard) -> None:
     assert isinstance(response, ExponentialFamily)
     assert noise is not None
     sides = response.open_sides()
-    if not sides.any():
+    only_intercept = standard.prior is not None and len(standard.prior.shift) == len(standard.model.centre)
+    if not sides.any() or (only_intercept and sides.min() != sides.max()):
         return
     forms = [] if standard.form is None else [_recession(standard.form)]
     fixed = [] if standard.prior is None else [standard.prior.jacobian(slice(None))]

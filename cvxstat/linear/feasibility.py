@@ -1,5 +1,7 @@
 """Whether the constraints can hold, alone and with the supports of the noise and the prior."""
 
+from functools import partial
+
 import numpy as np
 from scipy import sparse
 
@@ -8,9 +10,11 @@ from cvxstat.core.constraints import Constraints
 from cvxstat.core.errors import InfeasibleError
 from cvxstat.core.run import Certificate
 from cvxstat.core.subproblem import minimize_quadratic
+from cvxstat.core.types import Array
 from cvxstat.linear.responses import Exact
 from cvxstat.linear.standard import Standard
 from cvxstat.linear.standardize import Standardizer
+from cvxstat.linear.terms import KinkedTerm
 
 
 def near_constraints(standardizer: Standardizer, constraints: Constraints) -> Standard:
@@ -33,20 +37,35 @@ def near_constraints(standardizer: Standardizer, constraints: Constraints) -> St
     return standard
 
 
-def require_supported(standard: Standard, constraints: Constraints) -> None:
-    """Raise InfeasibleError if the constraints provably conflict with the supports of the noise and the prior."""
-    model, limits, given = standard.model, list(standard.penalties), []
-    if standard.noise is None:
-        given.append("the domain of the noise's penalty")
-    if model.prior is not None and model.prior.is_conic:
-        given.append("the support of the prior")
-    for term in standard.kinked:
-        if np.isfinite(term.law._support).any() and not model.response.peak:
-            rows = np.arange(term.n_candidates)
-            limits.append(term.form(rows, np.zeros(len(rows)), standard.unit))
-            noise = "the measurements" if isinstance(term.law, Exact) else f"the support of the noise, {term.law!r}"
-            given.append(noise if term is standard.noise else "the support of the prior")
-    constraints.require_feasible(lambda form: ConicForm.stack(standard.restated(form), *limits), " and ".join(given))
+def require_supported(standard: Standard, constraints: Constraints, rows: Array | None) -> None:
+    """Raise InfeasibleError if the constraints provably conflict with the supports of the noise and the prior.
+
+    `rows` are those of the noise that are suspected, or None for all.
+    """
+    limits = _supports(standard, rows)
+    # The fewer are tried together, the more the message says.
+    for chosen in [[name] for name in limits] + ([list(limits)] if len(limits) != 1 else []):
+        forms = [limits[name] for name in chosen]
+        constraints.require_feasible(partial(_within, standard, forms), " and ".join(chosen))
+
+
+def _within(standard: Standard, limits: list[ConicForm], form: ConicForm) -> ConicForm:
+    return ConicForm.stack(standard.restated(form), *limits)
+
+
+def _supports(standard: Standard, rows: Array | None) -> dict[str, ConicForm]:
+    """The sets to which the prior and the noise confine x, by their descriptions."""
+    limits, noise, prior = {}, standard.noise, standard.prior
+    if standard.model.prior is not None and standard.model.prior.is_conic:
+        limits["the support of the prior"] = standard.penalties[-1]
+    elif isinstance(prior, KinkedTerm) and np.isfinite(prior.law._support).any():
+        limits["the support of the prior"] = prior.support(np.arange(len(prior.shift)))
+    if noise is None:
+        limits["the domain of the noise's penalty"] = standard.penalties[0]
+    elif isinstance(noise, KinkedTerm) and np.isfinite(noise.law._support).any() and not standard.model.response.peak:
+        name = "the measurements" if isinstance(noise.law, Exact) else f"the support of the noise, {noise.law!r}"
+        limits[name] = noise.support(np.arange(len(noise.shift)) if rows is None else rows)
+    return limits
 
 
 def require_width(standard: Standard, certificate: Certificate) -> None:

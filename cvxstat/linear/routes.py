@@ -10,10 +10,10 @@ from cvxstat.core.run import Run
 from cvxstat.core.types import Array
 from cvxstat.distributions import Gaussian
 from cvxstat.linear.active_set import ActiveSet
+from cvxstat.linear.interior import interior_start
 from cvxstat.linear.matrix import solve_positive
 from cvxstat.linear.newton import MOST_STEPS, newton
 from cvxstat.linear.responses import Poisson
-from cvxstat.linear.smoothing import smoothed_start
 from cvxstat.linear.standard import NOTHING, Proposal, Standard
 from cvxstat.linear.steppers import Cholesky, WorkingSet
 from cvxstat.linear.taming import tamed_newton
@@ -35,8 +35,8 @@ def default_route(
     quadratic = all(isinstance(term.law, Gaussian) for term in smooth)
     stepper: Cholesky
     if isinstance(noise, KinkedTerm):
-        x, slopes = smoothed_start(standard, run)
-        stepper, method = WorkingSet(standard, kinked, run, [slopes, None][: len(kinked)]), "working set"
+        x, rows = interior_start(standard, run)
+        stepper, method = WorkingSet(standard, kinked, run, rows), "working set"
     elif noise is None:
         stepper, method = WorkingSet(standard, kinked, run), "conic"
     elif standard.form is not None or (kinked and standard.flat.size):

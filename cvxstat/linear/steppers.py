@@ -1,7 +1,7 @@
 """Ways to minimise a Newton model: by Cholesky, or as a small conic problem on a working set of rows."""
 
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -13,12 +13,27 @@ from cvxstat.linear.matrix import solve_positive
 from cvxstat.linear.standard import NOTHING, Proposal, Standard
 from cvxstat.linear.terms import KinkedTerm, Term, total_hessian
 
-ROWS_PER_COLUMN = 8
 FAR = 1e4  # rows this many typical residuals from a kink start outside the working set
 
 
+def capacity(n: int) -> int:
+    """The rows with which a working set begins, in a problem of `n` variables."""
+    return 6 * n + 100
+
+
+@dataclass(frozen=True)
+class Start:
+    """The noise's rows that a working set holds at first, and the slopes of the lines that stand for the others."""
+
+    held: Array
+    slopes: Array
+
+
 class Infeasible(Exception):
-    """A subproblem had no feasible point. The caller finds out why."""
+    """A subproblem had no feasible point. The caller finds out why, from the `rows` of the noise that it held."""
+
+    def __init__(self, rows: Array | None) -> None:
+        self.rows = rows
 
 
 class Unbounded(Exception):
@@ -53,24 +68,21 @@ class WorkingSet(Cholesky):
 
     restricts = True
 
-    def __init__(
-        self, standard: Standard, terms: Sequence[KinkedTerm], run: Run, slopes: Sequence[Array | None] = ()
-    ) -> None:
+    def __init__(self, standard: Standard, terms: Sequence[KinkedTerm], run: Run, start: Start | None = None) -> None:
         super().__init__(standard)
-        self.terms, self.run, self._first_slopes = terms, run, list(slopes) or [None] * len(terms)
+        self.terms, self.run, self._start = terms, run, start
         self.held: list[Array] = []
         self.slopes: list[Array] = []
         self._last: ConicPoint | None = None
 
     def _begin(self, zs: Sequence[Array]) -> None:
-        for term, z, slopes in zip(self.terms, zs, self._first_slopes, strict=True):
-            distances = term.distances(z)
-            count = len(z) if term is self.standard.prior else ROWS_PER_COLUMN * self.standard.n + 100
-            held = np.argpartition(distances, count)[:count] if count < len(distances) else np.arange(len(distances))
-            if term is not self.standard.prior:
-                held = held[distances[held] <= max(FAR * term.size, distances[held].min())]
-            self.held.append(held)
-            self.slopes.append(term.tangents(z) if slopes is None else slopes)
+        for term, z in zip(self.terms, zs, strict=True):
+            if term is self.standard.prior:
+                start = Start(np.arange(len(z)), term.tangents(z))
+            else:
+                start = self._start or Start(_nearest(term, z, capacity(self.standard.n)), term.tangents(z))
+            self.held.append(start.held)
+            self.slopes.append(start.slopes)
 
     def step(self, x: Array, gradient: Array) -> Proposal:
         unit, own = self.standard.unit, self.standard.form
@@ -85,7 +97,7 @@ class WorkingSet(Cholesky):
             whole = ConicForm.stack(*parts) if len(parts) > 1 else parts[0]
             found = self._minimize(P, q, whole)
             if found.status == "infeasible":
-                raise Infeasible
+                raise Infeasible(self.held[0] if self.terms and self.terms[0] is self.standard.noise else None)
             self._last = found
             direction = found.x / (np.abs(found.x).max() or 1)
             end = x + 1e6 * direction if found.status == "unbounded" else found.x
@@ -125,3 +137,9 @@ class WorkingSet(Cholesky):
         rows = zip(self.terms, theirs, self.held, self.slopes, strict=True)
         slopes = tuple(term.slopes_from(z, held, others, self.standard.unit) for term, z, held, others in rows)
         return Proposal(found.x, found.auxiliary[:n_auxiliary], mine, slopes)
+
+
+def _nearest(term: KinkedTerm, z: Array, count: int) -> Array:
+    distances = term.distances(z)
+    held = np.argpartition(distances, count)[:count] if count < len(distances) else np.arange(len(distances))
+    return held[distances[held] <= max(FAR * term.size, distances[held].min())]

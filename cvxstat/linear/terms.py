@@ -12,6 +12,7 @@ from cvxstat.core.conic_form import ConicForm
 from cvxstat.core.types import Array
 from cvxstat.linear.matrix import Rows
 
+NEGLIGIBLE = 1e-9  # of a typical z: above the rounding error of an exact fit's residuals
 SAMPLE_PER_COLUMN = 200  # rows that give a Hessian to about 15%
 
 
@@ -140,7 +141,7 @@ class KinkedTerm(Term):
         """The candidates, most urgent first, at which the lines fall short of φ. `reference` is a good point."""
         outside = np.abs(z - np.clip(z, *self.law._support))
         shortfall = self.law._phi(z) - slopes * z + self.law._conjugate(slopes)
-        wrong = np.maximum(shortfall, outside) > 1e-12 * self.size
+        wrong = np.maximum(shortfall, outside) > NEGLIGIBLE * self.size
         wrong[held] = False
         rows = np.flatnonzero(wrong)
         # Rows that change piece soonest on the way from the reference, or that lie furthest outside the support.
@@ -169,6 +170,15 @@ class KinkedTerm(Term):
         c = np.concatenate([self.gradient(others) / unit, *(price for _, price in parts)])
         constant = (self.lower_value(others, self.shift)) / unit
         return ConicForm.of(n, sparse.vstack([split, *bounds]), b, [Zero(k), Nonnegative(len(b) - k)], c, constant)
+
+    def support(self, rows: Array) -> ConicForm:
+        """The balanced set of x that keeps these rows inside the law's support."""
+        (low, high), moves, shift = self.law._support, sparse.csr_array(self.jacobian(rows)), self.shift[rows]
+        if low == high:
+            return ConicForm.equalities(moves, low - shift).balanced()
+        edges = [(sign, edge) for sign, edge in ((-1, low), (1, high)) if np.isfinite(edge)]
+        sides = [ConicForm.inequalities(sign * moves, sign * (edge - shift)) for sign, edge in edges]
+        return ConicForm.stack(*sides).balanced()
 
     def slopes_from(self, multipliers: Array, held: Array, slopes: Array, unit: float) -> Array:
         """`slopes`, with those of the held rows read from the multipliers of their `form`."""
@@ -211,7 +221,7 @@ class PeakTerm(KinkedTerm):
 
     def missed(self, z: Array, slopes: Array, held: Array, reference: Array) -> Array:
         heights = np.concatenate([z, -z])
-        rows = np.flatnonzero(heights > max(heights[held].max(), 0) + 1e-12 * self.size)
+        rows = np.flatnonzero(heights > max(heights[held].max(), 0) + NEGLIGIBLE * self.size)
         return rows[np.argsort(-heights[rows])]
 
     def _signed(self, held: Array) -> tuple[Array, Array]:
