@@ -32,6 +32,6 @@ def stationarity(gradient: Array, hessian: Array, form: ConicForm, at: ConicPoin
             return np.inf
         gradient = gradient + minorant.slope
         apart = abs(minorant.multipliers @ form.slack(at.point)) / max(np.abs(minorant.multipliers).sum(), 1.0)
-        slack = max(apart, form.violation(at.point))
+        slack = max(float(apart), form.violation(at.point))
     scaled = lapack.dtrtrs(convexified(hessian)[1], gradient, trans=1)[0]
     return max(float(np.linalg.norm(scaled)), slack)

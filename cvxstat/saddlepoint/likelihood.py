@@ -1,7 +1,7 @@
 """Minus the approximate log-likelihood per row, with its gradient and Hessian in standardised coordinates."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import sparse
@@ -13,6 +13,7 @@ from cvxstat.saddlepoint.saddle import RandomSum, Saddles
 from cvxstat.saddlepoint.terms import Term, blocks
 
 NODES = 1024
+NODE_SCALE = 4.0  # nodes are evenly spaced out to about this many times the largest factor
 # The cubics that are 1 at one of the nodes -1, 0, 1 and 2, and 0 at the others, by increasing power.
 _CUBICS = np.linalg.inv(np.vander([-1.0, 0.0, 1.0, 2.0], increasing=True))
 
@@ -58,49 +59,72 @@ class Likelihood:
         p, m = Q.shape
         if not total.contains(r).all():
             return None
-        # The sums run over sites: the rows themselves, or the nodes of a table, weighted by the rows around them.
-        sites, weights, loads, guess = r, np.ones(m), Q, None
-        if self.tabulated:
-            sites, spread = _interpolation(r)
-            weights, loads = weights @ spread, Q @ spread
-        elif near is not None:
-            guess = near.saddle_points * unit
         to_factors = np.vstack([term.size[:, None] * self.basis.T[term.columns] for term in self.terms]) / unit
-        k = len(to_factors)
-        cost, pull, bend, cross = 0.0, np.zeros(k), np.zeros((k, k)), np.zeros((p, k))
-        by_site = np.empty((3, len(sites)))
         with np.errstate(all="ignore"):  # only a wild trial point overflows, and it is refused below
-            for rows in blocks(len(sites), max(len(term.size) for term in self.terms)):
-                saddles = Saddles(total.rows(rows), sites[rows], None if guess is None else guess[rows])
-                by_site[:, rows] = saddles.t, saddles.slope, saddles.curvature
-                block_pull, block_bend, mixed = saddles.factor_derivatives(weights[rows])
-                cost += saddles.cost @ weights[rows]
-                pull += block_pull
-                bend += block_bend
-                cross += loads[:, rows] @ mixed.T
-            t, slopes, curvatures = (spread @ by_site.T).T if self.tabulated else by_site
-            gradient, hessian = pull @ to_factors, to_factors.T @ bend @ to_factors
+            if self.tabulated:
+                sums = _tabulated_sums(total, r, Q)
+            else:
+                sums = _sums(total, r, np.ones(m), Q, None if near is None else near.saddle_points * unit)
+            t, slopes, curvatures = sums.by_row
+            gradient, hessian = sums.pull @ to_factors, to_factors.T @ sums.bend @ to_factors
             gradient[:p] -= Q @ slopes / unit
-            cross = cross @ to_factors / unit
+            cross = sums.cross @ to_factors / unit
             hessian[:p] -= cross
             hessian[:, :p] -= cross.T
             curvatures = curvatures / unit / unit
             hessian[:p, :p] += sum((Q[:, rows] * curvatures[rows]) @ Q[:, rows].T for rows in blocks(m, p))
-        value = (cost + sum(term.log_mass for term in self.terms)) / m + np.log(unit)
+        value = (sums.cost + sum(term.log_mass for term in self.terms)) / m + np.log(unit)
         if not (np.isfinite(value) and np.isfinite(hessian).all()):
             return None
         return RowExpansion(value, gradient / m, hessian / m, t / unit)
 
 
-def _interpolation(r: Array) -> tuple[Array, sparse.csr_array]:
-    """Nodes that span `r`, and the matrix of cubic interpolation from them. They thin out towards the outliers."""
-    position = np.arcsinh(r / 4)
-    low, high = position.min(), position.max()
-    position = (position - low) * ((NODES - 1) / (high - low or 1.0))
-    left = position.astype(np.int32).clip(1, NODES - 3)
-    offset = position - left
+@dataclass
+class _Sums:
+    """The rows' total `cost`, with its gradient (`pull`) and Hessian (`bend`) in the factors.
+
+    `cross` sums each row's loads times its ``∂²f/∂a∂r``, and `by_row` holds t, ``∂f/∂r`` and ``∂²f/∂r²``.
+    """
+
+    cost: float
+    pull: Array
+    bend: Array
+    cross: Array
+    by_row: Array
+
+
+def _sums(total: RandomSum, r: Array, weights: Array, loads: Array, guess: Array | None = None) -> _Sums:
+    k = sum(map(len, total.factors))
+    sums = _Sums(0.0, np.zeros(k), np.zeros((k, k)), np.zeros((len(loads), k)), np.empty((3, len(r))))
+    for rows in blocks(len(r), k):
+        saddles = Saddles(total.rows(rows), r[rows], None if guess is None else guess[rows])
+        pull, bend, mixed = saddles.factor_derivatives(weights[rows])
+        sums.cost += saddles.cost @ weights[rows]
+        sums.pull += pull
+        sums.bend += bend
+        sums.cross += loads[:, rows] @ mixed.T
+        sums.by_row[:, rows] = saddles.t, saddles.slope, saddles.curvature
+    return sums
+
+
+def _tabulated_sums(total: RandomSum, r: Array, Q: Array) -> _Sums:
+    """The sums over nodes that span `r`, each weighted by the rows around it. They thin out towards the outliers."""
+    positions = np.arcsinh(r / NODE_SCALE)
+    low, high = positions.min(), positions.max()
+    nodes = (NODE_SCALE * np.sinh(np.linspace(low, high, NODES))).clip(r.min(), r.max())
+    positions = (positions - low) * ((NODES - 1) / (high - low or 1.0))
+    spreads = [(rows, _interpolation(positions[rows])) for rows in blocks(len(r), 3)]
+    weights = sum(np.bincount(spread.indices, spread.data, NODES) for _, spread in spreads)
+    sums = _sums(total, nodes, np.asarray(weights), np.asarray(sum(Q[:, rows] @ spread for rows, spread in spreads)))
+    return replace(sums, by_row=np.vstack([spread @ sums.by_row.T for _, spread in spreads]).T)
+
+
+def _interpolation(positions: Array) -> sparse.csr_array:
+    """The matrix of cubic interpolation from the nodes 0, 1, 2, ... to these positions."""
+    left = positions.astype(np.int32).clip(1, NODES - 3)
+    offset = positions - left
     square = offset * offset
-    weights = np.array([np.ones(len(r)), offset, square, square * offset]).T @ _CUBICS
+    weights = np.array([np.ones(len(left)), offset, square, square * offset]).T @ _CUBICS
     nodes = (left[:, None] + np.arange(-1, 3, dtype=np.int32)).ravel()
-    spread = sparse.csr_array((weights.ravel(), nodes, np.arange(0, len(nodes) + 1, 4)), shape=(len(r), NODES))
-    return (4 * np.sinh(np.linspace(low, high, NODES))).clip(r.min(), r.max()), spread
+    starts = np.arange(0, len(nodes) + 1, 4, dtype=np.int32)
+    return sparse.csr_array((weights.ravel(), nodes, starts), shape=(len(left), NODES))

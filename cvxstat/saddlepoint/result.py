@@ -16,7 +16,7 @@ class AMLFit(Fit):
     """A `Fit` by approximate maximum likelihood. It claims a stationary point, and no global optimum.
 
     ``primal_value`` is minus the approximate log-likelihood ``loglik``, plus the prior's penalty, and ``dual_value``
-    is ``-inf``. ``residuals`` and ``predict`` take covariates as they are given.
+    is ``-inf``. ``residuals`` and ``predict`` take covariates as they are given. ``plot(row=i)`` draws a density.
 
     Attributes
     ----------

@@ -10,7 +10,7 @@ import numpy as np
 from cvxstat.core.types import Array
 from cvxstat.distributions import Law
 
-BLOCK = 24_000  # entries worked on at once, so that temporaries stay in the cache
+BLOCK = 16_000  # entries worked on at once, so that temporaries stay in the cache
 
 
 def blocks(n_rows: int, per_row: int) -> Iterator[slice]:

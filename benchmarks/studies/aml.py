@@ -1,0 +1,53 @@
+"""Approximate maximum likelihood: time and memory against least squares."""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+import cvxstat as cs
+from benchmarks.measure import Settings, compare, peak_bytes
+
+FLAT, TARGET = "uniform cells", 12.0
+TARGET_SIZES = ((110, 100), (100_000, 20))
+MODELS: dict[str, Callable[[np.random.Generator, tuple[int, int]], Any]] = {
+    FLAT: lambda rng, shape: cs.Uniform(half_width=0.5),
+    "Rounded": lambda rng, shape: cs.Rounded(step=1),
+    "a width for each entry": lambda rng, shape: cs.Uniform(half_width=rng.uniform(0.5, 0.6, shape)),
+}
+
+
+def run(settings: Settings) -> Iterator[tuple[str, pd.DataFrame]]:
+    """Whole calls on G uniform on [0, 10] and rounded to ones, with standard Cauchy x and σ = 1."""
+    # Rows, columns, the data sets that are timed together, and the repeats.
+    sizes = [(110, 100, 3, 2), (10_000, 20, 1, 1)]
+    if not settings.quick:
+        sizes = [(110, 100, 20, 5), (100_000, 20, 1, 3), (1_000_000, 20, 1, 1)]
+    rows = [_measure(model, *size) for size in sizes for model in MODELS]
+    yield "AML against least squares", pd.DataFrame(rows)
+
+
+def _measure(model: str, m: int, n: int, n_sets: int, repeats: int) -> dict[str, Any]:
+    rng = np.random.default_rng(0)
+    sets = [_data(rng, m, n) for _ in range(n_sets)]
+    operator = MODELS[model](rng, (m, n))
+
+    def fit(H: np.ndarray, y: np.ndarray) -> cs.Fit:
+        return cs.aml(H, y, operator=operator, noise=cs.Gaussian(scale=1), intercept=False).solve()
+
+    row = compare(
+        f"{m:,} x {n}, {model}",
+        lambda: max((fit(*data) for data in sets), key=lambda result: result.stationarity),
+        "lstsq",
+        lambda: [np.linalg.lstsq(*data) for data in sets],
+        TARGET if model == FLAT and (m, n) in TARGET_SIZES else None,
+        repeats,
+    )
+    memory = peak_bytes(lambda: fit(*sets[0])) / sets[0][0].nbytes
+    return row | {"s": row["s"] / n_sets, "peer s": row["peer s"] / n_sets, "memory / H": memory}
+
+
+def _data(rng: np.random.Generator, m: int, n: int) -> tuple[np.ndarray, np.ndarray]:
+    G = rng.uniform(0, 10, (m, n))
+    return G.round(), G @ rng.standard_cauchy(n) + rng.normal(size=m)
