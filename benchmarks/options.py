@@ -12,7 +12,7 @@ from benchmarks import problems, studies
 from benchmarks.attempts import DEFAULT, FORMS
 
 SOLVERS, STUDIES, ALL = "solvers", "studies", "all"
-FULL = {"sizes": problems.SIZES, "time_limit": 20.0, "output": Path("benchmark-results")}
+FULL = {"sizes": problems.SIZES, "time_limit": 10.0, "output": Path("benchmark-results")}
 QUICK = {"sizes": ("small",), "time_limit": 2.0, "output": Path("benchmark-results/quick")}
 LARGEST_NUMBER = 1e9
 

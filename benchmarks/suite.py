@@ -35,12 +35,12 @@ def run_solvers(attempts: list[Attempt], limits: Limits, tol: float, output: Pat
         print("None of these solvers takes any of these problems.")
         return
     text = report.markdown([*report.solver_sections(runs), report.setup_section(setup)])
-    print(f"\n{text}")
+    picture = ""
     if not (ratios := scores.performance_ratios(runs)).empty:
         report.draw_profile(ratios, output / "profile.png")
-        text += "\n![Performance profile](profile.png)\n"
-    (output / "solvers.md").write_text(f"# Solver benchmark\n\n{text}", encoding="utf-8")
-    print(f"The report is in {output / 'solvers.md'}.")
+        picture = "\n![Performance profile](profile.png)\n"
+    (output / "solvers.md").write_text(f"# Solver benchmark\n\n{text}{picture}", encoding="utf-8")
+    print(f"\n{text}\nThe report is in {output / 'solvers.md'}.")
 
 
 def run_study(name: str, settings: Settings) -> None:
