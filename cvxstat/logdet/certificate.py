@@ -73,5 +73,7 @@ def _constraints_share(model: Model, proposal: Proposal) -> tuple[Proposal, Arra
     minorant = rows.stated.minorant(proposal.multipliers)
     assert minorant is not None  # a set always has one
     K = (model.form.A.T @ (rows.stated.row_map.T @ minorant.multipliers))[: model.form.n].reshape(model.Y.shape)
-    violation = rows.stated.violation(proposal.point())
+    # The rows are balanced for a precision of the route's units, and a smaller one must meet them more closely.
+    size = min(1.0, float((proposal.precision.diagonal() / rows.unit**2)[model.touched.any(axis=0)].min(initial=1)))
+    violation = rows.stated.violation(proposal.point()) / size
     return replace(proposal, multipliers=minorant.multipliers), (K + K.T) / 2, minorant.offset, violation

@@ -16,6 +16,7 @@ from cvxstat.logdet.model import Model, Proposal, Rows
 
 STEEPEST = 1e3  # a standardised penalty above this acts as a known zero
 RESPONSE_ACCURACY = 1e-3
+MOST_STALLS = 6  # short steps that gain nothing
 SPECK = 1e-10  # a solver's error in a partial correlation
 
 
@@ -28,8 +29,8 @@ def proximal_newton(model: Model, warm: Array | None, run: Run) -> Iterator[Prop
     coupled = model.coupled
     ascent = Ascent(model.Y, model.slopes, 1 / model.diagonal_guess().diagonal(), run, warm)
     ascent.release(coupled.mask())
-    target = 1e-4
-    while True:
+    target, stalls = 1e-4, 0
+    while stalls < MOST_STALLS:
         ascent.settle(target)
         face, move, X = ascent.newton_step(RESPONSE_ACCURACY)
         unit = diagonal_unit(ascent.S)
@@ -50,7 +51,8 @@ def proximal_newton(model: Model, warm: Array | None, run: Run) -> Iterator[Prop
         length = ascent.advance(move + further, new_pull, -float(form.b @ answer.multipliers))
         run.step()
         yield rows.proposal(Z, answer.auxiliary, answer.multipliers, ascent.W)
-        target = float(np.clip(1e-4 * (ascent.value - before) / model.n, 1e-13, 1e-4))
+        gain = (ascent.value - before) / model.n
+        target, stalls = float(np.clip(1e-4 * gain, 1e-13, 1e-4)), stalls + (length < 1 and gain < 1e-7)
         if not length or (ascent.ridge and length == 1 and not ascent.ease()):
             return
 

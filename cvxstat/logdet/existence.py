@@ -1,21 +1,26 @@
-"""Whether a precision can meet the constraints, and whether anything stops it from growing without bound."""
+"""Whether anything stops the precision from growing without bound."""
 
 from dataclasses import replace
 
 import numpy as np
 from scipy import linalg, sparse
 
-from cvxstat.core.cones import Cone, Nonnegative, Semidefinite
+from cvxstat.core.cones import Semidefinite
 from cvxstat.core.conic_form import ConicForm
-from cvxstat.core.errors import NoEstimateError, listed
+from cvxstat.core.errors import NoEstimateError
+from cvxstat.core.subproblem import minimize_quadratic
 from cvxstat.core.types import Array
 from cvxstat.logdet.matrices import Entries, diagonal_unit, is_definite, root, scaled
 from cvxstat.logdet.model import Model, Rows
+from cvxstat.logdet.penalty import Slopes
 from cvxstat.logdet.sample import Names
-from cvxstat.logdet.signs import Signs
+from cvxstat.logdet.spectrum import Spectrum
 
 REACH = 1e11  # the growth of a precision's diagonal that counts as unbounded, where Y is singular
-LARGEST_CONE = 25  # the order up to which a test of feasibility takes a whole matrix
+LEAST_LOADING = 1e-7  # in a relation between standardised columns; less is rounding error
+MOST_RAY_ENTRIES = 1e6  # of the dense matrix in the search for a ray
+RAY_ACCURACY = 1e-9
+MOST_RELATIONS = 25  # that the search for a ray combines
 
 
 def ceiling(model: Model, columns: Names) -> Array:
@@ -26,7 +31,7 @@ def ceiling(model: Model, columns: Names) -> Array:
     Y, spectrum, unlimited = model.Y, model.spectrum, np.full(model.n, np.inf)
     if penalty_suffices(model):
         return unlimited
-    held = Y if spectrum.lower is None else Y + spectrum.lower / _ratio(spectrum.lower, Y)
+    held = _held(model)
     if (spectrum.max_condition is not None and held.any()) or is_definite(held):
         return unlimited
     if spectrum.lower is not None and is_definite(spectrum.lower):
@@ -77,13 +82,51 @@ def _require_independent(Y: Array, among: Array, columns: Names) -> None:
             f"No estimate exists: there is no variance in {constant}, so the precision grows without bound. "
             "Drop what is constant, or pass lower= or max_condition=."
         )
-    block = Y[np.ix_(among, among)]
-    factor, order = root(scaled(block, 1 / diagonal_unit(block)))
+    involved = np.flatnonzero(_null_space(Y[np.ix_(among, among)]).any(axis=1))
+    if involved.size:
+        raise _no_estimate(f"is singular in {columns.listed(among[involved])}")
+
+
+def _null_space(Y: Array) -> Array:
+    """A basis for the standardised matrix, each vector the relation of one column to the independent ones."""
+    factor, order = root(scaled(Y, 1 / diagonal_unit(Y)))
     rank = factor.shape[1]
-    if rank < len(among):
+    basis = np.eye(len(Y))[:, order[rank:]]
+    if 0 < rank < len(Y):
         loadings = linalg.solve_triangular(factor[order[:rank]], factor[order[rank:]].T, lower=True, trans="T")
-        involved = np.r_[order[:rank][np.abs(loadings).max(axis=1) > 1e-6], order[rank:]]
-        raise _no_estimate(f"is singular in {columns.listed(among[np.sort(involved)])}")
+        basis[order[:rank]] = np.where(np.abs(loadings) > LEAST_LOADING, -loadings, 0.0)
+    return basis
+
+
+def require_no_ray(model: Model, columns: Names) -> None:
+    """Raise NoEstimateError if a solver finds a D ⪰ 0, with ``Y D = 0``, along which S can grow at no cost."""
+    entries = Entries.where(model.touched | model.slopes.kinked)
+    held = _held(model)
+    order = min(MOST_RELATIONS, int(np.sqrt(2 * MOST_RAY_ENTRIES / max(len(entries), 1))))
+    basis = _null_space(held)[:, :order]
+    if model.spectrum.max_condition is not None or not basis.size:
+        return
+    cone, slopes = Semidefinite(basis.shape[1]), model.slopes.on(entries)
+    # D is basis M basisᵀ, for a semidefinite M of trace 1.
+    products = basis[entries.i, :, None] * basis[entries.j, None, :]
+    T = products.reshape(len(entries), cone.order**2) @ cone.unpacking * entries.length[:, None]
+    costless = Slopes(np.where(slopes.low < 0, -np.inf, 0.0), np.where(slopes.high > 0, np.inf, 0.0)).form()
+    stated = Rows(replace(model, spectrum=Spectrum(model.n)), entries, 1 / diagonal_unit(held)).stated
+    rays = ConicForm.stack(
+        ConicForm.stack(replace(stated, b=np.zeros(stated.rows)), costless).substitute(T).balanced(),
+        ConicForm.of(cone.rows, -sparse.eye_array(cone.rows), np.zeros(cone.rows), [cone]),
+        ConicForm.equalities(cone.vector(np.eye(cone.order))[None], np.ones(1)),
+    )
+    found = minimize_quadratic(None, None, rays, polish=False)
+    if rays.violation(found.point) < RAY_ACCURACY:
+        growth = np.sum(basis @ cone.matrix(found.x) * basis, axis=1)
+        raise _no_estimate(f"is singular in {columns.listed(np.flatnonzero(growth > 1e-6 * growth.max()))}")
+
+
+def _held(model: Model) -> Array:
+    """A semidefinite matrix whose null space is where neither the data nor the lower bound hold the precision."""
+    lower = model.spectrum.lower
+    return model.Y if lower is None else model.Y + lower / _ratio(lower, model.Y)
 
 
 def _no_estimate(fault: str) -> NoEstimateError:
@@ -91,55 +134,3 @@ def _no_estimate(fault: str) -> NoEstimateError:
         f"No estimate exists: the sample covariance {fault} (collinear columns, or too few rows), and nothing stops "
         "the precision from growing. Drop a column, or pass l1=, lower= or max_condition=."
     )
-
-
-def require_feasible(model: Model, signs: Signs) -> None:
-    """Raise InfeasibleError, naming the constraints in conflict, if provably no definite precision meets them."""
-    stated = replace(model, slopes=signs.penalty)
-    unit = diagonal_unit(model.diagonal_guess())
-    off_diagonal = np.flatnonzero(np.triu(model.touched, 1).any(axis=0) | np.triu(model.touched, 1).any(axis=1))
-
-    def prepare(form: ConicForm) -> ConicForm:
-        part = replace(stated, form=form)
-        entries = Entries.where(part.coupled.mask() | np.eye(model.n, dtype=bool) | _among(off_diagonal, part))
-        strict = _strictly_definite(Rows(part, entries, unit).form, entries)
-        return _relaxed(strict, off_diagonal if len(off_diagonal) <= LARGEST_CONE else off_diagonal[:0], model.n)
-
-    given = ["zeros"] * bool(signs.penalty.zeros.any()) + model.spectrum.given
-    signs.constraints.require_feasible(
-        prepare, "a positive definite precision" + f" with {listed(given)}" * bool(given)
-    )
-
-
-def _among(columns: Array, model: Model) -> Array:
-    """The mask of the entries that the test of definiteness covers."""
-    chosen = np.full(model.n, model.n <= LARGEST_CONE)
-    chosen[columns] |= len(columns) <= LARGEST_CONE
-    return np.outer(chosen, chosen) & ~model.slopes.zeros
-
-
-def _strictly_definite(form: ConicForm, entries: Entries) -> ConicForm:
-    """A form with a point exactly when `form` has a definite one: its multiple t ≥ 1 that is at least the identity."""
-    cone, width = Semidefinite(entries.n), form.A.shape[1]
-    whole = sparse.csr_array(cone.unpacking.T @ entries.unpacking())
-    whole.resize((cone.rows, width))
-    A = sparse.block_array([[form.A, sparse.csr_array(-form.b[:, None])], [-whole, None], [None, -sparse.eye_array(1)]])
-    b = np.r_[np.zeros(form.rows), -cone.vector(np.eye(entries.n)), -1]
-    return ConicForm.of(width + 1, A, b, [*form.cones, cone, Nonnegative(1)])
-
-
-def _relaxed(form: ConicForm, columns: Array, n: int) -> ConicForm:
-    """The form, with only the diagonal of each large semidefinite cone, and its submatrix on `columns`."""
-    rows, cones = [], list[Cone]()
-    for cone, indices in form.blocks(np.arange(form.rows)):
-        if isinstance(cone, Semidefinite) and cone.order > LARGEST_CONE:
-            i, j = np.triu_indices(cone.order)
-            inner = columns if cone.order == n else columns[:0]
-            rows += [indices[i == j], indices[np.isin(i, inner) & np.isin(j, inner)]]
-            cones += [Nonnegative(cone.order), Semidefinite(len(inner))]
-        else:
-            rows.append(indices)
-            cones.append(cone)
-    A = form.A[np.concatenate(rows)]
-    used = np.unique(A.indices)
-    return ConicForm.of(len(used), A[:, used], form.b[np.concatenate(rows)], cones)

@@ -10,7 +10,8 @@ from cvxstat.core.types import Array
 from cvxstat.logdet.certificate import Verdict, certify
 from cvxstat.logdet.closed_form import clipped
 from cvxstat.logdet.coupled import proximal_newton
-from cvxstat.logdet.existence import ceiling, penalty_suffices, require_bounded, require_feasible
+from cvxstat.logdet.existence import ceiling, penalty_suffices, require_bounded, require_no_ray
+from cvxstat.logdet.feasibility import require_feasible
 from cvxstat.logdet.model import Model, Proposal
 from cvxstat.logdet.sample import Names
 from cvxstat.logdet.separable import INSIDE, by_blocks
@@ -19,6 +20,7 @@ from cvxstat.logdet.spectrum import Spectrum
 from cvxstat.logdet.splitting import admm
 from cvxstat.logdet.whole import require_room, through_solver
 
+ITERATIVE = "ADMM", "proximal Newton"
 FEW_COUPLED = 60  # entries, up to which Newton's method goes first
 MOST_COUPLED = 1300  # entries, up to which it takes over from ADMM
 MOST_STAGES = 400  # of ADMM
@@ -60,6 +62,8 @@ class _Search:
                 found = verdict, method
             if found[0].error <= run.tol or run.expired:
                 break
+            if method in ITERATIVE and np.isfinite(self.limit).any() and found[0].certificate.dual_value == -np.inf:
+                require_no_ray(self._model, self._columns)
         assert found is not None
         return found if self._model.is_separable else (_without_specks(self._model, found[0], run.tol), found[1])
 

@@ -99,7 +99,8 @@ class Spectrum:
         for limit in self.limits:
             G, bound = sparse.diags_array(unit) @ limit.G, limit.bound * (level if limit.floating else 1)
             require_memory(100 * G.nnz**2, "A singular matrix as lower", "Make it definite, or diagonal.")
-            scaling = 1 / np.sqrt(np.maximum(bound.diagonal(), (G * G).sum(axis=0)))
+            # The diagonal of an ill-conditioned bound says only how far it is in the directions that do not bind.
+            scaling = 1 / np.sqrt(np.maximum(1 / inverse_of(bound).diagonal(), (G * G).sum(axis=0)))
             G, cone = G @ sparse.diags_array(scaling), Semidefinite(len(bound))
             A = limit.sign * cone.unpacking.T @ sparse.kron(G.T, G.T, format="csr") @ entries.unpacking()
             b = limit.sign * cone.vector(scaled(bound, scaling))

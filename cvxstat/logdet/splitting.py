@@ -68,7 +68,7 @@ class _Splitting:
 
     def first_state(self) -> Array:
         x, auxiliary = self._entries.vector(self._start), np.zeros(self._form.n_auxiliary)
-        slope = self._slopes.subgradient(x, self._entries.vector(inverse_of(self._start) - self._C))
+        slope = self._slopes.clip(self._entries.vector(inverse_of(self._start) - self._C))
         self._primal = np.r_[x, x, auxiliary, self._form.slack(np.r_[x, auxiliary])]
         self._dual = np.r_[-slope, slope, auxiliary, np.zeros(self._form.rows)]
         return self._state_for(np.ones(len(self._sizes)))

@@ -24,7 +24,7 @@ def require_room(n: int, n_limits: int, solver: str) -> None:
 
 def through_solver(model: Model, run: Run) -> Proposal:
     """Whatever point and multipliers the solver leaves."""
-    unit, entries = diagonal_unit(model.diagonal_guess()), Entries.where(~model.slopes.zeros)
+    unit, entries = diagonal_unit(model.diagonal_guess()), Entries.all(model.n)
     rows, penalty = Rows(model, entries, unit), model.slopes.scaled(unit).capped(STEEPEST).on(entries).form()
     x = cp.Variable(len(entries))
     Z = cp.reshape(entries.unpacking() @ x, (model.n, model.n), order="C")
@@ -32,4 +32,6 @@ def through_solver(model: Model, run: Run) -> Proposal:
     objective = entries.vector(scaled(model.Y, unit)) @ x - cp.log_det(Z) + embedded.objective
     run.call_solver(cp.Problem(cp.Minimize(objective), embedded.constraints), shift=-2 * float(np.log(unit).sum()))
     found = np.eye(model.n) if x.value is None else entries.matrix(x.value)
-    return rows.proposal(found, embedded.auxiliary(), embedded.multipliers())
+    multipliers = embedded.multipliers()
+    K = entries.matrix((embedded.form.c + embedded.form.A.T @ multipliers)[: len(entries)])
+    return rows.proposal(found, embedded.auxiliary(), multipliers, model.Y + scaled(K, 1 / unit))
