@@ -1,5 +1,6 @@
 """Model formulas, through formulaic."""
 
+import ast
 import inspect
 import re
 import warnings
@@ -15,6 +16,7 @@ import pandas as pd
 from formulaic import Formula
 from formulaic.errors import DataMismatchWarning, FormulaicError
 from formulaic.transforms import TRANSFORMS
+from formulaic.utils.code import sanitize_variable_names
 
 from cvxstat.core.errors import InputError, listed
 from cvxstat.core.tables import Table, as_frame, complete_rows, pandas_index, read_array
@@ -42,6 +44,11 @@ class Terms:
     @property
     def has_intercept(self) -> bool:
         return any(term.degree == 0 for term in self.spec.formula)
+
+    @property
+    def is_numeric(self) -> bool:
+        """Whether the terms can be evaluated between the values that they have seen."""
+        return not self.spec.factor_contrasts and not any(np.ndim(value) for value in self.context.values())
 
     def table(self, data: Any, argument: str = "X") -> Table:
         """The model matrix of new rows, without the intercept's column."""
@@ -111,8 +118,9 @@ def evaluate_formula(
     if (left is not None) != response or isinstance(right, tuple) or (response and len(left or ()) != 1):
         shape = "one response, as in 'y ~ a + b'" if response else "no response, as in '~ a + b'"
         raise InputError(f"The formula {formula!r} must have {shape}.")
-    names = _names([*(left or ()), *right])
-    context = _caller_values(name for name in names if name not in frame.columns and name not in TRANSFORMS)
+    factors = [factor for term in (*(left or ()), *right) for factor in term.factors]
+    names = _looked_up(factors)
+    context = _caller_values((names - set(frame.columns) | _looked_up(factors, called=True)) - set(TRANSFORMS))
     used = frame[[name for name in frame.columns if name in names]]
     keep = complete_rows({argument: _presence(used, index)}, missing)
     rows = np.flatnonzero(
@@ -129,7 +137,7 @@ def evaluate_formula(
         rows = rows[matrix.index]
         if not len(rows):
             raise InputError(f"{argument} has no row without missing values.")
-    on_right = _names(right)
+    on_right = _looked_up(factor for term in right for factor in term.factors)
     terms = Terms(matrix.model_spec, tuple(name for name in used.columns if name in on_right), context)
     labels = pd.Index(rows) if index is None else index[rows]
     return Evaluated(terms, terms._table(matrix, labels), None if outcome is None else outcome.set_axis(labels), rows)
@@ -164,17 +172,21 @@ def _levels(terms: Collection[Any]) -> set[str]:
     return _looked_up(declared) - _looked_up(factor for factor in factors if factor not in declared)
 
 
-def _names(terms: Iterable[Any]) -> set[str]:
-    return _looked_up(factor for term in terms for factor in term.factors)
+def _looked_up(factors: Iterable[Any], called: bool = False) -> set[str]:
+    """The names that the factors look up as values, or else those that they call.
 
-
-def _looked_up(factors: Iterable[Any]) -> set[str]:
-    """Every name that the factors might look up, with dotted and quoted column names whole."""
+    formulaic's own list misses the arguments of transforms that learn from the data, such as ``bs(x)``.
+    """
     names = set()
     for factor in factors:
-        variables = factor.required_variables
-        names |= {factor.expr, *map(str, variables), *(str(variable).split(".")[0] for variable in variables)}
-        names |= {quoted for _, quoted in re.findall(r"""Q\((['"])(.*?)\1\)""", factor.expr)}
+        if factor.eval_method.value != "python":
+            names |= set() if called else {factor.expr}
+            continue
+        aliases: dict[str, str] = {}
+        nodes = list(ast.walk(ast.parse(sanitize_variable_names(factor.expr, {}, aliases).strip())))
+        functions = {node.func for node in nodes if isinstance(node, ast.Call)}
+        names |= {aliases.get(n.id, n.id) for n in nodes if isinstance(n, ast.Name) and (n in functions) == called}
+        names |= set() if called else {quoted for _, quoted in re.findall(r"""Q\((['"])(.*?)\1\)""", factor.expr)}
     return names
 
 

@@ -64,7 +64,8 @@ class Columns:
 class ModelData:
     """Complete, finite rows in arrays that the reader owns. `X` has no column for the intercept.
 
-    `rows` are their positions among the `n_given` rows of the input, or None when all were kept.
+    `rows` are their positions among the `n_given` rows of the input, or None when all were kept. `variable` is the
+    one numeric column on which the model depends, if it has just one and no offset.
     """
 
     X: Array
@@ -75,6 +76,12 @@ class ModelData:
     classes: tuple[Any, Any] | None
     rows: Array | None
     n_given: int
+    variable: Array | None = None
+
+    @property
+    def points(self) -> tuple[Array, Array] | None:
+        """What a plot of the fitted curve shows."""
+        return None if self.variable is None else (self.variable, self.y)
 
 
 def read_model(
@@ -143,7 +150,19 @@ def read_model(
         classes,
         rows,
         n_given,
+        _only_variable(columns, tables[argument].values, frame, rows),
     )
+
+
+def _only_variable(columns: Columns, X: Array, frame: Any, rows: Array | None) -> Array | None:
+    if columns.offset is not False:
+        return None
+    if columns.terms is None:
+        return X[:, 0].copy() if X.shape[1] == 1 else None
+    if len(columns.terms.columns) != 1 or not columns.terms.is_numeric:
+        return None
+    column = frame.rename(columns=str)[columns.terms.columns[0]].iloc[slice(None) if rows is None else rows]
+    return column.to_numpy(float, copy=True) if column.dtype.kind in "iuf" else None
 
 
 def _side_column(value: Any, argument: str, source: Any, n_rows: int) -> Table:
@@ -169,7 +188,7 @@ def _weighty(sides: Mapping[str, Table], keep: Array | None) -> Array | None:
         raise InputError(f"weights must not be negative, but row {label} has {weights[row]:g}.")
     keep = (weights > 0) & (True if keep is None else keep)
     if not keep.any():
-        raise InputError("weights are 0 on every complete row.")
+        raise InputError("weights are zero on every complete row.")
     return None if keep.all() else keep
 
 

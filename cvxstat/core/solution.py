@@ -1,17 +1,16 @@
 """The result of any solve."""
 
 from dataclasses import dataclass
-from importlib import import_module
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from cvxstat.core.summary import Summarized
+from cvxstat.core.summary import Plottable, Summarized
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
-class Solution(Summarized):
+class Solution(Summarized, Plottable):
     """An answer with its certificate. It is frozen and can be pickled.
 
     Every problem minimises. ``dual_value <= optimum`` always holds, and ``optimum <= primal_value`` holds where the
@@ -71,10 +70,6 @@ class Solution(Summarized):
     def to_frame(self) -> pd.DataFrame:
         """The answer as a labelled table."""
         raise NotImplementedError
-
-    def plot(self, ax: Any = None, **options: Any) -> Any:
-        """Draw the answer on the matplotlib axes `ax`, or on new ones, and return them. See `cvxstat.plots`."""
-        return import_module("cvxstat.plots").plot(self, ax, **options)
 
     def _facts(self) -> dict[str, Any]:
         """What the summary lists after the certificate."""

@@ -12,6 +12,7 @@ from scipy import optimize
 
 from cvxstat.core.arguments import generator
 from cvxstat.core.errors import InputError, listed
+from cvxstat.core.summary import Plottable
 from cvxstat.core.tables import read_array
 from cvxstat.core.types import Array, Seed
 
@@ -31,7 +32,7 @@ class Distribution(ABC):
         """The weighted sum of the penalties of the entries of `v`, and the constraints that keep it finite."""
 
 
-class Law(Distribution):
+class Law(Distribution, Plottable):
     """A log-concave law, whose density is proportional to ``exp(-φ(z))`` with ``z = (v - loc) / scale``.
 
     A subclass supplies φ, which is convex with minimum ``φ(0) = 0``, through the private methods below. `loc` and

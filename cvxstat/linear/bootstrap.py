@@ -11,14 +11,14 @@ from cvxstat.core.constraints import Constraints
 from cvxstat.core.errors import InfeasibleError, NoEstimateError
 from cvxstat.core.fit import Fit
 from cvxstat.core.run import Run
-from cvxstat.core.summary import Summarized
+from cvxstat.core.summary import Plottable, Summarized
 from cvxstat.core.types import Array
 from cvxstat.linear.estimate import estimate
 from cvxstat.linear.model import Model
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Bootstrap(Summarized):
+class Bootstrap(Summarized, Plottable):
     """A fit, and its parameters on resampled data.
 
     Attributes

@@ -77,7 +77,7 @@ def regression(
         raise InputError('weight_type="precision" is for Gaussian noise. Give other noise a scale for each row.')
     precisions = data.weights is not None and isinstance(noise, Gaussian) and weight_type != "frequency"
     response = Additive.of(*_vectors(data), noise, data.columns.has_intercept, weights_are_precisions=precisions)
-    shown = Presentation("regression", points=_points(data), noise=noise)
+    shown = Presentation("regression", points=data.points, noise=noise)
     model = _model(data, response, prior)
     if isinstance(noise, Uniform) and model.prior is None:
         model = model.with_response(peak=True)
@@ -130,7 +130,7 @@ def logistic(
         X, y, intercept=intercept, missing=missing, weights=weights, offset=offset, labels=True, copy=False
     )
     model = _model(data, Binomial(*_vectors(data), level=0.0), prior)
-    return LinearProblem(model, Presentation("logistic regression", data.classes, _points(data)))
+    return LinearProblem(model, Presentation("logistic regression", data.classes, data.points))
 
 
 def poisson(
@@ -177,7 +177,7 @@ def poisson(
         place = row if data.rows is None else data.rows[row]
         raise InputError(f"y must hold counts, but it is {data.y[row]:g} at position {place}.")
     model = _model(data, Poisson(*_vectors(data), level=0.0), prior)
-    return LinearProblem(model, Presentation("Poisson regression", points=_points(data)))
+    return LinearProblem(model, Presentation("Poisson regression", points=data.points))
 
 
 def perfect_measurements(A: Any, y: Any, /, *, prior: Distribution) -> LinearProblem:
@@ -215,10 +215,6 @@ def perfect_measurements(A: Any, y: Any, /, *, prior: Distribution) -> LinearPro
 
 def _vectors(data: ModelData) -> tuple[Any, Any, Any]:
     return data.y, 0.0 if data.offset is None else data.offset, 1.0 if data.weights is None else data.weights
-
-
-def _points(data: ModelData) -> Any:
-    return (data.X[:, 0].copy(), data.y) if data.X.shape[1] == 1 and data.offset is None else None
 
 
 def _model(data: ModelData, response: Response, prior: Distribution | None) -> Model:

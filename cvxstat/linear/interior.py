@@ -15,7 +15,7 @@ from cvxstat.linear.standard import Standard
 from cvxstat.linear.steppers import Cholesky, Start, WorkingSet, capacity
 from cvxstat.linear.terms import KinkedTerm, Term, total_gradient
 
-MOST_STEPS = 200
+MOST_STEPS, PATIENCE = 200, 15
 FINEST_GAP = 1e-12  # of a row, where ties keep more rows on the kinks than a working set can hold
 TIED = 1e-7
 TO_BOUNDARY = 0.9  # nearer than this, extreme quantiles take more steps
@@ -123,12 +123,15 @@ def interior_start(standard: Standard, run: Run) -> tuple[Array, Start | None]:
     if len(noise.shift) <= count or np.isinf(noise.law._slope_range).all():
         return np.zeros(standard.n), None
     method = InteriorPoint(standard, noise, run)
+    gaps = [np.inf] * PATIENCE
     for _ in range(MOST_STEPS):
         method.step()
+        gaps.append(method.gap)
         run.step(method.gap / noise.size)
         distances = noise.distances(method.z)
         band = np.partition(distances, count)[count]
-        if run.expired or not method.gap > gentlest * max(band / 20, FINEST_GAP * noise.size):
+        stalled = method.gap > 0.9 * gaps[-PATIENCE]  # as it is where no point is feasible
+        if run.expired or stalled or not method.gap > gentlest * max(band / 20, FINEST_GAP * noise.size):
             break
     held, tied = np.argpartition(distances, count)[:count], distances < TIED * noise.size
     slopes = reduce(np.add, (hinge.slope for hinge in method.hinges))
