@@ -37,7 +37,7 @@ def run(settings: Settings) -> Iterator[tuple[str, pd.DataFrame]]:
         "normal, correlation 0.9": partial(_normal, correlation=0.9),
         "normal, correlation 0.98": partial(_normal, correlation=0.98),
         "log-normal": lambda rng: np.exp(_normal(rng) / 2),
-        "uniform": lambda rng: rng.random((ROWS, COLUMNS)) + rng.random(COLUMNS),
+        "uniform": lambda rng: _even(rng) + rng.random(COLUMNS),
         "exponential": lambda rng: rng.exponential(size=(ROWS, COLUMNS)),
     }
     for name, (package, item, columns) in REAL.items():
@@ -53,8 +53,9 @@ def run(settings: Settings) -> Iterator[tuple[str, pd.DataFrame]]:
         study("diamonds, steps of 1.5", kinds["diamonds"], partial(_rounded, steps=(1.5, 1.5)), 0.1),
         study("Laplace, clipped at 2", lambda rng: rng.laplace(size=(ROWS, COLUMNS)), _clipped, 0.1),
         study("four decades, 2 digits", _decades, _digits, 0.001),
-        study("set points, uniform errors", _set_points, _nearest_setting, 0.1),
-        study("the same, one column", lambda rng: _set_points(rng)[:, :1], _nearest_setting, 0.1),
+        study("set points, uniform errors", _even, _set_points, 0.1),
+        study("the same, one column", partial(_even, shape=(ROWS, 1)), _set_points, 0.1),
+        study("the same, 30,000 rows", partial(_even, shape=(10 * ROWS, 1)), _set_points, 0.1),
         study("normal, a noisy instrument", _normal, _instrument, 0.1),
     ]
     yield "Other records and regimes", pd.DataFrame(rows)
@@ -98,8 +99,8 @@ def _decades(rng: np.random.Generator) -> np.ndarray:
     return rng.normal(size=(ROWS, COLUMNS)) * 10.0 ** rng.integers(0, 4, (ROWS, COLUMNS))
 
 
-def _set_points(rng: np.random.Generator) -> np.ndarray:
-    return rng.uniform(-0.5, 4.5, (ROWS, COLUMNS))
+def _even(rng: np.random.Generator, shape: tuple[int, int] = (ROWS, COLUMNS)) -> np.ndarray:
+    return rng.random(shape)
 
 
 def _some_rows(table: np.ndarray, rng: np.random.Generator) -> np.ndarray:
@@ -116,10 +117,10 @@ def _flat(G: np.ndarray, rng: np.random.Generator) -> tuple:
     return H, cs.Uniform(half_width=np.sqrt(3 * variance)), variance
 
 
-def _nearest_setting(G: np.ndarray, rng: np.random.Generator) -> tuple:
-    """Five settings, each missed by a uniform error. The columns' range gives back the scale of `_set_points`."""
-    step = np.ptp(G, axis=0) / 5
-    return step * np.round(G / step).clip(0, 4), cs.Uniform(half_width=step / 2), np.mean(step**2) / 12
+def _set_points(G: np.ndarray, rng: np.random.Generator) -> tuple:
+    """Five settings that divide each column's range, so that an even column misses them by uniform errors."""
+    step = G.max(axis=0) * (1 + 1 / len(G)) / 5
+    return step * (np.floor(G / step) + 0.5), cs.Uniform(half_width=step / 2), np.mean(step**2) / 12
 
 
 def _clipped(G: np.ndarray, rng: np.random.Generator) -> tuple:

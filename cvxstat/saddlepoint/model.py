@@ -16,7 +16,7 @@ from cvxstat.core.tables import read_array
 from cvxstat.core.types import Array, Missing
 from cvxstat.distributions import Distribution, Gaussian, Law
 from cvxstat.saddlepoint.basis import Basis
-from cvxstat.saddlepoint.doubt import added_covariance
+from cvxstat.saddlepoint.doubt import Yardstick, lean_covariance
 from cvxstat.saddlepoint.likelihood import Likelihood
 from cvxstat.saddlepoint.newton import Iterate
 from cvxstat.saddlepoint.operators import ErrorModel, read_errors
@@ -25,6 +25,11 @@ from cvxstat.saddlepoint.region import Region, fit_fields, refuse_solver
 from cvxstat.saddlepoint.result import AMLFit
 from cvxstat.saddlepoint.route import Route
 from cvxstat.saddlepoint.start import gaussian_start
+
+BIASED = (
+    "The estimate is further from weighted least squares than chance explains, so the standard errors include that "
+    "distance. A law may be wrong, or there are enough rows to show the bias of the saddle-point approximation."
+)
 
 
 def aml(
@@ -185,9 +190,12 @@ class AMLProblem(Solvable[AMLFit]):
             return Uncertainty.unavailable(p, "a prior biases the estimate.")
         if best.on_edge:
             return Uncertainty.unavailable(p, "the estimate lies on the edge of what the bounded errors allow.")
-        scatter = hessian / m
-        if self._errors.cells:
-            scatter += (
-                hessian @ added_covariance(self._errors, basis, best.at.x, region.free_directions(best.at)) @ hessian
-            )
-        return region.uncertainty(best.at, hessian, scatter)
+        errors, z, free = self._errors, best.at.x, region.free_directions(best.at)
+        yardstick = Yardstick.at(errors, basis, z, free)
+        bias, significant = yardstick.bias(np.linalg.pinv(free.T @ hessian @ free, hermitian=True) / m)
+        # Tilted cells are known to be approximate, so their bias needs no proof.
+        added = np.outer(bias, bias) * (significant or bool(errors.cells))
+        if errors.cells:
+            added += lean_covariance(errors, basis.parameters(z)[self._columns.has_intercept : p], yardstick)
+        moved, notes = hessian @ free, (BIASED,) if significant and not errors.cells else ()
+        return region.uncertainty(best.at, hessian, hessian / m + moved @ added @ moved.T, notes=notes)

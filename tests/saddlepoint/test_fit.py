@@ -44,6 +44,27 @@ def test_every_pair_of_laws_ends_at_a_maximum_with_walds_covariance(law, noise):
     np.testing.assert_allclose(fit.cov_params, covariance, atol=1e-4 * covariance.max())
 
 
+def test_intervals_admit_the_approximations_bias_once_the_rows_show_it():
+    rng = np.random.default_rng(0)
+    H = rng.integers(0, 5, 40_000)
+    y = H + rng.uniform(-0.5, 0.5, len(H)) + 0.1 * rng.normal(size=len(H))
+    problem = cs.aml(H, y, operator=BOX, noise=cs.Gaussian(scale=0.1))
+    fit = problem.solve()
+    wald = np.sqrt(newton_step(problem, fit.params)[1][1, 1])
+    assert 3 * wald < abs(fit.coef[0] - 1) < 1.96 * fit.to_frame()["stderr"]["x0"]
+    assert "further from weighted least squares" in repr(fit)
+
+
+@pytest.mark.parametrize("operator", [BOX, cs.Rounded()])
+def test_an_outlier_does_not_widen_intervals_under_laplace_noise(operator):
+    G, y = data(cs.Uniform(half_width=0), m=400)
+    clean, spoiled = (
+        cs.aml(G.round(), values, operator=operator, noise=cs.Laplace(scale=0.3)).solve().to_frame()
+        for values in (y, np.r_[1e4, y[1:]])
+    )
+    assert (spoiled["stderr"] < 1.5 * clean["stderr"]).all()
+
+
 def test_a_table_of_many_rows_leads_to_the_exact_optimum():
     problem = cs.aml(*data(m=6000), operator=BOX, noise=NOISE)
     assert np.abs(newton_step(problem, problem.solve().params)[0]).max() < 1e-7
