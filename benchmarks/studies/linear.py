@@ -69,13 +69,13 @@ def peers(data: Data, repeats: int) -> Iterator[dict]:
 def other_shapes(repeats: int) -> Iterator[dict]:
     """Small fits, as a bootstrap makes them, and a lasso with more columns than rows."""
     small, wide = Data(100, 5), Data(200, 2000)
-    ours = small.fits()
+    ours, with_ones = small.fits(), sm.add_constant(small.X)
     models = {"Gaussian": ("OLS", small.y), "logistic": ("Logit", small.labels), "Poisson": ("Poisson", small.counts)}
     for name, (model, y) in (models | {"Laplace": ("QuantReg", small.heavy), "Huber": ("RLM", small.heavy)}).items():
         options = {"disp": False} if model in ("Logit", "Poisson") else {}
 
-        def theirs(model: str = model, y: np.ndarray = y, options: dict = options) -> np.ndarray:
-            return getattr(sm, model)(y, sm.add_constant(small.X)).fit(**options).bse
+        def theirs(model: str = model, y: np.ndarray = y, options: dict = options) -> object:
+            return getattr(sm, model)(y, with_ones).fit(**options)
 
         yield compare(f"{name}, 100 × 5", ours[name], f"statsmodels {model}", theirs, 2, repeats=20 * repeats)
     theirs = Lasso(0.1, tol=1e-8, max_iter=100_000)

@@ -159,11 +159,9 @@ class KinkedTerm(Term):
         moves, identity = sparse.diags_array(1 / size) @ self.jacobian(held), sparse.eye_array(k)
         split = sparse.hstack([sparse.csr_array(moves), *(-sign * identity for sign, _ in parts)])
         n, count = moves.shape[1], k * len(parts)
+        own = sparse.eye_array(n + count, format="csr")[n:]
         # Where there is a middle part, the part above the kinks starts at its end.
-        bounds = [
-            -sparse.eye_array(count, n + count, k=n),
-            sparse.eye_array(k * has_middle, n + count, k=n + count - k),
-        ]
+        bounds = [-own, own[count - k * has_middle :]]
         b = np.concatenate([(low - self.shift[held]) / size, np.zeros(count), *[(high - low) / size] * has_middle])
         others = slopes.copy()
         others[held] = 0
