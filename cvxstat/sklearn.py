@@ -189,7 +189,7 @@ class Classifier(ClassifierMixin, _Linear):
         check_classification_targets(y)
         self.classes_, codes = np.unique(y, return_inverse=True)
         if len(self.classes_) > 2:
-            raise InputError("Only binary classification is supported. For more, use OneVsRestClassifier(Classifier()).")
+            raise InputError("Only binary classification is supported. For more classes, see OneVsRestClassifier.")
         weights = None if sample_weight is None else np.asarray(sample_weight)
 
         def state(prior: Any) -> Problem:

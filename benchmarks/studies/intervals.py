@@ -13,6 +13,7 @@ import cvxstat as cs
 from benchmarks.measure import Settings
 from cvxstat.core.parallel import seeded_map
 
+ROWS = 100
 OTHERS = np.array([0.5, -0.5])  # the coefficients beside the one that is watched
 
 
@@ -24,7 +25,7 @@ class Case:
     problem: Callable[[np.ndarray, np.ndarray], cs.LinearProblem]
     draw: Callable[[np.random.Generator, np.ndarray, np.ndarray], np.ndarray]
     truth: float = 0.5
-    rows: int = 100
+    bootstrap: bool = True  # off where it would take long and add little
 
 
 def normal(rng: np.random.Generator, eta: np.ndarray, x: np.ndarray) -> np.ndarray:
@@ -59,21 +60,21 @@ CASES = [
     Case("Poisson", cs.poisson, lambda rng, eta, x: rng.poisson(np.exp(eta))),
     Case("Poisson, overdispersed", cs.poisson, lambda rng, eta, x: rng.poisson(rng.exponential(np.exp(eta)))),
     Case("Laplace, t₃ noise", under(cs.Laplace()), heavy),
-    Case("Laplace, uneven noise", under(cs.Laplace()), uneven),
+    Case("Laplace, uneven noise", under(cs.Laplace()), uneven, bootstrap=False),
     Case("quantile 0.9", under(cs.Quantile(tau=0.9)), normal),
-    Case("dead zone", under(cs.DeadZone(half_width=0.5)), normal),
+    Case("dead zone", under(cs.DeadZone(half_width=0.5)), normal, bootstrap=False),
     Case("Huber, t₃ noise", under(cs.Huber()), heavy),
     Case("minimax, uniform noise", under(cs.Uniform()), lambda rng, eta, x: eta + rng.uniform(-1, 1, len(eta))),
     Case("lasso that shrinks by 2 errors", under(cs.Gaussian(scale=1), cs.Laplace(scale=0.05)), normal),
     Case("sign, truth on its bound", signed, normal, truth=0),
     Case("sign, truth 1 error inside", signed, normal, truth=0.115),
-    Case("sign, truth 4 errors inside", signed, normal, truth=0.46),
+    Case("sign, truth 4 errors inside", signed, normal, truth=0.46, bootstrap=False),
 ]
 
 
 def covers(case: Case, resamples: int, rng: np.random.Generator) -> float:
     """Whether one sample's interval covers the truth; NaN if there is none. No resamples means the fit's own table."""
-    X = (rng.normal(size=(case.rows, 3)) + rng.normal(size=(case.rows, 1))) / np.sqrt(2)
+    X = (rng.normal(size=(ROWS, 3)) + rng.normal(size=(ROWS, 1))) / np.sqrt(2)
     problem = case.problem(X, case.draw(rng, X @ np.r_[case.truth, OTHERS], X[:, 0]))
     with warnings.catch_warnings(action="ignore", category=cs.AccuracyWarning):
         result = problem.bootstrap(resamples, rng=rng, progress=False) if resamples else problem.solve()
@@ -88,8 +89,8 @@ def run(settings: Settings) -> Iterator[tuple[str, pd.DataFrame]]:
     for case in CASES:
         simulate = partial(seeded_map, rng=0, n_jobs=settings.n_jobs, label=case.name)
         own = pd.Series(simulate(partial(covers, case, 0), samples))
-        percentile = pd.Series(simulate(partial(covers, case, resamples), bootstrapped))
+        percentile = pd.Series(simulate(partial(covers, case, resamples), bootstrapped) if case.bootstrap else np.nan)
         shares = {"has interval": own.notna().mean(), "covers": own.mean(), "bootstrap covers": percentile.mean()}
         rows.append({"model": case.name} | {name: 100 * share for name, share in shares.items()})
-    title = f"Coverage in %, of {samples:,} samples of 100 × 3 ({bootstrapped} for the bootstrap, {resamples} resamples each)"
-    yield title, pd.DataFrame(rows)
+    sizes = f"{samples:,} samples, and {bootstrapped} bootstraps of {resamples} resamples"
+    yield f"Coverage in % at {ROWS} × 3: {sizes}", pd.DataFrame(rows)

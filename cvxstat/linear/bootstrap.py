@@ -58,7 +58,9 @@ class Bootstrap(Summarized, Plottable):
         """The ``estimate``, with the ``stderr`` and percentile interval (``low``, ``high``) of the resamples."""
         tail = (1 - number(level, "level", 0, 1)) / 2
         samples = pd.DataFrame(self.samples, columns=self.fit._columns.with_intercept)
-        low, high = samples.quantile(tail), samples.quantile(1 - tail)
+        # The order statistics at (B + 1) tail, which keep their level for small numbers B of resamples.
+        known = samples.dropna()
+        low, high = np.quantile(known, [tail, 1 - tail], axis=0, method="weibull") if len(known) else (np.nan, np.nan)
         return pd.DataFrame({"estimate": self.fit.params, "stderr": samples.std(), "low": low, "high": high})
 
     def _notes(self) -> tuple[str, ...]:

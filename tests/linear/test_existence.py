@@ -116,7 +116,7 @@ def test_an_exact_fit_and_a_constant_response_are_optimal(noise, slopes, solver)
 def test_too_narrow_a_half_width_states_the_least_that_fits(solver):
     x, y = [0, 1, 2], np.array([0, 1, 0]) * 1e-8
     for prior in (None, cs.Gaussian(scale=1e-8)):
-        with pytest.raises(cs.InfeasibleError, match="least that fits is (5|4.99999+|5.00000+).*e-09"):
+        with pytest.raises(cs.InfeasibleError, match=r"least that fits is (5|4.99999+|5.00000+).*e-09"):
             cs.regression(x, y, noise=cs.Uniform(half_width=4e-9), prior=prior).solve(solver=solver)
 
 
@@ -169,6 +169,6 @@ def test_a_penalty_without_a_minimum_has_no_estimate():
 def test_a_named_solver_refuses_what_would_not_fit(monkeypatch):
     monkeypatch.setattr("psutil.virtual_memory", lambda: type("Memory", (), {"total": 10**6}))
     problem = cs.regression(X, Y)
-    with pytest.raises(cs.InputError, match="GiB.*default route"):
+    with pytest.raises(cs.InputError, match=r"GiB.*default route"):
         problem.solve(solver="CLARABEL")
     assert problem.solve().status == "optimal"

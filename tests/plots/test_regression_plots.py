@@ -21,7 +21,8 @@ def test_coefficients_have_their_intervals_and_names_stay_text():
 def test_a_bootstrap_has_its_own_intervals():
     result = cs.regression("y ~ x", DATA).bootstrap(20, rng=0)
     assert_allclose(
-        result.plot().collections[0].get_segments()[0][:, 0], np.quantile(result.samples[:, 1], [0.025, 0.975])
+        result.plot().collections[0].get_segments()[0][:, 0],
+        np.quantile(result.samples[:, 1], [0.025, 0.975], method="weibull"),
     )
 
 
