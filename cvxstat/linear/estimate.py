@@ -14,6 +14,7 @@ from cvxstat.core.run import Certificate, Run
 from cvxstat.core.types import Array
 from cvxstat.distributions import Uniform
 from cvxstat.linear.certificate import certify
+from cvxstat.linear.drift import drifted
 from cvxstat.linear.existence import REMEDY, is_curved, moving_columns, require_identified, require_overlap
 from cvxstat.linear.feasibility import near_constraints, require_supported, require_width
 from cvxstat.linear.model import Model
@@ -116,16 +117,18 @@ def _solve(standardizer: Standardizer, standard: Standard, run: Run) -> Estimate
     found = _by_default_route(standardizer, standard, run, rule_out_separation)
     if run.expired:
         return found
-    if len(standard.model.matrix) < standard.n:
-        rule_out_separation()
+    standard = found.standard
+    if len(standard.model.matrix) >= standard.n and found.certificate.error <= run.tol:
+        zs = [standard.z(term, found.theta, found.eta) for term in standard.smooth]
+        hessians = [term.hessian(term.law._derivatives(z)[1]) for term, z in zip(standard.smooth, zs, strict=True)]
+        if is_curved(standard, np.sum(hessians, axis=0)):
+            return replace(found, hessian=hessians[0])
+    rule_out_separation()
+    if standard.form is None or standard.form.binds(*found.proposal.on(standard.form)).all():
         return found
-    hessians = [
-        term.hessian(term.law._derivatives(found.standard.z(term, found.theta, found.eta))[1])
-        for term in found.standard.smooth
-    ]
-    if found.certificate.error > run.tol or not is_curved(found.standard, np.sum(hessians, axis=0)):
-        rule_out_separation()
-    return replace(found, hessian=hessians[0])
+    further = drifted(standard, found.proposal)
+    moved = found if further is None else _checked(standard, further, found.method, run)
+    return moved if moved.certificate.error <= run.tol else found
 
 
 def _by_solver(standard: Standard, run: Run) -> Estimate:

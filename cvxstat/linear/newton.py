@@ -99,7 +99,7 @@ def _damped(term: Term, z: Array, slope: Array, curvature: Array, damping: float
 def _converged(decrement: float, previous: float, scale: float) -> bool:
     """Whether this step is the last that counts: it or the next is too small, or rounding has stopped their fall."""
     if decrement > NEARLY * scale:
-        return False
+        return previous <= decrement <= 1e4 * NEARLY * scale
     rate = 1.0 if previous == np.inf else min(100 * decrement / max(previous, 1e-300), 100.0)
     return min(rate, 1.0) * decrement <= CONVERGED * scale or rate > 25
 

@@ -47,8 +47,16 @@ def test_only_a_constraint_or_prior_that_stops_the_drift_restores_the_estimate()
         cs.logistic(data, y, prior=cs.Laplace(scale=[1, 1, 1, np.inf])).solve()
     with pytest.raises(cs.NoEstimateError, match="Intercept"):
         cs.logistic(data, np.ones(200), prior=cs.Laplace(scale=1)).solve()
-    assert cs.logistic(data, y).subject_to(cap=lambda b: b["rare"] <= 7).solve().coef[-1] == 7
     assert cs.logistic(data, y, prior=cs.Gaussian(scale=10)).solve().status == "optimal"
+
+
+@pytest.mark.parametrize("bound", [7, 25, 50, 1e4])
+def test_separated_groups_end_on_their_bounds_however_far(bound):
+    data = X.assign(rare=RARE, never=RARE[::-1])
+    labels, counts = ((Y > 0) | (RARE > 0)) & (RARE[::-1] == 0), Y.abs().round() * (1 - RARE) * (1 - RARE[::-1])
+    box = {"low": lambda b: b >= -2 * bound, "high": lambda b: b <= bound}
+    assert cs.logistic(data, labels).subject_to(box).solve().coef[-2:].tolist() == [bound, -2 * bound]
+    assert cs.poisson(data, counts).subject_to(box).solve().coef[-2:].tolist() == [-2 * bound, -2 * bound]
 
 
 @pytest.mark.parametrize("radius", [1, 10, 50])
