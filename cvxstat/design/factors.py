@@ -13,6 +13,9 @@ from cvxstat.core.errors import InputError, listed
 from cvxstat.core.types import Array
 from cvxstat.design.selection import ranges
 
+DIGITS = 14
+MOST_DECIMALS = 22  # higher powers of 10 are not exact
+
 
 def candidates(
     mapping: Mapping[str, Any] | None = None,
@@ -66,9 +69,10 @@ def candidates(
     levels, steps = count(levels, "levels", 2), count(steps, "steps")
     given, bounds = [*(mapping or {}).items(), *factors.items()], _components(mixture, steps)
     names = pd.Index([name for name, _ in [*given, *bounds]])
-    if names.empty or names.has_duplicates:
-        raise InputError(f"Give each factor once. Repeated: {listed(names[names.duplicated()])}." if len(names) else
-                         "Give at least one factor, such as candidates(kelvin=(300, 400)).")  # fmt: skip
+    if names.empty:
+        raise InputError("Give at least one factor, such as candidates(kelvin=(300, 400)).")
+    if names.has_duplicates:
+        raise InputError(f"Give each factor once. Repeated: {listed(names[names.duplicated()])}.")
     axes = {name: _axis(name, value, levels) for name, value in given}
     sizes = [axis[2] if isinstance(axis, tuple) else len(axis) for axis in axes.values()]
     low, high = np.array([limits for _, limits in bounds], int).reshape(-1, 2).T
@@ -78,7 +82,7 @@ def candidates(
     require_memory(24.0 * rows * len(names), what, "Use fewer levels or steps, or a random sample of the region.")
     columns = {}
     for place, (name, axis) in enumerate(axes.items()):
-        values = np.linspace(*axis) if isinstance(axis, tuple) else axis
+        values = _evenly(*axis) if isinstance(axis, tuple) else axis
         columns[name] = values[
             np.tile(np.repeat(np.arange(sizes[place]), prod(sizes[place + 1 :])), prod(sizes[:place]))
         ]
@@ -97,15 +101,23 @@ def _axis(name: str, value: Any, levels: int) -> Any:
         low = number(value[0], f"The low end of {name!r}")
         high = number(value[1], f"The high end of {name!r}", low)
         return low, high, count((*value, levels)[2], f"The number of levels in the range {name}={value}", 2)
-    if not pd.api.types.is_list_like(value, allow_sets=False) or isinstance(value, Mapping):
-        value = value if isinstance(value, set | frozenset | Mapping) else [value]
-    column = pd.Series(list(value) if not isinstance(value, set | frozenset | Mapping) else [])
-    if column.empty or not column.map(pd.api.types.is_scalar).all():
+    unordered = isinstance(value, set | frozenset | Mapping)
+    column = pd.Series(list(value) if pd.api.types.is_list_like(value) else [value])
+    if unordered or column.empty or not column.map(pd.api.types.is_scalar).all():
         raise InputError(f"Factor {name!r} must be a range (low, high), or a list of levels.")
     if column.isna().any() or column.isin([np.inf, -np.inf]).any() or column.duplicated().any():
         raise InputError(f"The levels of {name!r} must be distinct and finite, and none may be missing.")
     plain = column.dtype.kind in "biuf" and not isinstance(getattr(value, "dtype", None), pd.CategoricalDtype)
     return column.to_numpy() if plain else pd.Categorical(column, categories=column)
+
+
+def _evenly(low: float, high: float, levels: int) -> Array:
+    """Even levels that read 0.3 on a run sheet, not 0.30000000000000004."""
+    values = np.linspace(low, high, levels)
+    decimals = DIGITS - 1 - int(np.floor(np.log10(max(abs(low), abs(high)))))
+    if 0 <= decimals <= MOST_DECIMALS:
+        values[1:-1] = values[1:-1].round(decimals) + 0.0  # adding 0 turns -0 into 0
+    return values
 
 
 def _components(mixture: Any, steps: int) -> list[tuple[str, tuple[int, int]]]:

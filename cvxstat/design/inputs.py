@@ -138,7 +138,7 @@ class Candidates:
         return Runs(rows, np.ones(len(rows)), None, frame)
 
     def positions(self, runs: Runs) -> Array | None:
-        """Which candidate each run is, by its factors or else its regressors; None if one is no candidate."""
+        """Which candidate each run is, by its regressors and factors; None if one is no candidate."""
         if runs.chosen is not None:
             return runs.chosen
         flat, positions = self.regressors.reshape(len(self), -1), []

@@ -61,9 +61,9 @@ class Model:
         elif target is not None:
             criterion = Combination(space.apply(target)[:, None])
         elif name == "I":
-            if not space.mean.any():
+            if not (mean := space.mean()).any():
                 raise NoEstimateError("Every candidate is 0, so every design predicts alike. Use another criterion.")
-            criterion = Trace(root_of(space.mean))
+            criterion = Trace(root_of(mean))
         else:
             criterion = (Trace if name == "A" else Eigenvalue)(space.transform.T)
         return cls(candidates, prior, space, name, criterion, constraints, Region(constraints.form, cap))

@@ -3,6 +3,9 @@
 Both work in the coordinates in which the current M is the identity.
 """
 
+from collections.abc import Iterator
+from itertools import islice
+
 import numpy as np
 from scipy import sparse
 from scipy.linalg import lapack
@@ -14,49 +17,101 @@ from cvxstat.core.subproblem import minimize_quadratic
 from cvxstat.core.types import Array
 from cvxstat.design.model import Model, Proposal
 from cvxstat.design.region import Held, simplex
-from cvxstat.design.whitening import by_candidate, moments, reach_of, root_of
+from cvxstat.design.whitening import Spectrum, by_candidate, moments, reach_of, root_of
 
 MOST_SHRINKING = 0.6  # of M in one step, in any direction: beyond that the quadratic model misleads
+MOST_BOLD_STEPS = 40
+MOST_CAREFUL_STEPS = 300
+NEARLY = 1e-8  # a gap below which rounding error may stall the steps
+MOST_STALLED = 4
 
 
 def interior_point(model: Model, chosen: Array, accuracy: float, run: Run) -> Proposal | None:
-    """The best weights on the simplex, by a predictor-corrector method; None if the candidates do not span."""
-    rows, criterion = model.space.rows(chosen), model.criterion
-    k, responses, n = rows.shape
-    weights, slacks = np.full(k, 1 / k), np.zeros(0)
-    best, least, stalled = None, np.inf, 0
-    for _ in range(200):
+    """The best weights on the simplex; None if the candidates do not span.
+
+    Predictor-corrector steps are fast, but can cycle where the optimum is nearly singular, as that of A is in raw
+    units. Then the central path is followed closely instead.
+    """
+    best, least = None, np.inf
+    for steps, most in ((_predictor_corrector, MOST_BOLD_STEPS), (_path_following, MOST_CAREFUL_STEPS)):
+        stalled = 0
+        for point in islice(steps(model, model.space.rows(chosen)), most):
+            stalled = 0 if point.gap < 0.7 * least or point.gap > NEARLY else stalled + 1
+            if point.gap < least:
+                best, least = Proposal(chosen, point.weights, point.factor), point.gap
+            if point.gap <= accuracy or stalled > MOST_STALLED or run.expired:
+                return best
+        if least <= NEARLY / 100:
+            break
+    return best
+
+
+class _Point:
+    """Positive weights of regular information. `reach` is minus the gradient, less its mean under the weights."""
+
+    def __init__(self, model: Model, rows: Array, weights: Array, spectrum: Spectrum) -> None:
+        spread = model.criterion.spread(spectrum.inverse_root)
+        self.weights, self.factor = weights, spectrum.inverse_root @ spread
+        self._order, self._responses = model.criterion.order, rows.shape[1]
+        self._local = rows.reshape(-1, rows.shape[2]) @ spectrum.inverse_root
+        self._image = self._local @ spread
+        self.reach = by_candidate(np.einsum("ki,ki->k", self._image, self._image), self._responses)
+        self.reach -= weights @ self.reach
+        self.gap = self.reach.max()
+
+    @classmethod
+    def at(cls, model: Model, rows: Array, weights: Array) -> "_Point | None":
+        weights = weights / weights.sum()
         spectrum = model.space.spectrum(rows, weights)
-        if spectrum.null.size:
-            break
-        inverse_root = spectrum.inverse_root
-        spread = criterion.spread(inverse_root)
-        local = rows.reshape(-1, n) @ inverse_root
-        image = local @ spread
-        reach = by_candidate(np.einsum("ki,ki->k", image, image), responses)
-        reach -= weights @ reach
-        gap = reach.max()
-        stalled = 0 if gap < 0.7 * least or least > 1e-8 else stalled + 1
-        if gap < least:
-            best, least = Proposal(chosen, weights, inverse_root @ spread), gap
-        if gap <= accuracy or stalled > 2 or run.expired:
-            break
-        slacks = slacks if len(slacks) else 1.5 * gap - reach
-        hessian = criterion.order * by_candidate((local @ local.T) * (image @ image.T), responses)
-        hessian.flat[:: k + 1] = hessian.diagonal() * (1 + 1e-13) + slacks / weights
-        cholesky, failed = lapack.dpotrf(hessian.T, overwrite_a=True, clean=False)
-        if failed:
-            break
-        move, slack_move = _direction(cholesky, reach, weights, slacks, np.zeros(k))
+        return None if spectrum.null.size else cls(model, rows, weights, spectrum)
+
+    def cholesky(self, slacks: Array) -> Array | None:
+        """The factor of the Hessian plus the barrier's."""
+        products = (self._local @ self._local.T) * (self._image @ self._image.T)
+        hessian = self._order * by_candidate(products, self._responses)
+        hessian.flat[:: len(slacks) + 1] = hessian.diagonal() * (1 + 1e-13) + slacks / self.weights
+        factor, failed = lapack.dpotrf(hessian.T, overwrite_a=True, clean=False)
+        return None if failed else factor
+
+    def moved(self, move: Array) -> Array:
+        """The weights after as much of the move as is safe."""
+        change = self._local.T @ (self._local * np.repeat(move, self._responses)[:, None])
+        return self.weights + min(_room(self.weights, move), _trusted(change)) * move
+
+
+def _predictor_corrector(model: Model, rows: Array) -> Iterator[_Point]:
+    k, slacks = len(rows), np.zeros(0)
+    point = _Point.at(model, rows, np.ones(k))
+    while point is not None:
+        yield point
+        weights, slacks = point.weights, slacks if len(slacks) else 1.5 * point.gap - point.reach
+        if (cholesky := point.cholesky(slacks)) is None:
+            return
+        move, slack_move = _direction(cholesky, point.reach, weights, slacks, np.zeros(k))
         predicted = (weights + _room(weights, move) * move) @ (slacks + _room(slacks, slack_move) * slack_move)
         # The barrier must not fall far below the true gap, which the curvature keeps from following the prediction.
-        barrier = max(predicted**3 / (weights @ slacks) ** 2, 0.01 * gap) / k
+        barrier = max(predicted**3 / (weights @ slacks) ** 2, 0.01 * point.gap) / k
         correction = move * slack_move * _room(weights, move)
-        move, slack_move = _direction(cholesky, reach, weights, slacks, barrier - correction)
-        change = local.T @ (local * np.repeat(move, responses)[:, None])
-        weights = weights + min(_room(weights, move), _trusted(change)) * move
-        weights, slacks = weights / weights.sum(), slacks + _room(slacks, slack_move) * slack_move
-    return best
+        move, slack_move = _direction(cholesky, point.reach, weights, slacks, barrier - correction)
+        point, slacks = _Point.at(model, rows, point.moved(move)), slacks + _room(slacks, slack_move) * slack_move
+
+
+def _path_following(model: Model, rows: Array) -> Iterator[_Point]:
+    """Damped Newton steps on ``loss - barrier · Σ log weights``. The barrier falls once they are short."""
+    k = len(rows)
+    point, barrier, centred_for = _Point.at(model, rows, np.ones(k)), 1 / k, 1 / k
+    while point is not None:
+        yield point
+        # The first step after a fall keeps the old curvature, which makes it the tangent of the path.
+        slacks = centred_for / point.weights
+        if (cholesky := point.cholesky(slacks)) is None:
+            return
+        move = _direction(cholesky, point.reach, point.weights, slacks, np.full(k, barrier))[0]
+        shrinking = -(move / point.weights).min()
+        short = centred_for == barrier and np.abs(move / point.weights).max() < 0.3
+        length = 1 if centred_for > barrier and shrinking < 0.95 else 0.5 / max(shrinking, 0.5)
+        point = _Point.at(model, rows, point.weights + length * move)
+        barrier, centred_for = barrier / 5 if short else barrier, barrier
 
 
 def _direction(cholesky: Array, reach: Array, weights: Array, slacks: Array, products: Array) -> tuple[Array, Array]:

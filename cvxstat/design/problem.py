@@ -1,6 +1,7 @@
 """The optimal design problem."""
 
 import warnings
+from collections.abc import Sized
 from dataclasses import replace
 from typing import Any
 
@@ -253,7 +254,8 @@ class DesignProblem(Problem[Design]):
             raise InputError(f"n_runs={n_runs} needs repeats, since there are {len(self._candidates)} candidates.")
         if isinstance(existing, Design) and not isinstance(existing, ExactDesign):
             raise InputError("existing must be runs, not weights. Pass a run sheet, or a count for each candidate.")
-        prior = self._prior if existing is None else np.vstack([self._prior, self._runs(existing, "existing").root])
+        none_yet = existing is None or (isinstance(existing, Sized) and not len(existing))
+        prior = self._prior if none_yet else np.vstack([self._prior, self._runs(existing, "existing").root])
         model = self._standardised(prior, n_runs, None if repeats else 1 / n_runs)
         unknown = model.spectrum(np.zeros(0, int), np.zeros(0)).null.shape[1]
         least = -(-unknown // model.space.responses)

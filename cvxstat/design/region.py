@@ -9,6 +9,7 @@ from cvxstat.core.cones import Nonnegative, Zero
 from cvxstat.core.conic_form import ConicForm
 from cvxstat.core.subproblem import minimize_quadratic
 from cvxstat.core.types import Array
+from cvxstat.design.presolve import presolved
 
 
 @dataclass(frozen=True)
@@ -35,6 +36,7 @@ class Region:
         A = form.A.copy()
         A.eliminate_zeros()
         self._matrix = A[:, : self.m]
+        self._row_sums = self._matrix.sum(axis=1)
         self.equal = self._rows_in(Zero)
         self.polyhedral = self.equal | self._rows_in(Nonnegative)
         self.linear = self.polyhedral & (np.diff(A.indptr) == np.diff(self._matrix.indptr))
@@ -63,7 +65,7 @@ class Region:
         if not self:
             return ConicForm.everywhere(len(chosen))
         selection = sparse.csc_array((np.ones(len(chosen)), chosen, np.arange(len(chosen) + 1)), (self.m, len(chosen)))
-        return self.form.substitute(selection).balanced()
+        return presolved(self.form.substitute(selection), self._row_sums).balanced()
 
     def charges(self, held: Held | None) -> Array | None:
         """What the multipliers charge for each candidate: ``charges @ weights <= 0`` for all allowed weights."""

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
+from scipy.linalg import lapack
 
 from cvxstat.core.errors import InputError
 from cvxstat.core.types import Array
@@ -12,6 +13,7 @@ from cvxstat.design.inputs import weighted_rows
 
 BLOCK = 32_768  # entries, which stay in the cache
 COLLINEAR = 1e-12  # singular values this small, relative to the largest, count as 0
+BENIGN = 1e-9  # a ratio of eigenvalues above which plain products keep 11 digits
 
 
 @dataclass(frozen=True)
@@ -49,27 +51,27 @@ class Whitened:
         self.m, self.responses, n = regressors.shape
         flat = regressors.reshape(-1, n)
         with np.errstate(all="ignore"):
-            mean = _gram(flat) / self.m
-            total = mean + prior.T @ prior
+            total = _gram(flat) / self.m + prior.T @ prior
         sizes = np.sqrt(np.diag(total))
         if not sizes.max() < 1e140 or flat[:, sizes < 1e-140].any():
             raise InputError("The candidates hold numbers too large or too small to square. Change their units.")
         self._sizes = np.ldexp(1.0, np.frexp(sizes)[1])  # powers of 2 divide exactly
         values, vectors = np.linalg.eigh(total / np.outer(self._sizes, self._sizes))
-        benign = values[0] > 1e-5 * values[-1]
+        benign = values[0] > BENIGN * values[-1]
         if benign:
             self._spectrum = Spectrum(np.sqrt(values), vectors, np.zeros((n, 0)))
         else:
-            parts = [np.linalg.qr(flat[block], mode="r") / np.sqrt(self.m) for block in _blocks(flat)]
+            parts = [_triangle(flat[block]) / np.sqrt(self.m) for block in _blocks(flat)]
             self._spectrum = Spectrum.of(np.vstack([*parts, prior]) / self._sizes)
         self.transform = self._spectrum.inverse_root / self._sizes[:, None]
         self.n = self.transform.shape[1]
         self.prior = self.apply(prior)
-        if benign:
-            self._stored, self._pending, self.mean = flat, self.transform, self.transform.T @ mean @ self.transform
-        else:
-            self._stored, self._pending = self.apply(flat), np.eye(self.n)
-            self.mean = _gram(self._stored) / self.m
+        self._stored, self._pending = (flat, self.transform) if benign else (self.apply(flat), np.eye(self.n))
+
+    def mean(self) -> Array:
+        """The information of the uniform design, without the prior's."""
+        parts = (_gram(self._stored[block] @ self._pending) for block in _blocks(self._stored))
+        return sum(parts, np.zeros((self.n, self.n))) / self.m
 
     @property
     def log_determinant(self) -> float:
@@ -143,7 +145,12 @@ def _gram(flat: Array) -> Array:
     return sum((flat[block].T @ flat[block] for block in _blocks(flat)), np.zeros((flat.shape[1],) * 2))
 
 
+def _triangle(rows: Array) -> Array:
+    return np.triu(lapack.dgeqrt(min(*rows.shape, 4), rows)[0][: rows.shape[1]])
+
+
 def _leading(rows: Array) -> Array:
     """Rows rounded to so few bits that their inner products are exact."""
-    shift = np.ldexp(1.0, np.frexp(np.abs(rows).max(axis=1, keepdims=True))[1] + 28 + rows.shape[1].bit_length() // 2)
+    sizes = np.abs(rows) @ np.ones((rows.shape[1], 1))
+    shift = np.ldexp(1.0, np.frexp(sizes)[1] + 28)
     return (rows + shift) - shift
