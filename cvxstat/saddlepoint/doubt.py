@@ -12,7 +12,7 @@ from scipy import special
 
 from cvxstat.core.types import Array
 from cvxstat.saddlepoint.basis import Basis
-from cvxstat.saddlepoint.cells import Cells
+from cvxstat.saddlepoint.cells import MOST_DOUBT, Cells
 from cvxstat.saddlepoint.operators import ErrorModel
 from cvxstat.saddlepoint.terms import row_variances
 from cvxstat.saddlepoint.tilts import dependent_leans
@@ -21,7 +21,7 @@ DEPENDENCE_DOUBT = 0.1  # the relative error of what other columns add to the le
 UNSEEN = 2.0  # the fit absorbs part of the leans' errors, so their variance is this many times what residuals show
 FALSE_ALARM = 0.01  # of the test for bias
 LEAST_SHARE = 0.15  # of the yardstick's variance, which its distance from an estimate is allowed by chance
-OUTLIER = 3.0  # deviations
+CHANCE, OUTLIER = 2.0, 3.0  # deviations
 
 
 @dataclass(frozen=True)
@@ -88,9 +88,12 @@ def _doubts(cells: Cells, effects: Array, residuals: Array, weights: Array) -> A
 
     That is the only sign of values that heap inside cells. A lean of 1 moves y by the cell's entry of `effects`.
     """
-    sums, precision = cells.sums(np.column_stack([weights * residuals, weights])).T
-    sensitivity, n_cells = effects**2 * precision, len(effects)
+    scores = weights * residuals
+    sums, precision, scatter = cells.sums(np.column_stack([scores, weights, scores**2])).T
+    variances = np.maximum(scatter - sums**2 / cells.count, precision)  # of the sums, where the noise is uneven too
+    sensitivity, n_cells = (effects * precision) ** 2 / variances, len(effects)
+    # What no lean could explain is a bend in the response.
+    strays = np.minimum(sums**2 / variances, CHANCE**2 + sensitivity * MOST_DOUBT**2)
     expected = n_cells + np.sqrt(2 * n_cells) + sensitivity @ cells.doubt**2 / UNSEEN
-    excess = max(np.sum(sums**2 / precision) - expected, 0.0)
-    heaping = UNSEEN * excess / max(sensitivity.sum(), 3 * UNSEEN * excess, 1e-300)  # at most a flat cell's variance
-    return np.sqrt(cells.doubt**2 + heaping)
+    heaping = UNSEEN * max(strays.sum() - expected, 0.0) / (sensitivity.sum() or 1.0)
+    return np.sqrt(cells.doubt**2 + min(heaping, MOST_DOUBT**2))
