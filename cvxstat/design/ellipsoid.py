@@ -1,20 +1,22 @@
 """Ellipsoids, as results."""
 
 from dataclasses import dataclass
-from importlib import import_module
 from typing import Any
 
 import numpy as np
 from scipy.special import gammaln
 
+from cvxstat.core.summary import Plottable
 from cvxstat.core.tables import read_like
 from cvxstat.core.types import Array
 from cvxstat.design.whitening import Spectrum
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
-class Ellipsoid:
+class Ellipsoid(Plottable):
     """The points x with ``(x - center)ᵀ matrix (x - center) <= 1``.
+
+    ``plot(terms=)`` draws its shadow on two coordinates.
 
     Attributes
     ----------
@@ -70,10 +72,6 @@ class Ellipsoid:
         values = read_like([list(points)] if single else points, "points", self.names, self.labelled).values
         inside = np.linalg.norm((values - self.center) @ self.root.T, axis=1) <= 1 + 1e-9
         return inside[0] if single else inside
-
-    def plot(self, ax: Any = None, **options: Any) -> Any:
-        """Draw the outline, or its shadow on the two coordinates named in ``terms=``. Other options style the line."""
-        return import_module("cvxstat.plots").plot(self, ax, **options)
 
     def __repr__(self) -> str:
         center, semi_axes = (np.array2string(vector, precision=4) for vector in (self.center, self.semi_axes))

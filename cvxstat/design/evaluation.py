@@ -1,14 +1,12 @@
 """The score of a design that was made elsewhere."""
 
 from dataclasses import dataclass
-from importlib import import_module
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from cvxstat.core.errors import InputError
-from cvxstat.core.summary import Summarized
+from cvxstat.core.summary import Plottable, Summarized
 from cvxstat.core.types import Array
 from cvxstat.design.certificate import violation
 from cvxstat.design.inputs import Runs
@@ -19,7 +17,7 @@ UNSEEN = 1e-18  # a squared share of a candidate outside the design's span that 
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
-class Evaluation(Summarized):
+class Evaluation(Summarized, Plottable):
     """How well a given design estimates the model. What it cannot estimate has an infinite variance.
 
     Attributes
@@ -68,10 +66,6 @@ class Evaluation(Summarized):
     def to_frame(self) -> pd.DataFrame:
         """The standard errors, by term."""
         return pd.DataFrame({"stderr": self.stderr}, index=list(self.names))
-
-    def plot(self, ax: Any = None, **options: Any) -> Any:
-        """Draw the prediction variance over the candidates. The options style the line."""
-        return import_module("cvxstat.plots").plot(self, ax, **options)
 
     def _summary(self) -> tuple[str, dict[str, str], list[pd.DataFrame]]:
         variance = self.prediction_variance

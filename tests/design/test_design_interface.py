@@ -1,0 +1,100 @@
+from math import comb
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+import statsmodels.formula.api as smf
+
+import cvxstat as cs
+
+FORMULA = "~ heat + I(heat**2) + metal"
+FRAME = cs.candidates(heat=(300, 400), metal=["Ni", "Pt"])
+SHEET = {"heat": [300.0, 310, 350, 380, 400, 400, 333], "metal": ["Ni", "Pt", "Ni", "Pt", "Ni", "Pt", "Pt"]}
+
+
+def test_candidates_are_every_combination_in_clean_numbers():
+    frame = cs.candidates({"a b": (0, 1, 11)}, metal=["Pt", "Ni"], n=range(3), mixture=["x", "y", "z"], steps=4)
+    assert len(frame.drop_duplicates()) == len(frame) == 11 * 2 * 3 * comb(6, 2)
+    assert list(frame["a b"].unique()) == [k / 10 for k in range(11)]
+    assert list(frame["metal"].cat.categories) == ["Pt", "Ni"]
+    np.testing.assert_allclose(frame[["x", "y", "z"]].sum(axis=1), 1)
+
+
+@pytest.mark.parametrize(
+    ("factors", "message"),
+    [
+        ({f"x{j}": (0, 1) for j in range(25)}, "GiB"),
+        ({"a": (0, 1, 10**13)}, "GiB"),
+        ({"mixture": list("abcdefghijkl"), "steps": 1000}, "GiB"),
+        ({"mixture": {"a": (0.6, 1), "b": (0.6, 1)}}, "No mixture"),
+        ({"a": (1, 0)}, "'a'"),
+        ({"a": [1, 1]}, "distinct"),
+        ({"a": {1, 2}}, "list of levels"),
+        ({"a": [1], "mixture": ["a", "b"]}, "once"),
+        ({}, "at least one"),
+    ],
+)
+def test_bad_factors(factors, message):
+    with pytest.raises(cs.InputError, match=message):
+        cs.candidates(**factors)
+
+
+def test_an_evaluation_predicts_the_errors_of_the_fit():
+    score = cs.optimal_design(FORMULA, FRAME).evaluate(pl.DataFrame(SHEET), scale=2)
+    fit = smf.ols("y" + FORMULA, pd.DataFrame(SHEET).assign(y=np.arange(7.0) ** 3)).fit()
+    assert score.to_frame()["stderr"].to_dict() == pytest.approx((2 * fit.bse / np.sqrt(fit.scale)).to_dict())
+    np.testing.assert_allclose(score.prediction_variance, 4 * fit.get_prediction(FRAME).var_pred_mean / fit.scale)
+    best = smf.ols("heat" + FORMULA, FRAME[FRAME["heat"] % 50 == 0]).exog
+    ratio = np.linalg.det(fit.model.exog.T @ fit.model.exog / 7) / np.linalg.det(best.T @ best / 6)
+    assert score.efficiency == pytest.approx(ratio ** (1 / 4))
+
+
+def test_every_way_of_giving_a_design_scores_alike():
+    problem = cs.optimal_design(FORMULA, FRAME, criterion="I", prior_information=0.1, n_runs=7)
+    design = problem.exact(7, rng=0)
+    for given in design, design.runs, design.counts, design.weights:
+        score = problem.evaluate(given)
+        assert [score.value, score.efficiency, score.n_runs] == pytest.approx(
+            [design.primal_value, design.efficiency, 7]
+        )
+    with pytest.raises(cs.InputError, match="column 'count'"):
+        problem.evaluate(design.to_frame())
+
+
+def test_what_a_design_cannot_estimate_is_infinite():
+    score = cs.optimal_design(FORMULA, FRAME).evaluate({"heat": [300, 350, 400], "metal": ["Ni"] * 3})
+    assert (score.efficiency, list(np.isinf(score.stderr))) == (0, [False, False, False, True])
+    np.testing.assert_array_equal(np.isinf(score.prediction_variance), FRAME["metal"] == "Pt")
+
+
+def test_an_evaluation_checks_constraints_on_factors_outside_the_model():
+    problem = cs.optimal_design("~ heat", FRAME).subject_to(dear=lambda w: w @ (FRAME["metal"] == "Pt") <= 0.25)
+    assert problem.evaluate({"heat": [300, 400], "metal": ["Ni", "Ni"]}).violation == 0
+    assert problem.evaluate({"heat": [300, 400], "metal": ["Ni", "Pt"]}).violation == pytest.approx(0.25)
+    assert np.isnan(problem.evaluate(SHEET).violation)
+
+
+def test_the_drawn_ellipse_is_the_dual():
+    design = cs.optimal_design(np.random.default_rng(0).normal(size=(30, 2)), criterion="A").solve()
+    outline = design.plot().lines[0].get_xydata()
+    np.testing.assert_allclose(np.einsum("ki,ki->k", outline @ design.ellipsoid, outline), 1)
+
+
+def test_the_drawn_shadow_reaches_the_marginal_limits():
+    ellipsoid = cs.optimal_design(FORMULA, FRAME).solve().confidence_ellipsoid(6)
+    outline = ellipsoid.plot(terms=["Intercept", 3]).lines[0].get_xydata()
+    np.testing.assert_allclose(outline.max(axis=0), np.sqrt(np.diag(np.linalg.inv(ellipsoid.matrix)))[[0, 3]], 1e-3)
+    with pytest.raises(cs.InputError, match="terms"):
+        ellipsoid.plot(terms=["heat", "cold"])
+
+
+def test_variance_plots_keep_labels_as_text():
+    problem = cs.optimal_design("~ `$x^$` * metal", cs.candidates({"$x^$": (0, 1)}, metal=["$^$", "Pt"]))
+    design = problem.exact(4, rng=0)
+    ax = design.plot()
+    ax.figure.canvas.draw()
+    assert ax.get_xlabel() == r"\$x^\$"
+    np.testing.assert_allclose(ax.lines[0].get_ydata(), 1 - 2 * np.linspace(0, 1, 5) * np.linspace(1, 0, 5))
+    assert problem.evaluate(design).plot().lines[0].get_ydata()[[0, -1]] == pytest.approx([0.5, 1])
+    assert "share" in cs.optimal_design(np.random.default_rng(0).normal(size=(500, 3))).solve().plot().get_xlabel()

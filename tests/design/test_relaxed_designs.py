@@ -1,0 +1,185 @@
+import pickle
+from concurrent.futures import ThreadPoolExecutor
+from itertools import product
+
+import cvxpy as cp
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import cvxstat as cs
+
+LINE = np.linspace(-1, 1, 201)
+CONSTRAINTS = {
+    "none": lambda w: [],
+    "budget": lambda w: np.linspace(0, 1, w.size) @ w <= 0.3,
+    "share": lambda w: cp.sum(w[::3]) == 0.5,
+    "barred": lambda w: w[:5] == 0,
+    "largest": lambda w: cp.max(w) <= 0.1,
+    "ball": lambda w: cp.norm(w) <= 0.25,
+    "near": lambda w: cp.norm1(w - np.eye(w.size)[0]) <= 0.8,
+    "squares": lambda w: cp.sum(w**2) <= 0.06,
+}
+seeds, criteria, kinds = st.integers(0, 10**6), st.sampled_from("DAEcI"), st.sampled_from(list(CONSTRAINTS))
+
+
+def polynomial(x, degree):
+    return np.vander(x, degree + 1, increasing=True)
+
+
+def quadratic(points):
+    k = points.shape[1]
+    crossed = [points[:, i] * points[:, j] for i in range(k) for j in range(i + 1)]
+    return np.column_stack([np.ones(len(points)), points, *crossed])
+
+
+def random_problem(seed, criterion, kind, m=80):
+    rng = np.random.default_rng(seed)
+    V, prior = rng.normal(size=(m, 1 + seed % 2, 3)), {"prior_information": np.diag([4.0, 1, 0]), "n_runs": 3}
+    target = rng.normal(size=3) if criterion == "c" else None
+    problem = cs.optimal_design(V, criterion=criterion, target=target, **(prior if seed % 3 == 0 else {}))
+    return problem.subject_to(limit=CONSTRAINTS[kind])
+
+
+def plain_value(problem):
+    return problem.to_cvxpy().solve(solver="CLARABEL")
+
+
+@pytest.mark.parametrize("kind", CONSTRAINTS)
+@pytest.mark.parametrize(("seed", "criterion"), list(enumerate("DAEcI")))
+def test_the_default_route_solves_the_cvxpy_form(seed, criterion, kind):
+    problem = random_problem(seed, criterion, kind)
+    design, optimum = problem.solve(), plain_value(problem)
+    assert design.status == "optimal"
+    assert [design.primal_value, design.dual_value] == pytest.approx([optimum] * 2, rel=2e-6, abs=2e-6)
+
+
+@given(seeds, criteria, kinds, st.sampled_from(["CLARABEL", "SCS"]))
+def test_routes_agree(seed, criterion, kind, solver):
+    problem = random_problem(seed, criterion, kind, m=25)
+    named = problem.solve(solver=solver)
+    assert named.status == "optimal"
+    assert [named.primal_value, named.solver_value] == pytest.approx([problem.solve().primal_value] * 2, abs=1e-5)
+
+
+@pytest.mark.filterwarnings("ignore::cvxstat.AccuracyWarning")
+@given(seeds, criteria, kinds, st.integers(0, 60))
+def test_the_bound_holds_wherever_a_route_stops(seed, criterion, kind, steps):
+    problem = random_problem(seed, criterion, kind)
+    stopped = problem.solve(solver="SCS", solver_options={"max_iters": steps}) if steps else problem.solve(time_limit=0)
+    assert stopped.dual_value <= plain_value(problem) + 1e-6
+
+
+@given(seeds, st.sampled_from("DI"))
+def test_units_do_not_move_the_weights(seed, criterion):
+    rng = np.random.default_rng(seed)
+    V = rng.normal(size=(300, 3))
+    plain, scaled = (cs.optimal_design(V * s, criterion=criterion).solve() for s in (1, 10.0 ** rng.integers(-8, 9, 3)))
+    np.testing.assert_allclose(scaled.weights, plain.weights, atol=1e-7)
+
+
+@pytest.mark.parametrize(("low", "high"), [(-1, 1), (1000, 1100), (1.7e9, 1.8e9)])
+def test_a_quartic_is_d_optimal_on_the_legendre_points(low, high):
+    coded = np.r_[LINE, -np.sqrt(3 / 7), np.sqrt(3 / 7)]
+    design = cs.optimal_design(polynomial(low + (high - low) * (coded + 1) / 2, 4)).solve()
+    assert list(design.support) == [0, 100, 200, 201, 202]
+    np.testing.assert_allclose(design.weights[design.support], 0.2, atol=1e-8)
+
+
+@pytest.mark.parametrize("offset", [1000, 20_000])
+def test_a_nearly_singular_a_optimum_in_raw_units(offset):
+    V = quadratic(np.random.default_rng(5).uniform(-50, 50, (20_000, 3)) + offset)
+    design = cs.optimal_design(V, criterion="A").solve()
+    triangle = np.linalg.qr(V[design.support] * np.sqrt(design.weights[design.support])[:, None], mode="r")
+    assert design.status == "optimal"
+    assert design.dual_value == pytest.approx(np.sum(np.linalg.inv(triangle) ** 2), rel=1e-6)
+
+
+def test_a_singular_c_optimum():
+    design = cs.optimal_design(polynomial(LINE, 2), criterion="c", target="x1").solve()
+    assert (list(design.support), design.primal_value) == ([0, 200], pytest.approx(1))
+    assert np.isinf(design.confidence_ellipsoid(10).semi_axes).sum() == 1
+
+
+@pytest.mark.parametrize("criterion", "DAEI")
+def test_the_ellipsoid_holds_all_candidates_and_touches_the_support(criterion):
+    V = np.tile(quadratic(np.array(list(product(np.linspace(-1, 1, 41), repeat=2)))), (5, 1))
+    design = cs.optimal_design(V, criterion=criterion).solve()
+    reach = np.einsum("ki,ki->k", V @ design.ellipsoid, V)
+    assert reach.max() <= 1 + 1e-9
+    assert len(design.support) <= 22
+    np.testing.assert_allclose(reach[design.support], 1, atol=1e-6)
+    np.testing.assert_allclose(design.reach, reach, atol=1e-9)
+
+
+@pytest.mark.parametrize("kind", ["budget", "share", "largest", "ball", "near", "squares"])
+@pytest.mark.parametrize("criterion", "DAE")
+def test_prices_are_those_of_cvxpy(criterion, kind):
+    problem = random_problem(2, criterion, kind)
+    plain = problem.to_cvxpy()
+    plain.solve(solver="CLARABEL")
+    assert problem.solve().duals["limit"] == pytest.approx(float(plain.constraints[-1].dual_value), rel=2e-3, abs=1e-5)
+
+
+@pytest.mark.parametrize("limit", [cp.max, cp.norm_inf, lambda w: cp.sum_largest(w, 1)])
+def test_a_cap_with_auxiliary_variables_on_many_candidates(limit):
+    design = cs.optimal_design(np.arange(1.0, 30_001)).subject_to(cap=lambda w: limit(w) <= 0.02).solve()
+    assert (design.status, list(design.support)) == ("optimal", list(range(29_950, 30_000)))
+
+
+def test_the_confidence_ellipsoid_covers():
+    V, rng = polynomial(np.array([-1.0, 0, 1]), 2), np.random.default_rng(0)
+    ellipsoid = cs.optimal_design(V).solve().confidence_ellipsoid(12, level=0.9, scale=2)
+    errors = np.linalg.lstsq(np.repeat(V, 4, axis=0), rng.normal(scale=2, size=(12, 20_000)))[0]
+    assert ellipsoid.contains(errors.T).mean() == pytest.approx(0.9, abs=0.007)
+
+
+def test_the_smallest_ellipse_around_a_triangle_is_steiners():
+    corners = np.array([[0.0, 0], [4, 0], [1, 3]]) + 1e6
+    inside = np.random.default_rng(0).dirichlet(np.ones(3), 100) @ corners
+    ellipse = cs.min_volume_ellipsoid(np.vstack([corners, inside]))
+    assert ellipse.volume == pytest.approx(6 * 4 * np.pi / np.sqrt(27))
+    np.testing.assert_allclose(ellipse.center, corners.mean(axis=0), rtol=1e-12)
+    assert ellipse.contains(corners).all()
+    with pytest.raises(cs.NoEstimateError, match="hyperplane"):
+        cs.min_volume_ellipsoid([[0, 0], [1, 1], [2, 2]])
+
+
+def test_failures_name_their_cause():
+    frame = cs.candidates(a=[0, 1], b=(0, 1))
+    with pytest.raises(cs.NoEstimateError, match=r"estimate 'a' and 'I\(a \*\* 2\)'\."):
+        cs.optimal_design("~ a + b + I(a**2)", frame).solve()
+    problem = cs.optimal_design("~ a + b", frame)
+    with pytest.raises(cs.NoEstimateError, match="'cold' can estimate 'a'"):
+        problem.subject_to(cold=lambda w: w[5:] == 0).solve()
+    with pytest.raises(cs.InfeasibleError, match="constraints 'one' and 'two' cannot"):
+        problem.subject_to(one=lambda w: w[0] >= 0.6, idle=lambda w: w <= 1, two=lambda w: w[1] >= 0.6).solve()
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"criterion": "G"}, "criterion"),
+        ({"criterion": "c"}, "needs a target"),
+        ({"criterion": "c", "target": "z"}, "'z'"),
+        ({"criterion": "c", "target": [1, 2, 3]}, "2 terms"),
+        ({"prior_information": 1}, "n_runs"),
+        ({"prior_information": [[1, 2], [2, 1]], "n_runs": 3}, "semidefinite"),
+    ],
+)
+def test_bad_arguments(options, message):
+    with pytest.raises(cs.InputError, match=message):
+        cs.optimal_design(polynomial(LINE, 1), **options)
+
+
+def test_labels_pickles_and_threads():
+    V = pd.DataFrame({"one": 1.0, "dose": [0.0, 1, 2]}, index=["none", "<some>", "much"])
+    problem = pickle.loads(pickle.dumps(cs.optimal_design(V).subject_to(rare=lambda w: w["much"] <= 0.4)))
+    with ThreadPoolExecutor(3) as pool:
+        designs = list(pool.map(lambda _: problem.solve(), range(6)))
+    # With a weight t in the middle, the variance of the dose is 0.96 - 0.6 t - t².
+    for design in designs:
+        assert design.to_frame()["weight"].to_dict() == pytest.approx({"none": 0.6, "much": 0.4})
+    assert "<some>" not in cs.optimal_design(V.iloc[:2]).solve()._repr_html_()
