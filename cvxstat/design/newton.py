@@ -24,6 +24,8 @@ MOST_BOLD_STEPS = 40
 MOST_CAREFUL_STEPS = 300
 NEARLY = 1e-8  # a gap below which rounding error may stall the steps
 MOST_STALLED = 4
+SHORT = 0.3  # relative moves of the weights that count as on the central path
+FALL = 5
 
 
 def interior_point(model: Model, chosen: Array, accuracy: float, run: Run) -> Proposal | None:
@@ -108,10 +110,10 @@ def _path_following(model: Model, rows: Array) -> Iterator[_Point]:
             return
         move = _direction(cholesky, point.reach, point.weights, slacks, np.full(k, barrier))[0]
         shrinking = -(move / point.weights).min()
-        short = centred_for == barrier and np.abs(move / point.weights).max() < 0.3
+        short = centred_for == barrier and np.abs(move / point.weights).max() < SHORT
         length = 1 if centred_for > barrier and shrinking < 0.95 else 0.5 / max(shrinking, 0.5)
         point = _Point.at(model, rows, point.weights + length * move)
-        barrier, centred_for = barrier / 5 if short else barrier, barrier
+        barrier, centred_for = barrier / FALL if short else barrier, barrier
 
 
 def _direction(cholesky: Array, reach: Array, weights: Array, slacks: Array, products: Array) -> tuple[Array, Array]:

@@ -74,7 +74,7 @@ def _plane(design: Design, regressors: Array, ax: Any) -> None:
     if values[1] > 0 and level > 0:
         outline = extent[:, None] * (vectors @ _upright_outline(values / level))
         ax.plot(*outline, color="C0", label="dual ellipse")
-    _mark_support(design, *used.reshape(-1, 2).T, ax, len(used[0]))
+    _mark_support(design, used[..., 0].ravel(), used[..., 1].ravel(), ax, len(used[0]))
     ax.plot(0, 0, "+", color="black")
     ax.set(xlabel=text(design.names[0]), ylabel=text(design.names[1]))
     if extent.max() < 3 * extent.min():
@@ -154,7 +154,7 @@ def _thinned(count: int) -> Array:
 def _pair(names: tuple[str, ...], terms: Sequence[str | int] | None) -> list[int]:
     if len(names) < 2:
         raise InputError("An ellipsoid needs two coordinates to be drawn. This one is an interval: see semi_axes.")
-    positions = {**{name: j for j, name in enumerate(names)}, **{j: j for j in range(len(names))}}
+    positions: dict[Any, int] = {key: j for j, name in enumerate(names) for key in (name, j)}
     terms = names[-2:] if terms is None else terms
     pair = [positions.get(term, -1) for term in terms] if isinstance(terms, list | tuple) else []
     if len(set(pair)) != 2 or len(pair) != 2 or -1 in pair:
@@ -169,4 +169,4 @@ def _shadow(ellipsoid: Ellipsoid, pair: list[int]) -> Array:
     inverse = np.linalg.pinv(root)[pair]
     if not np.allclose(inverse @ root, np.eye(len(sizes))[pair], atol=1e-4):
         raise InputError(f"The ellipsoid is unbounded in {listed(ellipsoid.names[j] for j in pair)}.")
-    return np.linalg.qr(inverse.T, mode="r").T / sizes[pair, None]
+    return np.transpose(np.linalg.qr(inverse.T, mode="r")) / sizes[pair, None]
