@@ -3,6 +3,7 @@
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from traceback import walk_tb
 from typing import Any, Self
 
 import cvxpy as cp
@@ -139,7 +140,11 @@ def _stated(name: str, function: ConstraintFunction, templates: Sequence[cp.Vari
         result = function(templates[0])
         stated = tuple(result) if isinstance(result, list | tuple | Iterator) else (result,)
     except Exception as error:
-        raise InputError(f"Constraint {name!r} could not be built: {error}") from error
+        # pandas takes over an operator from its left, and fails on cvxpy's operand without saying why.
+        modules = (frame.f_globals.get("__name__", "") for frame, _ in walk_tb(error.__traceback__))
+        in_pandas = not isinstance(error, KeyError) and any(module.startswith("pandas.") for module in modules)
+        advice = ". If a pandas object meets the variable, convert it with .to_numpy()." * in_pandas
+        raise InputError(f"Constraint {name!r} could not be built: {error}{advice}") from error
     frozen = []
     for one in stated:
         if not isinstance(one, cp.Constraint):

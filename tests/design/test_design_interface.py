@@ -98,3 +98,8 @@ def test_variance_plots_keep_labels_as_text():
     np.testing.assert_allclose(ax.lines[0].get_ydata(), 1 - 2 * np.linspace(0, 1, 5) * np.linspace(1, 0, 5))
     assert problem.evaluate(design).plot().lines[0].get_ydata()[[0, -1]] == pytest.approx([0.5, 1])
     assert "share" in cs.optimal_design(np.random.default_rng(0).normal(size=(500, 3))).solve().plot().get_xlabel()
+
+
+def test_a_pandas_column_left_of_the_weights_gets_advice():
+    with pytest.raises(cs.InputError, match=r"'heat'.*to_numpy"):
+        cs.optimal_design(FORMULA, FRAME).subject_to(heat=lambda w: FRAME["heat"] @ w <= 330)
