@@ -15,6 +15,7 @@ from cvxstat.core.summary import Plottable, Summarized
 from cvxstat.core.types import Array
 from cvxstat.linear.estimate import estimate
 from cvxstat.linear.model import Model
+from cvxstat.linear.snapping import user_parameters
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -85,4 +86,4 @@ def refit(model: Model, constraints: Constraints, tol: float, rng: np.random.Gen
         return "infeasible"
     if found.certificate.error > tol:
         return "inaccurate"
-    return np.roll(model.in_user_units(found.theta), int(model.columns.has_intercept))
+    return np.roll(user_parameters(found.standard, found.theta), int(model.columns.has_intercept))

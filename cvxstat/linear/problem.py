@@ -20,6 +20,7 @@ from cvxstat.linear.estimate import Estimate, estimate
 from cvxstat.linear.inference import free_directions, uncertainty
 from cvxstat.linear.model import Model
 from cvxstat.linear.responses import Exact
+from cvxstat.linear.snapping import user_parameters
 
 SMALL = 10_000  # a fit with a larger X works out its standard errors at once, so as not to keep X alive
 
@@ -53,6 +54,11 @@ class LinearProblem(Problem[Fit]):
         super().__init__(model.matrix.shape[1])
         self._data, self._presentation = model, presentation
 
+    @property
+    def names(self) -> tuple[str, ...]:
+        """The coefficients' names, without the intercept, as constraints and priors select them."""
+        return self._data.columns.names
+
     def _variables(self) -> tuple[cp.Variable, ...]:
         return self._data.columns.variables()
 
@@ -79,7 +85,7 @@ class LinearProblem(Problem[Fit]):
         residuals = response.residuals(found.eta)
         if shown.mixing is not None and loglik is not None:
             residuals, scale, loglik = shown.mixing @ residuals, None, loglik - np.log(shown.mixing.diagonal()).sum()
-        n_free, parameters = standard.n if free is None else free.shape[1], model.in_user_units(found.theta)
+        n_free, parameters = standard.n if free is None else free.shape[1], user_parameters(standard, found.theta)
         errors = partial(_uncertainty, found, free, run.tol)
         return Fit(
             **run.conclude(found.certificate, found.method, prices),

@@ -45,6 +45,17 @@ def snapped(standard: Standard, proposal: Proposal) -> tuple[Proposal, Array]:
     return replace(proposal, x=x), theta
 
 
+def user_parameters(standard: Standard, theta: Array) -> Array:
+    """The coefficients, then any intercept, which goes on its bound if only rounding keeps it off."""
+    model, parameters = standard.model, standard.model.in_user_units(theta)
+    if standard.stated is not None and model.columns.has_intercept:
+        rounding = 1e-13 * (abs(model.response.level) + abs(theta[-1]) + np.abs(model.centre) @ np.abs(theta[:-1]))
+        for indices, values in _special_values(standard.stated):
+            bounds = np.broadcast_to(values, indices.shape)[indices == standard.n - 1]
+            parameters[-1] = next(iter(bounds[np.abs(bounds - parameters[-1]) <= rounding]), parameters[-1]) + 0.0
+    return parameters
+
+
 def _special_values(form: ConicForm) -> list[tuple[Array, Array | float]]:
     """Entries of x with the values at which a row that holds only them vanishes, and all that it touches with 0."""
     A = form.A[:, : form.n]

@@ -139,3 +139,8 @@ def test_the_bootstrap_counts_resamples_without_an_estimate():
     assert result.n_failed == np.isnan(result.samples).all(axis=1).sum() == result.failures["no estimate"]
     assert result.n_failed / 300 == pytest.approx(np.exp(-1), abs=0.08)
     assert f"{result.n_failed} of 300" in repr(result)
+
+
+def test_an_intercept_on_its_bound_is_exactly_there():
+    result = cs.regression(X + 7.7, Y).subject_to(floor=lambda b: b["Intercept"] >= 0).bootstrap(10, rng=0)
+    assert not result.samples[:, 0].any()
