@@ -1,0 +1,128 @@
+"""Covariance estimation against scikit-learn's graphical lasso and plain cvxpy."""
+
+import time
+import warnings
+from collections.abc import Iterator
+from functools import partial
+
+import cvxpy as cp
+import numpy as np
+import pandas as pd
+from sklearn.covariance import graphical_lasso
+from sklearn.exceptions import ConvergenceWarning
+from threadpoolctl import threadpool_limits
+
+import cvxstat as cs
+from benchmarks.measure import Settings, best_seconds, compare, peak_bytes
+
+peer = partial(graphical_lasso, tol=1e-6, enet_tol=1e-8)
+
+
+def autoregressive(rho: float, m: int, n: int) -> np.ndarray:
+    """Rows whose columns j and k have the correlation rho ** abs(j - k)."""
+    lags = np.abs(np.subtract.outer(range(n), range(n)))
+    return np.random.default_rng(0).normal(size=(m, n)) @ np.linalg.cholesky(rho**lags).T
+
+
+def correlation(rho: float, m: int, n: int) -> np.ndarray:
+    return np.corrcoef(autoregressive(rho, m, n).T)
+
+
+def lasso(Y: np.ndarray, l1: float = 0.1) -> cs.CovarianceFit:
+    return cs.covariance(sample_cov=Y, l1=l1).solve(progress=False)
+
+
+def timed(problem: cs.CovarianceProblem) -> dict:
+    start = time.process_time()
+    fit = problem.solve(progress=False)
+    return {"status": fit.status, "s": time.process_time() - start, "method": fit.method}
+
+
+def peers(n: int, small: int, repeats: int) -> Iterator[dict]:
+    Y, few = correlation(0.6, 2 * n, n), correlation(0.6, 2 * small, small)
+    yield compare(f"l1, n = {n}", lambda: lasso(Y), "scikit-learn", lambda: peer(Y, 0.1), 0.33, repeats)
+    plain = cs.covariance(sample_cov=few, l1=0.1).to_cvxpy
+    for solver in ("SCS", "CLARABEL"):
+        whole = lambda solver=solver: plain().solve(solver=solver)  # noqa: E731
+        yield compare(f"l1, n = {small}", lambda: lasso(few), f"plain cvxpy, {solver}", whole, repeats=1)
+
+
+def sizes(ns: list[int]) -> Iterator[dict]:
+    for n in ns:
+        Y = correlation(0.6, 2 * n, n)
+        row = timed(cs.covariance(sample_cov=Y, l1=0.1))
+        yield {"n": n, "status": row["status"], "s": row["s"], "matrices": peak_bytes(partial(lasso, Y)) / Y.nbytes}
+
+
+def hard_cases(n: int) -> Iterator[dict]:
+    rng = np.random.default_rng(1)
+    factors = rng.normal(size=(3 * n, 3)) @ rng.normal(size=(3, n)) + 1e-3 * rng.normal(size=(3 * n, n))
+    raw = autoregressive(0.9, 3 * n, n) * np.geomspace(1, 1e5, n)
+    cases = {
+        "AR(0.9)": (correlation(0.9, 3 * n, n), 0.1),
+        "AR(0.99), 0.4 n rows": (correlation(0.99, 2 * n // 5, n), 0.01),
+        "AR(0.999)": (correlation(0.999, 3 * n, n), 0.001),
+        "AR(0.5), 0.2 n rows": (correlation(0.5, n // 5, n), 0.01),
+        "rank 3 plus noise of 0.001": (np.corrcoef(factors.T), 0.01),
+        "variances 1 to 1e10": (np.cov(raw.T, bias=True), 0.1),
+    }
+    for name, (Y, l1) in cases.items():
+        row = timed(cs.covariance(sample_cov=Y, l1=l1))
+        yield {"data": name, "l1": l1, "cvxstat": row["status"], "s": row["s"], **peer_outcome(Y, l1)}
+
+
+def peer_outcome(Y: np.ndarray, l1: float) -> dict:
+    """How scikit-learn ends, and how far its objective lies above the proved bound, per variable."""
+    start, excess = time.process_time(), np.nan
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        try:
+            S = peer(Y, l1)[1]
+        except FloatingPointError:
+            S = None
+    seconds = time.process_time() - start
+    if S is None:
+        outcome = "raises: non SPD result"
+    else:
+        outcome = "warns: no convergence" if any(w.category is ConvergenceWarning for w in caught) else "converges"
+        value = np.sum(S * Y) - np.linalg.slogdet(S)[1] + 2 * l1 * np.abs(np.triu(S, 1)).sum()
+        excess = (value - lasso(Y, l1).dual_value) / len(Y)
+    return {"scikit-learn": outcome, "its s": seconds, "its excess": excess}
+
+
+def knowledge(n: int) -> Iterator[dict]:
+    Y, lags = correlation(0.6, 2 * n, n), np.abs(np.subtract.outer(range(n), range(n)))
+    stated = partial(cs.covariance, sample_cov=Y)
+    few = {"tied": lambda S: S[0, 1] == S[1, 2], "ball": lambda S: cp.norm(S[2, 3:9]) <= 0.1}
+    problems = {
+        "known zeros beyond lag 2": stated(zeros=lags > 2),
+        "no negative partial correlation": stated().subject_to(signs=lambda S: cp.multiply(lags > 0, S) <= 0),
+        "max_condition": stated(max_condition=5),
+        "l1, constraints on 8 entries": stated(l1=0.1).subject_to(few),
+        "l1, a bound on the trace": stated(l1=0.1).subject_to(trace=lambda S: cp.trace(S) <= n),
+        "l1, lower and upper": stated(l1=0.1, lower=0.5, upper=2),
+        "l1, max_condition": stated(l1=0.1, max_condition=5),
+    }
+    for name, problem in problems.items():
+        yield {"knowledge": name, **timed(problem)}
+
+
+def path(n: int) -> Iterator[dict]:
+    Y, levels = correlation(0.6, 2 * n, n), np.geomspace(0.5, 0.02, 20)
+    problem = cs.covariance(sample_cov=Y, n_obs=2 * n)
+    warm, cold = best_seconds(
+        lambda: problem.path(levels, progress=False), lambda: [lasso(Y, l1) for l1 in levels], repeats=1
+    )
+    yield {"n": n, "path s": warm, "separate s": cold, "ratio": warm / cold}
+
+
+def run(settings: Settings) -> Iterator[tuple[str, pd.DataFrame]]:
+    """Speed, growth, the hard cases, prior knowledge and paths."""
+    quick = settings.quick
+    hard, medium = (25, 30) if quick else (100, 200)
+    with threadpool_limits(1):
+        yield "Against peers, on AR(0.6) data", pd.DataFrame(peers(100, 10, 1) if quick else peers(500, 40, 3))
+        yield "Time, and peak memory in n × n matrices", pd.DataFrame(sizes([50, 200] if quick else [500, 1000, 2000]))
+        yield f"Hard cases, n = {hard}", pd.DataFrame(hard_cases(hard))
+        yield f"Prior knowledge, n = {medium}", pd.DataFrame(knowledge(medium))
+        yield "A path of 20 penalties", pd.DataFrame(path(medium))

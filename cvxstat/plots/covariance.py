@@ -1,0 +1,36 @@
+"""The partial correlations of an estimated covariance, and the extended BIC along a path."""
+
+from typing import Any
+
+import numpy as np
+
+from cvxstat.logdet import CovarianceFit, CovariancePath
+from cvxstat.plots.canvas import draw, pyplot, text
+
+MOST_LABELS = 40
+
+
+@draw.register
+def _partial_correlations(fit: CovarianceFit, ax: Any) -> None:
+    """White is an exact zero, so that even the weakest edge shows."""
+    n, partial = len(fit.names), fit.partial_correlation
+    np.fill_diagonal(partial, 0)
+    reach = np.abs(partial).max() or 1.0
+    colours = pyplot.get_cmap("coolwarm").with_extremes(bad="white")
+    image = ax.imshow(np.ma.masked_equal(partial, 0), cmap=colours, vmin=-reach, vmax=reach)
+    ax.figure.colorbar(image, ax=ax, label="partial correlation")
+    ticks = range(0, n, -(-n // MOST_LABELS))
+    labels, size = [text(fit.names[k]) for k in ticks], "medium" if n <= MOST_LABELS / 2 else "x-small"
+    ax.set_xticks(ticks, labels, rotation=90, fontsize=size)
+    ax.set_yticks(ticks, labels, fontsize=size)
+    ax.set_title(f"{fit.n_edges} of {n * (n - 1) // 2} pairs linked, given the rest")
+
+
+@draw.register
+def _path(path: CovariancePath, ax: Any) -> None:
+    order = np.argsort(path.l1)
+    ax.plot(path.l1[order], path.ebic[order], marker=".")
+    label = f"least: l1 = {path.best_l1:.3g}, {path.best.n_edges} edges"
+    ax.plot(path.best_l1, path.best.ebic(path.gamma), "o", color="C3", label=label)
+    ax.set(xlabel="l1", ylabel=f"extended BIC (γ = {path.gamma:g})", xscale="log" if path.l1.all() else "linear")
+    ax.legend()
