@@ -9,7 +9,7 @@ from scipy import sparse
 from scipy.sparse.linalg import splu
 
 from cvxstat.core.cones import Nonnegative
-from cvxstat.core.conic_form import ConicForm
+from cvxstat.core.conic_form import ConicForm, Minorant
 from cvxstat.core.dense_qp import interior_point
 from cvxstat.core.types import Array
 
@@ -80,7 +80,12 @@ def proved_infeasible(form: ConicForm) -> bool:
     # An interior point leaves traces on the rows that play no part, and they can be too small to repair.
     guesses = guess, np.where(np.abs(guess) < 1e-8, 0, guess)
     rays = (rows.minorant(z, flat=sparse.eye_array(form.n)) for z in guesses)
-    return any(ray is not None and ray.offset > 1e-12 for ray in rays)
+    return any(ray is not None and _is_farkas_ray(ray) for ray in rays)
+
+
+def _is_farkas_ray(ray: Minorant) -> bool:
+    """A repair can shrink a false ray until its slope passes for rounding error, so judge that by the ray's size."""
+    return ray.offset > 1e-12 and np.abs(ray.slope).max(initial=0) <= 1e-11 * np.abs(ray.multipliers).max()
 
 
 def _dense(hessian: sparse.csc_array, cost: Array, form: ConicForm) -> ConicPoint | None:
