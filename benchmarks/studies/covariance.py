@@ -25,20 +25,24 @@ def autoregressive(rho: float, m: int, n: int) -> np.ndarray:
 
 
 def correlation(rho: float, m: int, n: int) -> np.ndarray:
+    """Their sample correlation matrix."""
     return np.corrcoef(autoregressive(rho, m, n).T)
 
 
 def lasso(Y: np.ndarray, l1: float = 0.1) -> cs.CovarianceFit:
+    """The whole call, certificate included."""
     return cs.covariance(sample_cov=Y, l1=l1).solve(progress=False)
 
 
 def timed(problem: cs.CovarianceProblem) -> dict:
+    """The outcome and CPU time of one solve."""
     start = time.process_time()
     fit = problem.solve(progress=False)
     return {"status": fit.status, "s": time.process_time() - start, "method": fit.method}
 
 
 def peers(n: int, small: int, repeats: int) -> Iterator[dict]:
+    """The graphical lasso against its peers, each at a size that it can finish."""
     Y, few = correlation(0.6, 2 * n, n), correlation(0.6, 2 * small, small)
     yield compare(f"l1, n = {n}", lambda: lasso(Y), "scikit-learn", lambda: peer(Y, 0.1), 0.33, repeats)
     plain = cs.covariance(sample_cov=few, l1=0.1).to_cvxpy
@@ -48,6 +52,7 @@ def peers(n: int, small: int, repeats: int) -> Iterator[dict]:
 
 
 def sizes(ns: list[int]) -> Iterator[dict]:
+    """How time and memory grow."""
     for n in ns:
         Y = correlation(0.6, 2 * n, n)
         row = timed(cs.covariance(sample_cov=Y, l1=0.1))
@@ -55,6 +60,7 @@ def sizes(ns: list[int]) -> Iterator[dict]:
 
 
 def hard_cases(n: int) -> Iterator[dict]:
+    """Each side's outcome on data that break coordinate descent."""
     rng = np.random.default_rng(1)
     factors = rng.normal(size=(3 * n, 3)) @ rng.normal(size=(3, n)) + 1e-3 * rng.normal(size=(3 * n, n))
     raw = autoregressive(0.9, 3 * n, n) * np.geomspace(1, 1e5, n)
@@ -91,6 +97,7 @@ def peer_outcome(Y: np.ndarray, l1: float) -> dict:
 
 
 def knowledge(n: int) -> Iterator[dict]:
+    """Problems that scikit-learn cannot state."""
     Y, lags = correlation(0.6, 2 * n, n), np.abs(np.subtract.outer(range(n), range(n)))
     stated = partial(cs.covariance, sample_cov=Y)
     few = {"tied": lambda S: S[0, 1] == S[1, 2], "ball": lambda S: cp.norm(S[2, 3:9]) <= 0.1}
@@ -108,6 +115,7 @@ def knowledge(n: int) -> Iterator[dict]:
 
 
 def path(n: int) -> Iterator[dict]:
+    """Warm starts against separate solves."""
     Y, levels = correlation(0.6, 2 * n, n), np.geomspace(0.5, 0.02, 20)
     problem = cs.covariance(sample_cov=Y, n_obs=2 * n)
     warm, cold = best_seconds(

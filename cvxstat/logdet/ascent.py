@@ -67,10 +67,10 @@ class Ascent:
             if self._run.expired or not self._search(self._stride * S / weight, floor):
                 break
             move = self.K - K
-            bend = np.vdot(move, S) - np.vdot(move, self.S)
+            bend = float(np.vdot(move, S - self.S))
             if not bend > self._rounding() ** 2:
                 break
-            self._stride = np.vdot(move, move * weight) / bend
+            self._stride = float(np.vdot(move, move * weight)) / bend
 
     def settle(self, target: float) -> Array:
         """Iterate until the gap per variable is below `target` or stalls. Returns the best sparse precision."""
@@ -142,7 +142,7 @@ class Ascent:
         floor -= self._rounding()
         for _ in range(MOST_HALVINGS):
             K = self.box.clip(self.K + move)
-            if self._move_to(K, floor + 1e-4 * max(np.vdot(self.S, K) - np.vdot(self.S, self.K), 0)):
+            if self._move_to(K, floor + 1e-4 * max(float(np.vdot(self.S, K - self.K)), 0)):
                 return True
             move = move / 2
         return False

@@ -67,7 +67,7 @@ class Face:
         y, direction, size = np.zeros(len(support)), np.zeros(len(support)), np.inf
         for _ in range(SUPPORT_ITERATIONS):
             eased = support.sandwich(S, residual)
-            size, previous = residual @ eased, size
+            size, previous = float(residual @ eased), size
             if size <= accuracy**2 * energy or self._run.expired:
                 change = support.matrix(y) - unwanted
                 D = -(W @ change @ W)
@@ -93,7 +93,7 @@ class Face:
             if step == budget:
                 break
             scaled = scaled if eased == self._scale else eased(X)
-            size, previous = np.vdot(X, scaled), size
+            size, previous = float(np.vdot(X, scaled)), size
             direction *= size / previous
             direction += scaled
             product = self._S @ direction @ self._S

@@ -212,7 +212,7 @@ class CovariancePath(Summarized):
         return import_module("cvxstat.plots").plot(self, ax)
 
     def _best_index(self) -> int:
-        return int(np.lexsort([-self.l1, self.ebic, [fit.status != "optimal" for fit in self]])[0])
+        return int(np.lexsort([-self.l1, self.ebic, np.array([fit.status != "optimal" for fit in self])])[0])
 
     def _summary(self) -> tuple[str, dict[str, Any], list[pd.DataFrame]]:
         return type(self).__name__, {"best l1": self.best_l1, "gamma": self.gamma}, [self.to_frame()]

@@ -97,8 +97,9 @@ class _Search:
         """The best of the next proposals, up to one within a `share` of the tolerance, or a stall inside it."""
         tol, stalls = self._run.tol, 0
         best = self._judged(next(stream, Proposal(self._start)))
-        for _ in range(most - 1):
-            if best.error <= share * tol or stalls > 2 or self._run.expired or not (proposal := next(stream, None)):
+        for step in range(most - 1):
+            done = best.error <= share * tol or stalls > max(2, step / 2) or self._run.expired
+            if done or (proposal := next(stream, None)) is None:
                 break
             verdict = self._judged(proposal)
             stalls += best.error <= tol and verdict.error > best.error / 2

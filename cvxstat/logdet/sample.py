@@ -78,6 +78,10 @@ class Names:
         deviation = np.sqrt(matrix.diagonal())
         self.require_symmetric(matrix, argument, NOISE * np.outer(deviation, deviation))
         matrix = (matrix + matrix.T) / 2
+        if (impossible := np.flatnonzero((deviation == 0) & matrix.any(axis=0))).size:
+            raise InputError(
+                f"{argument} is not positive semidefinite: {self.listed(impossible)} has a covariance, but no variance."
+            )
         correlation = scaled(matrix, 1 / diagonal_unit(matrix))
         if cholesky(correlation + NOISE * np.sqrt(len(self)) * np.eye(len(self))) is None:
             values, vectors = np.linalg.eigh(correlation)

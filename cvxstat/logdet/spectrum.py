@@ -15,6 +15,9 @@ from cvxstat.core.conic_form import ConicForm
 from cvxstat.core.types import Array
 from cvxstat.logdet.matrices import Entries, cholesky, diagonal_unit, inverse_of, largest_eigenvalue, root, scaled
 
+SMALL = 40  # variables
+ILL_CONDITIONED = 100  # of a factor
+
 
 @dataclass(frozen=True)
 class Limit:
@@ -48,7 +51,11 @@ class Spectrum:
         limits, whole = [], sparse.eye_array(self.n, format="csr")
         if self.lower is not None:
             factor = root(self.lower)[0]
-            if factor.shape[1] == self.n:
+            # An ill-conditioned inverse costs digits. The factor avoids it, but makes dense rows.
+            by_factor = (
+                self.n <= SMALL and np.linalg.cond(factor / diagonal_unit(self.lower)[:, None]) > ILL_CONDITIONED
+            )
+            if factor.shape[1] == self.n and not by_factor:
                 limits.append(Limit(1, whole, inverse_of(self.lower)))
             else:
                 limits.append(Limit(1, sparse.csr_array(factor), np.eye(factor.shape[1])))

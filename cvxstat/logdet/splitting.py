@@ -1,6 +1,7 @@
 """Accelerated ADMM, for bounds and constraints that tie too many entries together for Newton's method."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 from scipy import sparse
@@ -11,14 +12,17 @@ from cvxstat.core.conic_form import ConicForm
 from cvxstat.core.run import Run
 from cvxstat.core.subproblem import minimize_quadratic
 from cvxstat.core.types import Array
+from cvxstat.logdet.anderson import Anderson
 from cvxstat.logdet.matrices import Entries, diagonal_unit, inverse_of, scaled
 from cvxstat.logdet.model import Model, Proposal, Rows
+from cvxstat.logdet.spectrum import Spectrum
+from cvxstat.logdet.window import Window
 
-MEMORY = 10  # past steps that the acceleration combines
 STAGE = 25  # steps between proposals
 DRIFT = 30  # the factor by which a diagonal entry may leave 1 before the units are renewed
 FIRST_PATIENCE = 4  # stages
 DIVERGED = 1e40
+ALIKE = 10  # the ratio of deviations up to which the columns can share a unit
 SPREAD = 1e4  # the most that a block's step may differ from the log-determinant's
 AUXILIARY_STEP = 1e-3  # over the least of the others, so that the auxiliary variables move freely
 STEP_RANGE = 1e-16, 1e10
@@ -34,7 +38,7 @@ def admm(model: Model, start: Array, run: Run) -> Iterator[Proposal]:
     patience = FIRST_PATIENCE
     while True:
         splitting, stages = _Splitting(model, start), 0
-        state, history = splitting.first_state(), _Anderson()
+        state, history = splitting.first_state(), Anderson()
         while stages < patience or splitting.drift() < DRIFT:
             for _ in range(STAGE):
                 state = history.next(state, splitting.residual(state))
@@ -46,7 +50,7 @@ def admm(model: Model, start: Array, run: Run) -> Iterator[Proposal]:
             yield splitting.proposal()
             stages += 1
             if (retuned := splitting.retuned()) is not None:
-                state, history = retuned, _Anderson()
+                state, history = retuned, Anderson()
         start, patience = splitting.precision(), 2 * patience
 
 
@@ -58,7 +62,12 @@ class _Splitting:
     """
 
     def __init__(self, model: Model, start: Array) -> None:
-        unit, entries = diagonal_unit(start), Entries.all(model.n)
+        unit, entries, self._window = diagonal_unit(start), Entries.all(model.n), Window()
+        common = np.exp(np.log(unit).mean())
+        window = Window.of(model.spectrum, np.eye(model.n) / common**2)
+        if model.spectrum and window is not None and unit.max() <= ALIKE * unit.min():
+            # In one unit for all columns, the log-determinant's own eigenvalues can keep the bounds.
+            unit, self._window, model = np.full(model.n, common), window, replace(model, spectrum=Spectrum(model.n))
         self._entries, self._rows, self._start = entries, Rows(model, entries, unit), scaled(start, 1 / unit)
         self._C, self._slopes = scaled(model.Y, unit), model.slopes.scaled(unit).on(entries)
         self._form = form = self._rows.form
@@ -93,15 +102,20 @@ class _Splitting:
         _, x, auxiliary, *_ = np.split(self._primal, self._cuts)
         gradient, pushes = self._dual[: len(x)], self._dual[2 * len(x) + len(auxiliary) :]
         W = scaled(self._C - self._entries.matrix(gradient), 1 / self._rows.unit)
-        return self._rows.proposal(self._entries.matrix(x), auxiliary, -pushes, W)
+        proposal = self._rows.proposal(self._entries.matrix(x), auxiliary, -pushes, W)
+        if not self._pushes:
+            return proposal
+        axes = self._axes / self._rows.unit[:, None]
+        multipliers = [axes * push @ axes.T for push in self._pushes]
+        return replace(proposal, dual_covariance=axes * self._fitted @ axes.T, bound_multipliers=multipliers)
 
     def precision(self) -> Array:
         """The log-determinant's copy, which is definite."""
         return scaled(self._entries.matrix(self._primal[: self._form.n]), self._rows.unit)
 
     def drift(self) -> float:
-        """How far the precision's diagonal has left the units."""
-        diagonal = self.precision().diagonal() / self._rows.unit**2
+        """How far the precision's diagonal has left its start."""
+        diagonal = self.precision().diagonal() / self._rows.unit**2 / self._start.diagonal()
         return float(max(diagonal.max(), 1 / diagonal.min()))
 
     def retuned(self) -> Array | None:
@@ -134,10 +148,9 @@ class _Splitting:
         return self._primal * self._root + self._dual / self._root
 
     def _log_det_prox(self, x: Array) -> Array:
-        step = self._steps[0]
-        values, vectors = np.linalg.eigh(step * self._entries.matrix(x) - self._C)
-        total = np.abs(values) + np.sqrt(values**2 + 4 * step)
-        half = vectors * np.sqrt(np.where(values > 0, total / (2 * step), 2 / total))
+        values, self._axes = np.linalg.eigh(self._C - self._steps[0] * self._entries.matrix(x))
+        self._fitted, self._pushes = self._window.fit(values, self._steps[0])
+        half = self._axes / np.sqrt(self._fitted)
         return self._entries.vector(half @ half.T)
 
 
@@ -153,33 +166,3 @@ def _onto_dual(cone: Cone, w: Array) -> Array:
         return np.column_stack([np.maximum(head, reach), members[:, 1:] * shrink[:, None]]).ravel()
     identity = sparse.eye_array(cone.rows)
     return w + minimize_quadratic(identity, w, ConicForm.of(cone.rows, -identity, np.zeros(cone.rows), [cone])).x
-
-
-class _Anderson:
-    """Anderson acceleration, which falls back on the plain step when a jump makes the residual grow."""
-
-    def __init__(self) -> None:
-        self._last: tuple[Array, Array] | None = None
-        self._count, self._gram, self._least = 0, np.zeros((MEMORY, MEMORY)), np.inf
-
-    def next(self, state: Array, residual: Array) -> Array:
-        """The state to try after this one."""
-        plain = state + residual
-        if self._last is None:
-            self._moves, self._changes = np.empty((2, MEMORY, len(state)))
-            self._last = plain, residual
-            return plain
-        last_plain, last_residual = self._last
-        self._least = min(self._least, last_residual @ last_residual)
-        if self._count and not residual @ residual <= 4 * self._least:
-            self._count = 0
-            return last_plain
-        slot, self._count, self._last = self._count % MEMORY, self._count + 1, (plain, residual)
-        used = min(self._count, MEMORY)
-        self._moves[slot], self._changes[slot] = plain - last_plain, residual - last_residual
-        self._gram[slot, :used] = self._gram[:used, slot] = self._changes[:used] @ self._changes[slot]
-        gram = self._gram[:used, :used]
-        ridge = 1e-10 * gram.trace() + 1e-6 * (residual @ residual) + 1e-300
-        return (
-            plain - np.linalg.solve(gram + ridge * np.eye(used), self._changes[:used] @ residual) @ self._moves[:used]
-        )

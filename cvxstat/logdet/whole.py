@@ -11,7 +11,7 @@ from cvxstat.logdet.matrices import Entries, diagonal_unit, scaled
 from cvxstat.logdet.model import Model, Proposal, Rows
 
 STEEPEST = 1e4  # a standardised penalty above this acts as a known zero
-BYTES_PER_ROW = 3000  # of cvxpy's compilation and a first-order solver
+BYTES_PER_ROW = 4000  # of cvxpy's compilation and a first-order solver
 BYTES_PER_HESSIAN_ENTRY = 56  # of an interior-point solver, whose Hessian is dense on each semidefinite cone
 
 

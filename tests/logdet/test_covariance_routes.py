@@ -143,7 +143,6 @@ def assert_stationary(Y, l1, fit):
     [
         (0.999, 200, 60, 1e-3, 1),
         (0.99, 20, 60, 0.01, 1),
-        (0.5, 2, 30, 1e-4, 1),
         (0.9, 150, 50, 0.1, 1e5),
         (0.9, 15, 30, 0.1, 1e5),
         (0.6, 400, 200, 0.15, 1),
@@ -160,6 +159,13 @@ def test_nearly_low_rank(noise, l1):
     rng = np.random.default_rng(0)
     X = rng.normal(size=(200, 3)) @ rng.normal(size=(3, 30)) + noise * rng.normal(size=(200, 30))
     assert_stationary(np.cov(X.T, bias=True), l1, cs.covariance(X, l1=l1).solve())
+
+
+@pytest.mark.parametrize("l1", [0.3, 1e-6])
+def test_two_rows_shrink_every_correlation_by_the_penalty(autoregressive, l1):
+    Y = np.corrcoef(autoregressive(0.5, 2, 30).T)
+    expected = np.linalg.inv((1 - l1) * Y + l1 * np.eye(30))
+    np.testing.assert_allclose(cs.covariance(sample_cov=Y, l1=l1).solve().precision, expected, rtol=1e-4)
 
 
 def test_the_graphical_lasso_is_scikit_learns(autoregressive):

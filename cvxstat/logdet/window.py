@@ -1,0 +1,68 @@
+"""Bounds that are multiples of one matrix, and so only confine each eigenvalue of the covariance to a window."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+from scipy.optimize import brentq
+
+from cvxstat.core.types import Array
+from cvxstat.logdet.spectrum import Spectrum
+
+
+@dataclass(frozen=True)
+class Window:
+    """The eigenvalues lie within [low, high], and at most `ratio` apart."""
+
+    low: float = 0.0
+    high: float = np.inf
+    ratio: float | None = None
+
+    @classmethod
+    def of(cls, spectrum: Spectrum, shape: Array) -> Self | None:
+        """The window for the eigenvalues relative to `shape`, if every bound is a multiple of that."""
+        ends = [0.0, np.inf]
+        for end, bound in enumerate([spectrum.lower, spectrum.upper]):
+            if bound is not None:
+                ends[end] = float(bound.trace() / shape.trace())
+                if not np.allclose(bound, ends[end] * shape, rtol=1e-14, atol=0):
+                    return None
+        return cls(ends[0], ends[1], spectrum.max_condition)
+
+    def fit(self, values: Array, step: float = 0.0) -> tuple[Array, list[Array]]:
+        """The r in the window that minimises ``Σ values / r + log r + step / (2 r²)``, and each limit's multipliers.
+
+        With no step, this is the likelihood of a sample covariance with these eigenvalues.
+        """
+        total = np.abs(values) + np.sqrt(values**2 + 4 * step)
+        wanted = np.where(values > 0, total / 2, 2 * step / np.maximum(total, 1e-300))
+
+        def pushes(fitted: Array) -> tuple[Array, Array]:
+            slope = fitted - values - (step and step / fitted)
+            return np.where(fitted > wanted, slope, 0.0), np.where(fitted < wanted, -slope, 0.0)
+
+        def imbalance(log_floor: float) -> float:
+            raised, cut = pushes(wanted.clip(np.exp(log_floor), np.exp(log_floor) * ratio))
+            return float(ratio * raised.sum() - cut.sum())
+
+        fitted, ratio = wanted.clip(self.low, self.high), self.ratio or np.inf
+        tight = self.ratio is not None and fitted.max() > ratio * fitted.min()
+        if tight:
+            top = np.log(fitted.max() / ratio)
+            bottom = np.log(max(fitted.min(), fitted.max() / ratio / len(values) * 1e-20))
+            if imbalance(top) > 0 > imbalance(bottom):
+                floor = np.exp(brentq(imbalance, bottom, top, xtol=1e-15))
+            else:
+                floor = np.exp(top if imbalance(top) <= 0 else bottom)
+            fitted = wanted.clip(floor, floor * ratio)
+        return fitted, self._shared(*pushes(fitted), tight)
+
+    def _shared(self, raised: Array, cut: Array, tight: bool) -> list[Array]:
+        """The pushes, in the order of the limits. Where two hold one end, they share it so that τ drops out."""
+        floating = []
+        if self.ratio is not None:
+            worths = self.ratio * raised.sum(), cut.sum()
+            common = max(min(worths), 0.0) * tight
+            floating = [push * (common and common / worth) for push, worth in zip((raised, cut), worths, strict=True)]
+            raised, cut = raised - floating[0], cut - floating[1]
+        return [raised] * (self.low > 0) + [cut] * (self.high < np.inf) + floating
