@@ -70,8 +70,8 @@ class _Search:
     def _attempts(self, warm: Array | None) -> Iterator[tuple[Verdict, str]]:
         model, run = self._model, self._run
         relaxed, coupled = replace(model, spectrum=Spectrum(model.n), form=None), len(model.coupled)
-        closed = None if model.slopes.kinked.any() else clipped(model.Y, model.spectrum)
-        if closed is not None and (model.spectrum or penalty_suffices(model)):
+        is_held = np.isinf(self.limit).all()
+        if is_held and not model.slopes.kinked.any() and (closed := clipped(model.Y, model.spectrum)) is not None:
             yield self._judged(closed), "closed form"
         if not coupled or penalty_suffices(model):
             verdict = self._judged(by_blocks(relaxed, warm, run, self.limit))

@@ -12,7 +12,7 @@ from cvxstat.logdet.model import Model, Proposal, Rows
 
 STEEPEST = 1e4  # a standardised penalty above this acts as a known zero
 BYTES_PER_ROW = 4000  # of cvxpy's compilation and a first-order solver
-BYTES_PER_HESSIAN_ENTRY = 56  # of an interior-point solver, whose Hessian is dense on each semidefinite cone
+BYTES_PER_HESSIAN_ENTRY = 24  # of an interior-point solver, whose Hessian is dense on each semidefinite cone
 
 
 def require_room(n: int, n_limits: int, solver: str) -> None:

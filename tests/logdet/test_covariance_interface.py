@@ -131,6 +131,7 @@ def test_collinear_columns_are_named(frame, options, constraints, solver):
         ({"zeros": [("a", "copy")]}, {}),
         ({}, {"signs": lambda S: S["a", "copy"] >= 0}),
         ({}, {"cap": lambda S: S["a", "a"] <= 1e4}),
+        ({"upper": 2}, {"cap": lambda S: S["a", "a"] <= 1e4}),
     ],
 )
 def test_knowledge_restores_the_estimate(frame, options, constraints):
