@@ -9,7 +9,7 @@ import numpy as np
 
 from cvxstat.core.run import Run
 from cvxstat.core.types import Array
-from cvxstat.logdet.face import Face, curvature
+from cvxstat.logdet.face import Face, Lessons, curvature
 from cvxstat.logdet.matrices import cholesky, inverse, log_det, trace_of_product
 from cvxstat.logdet.penalty import Slopes
 
@@ -33,7 +33,7 @@ class Ascent:
         self.Y, self.box, self._run, self._variances = Y, box, run, variances
         self.pull: Array | float = 0.0
         self.offset, self.ridge, self._stride = 0.0, 0.0, 0.5
-        self._base, self._try_support = Y, True
+        self._base, self._lessons = Y, Lessons()
         if warm is None or not self._move_to(box.shrunk(warm - Y)):
             self._start_cold()
 
@@ -101,9 +101,8 @@ class Ascent:
         trial = K + S / curvature(S)
         held = (trial >= self.box.high) | (trial <= self.box.low)
         move = (self.box.clip(trial) - K) * held
-        face = Face(self.W, S, ~held, self._run, self._try_support)
+        face = Face(self.W, S, ~held, self._run, self._lessons)
         free_move, X = face.cleared(S - S @ move @ S if move.any() else S, accuracy)
-        self._try_support = face.try_support
         return face, move + free_move, self.box.allowed(np.where(held, X, 0.0))
 
     def gap(self, X: Array) -> float:

@@ -1,6 +1,7 @@
 """Newton's equations for the dual, when only some of its entries may move."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 
 import numpy as np
 from scipy import linalg
@@ -15,21 +16,29 @@ THIN = 0.1  # the share of non-zeros in the precision, up to which sparse produc
 MOST_ITERATIONS = 400
 
 
+@dataclass
+class Lessons:
+    """Which ways of solving failed on the last face, which the next one resembles."""
+
+    support_fails: bool = False
+    iteration_fails: int = 0  # times in a row
+
+
 class Face:
     """The dual's Hessian ``D ↦ S D S`` at W, whose inverse is S, on the entries that are `free`.
 
     To first order, moving W by D moves the precision by ``-S D S``. Newton's step is the D that clears the precision's
-    free entries. `try_support` is cleared when `_on_support` fails, as it does on strong correlation.
+    free entries.
     """
 
-    def __init__(self, W: Array, S: Array, free: Array, run: Run, try_support: bool) -> None:
+    def __init__(self, W: Array, S: Array, free: Array, run: Run, lessons: Lessons) -> None:
         self._W, self._S, self._free, self._run = W, S, free, run
         n, self._n_free = len(S), np.count_nonzero(free) // 2
         self._unknowns = min(self._n_free, n * (n + 1) // 2 - self._n_free)
         # A factorisation's cost in iterations, both counted in multiplications at the speed of BLAS.
         self._worth = 4 + (self._unknowns**3 / 4 + 300 * self._unknowns**2) / (2 * n**3 + 100 * n**2 + 1e6)
         self._is_thin = n > 100 and n * n - 2 * self._n_free < THIN * n * n
-        self.try_support = try_support
+        self._lessons = lessons
         self._weight = free / curvature(S)
         self._solve: Callable[[Array], Array] | None = None
 
@@ -43,18 +52,23 @@ class Face:
 
         `calls` is how many such systems the caller has, since they can share one factorisation.
         """
-        if self._is_thin and self.try_support and (found := self._on_support(X, accuracy)) is not None:
+        if self._is_thin and not self._lessons.support_fails and (found := self._on_support(X, accuracy)) is not None:
             return found
         D, X = np.zeros_like(X), X.copy()
         target = accuracy**2 * np.vdot(X, X * self._weight)
         if self._unknowns > MOST_FACTORED:
             self._iterate(D, X, target, MOST_ITERATIONS, self._scale)
-        elif self._solve or not self._iterate(
-            D, X, target, int(min(self._worth / calls, MOST_ITERATIONS)), self._scale
-        ):
+        elif self._solve or not self._iterated_cheaply(D, X, target, calls):
             self._solve = self._solve or self._factored()
             self._iterate(D, X, target, 5, self._solve)
         return (D + D.T) / 2, (X + X.T) / 2
+
+    def _iterated_cheaply(self, D: Array, X: Array, target: float, calls: int) -> bool:
+        """Iterate for as long as a factorisation would take, or less after each failure."""
+        budget = min(self._worth / calls, MOST_ITERATIONS) / 4**self._lessons.iteration_fails
+        done = self._iterate(D, X, target, int(budget), self._scale)
+        self._lessons.iteration_fails = 0 if done else min(self._lessons.iteration_fails + 1, 2)
+        return done
 
     def _on_support(self, X: Array, accuracy: float) -> tuple[Array, Array] | None:
         """The same by conjugate gradients in the few entries y that are not free: ``D = W (unwanted - y) W``.
@@ -77,7 +91,7 @@ class Face:
             if not ((bend := direction @ product) > 0 and energy > 0):
                 break
             y, residual, energy = y + size / bend * direction, residual - size / bend * product, energy - size**2 / bend
-        self.try_support = False
+        self._lessons.support_fails = True  # as it does on strong correlation
         return None
 
     def _scale(self, X: Array) -> Array:
