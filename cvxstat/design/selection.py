@@ -5,6 +5,11 @@ import numpy as np
 from cvxstat.core.types import Array
 
 
+def pool_size(m: int) -> int:
+    """How many of m candidates to keep at hand. A larger pool saves passes over them all, and slows each round."""
+    return min(max(m // 100, 3000), 10_000)
+
+
 def largest(scores: Array, count: int) -> Array:
     """The positions of the `count` largest scores, in no order."""
     return np.arange(len(scores)) if count >= len(scores) else np.argpartition(-scores, count)[:count]

@@ -9,10 +9,9 @@ from cvxstat.core.subproblem import minimize_quadratic
 from cvxstat.core.types import Array
 from cvxstat.design.model import Model
 from cvxstat.design.region import Held, Region, simplex
-from cvxstat.design.selection import largest, shortlist, varied
+from cvxstat.design.selection import largest, pool_size, shortlist, varied
 from cvxstat.design.whitening import Spectrum, Whitened
 
-POOL = 3000
 NOISE = 1e-9  # an interior-point solver leaves weights like this on candidates that the constraints rule out
 
 
@@ -22,7 +21,7 @@ def spanning(space: Whitened, barred: Array) -> tuple[Array, Array]:
     for _ in range(space.n):
         reach = space.reach(weak)
         reach[barred] = -np.inf
-        found = shortlist(reach, POOL, 0.0)
+        found = shortlist(reach, pool_size(space.m), 0.0)
         picks = found[varied(space.rows(found) @ weak, reach[found], 2 * space.n)]
         chosen, pool = np.union1d(chosen, picks if len(picks) else found[:1]), np.union1d(pool, found)
         weak = _weak(space.spectrum(space.rows(chosen), np.ones(len(chosen))), 0.1)

@@ -11,8 +11,8 @@ from cvxstat.design.certificate import Bound, bound, partial_scores, violation
 from cvxstat.design.conic import conic_step, whole_problem
 from cvxstat.design.model import Model, Proposal
 from cvxstat.design.newton import interior_point, quadratic_steps
-from cvxstat.design.selection import largest, shortlist, varied
-from cvxstat.design.start import NOISE, POOL, allowed_start, padded, spanning
+from cvxstat.design.selection import largest, pool_size, shortlist, varied
+from cvxstat.design.start import NOISE, allowed_start, padded, spanning
 from cvxstat.design.whitening import moments
 
 FINEST = 1e-12
@@ -59,7 +59,7 @@ def _generate(
             inside = dual.scores[chosen].max()
             if inside >= 1 - goal or dual.loss == -np.inf:
                 return proposal, dual
-            pool = shortlist(dual.scores, max(POOL, len(chosen)), 0.99 * inside)
+            pool = shortlist(dual.scores, max(pool_size(space.m), len(chosen)), 0.99 * inside)
             pool_rows, gains = space.rows(pool), dual.scores[pool] / inside - 1
             del dual
         run.step(gains.max())
