@@ -66,7 +66,8 @@ class Whitened:
         self.transform = self._spectrum.inverse_root / self._sizes[:, None]
         self.n = self.transform.shape[1]
         self.prior = self.apply(prior)
-        self._stored, self._pending = (flat, self.transform) if benign else (self.apply(flat), np.eye(self.n))
+        self._stored: Array = flat if benign else self.apply(flat)
+        self._pending: Array = self.transform if benign else np.eye(self.n)
 
     def mean(self) -> Array:
         """The information of the uniform design, without the prior's."""
