@@ -85,5 +85,5 @@ def fit_fields(data: ModelData, theta: Array) -> dict[str, Any]:
         "n_obs": len(data.y),
         "residuals": data.y - intercept - data.X @ coef,
         "_columns": data.columns,
-        "_points": (data.X[:, 0], data.y) if len(coef) == 1 else None,
+        "_points": data.points,
     }
