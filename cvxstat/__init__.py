@@ -8,7 +8,8 @@ from cvxstat.design.ellipsoid import Ellipsoid
 from cvxstat.design.enclosing import EnclosingEllipsoid, min_volume_ellipsoid
 from cvxstat.design.evaluation import Evaluation
 from cvxstat.design.factors import candidates
-from cvxstat.design.problem import DesignProblem, optimal_design
+from cvxstat.design.factory import optimal_design
+from cvxstat.design.problem import DesignProblem
 from cvxstat.design.result import Design, ExactDesign
 from cvxstat.detection import (
     Detector,

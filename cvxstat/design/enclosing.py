@@ -10,7 +10,7 @@ from cvxstat.core.errors import NoEstimateError, listed
 from cvxstat.core.tables import read_matrix
 from cvxstat.core.types import Array
 from cvxstat.design.ellipsoid import Ellipsoid, triangular
-from cvxstat.design.problem import optimal_design
+from cvxstat.design.factory import optimal_design
 from cvxstat.design.whitening import Whitened
 
 

@@ -1,17 +1,16 @@
 """Coordinates in which the uniform design's information is the identity, so that units do not matter."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
-from scipy.linalg import lapack
 
+from cvxstat.core.blocks import row_blocks, triangular_factor
 from cvxstat.core.errors import InputError
 from cvxstat.core.types import Array
 from cvxstat.design.inputs import weighted_rows
 
-BLOCK = 32_768  # entries, which stay in the cache
 COLLINEAR = 1e-12  # singular values this small, relative to the largest, count as 0
 BENIGN = 1e-9  # a ratio of eigenvalues above which plain products keep 11 digits
 
@@ -61,8 +60,8 @@ class Whitened:
         if benign:
             self._spectrum = Spectrum(np.sqrt(values), vectors, np.zeros((n, 0)))
         else:
-            parts = [_triangle(flat[block]) / np.sqrt(self.m) for block in _blocks(flat)]
-            self._spectrum = Spectrum.of(np.vstack([*parts, prior]) / self._sizes)
+            root = triangular_factor((flat[block] for block in row_blocks(*flat.shape)), n) / np.sqrt(self.m)
+            self._spectrum = Spectrum.of(np.vstack([root, prior]) / self._sizes)
         self.transform = self._spectrum.inverse_root / self._sizes[:, None]
         self.n = self.transform.shape[1]
         self.prior = self.apply(prior)
@@ -71,7 +70,7 @@ class Whitened:
 
     def mean(self) -> Array:
         """The information of the uniform design, without the prior's."""
-        parts = (_gram(self._stored[block] @ self._pending) for block in _blocks(self._stored))
+        parts = (_gram(self._stored[block] @ self._pending) for block in row_blocks(*self._stored.shape))
         return sum(parts, np.zeros((self.n, self.n))) / self.m
 
     @property
@@ -87,7 +86,7 @@ class Whitened:
         """``rows @ T``, from leading parts whose product is exact, and remainders whose errors are negligible."""
         flat, matrix = rows.reshape(-1, len(self._sizes)), self._spectrum.inverse_root
         head, product = _leading(matrix.T).T, np.empty((len(flat), self.n))
-        for block in _blocks(flat):
+        for block in row_blocks(*flat.shape):
             scaled = flat[block] / self._sizes
             leading = _leading(scaled)
             product[block] = leading @ head + (leading @ (matrix - head) + (scaled - leading) @ matrix)
@@ -101,7 +100,7 @@ class Whitened:
     def reach(self, factor: Array) -> Array:
         """``v_kᵀ W v_k`` for every candidate, where ``W = factor @ factor.T``. This is one pass over them."""
         mapping, squares = (self._pending @ factor).T.copy(), np.empty(len(self._stored))
-        for block in _blocks(self._stored):
+        for block in row_blocks(*self._stored.shape):
             image = mapping @ self._stored[block].T
             np.einsum("ik,ik->k", image, image, out=squares[block])
         return by_candidate(squares, self.responses)
@@ -137,17 +136,8 @@ def root_of(matrix: Array) -> Array:
     return vectors * np.sqrt(np.maximum(values, 0))
 
 
-def _blocks(flat: Array) -> Iterator[slice]:
-    size = max(BLOCK // max(flat.shape[1], 1), 4 * flat.shape[1])
-    return (slice(start, start + size) for start in range(0, len(flat), size))
-
-
 def _gram(flat: Array) -> Array:
-    return sum((flat[block].T @ flat[block] for block in _blocks(flat)), np.zeros((flat.shape[1],) * 2))
-
-
-def _triangle(rows: Array) -> Array:
-    return np.triu(lapack.dgeqrt(min(*rows.shape, 4), rows)[0][: rows.shape[1]])
+    return sum((flat[block].T @ flat[block] for block in row_blocks(*flat.shape)), np.zeros((flat.shape[1],) * 2))
 
 
 def _leading(rows: Array) -> Array:

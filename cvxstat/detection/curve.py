@@ -1,19 +1,19 @@
 """The exact trade-off between the two kinds of error."""
 
 from dataclasses import dataclass
-from importlib import import_module
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from cvxstat.core.summary import Plottable
 from cvxstat.core.types import Array
 from cvxstat.detection.likelihoods import read_likelihoods
 from cvxstat.detection.sorting import Ranking
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
-class TradeOffCurve:
+class TradeOffCurve(Plottable):
     """The least false-negative rate at each false-positive rate, as `roc` returns it.
 
     Its vertices are the likelihood-ratio tests, and randomising between two of them reaches the line that joins them.
@@ -49,10 +49,6 @@ class TradeOffCurve:
         """The vertices as a table."""
         columns = ("false_positive", "false_negative", "true_positive")
         return pd.DataFrame({name: getattr(self, name) for name in columns} | {"threshold": self.thresholds})
-
-    def plot(self, ax: Any = None, **options: Any) -> Any:
-        """Draw the curve on the matplotlib axes `ax`, or on new ones, and return them. ``log=True`` shows its tails."""
-        return import_module("cvxstat.plots").plot(self, ax, **options)
 
     def __repr__(self) -> str:
         return f"<TradeOffCurve: {len(self.thresholds)} vertices, area {self.auc:.6g}>"

@@ -11,6 +11,8 @@ import pandas as pd
 from scipy import optimize
 
 from cvxstat.core.arguments import generator
+from cvxstat.core.compiling import compile_form
+from cvxstat.core.conic_form import ConicForm
 from cvxstat.core.errors import InputError, listed
 from cvxstat.core.summary import Plottable
 from cvxstat.core.tables import read_array
@@ -30,6 +32,17 @@ class Distribution(ABC):
     @abstractmethod
     def _penalty(self, v: cp.Expression, weights: Array | None = None) -> tuple[cp.Expression, list[cp.Constraint]]:
         """The weighted sum of the penalties of the entries of `v`, and the constraints that keep it finite."""
+
+    def _form(self, size: int, weights: Any = 1.0) -> ConicForm:
+        """The conic form of the penalty on a vector."""
+        v = cp.Variable(size)
+        objective, constraints = self._penalty(v, weights if np.ndim(weights) else None)
+        return compile_form(v, constraints, objective).form
+
+    def _value(self, v: Array, weights: Any = 1.0) -> float:
+        """The penalty at a vector, by cvxpy's own arithmetic. It need not be finite outside the domain."""
+        with np.errstate(all="ignore"):
+            return float(self._penalty(cp.Constant(v), weights if np.ndim(weights) else None)[0].value)
 
 
 class Law(Distribution, Plottable):

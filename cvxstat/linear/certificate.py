@@ -16,7 +16,6 @@ from cvxstat.core.subproblem import minimize_quadratic
 from cvxstat.core.types import Array
 from cvxstat.distributions import Law, Penalty
 from cvxstat.linear.matrix import dense, solve_positive
-from cvxstat.linear.model import penalty_value
 from cvxstat.linear.standard import Proposal, Standard
 from cvxstat.linear.terms import KinkedTerm, PeakTerm, Term, total_gradient, total_hessian
 
@@ -47,7 +46,7 @@ def _penalties(standard: Standard, proposal: Proposal, theta: Array, eta: Array)
     form, response, prior, value = standard.form, standard.model.response, standard.model.prior, 0.0
     assert form is not None
     if standard.noise is None:
-        value += penalty_value(response.law, response.residuals(eta), response.weights)
+        value += response.law._value(response.residuals(eta), response.weights)
     if prior is not None and isinstance(prior.law, Penalty):
         value += prior.value(theta)
     # A hair outside a penalty's domain it has no value, but its epigraph does, and the violation says how far.
@@ -159,7 +158,7 @@ def _intercept_only(standard: Standard) -> float:
     if term is None:
         residuals = model.response.residuals(np.zeros(()))
         centres = (0.0, residuals.mean()) if model.columns.has_intercept else (0.0,)
-        values = [abs(penalty_value(model.response.law, residuals - c, model.response.weights)) for c in centres]
+        values = [abs(model.response.law._value(residuals - c, model.response.weights)) for c in centres]
         return min((value for value in values if np.isfinite(value)), default=0.0)
     if not model.columns.has_intercept:
         return abs(term.value(term.base))

@@ -16,9 +16,9 @@ from cvxstat.distributions import Uniform
 from cvxstat.linear.certificate import certify
 from cvxstat.linear.drift import drifted
 from cvxstat.linear.existence import REMEDY, is_curved, moving_columns, require_identified, require_overlap
+from cvxstat.linear.exponential_families import ExponentialFamily
 from cvxstat.linear.feasibility import near_constraints, require_supported, require_width
 from cvxstat.linear.model import Model
-from cvxstat.linear.responses import ExponentialFamily
 from cvxstat.linear.routes import default_route, whole_conic
 from cvxstat.linear.scale import consistent_scale
 from cvxstat.linear.sizes import residual_size

@@ -10,8 +10,8 @@ from cvxstat.core.conic_form import ConicForm
 from cvxstat.core.errors import NoEstimateError, listed
 from cvxstat.core.subproblem import minimize_quadratic
 from cvxstat.core.types import Array
+from cvxstat.linear.exponential_families import Binomial, ExponentialFamily
 from cvxstat.linear.matrix import gram
-from cvxstat.linear.responses import Binomial, ExponentialFamily
 from cvxstat.linear.standard import Proposal, Standard
 
 REMEDY = "add a prior such as prior=Gaussian(scale=...), or add a constraint"

@@ -11,10 +11,12 @@ from cvxstat.core.errors import InputError
 from cvxstat.core.model_data import ModelData, read_model
 from cvxstat.core.types import Missing
 from cvxstat.distributions import Distribution, Gaussian, Law, Uniform
+from cvxstat.distributions.roles import as_prior, require_distribution
+from cvxstat.linear.exponential_families import Binomial, Poisson
 from cvxstat.linear.matrix import centred
 from cvxstat.linear.model import Model, Prior
 from cvxstat.linear.problem import LinearProblem, Presentation
-from cvxstat.linear.responses import Additive, Binomial, Exact, Poisson, Response
+from cvxstat.linear.responses import Additive, Exact, Response
 
 _GAUSSIAN = Gaussian()
 
@@ -222,13 +224,8 @@ def _model(data: ModelData, response: Response, prior: Distribution | None) -> M
     return Model(matrix, centre, data.columns, response, _checked_prior(prior, data))
 
 
-def _require_distribution(value: Any, argument: str) -> None:
-    if not isinstance(value, Distribution):
-        raise InputError(f"{argument} must be a distribution, such as Laplace(scale=1), not {value!r}.")
-
-
 def _checked_noise(noise: Distribution, data: ModelData, has_prior: bool) -> Distribution:
-    _require_distribution(noise, "noise")
+    require_distribution(noise, "noise")
     if not isinstance(noise, Law):
         noise._penalty(cp.Variable(len(data.y)), data.weights)  # fail now, not in solve
         return noise
@@ -247,20 +244,8 @@ def _checked_noise(noise: Distribution, data: ModelData, has_prior: bool) -> Dis
 def _checked_prior(prior: Distribution | None, data: ModelData) -> Prior | None:
     if prior is None:
         return None
-    _require_distribution(prior, "prior")
-    names, n_parameters = data.columns.names, len(data.columns.with_intercept)
-    covered = np.arange(len(names))
-    if not isinstance(prior, Law):
-        prior._penalty(cp.Variable(max(len(names), 1)))  # fail now, not in solve
-    else:
-        prior = prior._fitted_to(covered.shape, "the prior", names)
-        if prior.scale is None and getattr(prior, "cov", None) is None:
-            raise InputError(
-                f"The prior needs its {prior._scale_name}, as in {type(prior).__name__}({prior._scale_name}=1)."
-            )
-        if not prior._unit.all():
-            raise InputError(f"The prior's {prior._scale_name} must not be 0. Fix a coefficient with a constraint.")
-        if not np.isfinite(prior._unit).all():
-            covered = covered[np.broadcast_to(np.isfinite(prior._unit), covered.shape)]
-            prior = prior._take(covered)
-    return Prior(prior, covered, n_parameters) if len(covered) else None
+    prior, covered = as_prior(prior, data.columns.names), np.arange(len(data.columns.names))
+    if isinstance(prior, Law) and not np.isfinite(prior._unit).all():
+        covered = covered[np.broadcast_to(np.isfinite(prior._unit), covered.shape)]
+        prior = prior._take(covered)
+    return Prior(prior, covered, len(data.columns.with_intercept)) if len(covered) else None

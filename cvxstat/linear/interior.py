@@ -8,9 +8,10 @@ from functools import reduce
 
 import numpy as np
 
+from cvxstat.core.blocks import row_blocks
 from cvxstat.core.run import Run
 from cvxstat.core.types import Array
-from cvxstat.linear.matrix import row_blocks, solve_positive
+from cvxstat.linear.matrix import solve_positive
 from cvxstat.linear.standard import Standard
 from cvxstat.linear.steppers import Cholesky, Start, WorkingSet, capacity
 from cvxstat.linear.terms import KinkedTerm, Term, total_gradient
@@ -154,7 +155,7 @@ def _spanning(noise: KinkedTerm, rows: Array, rates: Array, count: int) -> Array
     weights = noise.weights * noise.gain**2 * rates
     hessian = noise.rows.gram(weights)
     inverse, leverage = solve_positive(hessian, np.eye(len(hessian))), np.empty(len(rows))
-    for block in row_blocks((len(rows), len(hessian))):
+    for block in row_blocks(len(rows), len(hessian)):
         part = noise.rows.take(rows[block])
         leverage[block] = weights[rows[block]] * np.abs(np.einsum("ij,ij->i", part @ inverse, part))
     return rows[np.random.default_rng(0).random(len(rows)) * leverage.sum() < count * leverage]

@@ -9,9 +9,9 @@ from scipy.linalg import lapack
 from scipy.sparse.linalg import LinearOperator, lsqr
 
 from cvxstat.core.types import Array
+from cvxstat.linear.exponential_families import ExponentialFamily
 from cvxstat.linear.matrix import column_norms, dense, factorize, without_zeros
 from cvxstat.linear.model import Model
-from cvxstat.linear.responses import ExponentialFamily
 
 COLLINEAR = 1e-12  # singular values below this, on unit columns, are zero; NIST's Filip has 2e-10
 

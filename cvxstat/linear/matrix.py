@@ -1,6 +1,5 @@
 """The model matrix, which everything else reaches through products and row blocks."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,16 +7,10 @@ import numpy as np
 from scipy import sparse
 from scipy.linalg import lapack
 
+from cvxstat.core.blocks import row_blocks, triangular_factor
 from cvxstat.core.types import Array
 
-BLOCK = 50_000  # entries in a block of rows: it stays in cache
 WELL_CONDITIONED = 1e3  # up to here, squaring the condition number leaves ten digits
-
-
-def row_blocks(shape: tuple[int, ...]) -> Iterator[slice]:
-    """Slices that cover the rows."""
-    step = max(BLOCK // shape[1], 4 * shape[1])
-    return (slice(start, start + step) for start in range(0, shape[0], step))
 
 
 def middle(values: Array) -> Array:
@@ -32,7 +25,7 @@ def centred(X: Array, has_intercept: bool) -> tuple[Array, Array]:
     if not has_intercept:
         return np.array(X, order="C"), np.zeros(X.shape[1])
     centre, matrix = middle(X), np.empty((len(X), X.shape[1] + 1))
-    for block in row_blocks(matrix.shape):
+    for block in row_blocks(*matrix.shape):
         np.subtract(X[block], centre, out=matrix[block, :-1])
         matrix[block, -1] = 1
     return matrix, centre
@@ -46,7 +39,7 @@ def gram(matrix: Any, weights: Array | float) -> Array:
         return weights * (matrix.T @ matrix)
     roots, total = np.sqrt(weights), np.zeros((matrix.shape[1],) * 2)
     used = np.flatnonzero(roots) if np.count_nonzero(roots) < len(roots) / 2 else None
-    for block in row_blocks(matrix.shape if used is None else (len(used), matrix.shape[1])):
+    for block in row_blocks(len(matrix if used is None else used), matrix.shape[1]):
         rows = block if used is None else used[block]
         scaled = matrix[rows] * roots[rows, None]
         total += scaled.T @ scaled
@@ -101,10 +94,9 @@ def factorize(matrix: Array, target: Array, weights: Array | float) -> Factor:
         # With unit columns, this is the sum of the variance inflation factors.
         if np.vdot(scaled := inverse * norms[:, None], scaled) < WELL_CONDITIONED**2:
             return Factor(R, (weights * target) @ matrix @ inverse, norms, inverse)
-    roots, top = np.broadcast_to(np.sqrt(weights), target.shape), np.zeros((p + 1, p + 1), order="F")
-    for block in row_blocks(matrix.shape):
-        rows = np.asfortranarray(np.column_stack([matrix[block], target[block]]) * roots[block, None])
-        top = lapack.dtpqrt(0, min(16, p + 1), top, rows, overwrite_a=True, overwrite_b=True)[0]
+    roots = np.broadcast_to(np.sqrt(weights), target.shape)[:, None]
+    blocks = (np.column_stack([matrix[rows], target[rows]]) * roots[rows] for rows in row_blocks(*matrix.shape))
+    top = triangular_factor(blocks, p + 1)
     return Factor(top[:p, :p], top[:p, p], norms)
 
 

@@ -8,11 +8,10 @@ import cvxpy as cp
 import numpy as np
 from scipy import sparse
 
-from cvxstat.core.compiling import compile_form
 from cvxstat.core.conic_form import ConicForm
 from cvxstat.core.model_data import Columns
 from cvxstat.core.types import Array
-from cvxstat.distributions import Distribution, Gaussian, Law
+from cvxstat.distributions import Gaussian, Law
 from cvxstat.linear.responses import Response
 
 
@@ -44,27 +43,14 @@ class Prior:
     def value(self, theta: Array) -> float:
         """The penalty at θ. A law's is continued beyond its support by its size."""
         if not isinstance(self.law, Law):
-            return penalty_value(self.law, theta[self.covered])
+            return self.law._value(theta[self.covered])
         matrix, base, gain = self.affine
         return float(np.abs(self.law._phi(base + gain * (matrix @ theta))).sum())
 
     @cached_property
     def form(self) -> ConicForm:
         """The penalty as a function of θ."""
-        return penalty_form(self.law, len(self.covered)).substitute(self.selection.tocsr())
-
-
-def penalty_form(distribution: Distribution, size: int, weights: Any = 1.0) -> ConicForm:
-    """The conic form of a distribution's penalty on a vector."""
-    v = cp.Variable(size)
-    objective, constraints = distribution._penalty(v, weights if np.ndim(weights) else None)
-    return compile_form(v, constraints, objective).form
-
-
-def penalty_value(distribution: Distribution, v: Array, weights: Any = 1.0) -> float:
-    """A distribution's penalty at a vector, by cvxpy's own arithmetic. It is not finite outside the domain."""
-    with np.errstate(all="ignore"):
-        return float(distribution._penalty(cp.Constant(v), weights if np.ndim(weights) else None)[0].value)
+        return self.law._form(len(self.covered)).substitute(self.selection.tocsr())
 
 
 @dataclass(frozen=True)

@@ -10,10 +10,10 @@ from cvxstat.core.run import Run
 from cvxstat.core.types import Array
 from cvxstat.distributions import Gaussian
 from cvxstat.linear.active_set import ActiveSet
+from cvxstat.linear.exponential_families import Poisson
 from cvxstat.linear.interior import interior_start
 from cvxstat.linear.matrix import solve_positive
 from cvxstat.linear.newton import MOST_STEPS, newton
-from cvxstat.linear.responses import Poisson
 from cvxstat.linear.standard import NOTHING, Proposal, Standard
 from cvxstat.linear.steppers import Cholesky, WorkingSet
 from cvxstat.linear.taming import tamed_newton

@@ -5,8 +5,9 @@ import numpy as np
 from cvxstat.core.types import Array
 from cvxstat.distributions import Law
 from cvxstat.distributions.piecewise_linear import PiecewiseLinear
-from cvxstat.linear.model import Model, penalty_value
-from cvxstat.linear.responses import Exact, ExponentialFamily
+from cvxstat.linear.exponential_families import ExponentialFamily
+from cvxstat.linear.model import Model
+from cvxstat.linear.responses import Exact
 
 FINEST = 1e-4  # residuals count as at least this much of the response's spread
 
@@ -46,7 +47,7 @@ def objective_size(model: Model, theta: Array, z: Array, size: float, curvature:
     elif isinstance(law, Law):
         noise = response.total_weight * float(law._phi(np.array(size)))
     else:
-        noise = max(_finite_size(penalty_value(law, v, response.weights)) for v in (z, np.full_like(z, size)))
+        noise = max(_finite_size(law._value(v, response.weights)) for v in (z, np.full_like(z, size)))
     return noise + (0.0 if model.prior is None else _finite_size(model.prior.value(theta))) or 1.0
 
 

@@ -11,7 +11,7 @@ from cvxstat.distributions import Law
 from cvxstat.distributions.piecewise_linear import PiecewiseLinear
 from cvxstat.linear.least_squares import LeastSquares
 from cvxstat.linear.matrix import Rows, column_norms, dense, factorize, without_zeros
-from cvxstat.linear.model import Model, penalty_form, penalty_value
+from cvxstat.linear.model import Model
 from cvxstat.linear.sizes import objective_size, residual_size
 from cvxstat.linear.standard import Standard, restated
 from cvxstat.linear.terms import KinkedTerm, PeakTerm, Term
@@ -43,7 +43,7 @@ class Standardizer:
         if response.has_conjugate:
             noise = self._noise_term(rows, shift, size)
         else:
-            form = penalty_form(response.law, len(shift), response.weights)
+            form = response.law._form(len(shift), response.weights)
             penalties.append(form.substitute(-rows.take(slice(None)), shift))
         if model.prior is not None and model.prior.is_conic:
             penalties.append(model.prior.form.substitute(basis, origin))
@@ -117,7 +117,7 @@ class Standardizer:
         if response.has_conjugate:
             value = float(np.sum(response.weights * response.law._phi(z)))
         else:
-            value = penalty_value(response.law, z, response.weights)
+            value = response.law._value(z, response.weights)
         return np.nan_to_num(value + model.prior.value(theta), nan=np.inf)
 
 

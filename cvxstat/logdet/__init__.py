@@ -1,7 +1,8 @@
 """Gaussian covariance estimation with prior knowledge: penalties, known zeros, bounds and convex constraints."""
 
 from cvxstat.logdet.factory import covariance
+from cvxstat.logdet.path import CovariancePath
 from cvxstat.logdet.problem import CovarianceProblem
-from cvxstat.logdet.result import CovarianceFit, CovariancePath
+from cvxstat.logdet.result import CovarianceFit
 
 __all__ = ["CovarianceFit", "CovariancePath", "CovarianceProblem", "covariance"]

@@ -14,8 +14,9 @@ from cvxstat.core.tables import read_array
 from cvxstat.core.types import Array
 from cvxstat.core.variables import NamedVariable
 from cvxstat.logdet.model import Model
+from cvxstat.logdet.path import CovariancePath
 from cvxstat.logdet.penalty import Slopes
-from cvxstat.logdet.result import CovarianceFit, CovariancePath
+from cvxstat.logdet.result import CovarianceFit
 from cvxstat.logdet.routes import estimate
 from cvxstat.logdet.sample import Sample
 from cvxstat.logdet.signs import Signs

@@ -113,6 +113,8 @@ def read_sample(X: Any, sample_cov: Any, n_obs: Any, mean: Any, missing: Missing
     """The sample, from its rows or from its covariance."""
     if (X is None) == (sample_cov is None):
         raise InputError("Pass either the rows X or their covariance sample_cov, and not both.")
+    if isinstance(X, str):
+        raise InputError("covariance takes no formula. Pass a frame of the columns that you mean.")
     argument = "sample_cov" if X is None else "X"
     table = read_matrix(sample_cov, argument) if X is None else read_matrix(X, argument, missing)
     columns = Names(table.names, table.labelled)

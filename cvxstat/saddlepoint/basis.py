@@ -2,12 +2,14 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import chain
 from typing import Any
 
 import numpy as np
 from scipy import linalg
 from scipy.linalg import blas, lapack
 
+from cvxstat.core.blocks import row_blocks, triangular_factor
 from cvxstat.core.errors import NoEstimateError, listed
 from cvxstat.core.types import Array
 from cvxstat.saddlepoint.terms import blocks
@@ -81,18 +83,9 @@ def least_squares(design: Array, y: Array, deviations: Any, extra: Array | None 
     `T` gives the fit the information of the identity matrix per row.
     """
     p, m = design.shape
-    factor = np.zeros((p + 1, p + 1), order="F")
-
-    def absorb(rows: Array) -> Array:
-        return lapack.dtpqrt(0, min(p + 1, 8), factor, rows, overwrite_b=True)[0]
-
     weights = np.broadcast_to(1 / deviations, m)
-    for rows in blocks(m, p // 3 + 1):
-        block = np.vstack([design[:, rows], y[rows]])
-        block *= weights[rows]
-        factor = absorb(block.T)
-    if extra is not None:
-        factor = absorb(extra.copy())
+    weighted = ((np.vstack([design[:, rows], y[rows]]) * weights[rows]).T for rows in row_blocks(m, p))
+    factor = triangular_factor(chain(weighted, [] if extra is None else [extra]), p + 1)
     norms = np.hypot.reduce(factor[:p, :p], axis=0)
     norms[norms == 0] = 1.0
     inverse, singular = lapack.dtrtri(factor[:p, :p] / norms)
@@ -100,7 +93,7 @@ def least_squares(design: Array, y: Array, deviations: Any, extra: Array | None 
     if singular or not np.abs(inverse).max() < WORST_CONDITION:
         _, values, vectors = np.linalg.svd(factor[:p, :p] / norms)
         null = vectors[values < 10 / WORST_CONDITION]
-        factor = absorb(np.column_stack([null * norms, np.zeros(len(null))]))
+        factor = triangular_factor([factor, np.column_stack([null * norms, np.zeros(len(null))])], p + 1)
         inverse = lapack.dtrtri(factor[:p, :p] / norms)[0]
     inverse = inverse / norms[:, None]
     return LeastSquares(inverse @ factor[:p, p], inverse * np.sqrt(m), (null / norms).T, norms)

@@ -15,7 +15,7 @@ from cvxstat.distributions import Uniform
 
 REACH = 2  # the neighbours on each side that are looked at
 # These were fitted to the true leans of 243 columns of R's data sets and of seven common laws, each rounded to between
-# 0.25 and 1 standard deviations. `_leans` and `_doubts` say what they multiply.
+# 0.25 and 1 standard deviations, and then adjusted by simulation. `_leans` and `_doubts` say what they multiply.
 ABRUPT = 8.0
 LEAST_DOUBT, MOST_DOUBT = 0.015, 0.6
 BEND_DOUBT, PEAK_DOUBT, ZIGZAG_DOUBT, MOST_BEND = 0.04, 0.055, 0.25, 3.0

@@ -2,12 +2,12 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from importlib import import_module
 from typing import Any
 
 import numpy as np
 
 from cvxstat.core.errors import InputError
+from cvxstat.core.summary import Plottable
 from cvxstat.core.tables import read_array
 from cvxstat.core.types import Array
 from cvxstat.distributions import Law
@@ -72,7 +72,7 @@ def _logpdf(total: RandomSum, unit: float, values: Array) -> Any:
 
 
 @dataclass(frozen=True, repr=False)
-class RowDensity:
+class RowDensity(Plottable):
     """The fitted law of one row's response, as `AMLFit.density` returns it.
 
     Attributes
@@ -117,10 +117,6 @@ class RowDensity:
         terms = [term.rows(np.zeros(values.size, int)) for term in self._terms]
         log_mass = sum(term.log_mass for term in self._terms)
         return _logpdf(*random_sum(terms, self._theta), values - self._centre) - log_mass
-
-    def plot(self, ax: Any = None, **options: Any) -> Any:
-        """Draw it beside the Gaussian with the same mean and variance. ``log=True`` shows the tails."""
-        return import_module("cvxstat.plots").plot(self, ax, **options)
 
     def __repr__(self) -> str:
         return f"<RowDensity of {self.name}: observed {self.observed:.6g}, mean {self.mean:.6g}, std {self.std:.6g}>"

@@ -1,22 +1,17 @@
 """The random part of each row, as terms that are independent multiples of standard laws."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, Self
 
 import numpy as np
 
+from cvxstat.core.blocks import row_blocks
 from cvxstat.core.types import Array
 from cvxstat.distributions import Law
 
-BLOCK = 16_000  # entries worked on at once, so that temporaries stay in the cache
-
-
-def blocks(n_rows: int, per_row: int) -> Iterator[slice]:
-    """Consecutive slices of the rows, each with about BLOCK entries."""
-    size = max(BLOCK // per_row, 128)
-    return (slice(start, start + size) for start in range(0, n_rows, size))
+blocks = partial(row_blocks, entries=16_000)  # small, since each block has many temporaries
 
 
 @dataclass(frozen=True)

@@ -70,7 +70,10 @@ def both_forms(noise, prior, constraint, seed=0, m=40, columns=1.0, unit=1.0):
 
 
 def reference(plain):
-    return plain.solve(solver="SCS", eps=1e-9)
+    """Clarabel is the quicker, but on exponential cones it leaves violations that show in the value."""
+    if {cp.exp, cp.logistic, cp.log_sum_exp} & set(plain.atoms()):
+        return plain.solve(solver="SCS", eps=1e-9)
+    return plain.solve(solver="CLARABEL")
 
 
 def assert_optimum(fit, optimum):
@@ -122,7 +125,8 @@ def test_a_time_limit_gives_a_true_bound_and_a_warning(noise):
     problem, plain = both_forms(noise, None, None, m=1000)
     with pytest.warns(cs.AccuracyWarning, match="time limit"):
         fit = problem.solve(time_limit=0, tol=1e-13)
-    assert fit.dual_value <= reference(plain) <= fit.primal_value * (1 + 1e-7 * np.sign(fit.primal_value))
+    optimum = reference(plain)
+    assert fit.dual_value - 1e-7 * abs(optimum) <= optimum <= fit.primal_value + 1e-7 * abs(optimum)
 
 
 @settings(max_examples=40)

@@ -1,0 +1,24 @@
+"""Passes over a tall matrix by blocks of rows, which stay in the cache and need no copy of the whole."""
+
+from collections.abc import Iterable, Iterator
+
+import numpy as np
+from scipy.linalg import lapack
+
+from cvxstat.core.types import Array
+
+BLOCK = 40_000  # entries
+
+
+def row_blocks(n_rows: int, width: int, entries: int = BLOCK) -> Iterator[slice]:
+    """Slices that cover the rows, each with about so many `entries`, but tall enough for matrix products to pay."""
+    step = max(entries // max(width, 1), min(4 * width, 1000), 1)
+    return (slice(start, start + step) for start in range(0, n_rows, step))
+
+
+def triangular_factor(blocks: Iterable[Array], width: int) -> Array:
+    """The square R of a QR factorisation of the stacked blocks, by Householder reflections. They are not changed."""
+    R = np.zeros((width, width), order="F")
+    for block in blocks:
+        R = lapack.dtpqrt(0, min(width, 4 + width // 8, 32), R, block, overwrite_a=True)[0]
+    return R
