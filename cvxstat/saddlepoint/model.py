@@ -24,12 +24,14 @@ from cvxstat.saddlepoint.prior import Prior
 from cvxstat.saddlepoint.region import Region, fit_fields, refuse_solver
 from cvxstat.saddlepoint.result import AMLFit
 from cvxstat.saddlepoint.route import Route
+from cvxstat.saddlepoint.simulation import approximation_bias
 from cvxstat.saddlepoint.start import gaussian_start
 
 BIASED = (
     "The estimate is further from weighted least squares than chance explains, so the standard errors include that "
     "distance. A law may be wrong, or there are enough rows to show the bias of the saddle-point approximation."
 )
+APPROXIMATE = "The standard errors include the bias of the saddle-point approximation, simulated from the fitted model."
 
 
 def aml(
@@ -192,10 +194,15 @@ class AMLProblem(Solvable[AMLFit]):
             return Uncertainty.unavailable(p, "the estimate lies on the edge of what the bounded errors allow.")
         errors, z, free = self._errors, best.at.x, region.free_directions(best.at)
         yardstick = Yardstick.at(errors, basis, z, free)
-        bias, significant = yardstick.bias(np.linalg.pinv(free.T @ hessian @ free, hermitian=True) / m)
-        # Tilted cells are known to be approximate, so their bias needs no proof.
-        added = np.outer(bias, bias) * (significant or bool(errors.cells))
-        if errors.cells:
-            added += lean_covariance(errors, basis.parameters(z)[self._columns.has_intercept : p], yardstick)
-        moved, notes = hessian @ free, (BIASED,) if significant and not errors.cells else ()
-        return region.uncertainty(best.at, hessian, hessian / m + moved @ added @ moved.T, notes=notes)
+        wald = np.linalg.pinv(free.T @ hessian @ free, hermitian=True) / m
+        bias, significant = yardstick.bias(wald)
+        if errors.cells:  # tilted cells are known to be approximate, so their bias needs no proof
+            coef = basis.parameters(z)[self._columns.has_intercept : p]
+            added, notes = np.outer(bias, bias) + lean_covariance(errors, coef, yardstick), []
+        elif significant:
+            added, notes = np.outer(bias, bias), [BIASED]
+        else:
+            bias = approximation_bias(errors.terms, basis, z, free, wald)
+            added, notes = np.outer(bias, bias), [APPROXIMATE] if bias.any() else []
+        moved = hessian @ free
+        return region.uncertainty(best.at, hessian, hessian / m + moved @ added @ moved.T, notes=tuple(notes))

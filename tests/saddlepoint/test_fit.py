@@ -41,7 +41,28 @@ def test_every_pair_of_laws_ends_at_a_maximum_with_walds_covariance(law, noise):
     assert fit.loglik == pytest.approx(problem.loglik(fit.params)) == -fit.primal_value
     assert fit.loglik > problem.loglik([1, *X])
     assert np.abs(step).max() < 1e-6
+    # All that may be added to Wald's is the square of one bias, and then the summary says so.
+    added = np.linalg.eigvalsh(fit.cov_params - covariance) / covariance.max()
+    assert np.abs(added[:-1]).max() < 1e-4
+    assert (added[-1] > 1e-4) == ("include the bias" in repr(fit))
+
+
+@pytest.mark.parametrize("law", [BOX, cs.Gaussian(scale=0.3)])
+def test_a_negligible_bias_leaves_walds_covariance(law):
+    problem = cs.aml(*data(law), operator=law, noise=NOISE)
+    fit = problem.solve()
+    covariance = newton_step(problem, fit.params)[1]
     np.testing.assert_allclose(fit.cov_params, covariance, atol=1e-4 * covariance.max())
+
+
+def test_intervals_cover_where_the_rows_are_too_few_to_show_the_approximations_bias():
+    rng, noise, covered = np.random.default_rng(0), cs.Gaussian(scale=0.1), 0
+    for _ in range(30):
+        H = rng.integers(0, 5, 3000)
+        y = H + BOX.sample(len(H), rng) + noise.sample(len(H), rng)
+        slope = cs.aml(H, y, operator=BOX, noise=noise).solve().to_frame().loc["x0"]
+        covered += slope["low"] < 1 < slope["high"]
+    assert covered >= 28
 
 
 def test_intervals_admit_the_approximations_bias_once_the_rows_show_it():
