@@ -7,7 +7,7 @@ identity then need only inner products. A *change* rises with the loss, and equa
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.linalg import lapack
+from scipy.linalg import blas, lapack
 
 from cvxstat.core.types import Array
 from cvxstat.design.criteria import Criterion
@@ -51,25 +51,28 @@ class Position:
     def changes(self, leaving: Array, entering: Array) -> Array:
         """Leaving × entering. A row of zeros in `leaving` gives the changes from adding a run."""
         n = len(self.inverse_root)
-        old, new = ((rows.reshape(-1, n) @ self.inverse_root).reshape(rows.shape) for rows in (leaving, entering))
+        old, new = self._whitened(leaving), self._whitened(entering)
         ratios, falls = self._single(old[:, 0], new[:, 0]) if leaving.shape[1] == 1 else self._several(old, new)
         collapsed = ratios <= self.least_ratio
         if falls is None:
             changes = np.subtract(1, ratios, out=ratios)
-            changes /= n
+            changes *= 1 / n
         else:
             changes = np.negative(falls, out=falls)
         changes[collapsed] = np.inf
         return changes
 
+    def _whitened(self, rows: Array) -> Array:
+        """The rows times Z, stored term by term, which suits the products that follow."""
+        return (self.inverse_root.T @ rows.reshape(-1, rows.shape[2]).T).T.reshape(rows.shape)
+
     def _single(self, old: Array, new: Array) -> tuple[Array, Array | None]:
         """The ratios of the determinants, and the relative falls in the weighted trace of the covariance."""
         kept, grown, cross = 1 - _squares(old), 1 + _squares(new), old @ new.T
-        ratios = np.outer(kept, grown)
+        squares = np.square(cross, out=cross if self.spread is None else None)
+        ratios = blas.dger(1.0, grown, kept, a=squares.T, overwrite_a=True).T  # adds the outer product in place
         if self.spread is None:
-            ratios += np.square(cross, out=cross)
             return ratios, None
-        ratios += cross**2
         old, new = old @ self.spread, new @ self.spread
         falls = 2 * old @ new.T
         falls *= cross
