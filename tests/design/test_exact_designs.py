@@ -141,3 +141,11 @@ def test_failures():
         problem.subject_to(first=lambda w: w[0] >= 0.6).exact(3)
     with pytest.warns(cs.AccuracyWarning, match="time limit"):
         assert problem.subject_to(odd=lambda w: cp.sum(w[:9]) == 0.3).exact(4, time_limit=0).status == "inaccurate"
+
+
+@pytest.mark.parametrize("thirds", [lambda w: cp.sum(w[:3]) == 1 / 3, lambda w: w[0] == 1 / 3])
+def test_only_the_constraints_that_whole_runs_cannot_meet_are_blamed(thirds):
+    x = np.linspace(-1, 1, 9)
+    problem = cs.optimal_design(np.vander(x, 2)).subject_to(cost=lambda w: x @ w <= 0.2, thirds=thirds)
+    with pytest.raises(cs.InfeasibleError, match="can satisfy 'thirds', though"):
+        problem.subject_to(spread=lambda w: cp.norm(w) <= 0.9).exact(10, rng=0)

@@ -30,6 +30,11 @@ class Limits:
         self.A, self.b = A[entries > 1].tocsc(), b[entries > 1]
         self.n_cuts, self._n_lasting = 0, len(self.b)
 
+    @property
+    def bounds_conflict(self) -> bool:
+        """Whether `low` and `high` alone rule out every design."""
+        return bool((self.low > self.high).any() or not self.low.sum() <= self.n_runs <= self.high.sum())
+
     def allow(self, chosen: Array, counts: Array) -> bool:
         """Whether a design satisfies the constraints. If only the cuts were lacking, it is cut off."""
         if not self.region:

@@ -1,12 +1,16 @@
 """The search for an exact design: walks from many starts, and an attempt at a proof."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from cvxstat.core.errors import InfeasibleError, NoEstimateError, listed
 from cvxstat.core.types import Array
+from cvxstat.design.exact.limits import Limits
 from cvxstat.design.exact.proof import prove
 from cvxstat.design.exact.task import IMPROVEMENT, Plan, Task
 from cvxstat.design.exact.walk import Walk
+from cvxstat.design.region import Region
 from cvxstat.design.selection import largest, shortlist
 
 STARTS = 30
@@ -36,7 +40,7 @@ class Search:
     def best(self) -> Plan:
         """The best allowed design found, or failing that, a design that is not allowed."""
         task, limits = self.task, self.task.limits
-        if (limits.low > limits.high).any() or not limits.low.sum() <= task.n_runs <= limits.high.sum():
+        if limits.bounds_conflict:
             raise self._infeasible()
         for start in range(self.starts):
             last = self._explore(*self._start(start))
@@ -141,5 +145,20 @@ class Search:
     def _infeasible(self, also: str = "") -> InfeasibleError:
         return InfeasibleError(
             f"With n_runs={self.task.n_runs}, no whole numbers of runs can {also}satisfy "
-            f"{listed(self.task.model.constraints)}, though fractions can. Change n_runs, or loosen the constraints."
+            f"{listed(self._conflict())}, though fractions can. Change n_runs, or loosen the constraints."
         )
+
+    def _conflict(self) -> list[str]:
+        """The constraints, less each one without which whole numbers are still shown to fail."""
+        task, constraints = self.task, self.task.model.constraints
+        conflict, everything = dict(constraints.named), np.arange(task.model.space.m)
+        for name in list(conflict)[:MOST_PROGRAMS]:
+            rest = {other: stated for other, stated in conflict.items() if other != name}
+            if not any(rest.values()) or task.run.expired:
+                continue
+            limits = Limits(Region(replace(constraints, named=rest).form, task.model.region.cap), task.n_runs)
+            if limits.bounds_conflict or (
+                len(everything) <= MOST_PROGRAMMED and limits.whole_point(everything, task.run.remaining)[1]
+            ):
+                conflict = rest
+        return list(conflict)
