@@ -19,11 +19,15 @@ from formulaic.transforms import TRANSFORMS
 from formulaic.utils.code import sanitize_variable_names
 
 from cvxstat.core.errors import InputError, listed
-from cvxstat.core.tables import Table, as_frame, complete_rows, pandas_index, read_array
+from cvxstat.core.tables import Table, as_frame, complete_rows, pandas_index, read_array, require_aligned
 from cvxstat.core.types import Array, Missing
 
 INTERCEPT = "Intercept"
 _NUMERIC = ("integer", "floating", "mixed-integer-float", "decimal", "boolean")
+_NEEDS_EVERY_ROW = re.compile(
+    r"\b(lag|shift|roll|rolling|expanding|ewm|diff|pct_change|cum(sum|prod|min|max|count)"
+    r"|fillna|[fb]fill|interpolate|nan_to_num|isnan|(is|not)(na|null))\("
+)
 
 
 @dataclass(frozen=True)
@@ -107,8 +111,8 @@ def evaluate_formula(
 ) -> Evaluated:
     """Evaluate `formula` on the frame `data`, or on its `wanted` rows. A dot stands for no `reserved` column.
 
-    Names that are not columns are looked up where the user called cvxstat from. Incomplete rows go before any
-    transform or level is learnt.
+    Names that are not columns are looked up where the user called cvxstat from, and count as columns if they hold a
+    value for each row. Incomplete rows go before any transform or level is learnt.
     """
     frame, index = _formula_frame(data, argument), pandas_index(data)
     with _explained(argument):
@@ -121,12 +125,15 @@ def evaluate_formula(
     factors = [factor for term in (*(left or ()), *right) for factor in term.factors]
     names = _looked_up(factors)
     context = _caller_values((names - set(frame.columns) | _looked_up(factors, called=True)) - set(TRANSFORMS))
-    used = frame[[name for name in frame.columns if name in names]]
+    vectors = _take_vectors(context, len(frame), index, argument)
+    used = frame[[name for name in frame.columns if name in names]].assign(**vectors)
     keep = complete_rows({argument: _presence(used, index)}, missing)
     rows = np.flatnonzero(
         np.ones(len(frame), bool) & (True if keep is None else keep) & (True if wanted is None else wanted)
     )
     while True:
+        if len(rows) < len(frame):
+            _require_row_by_row(factors)
         clean = _plain(used.iloc[rows], argument, _levels(right))
         with _explained(argument):
             options = {"context": _live(context), "na_action": "drop" if missing == "drop" else "raise"}
@@ -141,6 +148,29 @@ def evaluate_formula(
     terms = Terms(matrix.model_spec, tuple(name for name in used.columns if name in on_right), context)
     labels = pd.Index(rows) if index is None else index[rows]
     return Evaluated(terms, terms._table(matrix, labels), None if outcome is None else outcome.set_axis(labels), rows)
+
+
+def _take_vectors(context: dict[str, Any], n_rows: int, index: pd.Index | None, argument: str) -> dict[str, Any]:
+    """Remove from the context, and return, the values that are columns in all but place."""
+    vectors = {}
+    for name, value in list(context.items()):
+        if not isinstance(value, pd.Series | pd.Categorical | np.ndarray) or value.shape != (n_rows,):
+            continue
+        if isinstance(value, pd.Series) and index is not None:
+            require_aligned(value.index, name, index, argument)
+        vectors[name] = value.array if isinstance(value, pd.Series) else value
+        del context[name]
+    return vectors
+
+
+def _require_row_by_row(factors: Iterable[Any]) -> None:
+    """Refuse the terms whose meaning changes when rows are dropped before they are evaluated."""
+    for factor in factors:
+        if factor.eval_method.value == "python" and _NEEDS_EVERY_ROW.search(factor.expr):
+            raise InputError(
+                f"The term {factor.expr!r} looks at other rows or at missing values, but rows are dropped before a "
+                "formula is evaluated. Make it a column of the frame first."
+            )
 
 
 def _response(left: Any, frame: pd.DataFrame, context: Mapping[str, Any], argument: str) -> pd.Series:

@@ -134,11 +134,7 @@ def complete_rows(tables: dict[str, Table], missing: Missing | None) -> Array | 
             raise InputError(f"{argument} has {len(table.values)} rows, but {first} has {len(leading.values)}.")
         if table.index is not None:
             indexed = indexed or (argument, table.index)
-            if not table.index.equals(indexed[1]):
-                raise InputError(
-                    f"The index of {argument} differs from the index of {indexed[0]}. "
-                    "Align them, or pass .to_numpy() to match rows by position."
-                )
+            require_aligned(table.index, argument, indexed[1], indexed[0])
         finite = np.isfinite(table.values)
         if np.count_nonzero(finite) == finite.size:
             continue
@@ -155,6 +151,15 @@ def complete_rows(tables: dict[str, Table], missing: Missing | None) -> Array | 
     if not len(leading.values) or (keep is not None and not keep.any()):
         raise InputError(f"{first} has no {'rows' if keep is None else 'row without missing values'}.")
     return keep
+
+
+def require_aligned(index: pd.Index, argument: str, other_index: pd.Index, other: str) -> None:
+    """Rows match by position, so their labels must agree."""
+    if not index.equals(other_index):
+        raise InputError(
+            f"The index of {argument} differs from the index of {other}. "
+            "Align them, or pass .to_numpy() to match rows by position."
+        )
 
 
 def read_matrix(data: Any, argument: str, missing: Missing | None = None) -> Table:

@@ -234,3 +234,20 @@ def test_names_stay_text_in_html():
     html = problem.subject_to({"<u>": lambda b: b == 0}).solve()._repr_html_()
     assert not any(tag in html for tag in ("<b>", "<i>", "<a>", "<u>"))
     assert "&lt;b&gt;x" in html
+
+
+def test_the_callers_vectors_count_as_columns():
+    extra, holed = DATA["w"], DATA.assign(x=DATA["x"].mask(DATA.index == 104))
+    fit, kept = cs.regression("y ~ x + extra", holed, missing="drop").solve(), holed.dropna()
+    assert_allclose(fit.params, least_squares(kept[["x", "w"]], kept["y"]))
+    assert_allclose(fit.predict({"x": [1], "extra": [1]}), fit.params.sum())
+    with pytest.raises(cs.InputError, match="lacks the column 'extra'"):
+        fit.predict(DATA.iloc[::-1])
+    with pytest.raises(cs.InputError, match="index of extra"):
+        cs.regression("y ~ x + extra", DATA.loc[extra.sort_values().index])
+
+
+@pytest.mark.parametrize("formula", ["y ~ lag(w)", "I(y.diff()) ~ x", "y ~ I(x.fillna(0))", "y ~ x + np.cumsum(w)"])
+def test_terms_that_need_every_row_are_refused_when_rows_go(formula):
+    with pytest.raises(cs.InputError, match="Make it a column"):
+        cs.regression(formula, DATA.assign(x=DATA["x"].mask(DATA.index == 104)), missing="drop")
