@@ -24,6 +24,11 @@ from cvxstat.core.types import Array, Missing
 
 INTERCEPT = "Intercept"
 _NUMERIC = ("integer", "floating", "mixed-integer-float", "decimal", "boolean")
+_HINTS = {  # for the habits of R
+    "name 'offset'": "Pass an offset as offset=.",
+    "name 'factor'": "Write C(x) for a factor.",
+    "'xor'": "Write a power as x**2.",
+}
 _NEEDS_EVERY_ROW = re.compile(
     r"\b(lag|shift|roll|rolling|expanding|ewm|diff|pct_change|cum(sum|prod|min|max|count)"
     r"|fillna|[fb]fill|interpolate|nan_to_num|isnan|(is|not)(na|null))\("
@@ -83,7 +88,7 @@ class Terms:
             try:
                 self._evaluate(self.spec.subset([term]), frame)
             except DataMismatchWarning as warning:
-                levels = str(warning).partition("{")[2].rpartition("}")[0]
+                levels = _odd_levels(warning)
                 return InputError(f"{argument} has a level of {str(term)!r} that the model has not seen: {levels}.")
         return InputError(f"{argument} has a level that the model has not seen.")
 
@@ -135,7 +140,8 @@ def evaluate_formula(
         if len(rows) < len(frame):
             _require_row_by_row(factors)
         clean = _plain(used.iloc[rows], argument, _levels(right))
-        with _explained(argument):
+        with _explained(argument), warnings.catch_warnings():
+            warnings.simplefilter("error", DataMismatchWarning)  # such rows would join the reference level
             options = {"context": _live(context), "na_action": "drop" if missing == "drop" else "raise"}
             matrix = right.get_model_matrix(clean, **options)
             outcome = None if left is None else _response(left, clean, context, argument)
@@ -181,6 +187,10 @@ def _response(left: Any, frame: pd.DataFrame, context: Mapping[str, Any], argume
     if matrix.shape[1] != 1:
         raise InputError(f"The response {str(left)!r} must be one column of {argument}, not {matrix.shape[1]}.")
     return matrix.iloc[:, 0]
+
+
+def _odd_levels(warning: DataMismatchWarning) -> str:
+    return str(warning).partition("{")[2].rpartition("}")[0]
 
 
 def _formula_frame(data: Any, argument: str) -> pd.DataFrame:
@@ -273,5 +283,9 @@ def _explained(argument: str) -> Iterator[None]:
             yield
     except InputError:
         raise
+    except DataMismatchWarning as warning:
+        raise InputError(f"{argument} has a level that the formula does not list: {_odd_levels(warning)}.") from None
     except (FormulaicError, SyntaxError, TypeError, ValueError) as error:
-        raise InputError(f"The formula cannot be evaluated on {argument}: {error}") from error
+        reason = re.sub(r"\x1b\[[0-9;]*m", "", str(error))  # terminal colours
+        advice = "".join(f" {hint}" for sign, hint in _HINTS.items() if sign in reason)
+        raise InputError(f"The formula cannot be evaluated on {argument}: {reason}{advice}") from error
