@@ -77,6 +77,7 @@ class ModelData:
     rows: Array | None
     n_given: int
     variable: Array | None = None
+    index: pd.Index | None = None  # of the rows as given
 
     @property
     def points(self) -> tuple[Array, Array] | None:
@@ -116,6 +117,7 @@ def read_model(
     else:
         matrix = read_table(X, argument, copy=copy)
     n_given, terms, classes, rows = len(matrix.values), None, None, None
+    index = pandas_index(y) if matrix.index is None else matrix.index
     sides = {name: _side_column(value, name, source, n_given) for name, value in given.items()}
     if isinstance(X, str):
         wanted = _weighty(sides, complete_rows({argument: matrix, **sides}, missing))
@@ -151,6 +153,7 @@ def read_model(
         rows,
         n_given,
         _only_variable(columns, tables[argument].values, frame, rows),
+        index,
     )
 
 

@@ -15,7 +15,7 @@ from cvxstat.core.compiling import compile_form
 from cvxstat.core.conic_form import ConicForm
 from cvxstat.core.errors import InputError, listed
 from cvxstat.core.summary import Plottable
-from cvxstat.core.tables import read_array
+from cvxstat.core.tables import read_array, require_aligned
 from cvxstat.core.types import Array, Seed
 
 
@@ -198,6 +198,14 @@ class Law(Distribution, Plottable):
         if len(own) > len(shape) or any(a not in (1, b) for a, b in zip(own[::-1], shape[::-1], strict=False)):
             raise InputError(f"The parameters of {role} have shape {own}, which does not broadcast to {shape}.")
         return law
+
+    def _require_rows(self, index: pd.Index | None, role: str) -> None:
+        """Check that labelled parameters, with an entry for each row of the data, are in the order of its `index`."""
+        for name, labels in self._labels.items():
+            if index is not None and len(labels) > 1:
+                require_aligned(
+                    labels, f"the {self._scale_name if name == 'scale' else name} of {role}", index, "the data"
+                )
 
     def _read(self, value: Any, name: str, *, size: bool = False, signed: bool = False) -> Array:
         """A parameter as a read-only array. A `size` may be 0 (an exact entry) or infinite (a flat prior)."""

@@ -230,6 +230,7 @@ def _checked_noise(noise: Distribution, data: ModelData, has_prior: bool) -> Dis
         noise._penalty(cp.Variable(len(data.y)), data.weights)  # fail now, not in solve
         return noise
     noise = noise._fitted_to((data.n_given,), "the noise")
+    noise._require_rows(data.index, "the noise")
     noise = noise if data.rows is None else noise._take(data.rows)
     correlated = isinstance(noise, Gaussian) and noise.cov is not None
     if data.weights is not None and (correlated or isinstance(noise, Uniform)):

@@ -255,3 +255,11 @@ def test_the_callers_vectors_count_as_columns():
 def test_terms_that_need_every_row_are_refused_when_rows_go(formula):
     with pytest.raises(cs.InputError, match="Make it a column"):
         cs.regression(formula, DATA.assign(x=DATA["x"].mask(DATA.index == 104)), missing="drop")
+
+
+@pytest.mark.parametrize("data", [(DATA[["x"]], Y), (DATA[["x"]].to_numpy(), Y), ("y ~ x", DATA)])
+def test_a_noise_scale_must_follow_the_rows(data):
+    fit = cs.regression(*data, noise=cs.Gaussian(scale=DATA["w"])).solve()
+    assert_allclose(fit.params, smf.wls("y ~ x", DATA, weights=DATA["w"] ** -2).fit().params)
+    with pytest.raises(cs.InputError, match="index of the scale of the noise"):
+        cs.regression(*data, noise=cs.Gaussian(scale=DATA["w"].sort_values()))
