@@ -183,7 +183,8 @@ class ConicForm:
         parts = [cone.normals(s, z) for cone, s, z in self.blocks(self.slack(point), multipliers)]
         normals = (sparse.block_diag(parts) @ self.A).toarray()
         normals /= np.maximum(np.linalg.norm(normals, axis=1, keepdims=True), 1e-300)
-        own, auxiliary = normals[:, : self.n], linalg.orth(normals[:, self.n :], 1e-10)
+        # The normal of a curved cone is only as good as the square root of the solver's gap.
+        own, auxiliary = normals[:, : self.n], linalg.orth(normals[:, self.n :], 1e-10 if self.is_polyhedral else 1e-4)
         _, values, vectors = np.linalg.svd(own - auxiliary @ (auxiliary.T @ own))
         return vectors[np.count_nonzero(values > 1e-9) :].T
 

@@ -41,8 +41,10 @@ def uncertainty(found: Estimate, free: Array | None) -> Uncertainty:
         slopes, curvature = term.law._derivatives(z)
         spread = slopes**2
     information = _restricted(term.hessian(curvature) if found.hessian is None else found.hessian, free)
-    if is_robust and len(information) and np.linalg.cond(information) > 1e12:
+    if is_robust and (_is_singular(information) or not spread.any()):
         return Uncertainty.unavailable(n, f"too few residuals lie where the penalty bends. {BOOTSTRAP}")
+    if standard.flat.size and _is_singular(information):
+        return Uncertainty.unavailable(n, "the columns are collinear, and only a constraint's curvature decides them.")
     covariance = solve_positive(information, np.eye(len(information))) if len(information) else information
     if is_robust:
         covariance = covariance @ _restricted(term.hessian(spread), free) @ covariance
@@ -60,6 +62,10 @@ def uncertainty(found: Estimate, free: Array | None) -> Uncertainty:
     if free.shape[1] < n:
         notes += ("Standard errors take the binding constraints as known equalities.",)
     return Uncertainty.along(moves @ free, covariance, pinned, model.columns.with_intercept, df=df, notes=notes)
+
+
+def _is_singular(information: Array) -> bool:
+    return len(information) > 0 and bool(np.linalg.cond(information) > 1e12)
 
 
 def _restricted(matrix: Array, free: Array | None) -> Array:

@@ -2,6 +2,7 @@
 
 import pickle
 
+import cvxpy as cp
 import numpy as np
 import pandas as pd
 import pytest
@@ -144,3 +145,26 @@ def test_the_bootstrap_counts_resamples_without_an_estimate():
 def test_an_intercept_on_its_bound_is_exactly_there():
     result = cs.regression(X + 7.7, Y).subject_to(floor=lambda b: b["Intercept"] >= 0).bootstrap(10, rng=0)
     assert not result.samples[:, 0].any()
+
+
+@pytest.mark.parametrize("noise", [cs.Gaussian(), cs.Laplace()])
+@pytest.mark.parametrize("solver", [None, "CLARABEL"])
+def test_errors_do_not_depend_on_the_cone_that_states_a_constraint(noise, solver):
+    def solved(norm, solver=None):
+        return cs.regression(X, Y, noise=noise).subject_to(ball=lambda b: norm(b) <= 0.5).solve(solver=solver)
+
+    for norm, same in [
+        (lambda b: cp.normNuc(b[:, None]), cp.norm),
+        (lambda b: cp.pnorm(b, 3, approx=False), lambda b: cp.pnorm(b, 3)),
+    ]:
+        fit = solved(norm, solver)
+        assert fit.n_params == 4  # the intercept, two moves along the surface, and the scale
+        assert_allclose(fit.to_frame()["stderr"], solved(same).to_frame()["stderr"], rtol=1e-2)
+
+
+def test_no_errors_where_the_data_hold_no_information():
+    inside = cs.regression(X, Y, noise=cs.DeadZone(half_width=100)).solve()
+    assert np.isnan(inside.cov_params).all()
+    twins = cs.regression(X.assign(twin=X["a"]), Y).subject_to(ball=lambda b: cp.norm(b) <= 0.5).solve()
+    assert np.isnan(twins.cov_params).all()
+    assert "collinear" in repr(twins)
