@@ -36,6 +36,31 @@ class NamedVariable(cp.Variable):
             return super().__getitem__(tuple(self._positions(part, axis) for axis, part in enumerate(key)))
         return super().__getitem__(self._positions(key, 0))
 
+    __hash__ = cp.Variable.__hash__
+
+    def __eq__(self, other: Any) -> Any:
+        return super().__eq__(self._in_order(other))
+
+    def __le__(self, other: Any) -> Any:
+        return super().__le__(self._in_order(other))
+
+    def __ge__(self, other: Any) -> Any:
+        return super().__ge__(self._in_order(other))
+
+    def __sub__(self, other: Any) -> Any:
+        return super().__sub__(self._in_order(other))
+
+    def __matmul__(self, other: Any) -> Any:
+        return super().__matmul__(self._in_order(other))
+
+    def _in_order(self, other: Any) -> Any:
+        """Entries match by position, so refuse a series that has this vector's names in another order."""
+        if isinstance(other, pd.Series) and self.ndim == 1 and self._labels and self._labels[0] is not None:
+            names, given = list(self._labels[0]), list(other.index)
+            if given != names and set(given) == set(names):
+                raise InputError(f"A series matches {self.name()} by position. Order it as {listed(names, 30)}.")
+        return other
+
     def _positions(self, key: Any, axis: int) -> Any:
         if not isinstance(key, str) and not _is_names(key):
             return key

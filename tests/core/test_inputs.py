@@ -263,3 +263,14 @@ def test_a_noise_scale_must_follow_the_rows(data):
     assert_allclose(fit.params, smf.wls("y ~ x", DATA, weights=DATA["w"] ** -2).fit().params)
     with pytest.raises(cs.InputError, match="index of the scale of the noise"):
         cs.regression(*data, noise=cs.Gaussian(scale=DATA["w"].sort_values()))
+
+
+@pytest.mark.parametrize(
+    "state", [lambda b, s: b == s, lambda b, s: b >= s, lambda b, s: b - s <= 0, lambda b, s: b @ s == 0]
+)
+def test_a_series_in_a_constraint_must_follow_the_names(state):
+    problem, series = cs.regression("y ~ x + w", DATA), pd.Series({"x": 1.0, "w": -5.0})
+    fit = problem.subject_to(known=lambda b: state(b, series)).solve()
+    assert_allclose(fit.coef, problem.subject_to(known=lambda b: state(b, series.to_numpy())).solve().coef)
+    with pytest.raises(cs.InputError, match=r"'known'.*Order it as 'x' and 'w'"):
+        problem.subject_to(known=lambda b: state(b, series[::-1]))
