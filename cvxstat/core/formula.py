@@ -30,7 +30,7 @@ _HINTS = {  # for the habits of R
     "'xor'": "Write a power as x**2.",
 }
 _NEEDS_EVERY_ROW = re.compile(
-    r"\b(lag|shift|roll|rolling|expanding|ewm|diff|pct_change|cum(sum|prod|min|max|count)"
+    r"(?<!contr\.)\b(lag|shift|roll|rolling|expanding|ewm|diff|pct_change|cum(sum|prod|min|max|count)"
     r"|fillna|[fb]fill|interpolate|nan_to_num|isnan|(is|not)(na|null))\("
 )
 

@@ -274,3 +274,9 @@ def test_a_series_in_a_constraint_must_follow_the_names(state):
     assert_allclose(fit.coef, problem.subject_to(known=lambda b: state(b, series.to_numpy())).solve().coef)
     with pytest.raises(cs.InputError, match=r"'known'.*Order it as 'x' and 'w'"):
         problem.subject_to(known=lambda b: state(b, series[::-1]))
+
+
+def test_difference_contrasts_are_not_differences_of_rows():
+    holed = DATA.assign(x=DATA["x"].mask(DATA.index == 104))
+    fit = cs.regression("y ~ x + C(site, contr.diff())", holed, missing="drop").solve()
+    assert fit.loglik == pytest.approx(smf.ols("y ~ x + site", holed).fit().llf)
