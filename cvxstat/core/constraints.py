@@ -151,9 +151,8 @@ def _stated(name: str, function: ConstraintFunction, templates: Sequence[cp.Vari
             raise InputError(
                 f"Constraint {name!r} must return a cvxpy constraint or a list of them, not {type(one).__name__}."
             )
-        # The problem is immutable, so later changes to the user's arrays and parameters must not reach it.
-        values = {id(leaf): _frozen(name, leaf) for leaf in (*one.constants(), *one.parameters())}
-        one = _copy(one, values)
+        one = _without_infinite_bounds(one)
+        one = _copy(one, frozen_leaves(one, f"Constraint {name!r}"))
         discrete = any(v.attributes["boolean"] or v.attributes["integer"] for v in one.variables())
         if discrete or isinstance(one, cp.FiniteSet):
             raise InputError(f"Constraint {name!r} is not convex: it uses discrete variables.")
@@ -163,12 +162,32 @@ def _stated(name: str, function: ConstraintFunction, templates: Sequence[cp.Vari
     return tuple(frozen)
 
 
-def _frozen(name: str, leaf: Any) -> cp.Constant:
-    if leaf.value is None:
-        raise InputError(f"Constraint {name!r} uses the parameter {leaf.name()}, which has no value.")
-    if not np.isfinite(leaf.value.data if sparse.issparse(leaf.value) else leaf.value).all():
-        raise InputError(f"Constraint {name!r} holds NaN or infinity. Leave out the entries that have no bound.")
-    return cp.Constant(leaf.value.copy() if hasattr(leaf.value, "copy") else leaf.value)
+def _without_infinite_bounds(constraint: cp.Constraint) -> cp.Constraint:
+    """An inequality whose entries with no bound read ``0 <= 1``, so that its dual keeps its shape."""
+    if not isinstance(constraint, cp.constraints.Inequality):
+        return constraint
+    low, high = constraint.args
+    for sign, bound, bounded in ((1, high, low), (-1, low, high)):
+        if bound.variables() or any(parameter.value is None for parameter in bound.parameters()):
+            continue
+        values = bound.value
+        if not sparse.issparse(values) and (free := np.broadcast_to(values == sign * np.inf, constraint.shape)).any():
+            sides = cp.multiply(1.0 - free, bounded), np.where(free, sign, values)
+            return sides[0] <= sides[1] if sign > 0 else sides[0] >= sides[1]
+    return constraint
+
+
+def frozen_leaves(tree: cp.Expression | cp.Constraint, subject: str) -> dict[int, cp.Expression]:
+    """Copies of the constants and parameters, for ``tree_copy``: the user's later changes must not reach a problem."""
+    copies: dict[int, cp.Expression] = {}
+    for leaf in (*tree.constants(), *tree.parameters()):
+        value = leaf.value
+        if value is None:
+            raise InputError(f"{subject} uses the parameter {leaf.name()}, which has no value.")
+        if not np.isfinite(value.data if sparse.issparse(value) else value).all():
+            raise InputError(f"{subject} holds NaN, or an infinity that is not simply the absence of a bound.")
+        copies[id(leaf)] = cp.Constant(value.copy() if hasattr(value, "copy") else value)
+    return copies
 
 
 def _copy(constraint: cp.Constraint, replacements: Mapping[int, cp.Expression]) -> cp.Constraint:

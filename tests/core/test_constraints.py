@@ -177,3 +177,20 @@ def test_multipliers_are_repaired_under_a_budget_over_many_auxiliary_variables()
     assert np.abs(form.A.T @ minorant.multipliers)[n:].max() < 1e-12
     assert minorant.offset == pytest.approx(-1, abs=0.05)
     assert np.abs(minorant.slope).max() + minorant.offset <= 0  # the largest value on the ball
+
+
+@pytest.mark.parametrize("solver", [None, "CLARABEL", "SCS"])
+def test_an_infinite_bound_is_no_bound(solver):
+    low, high = np.array([-np.inf, 0, -np.inf, 0]), np.array([1, np.inf, np.inf, 2])
+    problem = cs.regression(np.eye(4), TARGET, intercept=False).subject_to(
+        low=lambda b: b >= low, high=lambda b: cp.abs(b) <= high, idle=lambda b: [cp.norm(b) <= np.inf, -np.inf <= b]
+    )
+    fit = problem.solve(solver=solver)
+    assert fit.status == "optimal"
+    assert fit.binding == ("low", "high")
+    assert fit.coef == pytest.approx([1, 0, 0.5, 2], abs=1e-6)
+    assert fit.duals["low"] == pytest.approx([0, 1, 0, 0], abs=1e-6)
+    assert fit.duals["high"] == pytest.approx([1, 0, 0, 1], abs=1e-6)
+    assert problem.to_cvxpy().solve(solver="CLARABEL") == pytest.approx(1.5)
+    with pytest.raises(cs.InputError, match="'never' holds NaN, or an infinity"):
+        problem.subject_to(never=lambda b: b >= high)
