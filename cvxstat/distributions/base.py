@@ -33,6 +33,10 @@ class Distribution(ABC):
     def _penalty(self, v: cp.Expression, weights: Array | None = None) -> tuple[cp.Expression, list[cp.Constraint]]:
         """The weighted sum of the penalties of the entries of `v`, and the constraints that keep it finite."""
 
+    def _fixed_on(self, v: cp.Variable) -> Self:
+        """The distribution as a problem in `v` keeps it, safe from the user's later changes."""
+        return self
+
     def _form(self, size: int, weights: Any = 1.0) -> ConicForm:
         """The conic form of the penalty on a vector."""
         v = cp.Variable(size)

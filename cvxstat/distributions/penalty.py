@@ -1,10 +1,14 @@
 """Any convex penalty."""
 
+import copy
 from collections.abc import Callable
-from typing import Any
+from functools import partial
+from typing import Any, Self
 
 import cvxpy as cp
+import numpy as np
 
+from cvxstat.core.constraints import frozen_leaves
 from cvxstat.core.errors import InputError
 from cvxstat.core.types import Array
 from cvxstat.distributions.base import Distribution
@@ -18,7 +22,8 @@ class Penalty(Distribution):
     Parameters
     ----------
     fn : callable
-        Maps a cvxpy vector to a convex expression. With weights it must give one entry a row.
+        Maps a cvxpy vector to a convex expression. With weights it must give one entry a row. A factory calls
+        it at once, and as a prior it can select coefficients by name.
 
     Examples
     --------
@@ -31,9 +36,15 @@ class Penalty(Distribution):
     def __init__(self, fn: Callable[[cp.Expression], Any]) -> None:
         if not callable(fn):
             raise InputError("Penalty takes a function of a cvxpy vector, such as lambda v: v**4.")
-        self.fn = fn
+        self.fn, self._name = fn, str(getattr(fn, "__name__", fn))
 
-    def _penalty(self, v: cp.Expression, weights: Array | None = None) -> tuple[cp.Expression, list[cp.Constraint]]:
+    def _fixed_on(self, v: cp.Variable) -> Self:
+        """The penalty as it reads now on `v`, whatever becomes of the values that its function refers to."""
+        terms, fixed = self._terms(v), copy.copy(self)
+        fixed.fn = partial(_substituted, terms.tree_copy({id(v): v} | frozen_leaves(terms, "Penalty")), v)
+        return fixed
+
+    def _terms(self, v: cp.Expression) -> cp.Expression:
         try:
             terms = self.fn(v)
         except Exception as error:
@@ -42,6 +53,10 @@ class Penalty(Distribution):
             raise InputError("The function of Penalty must return an expression that is convex by cvxpy's rules (DCP).")
         if {variable.id for variable in terms.variables()} - {variable.id for variable in v.variables()}:
             raise InputError("The function of Penalty must not bring in variables of its own.")
+        return terms
+
+    def _penalty(self, v: cp.Expression, weights: Array | None = None) -> tuple[cp.Expression, list[cp.Constraint]]:
+        terms = self._terms(v)
         if weights is not None and terms.shape != v.shape:
             raise InputError(
                 f"With weights, the function of Penalty must give one entry a row, not shape {terms.shape}."
@@ -53,4 +68,11 @@ class Penalty(Distribution):
         return bool(self._penalty(cp.Variable(size))[0].is_nonneg())
 
     def __repr__(self) -> str:
-        return f"Penalty({getattr(self.fn, '__name__', self.fn)})"
+        return f"Penalty({self._name})"
+
+
+def _substituted(terms: cp.Expression, template: cp.Variable, v: cp.Expression) -> cp.Expression:
+    """`terms` with `v` in the template's place. A resample of weighted rows can be shorter, and has a term a row."""
+    if v.size == template.size:
+        return terms.tree_copy({id(template): v})
+    return terms.tree_copy({id(template): v[np.arange(template.size) % v.size]})[: v.size]

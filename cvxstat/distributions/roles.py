@@ -3,9 +3,8 @@
 from collections.abc import Sequence
 from typing import Any
 
-import cvxpy as cp
-
 from cvxstat.core.errors import InputError
+from cvxstat.core.variables import NamedVariable
 from cvxstat.distributions.base import Distribution, Law
 
 
@@ -19,8 +18,7 @@ def as_prior(prior: Any, names: Sequence[str]) -> Distribution:
     """The prior on the coefficients with these names, its labelled parameters in their order."""
     require_distribution(prior, "prior")
     if not isinstance(prior, Law):
-        prior._penalty(cp.Variable(max(len(names), 1)))  # refuses a Penalty that is not convex
-        return prior
+        return prior._fixed_on(NamedVariable(max(len(names), 1), "coef", [names]))
     prior, scale = prior._fitted_to((len(names),), "the prior", names), prior._scale_name
     if prior.scale is None and getattr(prior, "cov", None) is None:
         raise InputError(f"The prior needs its {scale}, as in {type(prior).__name__}({scale}=1).")

@@ -227,7 +227,9 @@ def _model(data: ModelData, response: Response, prior: Distribution | None) -> M
 def _checked_noise(noise: Distribution, data: ModelData, has_prior: bool) -> Distribution:
     require_distribution(noise, "noise")
     if not isinstance(noise, Law):
-        noise._penalty(cp.Variable(len(data.y)), data.weights)  # fail now, not in solve
+        residuals = cp.Variable(len(data.y))
+        noise = noise._fixed_on(residuals)
+        noise._penalty(residuals, data.weights)  # fail now, not in solve
         return noise
     noise = noise._fitted_to((data.n_given,), "the noise")
     noise._require_rows(data.index, "the noise")

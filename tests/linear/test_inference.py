@@ -168,3 +168,23 @@ def test_no_errors_where_the_data_hold_no_information():
     twins = cs.regression(X.assign(twin=X["a"]), Y).subject_to(ball=lambda b: cp.norm(b) <= 0.5).solve()
     assert np.isnan(twins.cov_params).all()
     assert "collinear" in repr(twins)
+
+
+def test_a_penalty_is_read_when_the_problem_is_stated():
+    strength, problems = cp.Parameter(nonneg=True), {}
+    for value in (1.0, 100.0):
+        strength.value = value
+        noise = cs.Penalty(lambda r: cp.square(r) / value)  # noqa: B023  (the late binding is the point)
+        prior = cs.Penalty(lambda b: strength * cp.sum_squares(b[["a", "c"]]))
+        problems[value] = pickle.loads(pickle.dumps(cs.regression(X, Y, noise=noise, prior=prior)))
+    for value, problem in problems.items():
+        ridge = np.linalg.solve(ONES.T @ ONES + value**2 * np.diag([0, 1, 0, 1]), ONES.T @ Y)
+        assert_allclose(problem.solve().params, ridge, atol=1e-7)
+    with pytest.raises(cs.InputError, match="no value"):
+        cs.regression(X, Y, noise=cs.Penalty(lambda r: cp.abs(r - cp.Parameter())))
+
+
+def test_a_weighted_penalty_is_resampled_like_its_law():
+    laws = cs.Penalty(cp.square), cs.Gaussian()
+    problems = (cs.regression(X, Y, noise=law, weights=COUNTS, weight_type="frequency") for law in laws)
+    assert_allclose(*(problem.bootstrap(3, rng=0).samples for problem in problems), atol=1e-7)
