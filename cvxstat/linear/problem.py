@@ -15,7 +15,7 @@ from cvxstat.core.problem import Problem
 from cvxstat.core.run import Run
 from cvxstat.core.types import Array, Seed
 from cvxstat.distributions import Distribution
-from cvxstat.linear.bootstrap import Bootstrap, refit
+from cvxstat.linear.bootstrap import Bootstrap, refit, require_exchangeable
 from cvxstat.linear.estimate import Estimate, estimate
 from cvxstat.linear.inference import free_directions, uncertainty
 from cvxstat.linear.model import Model
@@ -147,6 +147,7 @@ class LinearProblem(Problem[Fit]):
         if isinstance(self._data.response.law, Exact):
             raise InputError("Perfect measurements have no noise to resample.")
         fit = self.solve(tol=tol, progress=False)
+        require_exchangeable(self._data.response.law, fit.residuals)
         task = partial(refit, self._data, self._constraints, tol)
         result = Bootstrap.of(fit, seeded_map(task, n, rng=rng, n_jobs=n_jobs, progress=progress, label="bootstrap"))
         for note in result._notes():

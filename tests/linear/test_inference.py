@@ -188,3 +188,9 @@ def test_a_weighted_penalty_is_resampled_like_its_law():
     laws = cs.Penalty(cp.square), cs.Gaussian()
     problems = (cs.regression(X, Y, noise=law, weights=COUNTS, weight_type="frequency") for law in laws)
     assert_allclose(*(problem.bootstrap(3, rng=0).samples for problem in problems), atol=1e-7)
+
+
+@pytest.mark.parametrize("fn", [lambda r: cp.multiply(COUNTS, cp.abs(r)), lambda r: cp.sum_squares(r[1:] - r[:-1] / 2)])
+def test_a_penalty_that_tells_rows_apart_is_not_resampled(fn):
+    with pytest.raises(cs.InputError, match="order of the rows"):
+        cs.regression(X, Y, noise=cs.Penalty(fn)).bootstrap(3)
