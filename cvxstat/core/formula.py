@@ -29,6 +29,7 @@ _HINTS = {  # for the habits of R
     "name 'factor'": "Write C(x) for a factor.",
     "'xor'": "Write a power as x**2.",
 }
+_STATISTIC = re.compile(r"(?<!contr\.)\b(nan)?(mean|median|std|var|min|max|sum|quantile|percentile|rank|zscore)\(")
 _NEEDS_EVERY_ROW = re.compile(
     r"(?<!contr\.)\b(lag|shift|roll|rolling|expanding|ewm|diff|pct_change|cum(sum|prod|min|max|count)"
     r"|fillna|[fb]fill|interpolate|nan_to_num|isnan|(is|not)(na|null))\("
@@ -44,11 +45,15 @@ class _Module:
 
 @dataclass(frozen=True)
 class Terms:
-    """The right side of a formula, with the levels and transforms that it learnt from its data."""
+    """The right side of a formula, with the levels and transforms that it learnt from its data.
+
+    `statistic` is a term that new rows would define anew, such as ``I(x - x.mean())``, and the hash of its data.
+    """
 
     spec: Any
     columns: tuple[str, ...]
     context: Mapping[str, Any]
+    statistic: tuple[str, int] | None = None
 
     @property
     def has_intercept(self) -> bool:
@@ -57,7 +62,8 @@ class Terms:
     @property
     def is_numeric(self) -> bool:
         """Whether the terms can be evaluated between the values that they have seen."""
-        return not self.spec.factor_contrasts and not any(np.ndim(value) for value in self.context.values())
+        is_tied = self.statistic or any(np.ndim(value) for value in self.context.values())
+        return not self.spec.factor_contrasts and not is_tied
 
     def table(self, data: Any, argument: str = "X") -> Table:
         """The model matrix of new rows, without the intercept's column."""
@@ -67,6 +73,11 @@ class Terms:
             raise InputError(f"{argument} lacks the column{'s' * (len(absent) > 1)} {listed(absent)}.")
         complete_rows({argument: _presence(frame[list(self.columns)], pandas_index(data))}, None)
         frame = _plain(frame[list(self.columns)], argument, _levels(self.spec.formula))
+        if self.statistic and _fingerprint(frame) != self.statistic[1]:
+            raise InputError(
+                f"The term {self.statistic[0]!r} would take its statistic from the rows of {argument}, not from those "
+                "of the fit. Use center(x) or scale(x), which remember theirs, or write the number."
+            )
         with _explained(argument), warnings.catch_warnings():
             warnings.simplefilter("error", DataMismatchWarning)
             try:
@@ -151,7 +162,8 @@ def evaluate_formula(
         if not len(rows):
             raise InputError(f"{argument} has no row without missing values.")
     on_right = _looked_up(factor for term in right for factor in term.factors)
-    terms = Terms(matrix.model_spec, tuple(name for name in used.columns if name in on_right), context)
+    columns = [name for name in used.columns if name in on_right]
+    terms = Terms(matrix.model_spec, tuple(columns), context, _statistic(right, clean, columns))
     labels = pd.Index(rows) if index is None else index[rows]
     return Evaluated(terms, terms._table(matrix, labels), None if outcome is None else outcome.set_axis(labels), rows)
 
@@ -177,6 +189,19 @@ def _require_row_by_row(factors: Iterable[Any]) -> None:
                 f"The term {factor.expr!r} looks at other rows or at missing values, but rows are dropped before a "
                 "formula is evaluated. Make it a column of the frame first."
             )
+
+
+def _statistic(terms: Iterable[Any], frame: pd.DataFrame, columns: list[str]) -> tuple[str, int] | None:
+    for factor in (factor for term in terms for factor in term.factors):
+        code = factor.expr if factor.eval_method.value == "python" else ""
+        if _STATISTIC.search(code) and "axis" not in code and _looked_up([factor]).intersection(columns):
+            return code, _fingerprint(frame[columns])
+    return None
+
+
+def _fingerprint(frame: pd.DataFrame) -> int:
+    """The same for the same rows, in any order."""
+    return int(pd.util.hash_pandas_object(frame, index=False).sum())
 
 
 def _response(left: Any, frame: pd.DataFrame, context: Mapping[str, Any], argument: str) -> pd.Series:

@@ -280,3 +280,12 @@ def test_difference_contrasts_are_not_differences_of_rows():
     holed = DATA.assign(x=DATA["x"].mask(DATA.index == 104))
     fit = cs.regression("y ~ x + C(site, contr.diff())", holed, missing="drop").solve()
     assert fit.loglik == pytest.approx(smf.ols("y ~ x + site", holed).fit().llf)
+
+
+def test_new_rows_cannot_redefine_a_terms_statistic():
+    fit = cs.regression("y ~ I(x - x.mean()) + site", DATA).solve()
+    assert_allclose(fit.predict(DATA[::-1]), smf.ols("y ~ x + site", DATA).fit().fittedvalues[::-1])
+    with pytest.raises(cs.InputError, match=r"x.mean\(\).*center"):
+        fit.predict(DATA.head(1))
+    by_row = cs.regression("y ~ I(np.max([x, w], axis=0)) + C(site, contr.sum())", DATA).solve()
+    assert_allclose(by_row.predict(DATA.head(1)), by_row.predict(DATA)[:1])
