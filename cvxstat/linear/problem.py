@@ -8,6 +8,7 @@ from typing import Any
 import cvxpy as cp
 import numpy as np
 
+from cvxstat.core.constraints import Prices
 from cvxstat.core.errors import AccuracyWarning, InputError
 from cvxstat.core.fit import Fit, Uncertainty
 from cvxstat.core.parallel import seeded_map
@@ -75,7 +76,7 @@ class LinearProblem(Problem[Fit]):
     def _solve(self, run: Run) -> Fit:
         model, shown, found = self._data, self._presentation, estimate(self._data, self._constraints, run)
         standard, response = found.standard, found.standard.model.response
-        prices = None
+        prices = Prices({name: [] for name in self._constraints})  # each is an empty list, if there is no form
         if standard.constraints is not None:
             prices = self._constraints.prices(
                 standard.constraints, *found.proposal.on(standard.constraints), standard.unit

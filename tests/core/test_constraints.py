@@ -194,3 +194,9 @@ def test_an_infinite_bound_is_no_bound(solver):
     assert problem.to_cvxpy().solve(solver="CLARABEL") == pytest.approx(1.5)
     with pytest.raises(cs.InputError, match="'never' holds NaN, or an infinity"):
         problem.subject_to(never=lambda b: b >= high)
+
+
+def test_an_empty_list_of_constraints_keeps_its_name():
+    fit = cs.regression(np.eye(4), TARGET, intercept=False).subject_to(none=lambda b: []).solve()
+    assert fit.duals == {"none": []}
+    assert "optimal" in repr(fit)
