@@ -27,6 +27,7 @@ __all__ = ["Classifier", "Covariance", "Regressor"]
 
 # The stand-in prior's deviation, for a column and a response of deviation 1, and for log odds.
 WEAK_SLOPE, WEAK_LOG_ODDS = 100.0, 2.5
+SCALE_ROUNDS, LEAST_SCALE = 50, 1e-6  # the least is a part of the response's deviation
 
 
 class _Certified(BaseEstimator):
@@ -124,15 +125,27 @@ class Regressor(RegressorMixin, _Linear):
 
         def stand_in() -> Problem | None:
             noise, spread = self.noise or Gaussian(), _deviations(y, weights)
-            if isinstance(noise, Law) and noise.scale is None and getattr(noise, "cov", None) is None:
-                if isinstance(noise, Uniform):  # under a prior, the half width would decide the answer
-                    return None
-                noise = noise._with_scale(spread)
-            return state(Gaussian(scale=WEAK_SLOPE * spread / _deviations(X, weights)), noise)
+            prior = Gaussian(scale=WEAK_SLOPE * spread / _deviations(X, weights))
+            if not isinstance(noise, Law) or noise.scale is not None or getattr(noise, "cov", None) is not None:
+                return state(prior, noise)
+            if isinstance(noise, Uniform):  # under a prior, the half width would decide the answer
+                return None
+            return self._at_own_scale(lambda law: state(prior, law), noise, float(spread), weights)
 
         self.solution_ = self._fitted(state, stand_in)
         self.coef_, self.intercept_ = self.solution_.coef, self.solution_.intercept
         return self
+
+    def _at_own_scale(self, state: Callable[[Law], Problem], noise: Law, spread: float, weights: Any) -> Problem:
+        """The problem at the scale of its own residuals, if that matters: at y's `spread`, Huber's is not robust."""
+        scale = spread
+        for _ in range(SCALE_ROUNDS if noise._scale_moves_estimate else 0):
+            residuals = self._solved(state(noise._with_scale(scale))).residuals
+            counts = np.ones(len(residuals)) if weights is None else weights[weights > 0]
+            previous, scale = scale, max(noise._fitted_scale(residuals, counts), LEAST_SCALE * spread)
+            if abs(scale / previous - 1) <= self.tol:
+                break
+        return state(noise._with_scale(scale))
 
     def predict(self, X: Any) -> Array:
         """``intercept_ + X @ coef_``."""

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import statsmodels.api as sm
 from numpy.testing import assert_allclose
 from sklearn.covariance import GraphicalLasso
 from sklearn.datasets import load_diabetes, load_iris
@@ -70,3 +71,11 @@ def test_a_parallel_search_over_lambdas_rejects_a_harmful_constraint(estimator, 
     name = f"{pipeline.steps[-1][0]}__constraints"
     search = GridSearchCV(pipeline, {name: [{"wrong": constraint}, None]}, cv=2, n_jobs=2, error_score="raise")
     assert search.fit(X, y).best_params_ == {name: None}
+
+
+def test_a_collinear_fold_stays_robust():
+    gross = Y.mask(Y.index < 10, 1e4)
+    with pytest.warns(UserWarning, match="collinear"):
+        twins = Regressor(noise=cs.Huber()).fit(X.assign(twin=X["bmi"]), gross)
+    robust = sm.RLM(gross, sm.add_constant(X)).fit()
+    assert_allclose(twins.predict(X.assign(twin=X["bmi"])), robust.fittedvalues, atol=0.05)
