@@ -22,8 +22,7 @@ class Penalty(Distribution):
     Parameters
     ----------
     fn : callable
-        Maps a cvxpy vector to a convex expression. With weights it must give one entry a row. A factory calls
-        it at once, and as a prior it can select coefficients by name.
+        Maps a cvxpy vector to a convex expression. With weights it must give one entry a row.
 
     Examples
     --------
