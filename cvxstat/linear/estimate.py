@@ -15,7 +15,14 @@ from cvxstat.core.types import Array
 from cvxstat.distributions import Uniform
 from cvxstat.linear.certificate import certify
 from cvxstat.linear.drift import drifted
-from cvxstat.linear.existence import REMEDY, is_curved, moving_columns, require_identified, require_overlap
+from cvxstat.linear.existence import (
+    REMEDY,
+    is_curved,
+    moving_columns,
+    require_attained,
+    require_identified,
+    require_overlap,
+)
 from cvxstat.linear.exponential_families import ExponentialFamily
 from cvxstat.linear.feasibility import near_constraints, require_supported, require_width
 from cvxstat.linear.model import Model
@@ -68,6 +75,9 @@ def estimate(model: Model, constraints: Constraints, run: Run) -> Estimate:
         raise NoEstimateError(f"The penalty falls for ever along {names}. Change it, {REMEDY}.") from None
     if found.certificate.error <= run.tol:
         require_identified(found.standard, found.proposal)
+        # A penalty that only fades away looks like an exact fit.
+        if standard.noise is None and abs(found.certificate.primal_value) <= run.tol * standard.unit:
+            require_attained(standard)
     require_width(found.standard, found.certificate)
     return found
 

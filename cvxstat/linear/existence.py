@@ -31,14 +31,28 @@ def require_identified(standard: Standard, proposal: Proposal | None = None) -> 
     along = _recession(form).substitute(flat) if proposal is None else form.substitute(flat, proposal.x)
     if proposal is not None and form.is_polyhedral:
         along = replace(along, b=np.where(np.abs(along.b) < 1e-12, 0, along.b))
-    along.A.data[np.abs(along.A.data) < 1e-12] = 0
+    moves = _extent(along)
+    if moves.size:
+        raise _collinear(standard, flat @ moves)
+
+
+def require_attained(standard: Standard) -> None:
+    """Raise NoEstimateError if a `Penalty` on the residuals never rises along some direction, as ``exp`` does not."""
+    assert standard.form is not None
+    moves = _extent(_recession(standard.form))
+    if moves.size:
+        names = listed(moving_columns(standard, moves))
+        raise NoEstimateError(f"No estimate exists: the penalty never rises along {names}. Change it, {REMEDY}.")
+
+
+def _extent(form: ConicForm) -> Array:
+    """Points of a set around 0, as columns: none if it holds only 0."""
+    form.A.data[np.abs(form.A.data) < 1e-12] = 0
     # A set that is more than a point has a width in almost every direction.
-    probe = np.random.default_rng(0).normal(size=flat.shape[1:])
-    ends = [minimize_quadratic(np.eye(len(probe)), sign * probe, along) for sign in (1, -1)]
+    probe = np.random.default_rng(0).normal(size=(form.n,))
+    ends = [minimize_quadratic(np.eye(len(probe)), sign * probe, form) for sign in (1, -1)]
     least = 1e-4 if form.is_polyhedral else 3e-2  # along a tangent, a solver's error shows as its square root
-    moves = [end.x for end in ends if end.status == "solved" and np.abs(end.x).max() > least]
-    if moves:
-        raise _collinear(standard, flat @ np.transpose(moves))
+    return np.transpose([end.x for end in ends if end.status == "solved" and np.abs(end.x).max() > least])
 
 
 def _collinear(standard: Standard, directions: Array) -> NoEstimateError:

@@ -172,6 +172,9 @@ def test_a_model_that_makes_no_sense_is_refused(options, message):
 def test_a_penalty_without_a_minimum_has_no_estimate():
     with pytest.raises(cs.NoEstimateError, match="falls for ever"):
         cs.regression(X, Y, noise=cs.Penalty(lambda v: v)).solve()
+    for fading in (cp.exp, cp.pos):
+        with pytest.raises(cs.NoEstimateError, match=r"never rises along.*Intercept"):
+            cs.regression(X, Y, noise=cs.Penalty(fading)).solve()
 
 
 def test_a_named_solver_refuses_what_would_not_fit(monkeypatch):
