@@ -54,6 +54,8 @@ class Model:
         spectrum, variance = self.spectrum, self.Y.diagonal()
         if spectrum.upper is not None:
             variance = np.minimum(variance, spectrum.upper.diagonal())
+            if spectrum.max_condition is not None:
+                variance = np.minimum(variance, spectrum.max_condition * spectrum.upper.diagonal().min())
         if spectrum.lower is not None:
             variance = np.maximum(variance, spectrum.lower.diagonal())
         if spectrum.max_condition is not None:

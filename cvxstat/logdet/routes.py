@@ -12,6 +12,7 @@ from cvxstat.logdet.closed_form import clipped
 from cvxstat.logdet.coupled import proximal_newton
 from cvxstat.logdet.existence import ceiling, penalty_suffices, require_bounded, require_no_ray
 from cvxstat.logdet.feasibility import require_feasible
+from cvxstat.logdet.interior import interior_point, interior_suits
 from cvxstat.logdet.model import Model, Proposal
 from cvxstat.logdet.sample import Names
 from cvxstat.logdet.separable import INSIDE, by_blocks
@@ -20,7 +21,7 @@ from cvxstat.logdet.spectrum import Spectrum
 from cvxstat.logdet.splitting import admm
 from cvxstat.logdet.whole import require_room, through_solver
 
-ITERATIVE = "ADMM", "proximal Newton"
+ITERATIVE = "ADMM", "interior point", "proximal Newton"
 FEW_COUPLED = 60  # entries, up to which Newton's method goes first
 MOST_COUPLED = 1300  # entries, up to which it takes over from ADMM
 MOST_STAGES = 400  # of ADMM
@@ -85,7 +86,11 @@ class _Search:
         if coupled > FEW_COUPLED:
             # Newton's method is the surer, but its cost grows fast, so ADMM gets longer the more is coupled.
             yield self._followed(stream, min(coupled // 4, MOST_STAGES), MARGIN), "ADMM"
-        if coupled <= MOST_COUPLED:
+        # A bound gives Clarabel a dense block for all the entries, however many of them are known zeros.
+        conic_size = model.n * (model.n + 1) // 2 if model.spectrum else coupled
+        if interior_suits(model):
+            yield self._followed(interior_point(model, run), MOST_NEWTON_STEPS, INSIDE), "interior point"
+        elif conic_size <= MOST_COUPLED:
             yield self._followed(proximal_newton(model, warm, run), MOST_NEWTON_STEPS, INSIDE), "proximal Newton"
         yield self._followed(stream, MOST_STAGES, MARGIN), "ADMM"
 

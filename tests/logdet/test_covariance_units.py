@@ -1,0 +1,44 @@
+"""Bounds on raw columns, whose variances differ by 1e10."""
+
+import numpy as np
+import pytest
+from sklearn.datasets import load_breast_cancer
+
+import cvxstat as cs
+from cvxstat.logdet import routes
+
+
+def beyond(lag, n):
+    return np.abs(np.subtract.outer(range(n), range(n))) > lag
+
+
+def test_banded_zeros_within_bounds_on_raw_data():
+    X = load_breast_cancer().data
+    fit = cs.covariance(X, zeros=beyond(2, 30), lower=1e-3, upper=0.05).solve()
+    assert (fit.status, fit.method) == ("optimal", "interior point")
+    assert not fit.precision[beyond(2, 30)].any()
+    np.testing.assert_allclose(np.linalg.eigvalsh(fit.covariance)[[0, -1]], [1e-3, 0.05], rtol=1e-6)
+    Y = np.cov(X.T, bias=True)
+    assert np.sum(Y * fit.precision) - np.linalg.slogdet(fit.precision)[1] == pytest.approx(fit.dual_value, abs=3e-5)
+
+
+def test_independent_columns_have_their_variances_clipped(autoregressive):
+    X = autoregressive(0.9, 50, 12) * np.geomspace(1, 1e5, 12)
+    fit = cs.covariance(X, zeros=beyond(0, 12), lower=30, upper=1e4).solve()
+    assert (fit.status, fit.method) == ("optimal", "interior point")
+    np.testing.assert_allclose(fit.covariance, np.diag(X.var(axis=0).clip(30, 1e4)), rtol=1e-5)
+
+
+def test_a_condition_number_spreads_the_least_upper_bound(autoregressive):
+    X = autoregressive(0.9, 35, 7) * np.geomspace(1, 1e5, 7)
+    upper = X.var(axis=0) / 2
+    fit = cs.covariance(X, zeros=beyond(0, 7), upper=np.diag(upper), max_condition=10).solve()
+    assert fit.status == "optimal"
+    np.testing.assert_allclose(fit.covariance, np.diag(np.minimum(upper, 10 * upper[0])), rtol=1e-5)
+
+
+def test_a_large_bound_never_goes_to_clarabel(autoregressive, monkeypatch):
+    """Its cone is dense whatever the zeros, and at a few hundred variables would exhaust the memory."""
+    monkeypatch.setattr(routes, "proximal_newton", lambda *_: pytest.fail("Clarabel got the bound"))
+    problem = cs.covariance(autoregressive(0.5, 100, 55), zeros=beyond(0, 55), lower=1)
+    assert problem.subject_to(cap=lambda S: S[0, 0] <= 0.5).solve().covariance[0, 0] == pytest.approx(2, rel=1e-5)
