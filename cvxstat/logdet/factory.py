@@ -8,7 +8,7 @@ from cvxstat.core.arguments import choice, number
 from cvxstat.core.errors import InfeasibleError, InputError
 from cvxstat.core.tables import read_array
 from cvxstat.core.types import Array, Missing
-from cvxstat.logdet.matrices import is_definite
+from cvxstat.logdet.matrices import inverse_of, is_definite, largest_eigenvalue
 from cvxstat.logdet.problem import CovarianceProblem
 from cvxstat.logdet.sample import NOISE, Names, read_sample
 from cvxstat.logdet.spectrum import Spectrum, excess
@@ -131,6 +131,12 @@ def _spectrum(lower: Any, upper: Any, max_condition: Any, columns: Names) -> Spe
     ratio = None
     if max_condition is not None and not (_is_scalar(max_condition) and max_condition == np.inf):
         ratio = number(max_condition, "max_condition", 1, closed=True)
+    if low is not None and high is not None and ratio is not None:
+        least = largest_eigenvalue(low) * largest_eigenvalue(inverse_of(high))
+        if least > ratio * (1 + 1e-9):
+            raise InfeasibleError(
+                f"'max_condition' cannot hold together with 'lower' and 'upper', which force at least {least:.6g}."
+            )
     return Spectrum(len(columns), low if low is not None and low.any() else None, high, ratio)
 
 

@@ -11,7 +11,7 @@ from cvxstat.core.arguments import count, require_memory
 from cvxstat.core.errors import InputError, listed
 from cvxstat.core.tables import as_frame, read_array, read_matrix
 from cvxstat.core.types import Array, Missing
-from cvxstat.logdet.matrices import cholesky, diagonal_unit, scaled
+from cvxstat.logdet.matrices import SINGULAR, cholesky, diagonal_unit, scaled
 
 NOISE = 1e-6  # in a correlation: what single precision leaves
 WORKING_MATRICES = 30
@@ -36,6 +36,11 @@ class Names:
         if isinstance(key, str) and key in self.names:
             return self.names.index(key)
         if isinstance(key, Integral) and not isinstance(key, bool) and -len(self) <= int(key) < len(self):
+            if str(key) in self.names and self.names[int(key)] != str(key):
+                raise InputError(
+                    f"{argument} refers to {key}, which is one column's position and another's label. "
+                    f"Pass names as text, such as '{key}'."
+                )
             return int(key) % len(self)
         raise InputError(f"{argument} refers to {key!r}, but the {len(self)} columns are {listed(self.names)}.")
 
@@ -71,7 +76,7 @@ class Names:
             )
 
     def semidefinite(self, data: Any, argument: str) -> Array:
-        """A matrix that is symmetric and positive semidefinite, but for rounding noise."""
+        """A matrix that is symmetric and positive semidefinite, but for rounding noise, which is taken off."""
         matrix = self.matrix(data, argument)
         if (negative := np.flatnonzero(matrix.diagonal() < 0)).size:
             raise InputError(f"{argument} is not positive semidefinite: it is negative for {self.listed(negative)}.")
@@ -83,14 +88,18 @@ class Names:
                 f"{argument} is not positive semidefinite: {self.listed(impossible)} has a covariance, but no variance."
             )
         correlation = scaled(matrix, 1 / diagonal_unit(matrix))
-        if cholesky(correlation + NOISE * np.sqrt(len(self)) * np.eye(len(self))) is None:
-            values, vectors = np.linalg.eigh(correlation)
+        if cholesky(correlation + SINGULAR * np.eye(len(self))) is not None:
+            return matrix
+        values, vectors = np.linalg.eigh(correlation)
+        if values[0] < -NOISE * np.sqrt(len(self)):
             weight = np.abs(vectors[:, 0])
             raise InputError(
                 f"{argument} is not positive semidefinite: scaled to a unit diagonal, it has the eigenvalue "
                 f"{values[0]:.3g}, mostly in {self.listed(np.flatnonzero(weight > weight.max() / 3))}."
             )
-        return matrix
+        # Along a negative eigenvalue, however small, the likelihood is unbounded.
+        lift = scaled(vectors * np.maximum(-values, 0) @ vectors.T, deviation)
+        return matrix + (lift + lift.T) / 2
 
     def _order(self, labels: pd.Index, argument: str) -> list[int]:
         found = {str(label): k for k, label in enumerate(labels)}

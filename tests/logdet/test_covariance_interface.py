@@ -203,3 +203,10 @@ def test_names_stay_text(frame):
     ax.figure.canvas.draw()
     assert ax.images[0].get_array().count() == 2 * fit.n_edges
     np.testing.assert_allclose(path.plot().lines[0].get_ydata(), path.ebic[::-1])
+
+
+def test_a_number_that_is_both_a_position_and_another_label(autoregressive):
+    frame = pd.DataFrame(autoregressive(0.5, 30, 3), columns=[1, 2, 3])
+    with pytest.raises(cs.InputError, match="position and another's label"):
+        cs.covariance(frame, zeros=[(1, 2)])
+    assert list(cs.covariance(frame, zeros=[("1", "2")]).solve().edges) == [("1", "3"), ("2", "3")]

@@ -42,3 +42,15 @@ def test_a_large_bound_never_goes_to_clarabel(autoregressive, monkeypatch):
     monkeypatch.setattr(routes, "proximal_newton", lambda *_: pytest.fail("Clarabel got the bound"))
     problem = cs.covariance(autoregressive(0.5, 100, 55), zeros=beyond(0, 55), lower=1)
     assert problem.subject_to(cap=lambda S: S[0, 0] <= 0.5).solve().covariance[0, 0] == pytest.approx(2, rel=1e-5)
+
+
+def test_bounds_that_force_a_larger_condition_number():
+    with pytest.raises(cs.InfeasibleError, match=r"'max_condition'.*at least 1e\+09"):
+        cs.covariance(sample_cov=np.eye(2), lower=np.diag([0, 1e9]), upper=np.diag([1, 1e10]), max_condition=10)
+
+
+def test_a_singular_covariance_in_single_precision(autoregressive):
+    Y = np.cov((autoregressive(0.999, 10, 20) * np.geomspace(1, 1e5, 20)).T)
+    fit = cs.covariance(sample_cov=Y.astype(np.float32), l1=1e-3).solve()
+    assert fit.status == "optimal"
+    np.testing.assert_allclose(fit.covariance.diagonal(), Y.diagonal(), rtol=1e-4)
