@@ -1,14 +1,10 @@
 """Model formulas, through formulaic."""
 
-import ast
-import inspect
 import re
 import warnings
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
-from importlib import import_module
-from types import ModuleType
 from typing import Any
 
 import numpy as np
@@ -16,10 +12,11 @@ import pandas as pd
 from formulaic import Formula
 from formulaic.errors import DataMismatchWarning, FormulaicError
 from formulaic.transforms import TRANSFORMS
-from formulaic.utils.code import sanitize_variable_names
 
 from cvxstat.core.errors import InputError, listed
-from cvxstat.core.tables import Table, as_frame, complete_rows, pandas_index, read_array, require_aligned
+from cvxstat.core.formula_code import declared_levels, fingerprint, looked_up, require_row_by_row, statistic_term
+from cvxstat.core.formula_scope import caller_values, live, take_vectors
+from cvxstat.core.tables import Table, as_frame, complete_rows, pandas_index, read_array
 from cvxstat.core.types import Array, Missing
 
 INTERCEPT = "Intercept"
@@ -29,18 +26,6 @@ _HINTS = {  # for the habits of R
     "name 'factor'": "Write C(x) for a factor.",
     "'xor'": "Write a power as x**2.",
 }
-_STATISTIC = re.compile(r"(?<!contr\.)\b(nan)?(mean|median|std|var|min|max|sum|quantile|percentile|rank|zscore)\(")
-_NEEDS_EVERY_ROW = re.compile(
-    r"(?<!contr\.)\b(lag|shift|roll|rolling|expanding|ewm|diff|pct_change|cum(sum|prod|min|max|count)"
-    r"|fillna|[fb]fill|interpolate|nan_to_num|isnan|(is|not)(na|null))\("
-)
-
-
-@dataclass(frozen=True)
-class _Module:
-    """A module in a formula's context, by name, since modules do not pickle."""
-
-    name: str
 
 
 @dataclass(frozen=True)
@@ -72,8 +57,8 @@ class Terms:
         if absent:
             raise InputError(f"{argument} lacks the column{'s' * (len(absent) > 1)} {listed(absent)}.")
         complete_rows({argument: _presence(frame[list(self.columns)], pandas_index(data))}, None)
-        frame = _plain(frame[list(self.columns)], argument, _levels(self.spec.formula))
-        if self.statistic and _fingerprint(frame) != self.statistic[1]:
+        frame = _plain(frame[list(self.columns)], argument, declared_levels(self.spec.formula))
+        if self.statistic and fingerprint(frame) != self.statistic[1]:
             raise InputError(
                 f"The term {self.statistic[0]!r} would take its statistic from the rows of {argument}, not from those "
                 "of the fit. Use center(x) or scale(x), which remember theirs, or write the number."
@@ -88,7 +73,7 @@ class Terms:
         return table
 
     def _evaluate(self, spec: Any, frame: pd.DataFrame) -> pd.DataFrame:
-        return spec.get_model_matrix(frame, context=_live(self.context), na_action="raise")
+        return spec.get_model_matrix(frame, context=live(self.context), na_action="raise")
 
     def _table(self, matrix: pd.DataFrame, index: pd.Index | None) -> Table:
         columns = pd.DataFrame(matrix).iloc[:, int(self.has_intercept) :]
@@ -139,9 +124,9 @@ def evaluate_formula(
         shape = "one response, as in 'y ~ a + b'" if response else "no response, as in '~ a + b'"
         raise InputError(f"The formula {formula!r} must have {shape}.")
     factors = [factor for term in (*(left or ()), *right) for factor in term.factors]
-    names = _looked_up(factors)
-    context = _caller_values((names - set(frame.columns) | _looked_up(factors, called=True)) - set(TRANSFORMS))
-    vectors = _take_vectors(context, len(frame), index, argument)
+    names = looked_up(factors)
+    context = caller_values((names - set(frame.columns) | looked_up(factors, called=True)) - set(TRANSFORMS))
+    vectors = take_vectors(context, len(frame), index, argument)
     used = frame[[name for name in frame.columns if name in names]].assign(**vectors)
     keep = complete_rows({argument: _presence(used, index)}, missing)
     rows = np.flatnonzero(
@@ -149,11 +134,11 @@ def evaluate_formula(
     )
     while True:
         if len(rows) < len(frame):
-            _require_row_by_row(factors)
-        clean = _plain(used.iloc[rows], argument, _levels(right))
+            require_row_by_row(factors)
+        clean = _plain(used.iloc[rows], argument, declared_levels(right))
         with _explained(argument), warnings.catch_warnings():
             warnings.simplefilter("error", DataMismatchWarning)  # such rows would join the reference level
-            options = {"context": _live(context), "na_action": "drop" if missing == "drop" else "raise"}
+            options = {"context": live(context), "na_action": "drop" if missing == "drop" else "raise"}
             matrix = right.get_model_matrix(clean, **options)
             outcome = None if left is None else _response(left, clean, context, argument)
         if len(matrix) == len(rows):
@@ -161,54 +146,18 @@ def evaluate_formula(
         rows = rows[matrix.index]
         if not len(rows):
             raise InputError(f"{argument} has no row without missing values.")
-    on_right = _looked_up(factor for term in right for factor in term.factors)
+    on_right = looked_up(factor for term in right for factor in term.factors)
     columns = [name for name in used.columns if name in on_right]
-    terms = Terms(matrix.model_spec, tuple(columns), context, _statistic(right, clean, columns))
+    terms = Terms(matrix.model_spec, tuple(columns), context, statistic_term(right, clean, columns))
     labels = pd.Index(rows) if index is None else index[rows]
     return Evaluated(terms, terms._table(matrix, labels), None if outcome is None else outcome.set_axis(labels), rows)
-
-
-def _take_vectors(context: dict[str, Any], n_rows: int, index: pd.Index | None, argument: str) -> dict[str, Any]:
-    """Remove from the context, and return, the values that are columns in all but place."""
-    vectors = {}
-    for name, value in list(context.items()):
-        if not isinstance(value, pd.Series | pd.Categorical | np.ndarray) or value.shape != (n_rows,):
-            continue
-        if isinstance(value, pd.Series) and index is not None:
-            require_aligned(value.index, name, index, argument)
-        vectors[name] = value.array if isinstance(value, pd.Series) else value
-        del context[name]
-    return vectors
-
-
-def _require_row_by_row(factors: Iterable[Any]) -> None:
-    """Refuse the terms whose meaning changes when rows are dropped before they are evaluated."""
-    for factor in factors:
-        if factor.eval_method.value == "python" and _NEEDS_EVERY_ROW.search(factor.expr):
-            raise InputError(
-                f"The term {factor.expr!r} looks at other rows or at missing values, but rows are dropped before a "
-                "formula is evaluated. Make it a column of the frame first."
-            )
-
-
-def _statistic(terms: Iterable[Any], frame: pd.DataFrame, columns: list[str]) -> tuple[str, int] | None:
-    for factor in (factor for term in terms for factor in term.factors):
-        code = factor.expr if factor.eval_method.value == "python" else ""
-        if _STATISTIC.search(code) and "axis" not in code and _looked_up([factor]).intersection(columns):
-            return code, _fingerprint(frame[columns])
-    return None
-
-
-def _fingerprint(frame: pd.DataFrame) -> int:
-    """The same for the same rows, in any order."""
-    return int(pd.util.hash_pandas_object(frame, index=False).sum())
 
 
 def _response(left: Any, frame: pd.DataFrame, context: Mapping[str, Any], argument: str) -> pd.Series:
     name = left[0].factors[0].expr
     if name in frame.columns and len(left[0].factors) == 1:
         return frame[name]
-    matrix = pd.DataFrame(left.get_model_matrix(frame, context=_live(context), na_action="ignore"))
+    matrix = pd.DataFrame(left.get_model_matrix(frame, context=live(context), na_action="ignore"))
     if matrix.shape[1] != 1:
         raise InputError(f"The response {str(left)!r} must be one column of {argument}, not {matrix.shape[1]}.")
     return matrix.iloc[:, 0]
@@ -228,48 +177,6 @@ def _formula_frame(data: Any, argument: str) -> pd.DataFrame:
             f"{argument} has more than one column named {listed(frame.columns[frame.columns.duplicated()])}."
         )
     return frame
-
-
-def _levels(terms: Collection[Any]) -> set[str]:
-    """The names that the terms declare to be categorical, and do no arithmetic on."""
-    factors = [factor for term in terms for factor in term.factors]
-    declared = [factor for factor in factors if factor.expr.startswith("C(")]
-    return _looked_up(declared) - _looked_up(factor for factor in factors if factor not in declared)
-
-
-def _looked_up(factors: Iterable[Any], called: bool = False) -> set[str]:
-    """The names that the factors look up as values, or else those that they call.
-
-    formulaic's own list misses the arguments of transforms that learn from the data, such as ``bs(x)``.
-    """
-    names = set()
-    for factor in factors:
-        if factor.eval_method.value != "python":
-            names |= set() if called else {factor.expr}
-            continue
-        aliases: dict[str, str] = {}
-        nodes = list(ast.walk(ast.parse(sanitize_variable_names(factor.expr, {}, aliases).strip())))
-        functions = {node.func for node in nodes if isinstance(node, ast.Call)}
-        names |= {aliases.get(n.id, n.id) for n in nodes if isinstance(n, ast.Name) and (n in functions) == called}
-        names |= set() if called else {quoted for _, quoted in re.findall(r"""Q\((['"])(.*?)\1\)""", factor.expr)}
-    return names
-
-
-def _caller_values(names: Iterable[str]) -> dict[str, Any]:
-    frame = inspect.currentframe()
-    while frame and frame.f_back and frame.f_globals.get("__name__", "").startswith("cvxstat.") and _is_ours(frame):
-        frame = frame.f_back
-    scope = frame.f_globals | dict(frame.f_locals) if frame else {}
-    found = {name: scope[name] for name in names if name in scope}
-    return {name: _Module(v.__name__) if isinstance(v, ModuleType) else v for name, v in found.items()}
-
-
-def _is_ours(frame: Any) -> bool:
-    return frame.f_code.co_filename == frame.f_globals.get("__file__")  # a doctest borrows its module's globals
-
-
-def _live(context: Mapping[str, Any]) -> dict[str, Any]:
-    return {name: import_module(v.name) if isinstance(v, _Module) else v for name, v in context.items()}
 
 
 def _presence(frame: pd.DataFrame, index: pd.Index | None) -> Table:
