@@ -7,6 +7,7 @@ import numpy as np
 
 from cvxstat.core.run import Certificate
 from cvxstat.core.types import Array
+from cvxstat.logdet import inequalities
 from cvxstat.logdet.matrices import cholesky, diagonal_unit, inverse, log_det, trace_of_product
 from cvxstat.logdet.model import Model, Proposal, Rows
 from cvxstat.logdet.spectrum import Spectrum
@@ -51,6 +52,8 @@ def certify(model: Model, proposal: Proposal) -> Verdict:
         if dual_factor is not None and (bound := log_det(dual_factor) + model.n + offset) > dual:
             dual, slope = bound, guess
             trace = trace_of_product(S, factor, W, dual_factor) - float(np.vdot(shifted - model.Y + guess, S))
+    if dual == -np.inf:
+        dual = model.plain_bound
     misfit = trace - log_det(factor)
     return Verdict(proposal, R, Certificate(misfit + model.slopes.value(S), dual, violation, model.n), slope, misfit)
 
@@ -75,5 +78,5 @@ def _constraints_share(model: Model, proposal: Proposal) -> tuple[Proposal, Arra
     K = (model.form.A.T @ (rows.stated.row_map.T @ minorant.multipliers))[: model.form.n].reshape(model.Y.shape)
     # The rows are balanced for a precision of the route's units, and a smaller one must meet them more closely.
     size = min(1.0, float((proposal.precision.diagonal() / rows.unit**2)[model.touched.any(axis=0)].min(initial=1)))
-    violation = rows.stated.violation(proposal.point()) / size
+    violation = inequalities.violation(rows.stated, proposal.point()) / size
     return replace(proposal, multipliers=minorant.multipliers), (K + K.T) / 2, minorant.offset, violation

@@ -5,11 +5,13 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
+from scipy import sparse
 
 from cvxstat.core.conic_form import ConicForm
 from cvxstat.core.subproblem import minimize_quadratic
 from cvxstat.core.types import Array
-from cvxstat.logdet.matrices import Entries, scaled
+from cvxstat.logdet.inequalities import congruent
+from cvxstat.logdet.matrices import Entries, firm_cholesky, is_definite, log_det, scaled
 from cvxstat.logdet.penalty import Slopes
 from cvxstat.logdet.spectrum import Spectrum
 
@@ -45,6 +47,11 @@ class Model:
         """The entries that the bounds and constraints tie together, but for known zeros."""
         return Entries.where((self.touched | bool(self.spectrum)) & ~self.slopes.zeros)
 
+    @cached_property
+    def plain_bound(self) -> float:
+        """The optimum with no penalty, bound or constraint, which none of those can lower."""
+        return log_det(firm_cholesky(self.Y)) + self.n if is_definite(self.Y) else -np.inf
+
     @property
     def is_separable(self) -> bool:
         return self.form is None and not self.spectrum
@@ -71,7 +78,7 @@ class Rows:
         self.entries, self.unit = entries, unit
         self.stated = ConicForm.everywhere(len(entries))
         if model.form is not None:
-            self.stated = model.form.substitute(entries.unpacking(unit)).balanced()
+            self.stated = congruent(model.form.substitute(entries.unpacking(unit))).balanced()
         self._bounds, self._scalings = model.spectrum.form(entries, unit)
         self.form = ConicForm.stack(self.stated, self._bounds)
 
@@ -81,8 +88,11 @@ class Rows:
         auxiliary = np.zeros(stated.n_auxiliary)
         if stated.n_auxiliary and stated.rows <= MOST_COMPLETED:
             x = self.entries.vector(scaled(proposal.precision, 1 / self.unit))
-            fixed = ConicForm.of(0, stated.A[:, stated.n :], stated.slack(np.r_[x, auxiliary]), stated.cones)
-            auxiliary = minimize_quadratic(None, None, fixed, polish=False).auxiliary
+            fixed = ConicForm.of(
+                len(auxiliary), stated.A[:, stated.n :], stated.slack(np.r_[x, auxiliary]), stated.cones
+            )
+            # With no objective, Clarabel can panic where no such values exist.
+            auxiliary = minimize_quadratic(sparse.eye_array(fixed.n), None, fixed, polish=False).x
         return replace(proposal, rows=self, auxiliary=auxiliary, multipliers=np.zeros(stated.rows))
 
     def proposal(self, Z: Array, auxiliary: Array, multipliers: Array, W: Array | None = None) -> "Proposal":

@@ -25,6 +25,7 @@ ITERATIVE = "ADMM", "interior point", "proximal Newton"
 FEW_COUPLED = 60  # entries, up to which Newton's method goes first
 MOST_COUPLED = 1300  # entries, up to which it takes over from ADMM
 MOST_STAGES = 400  # of ADMM
+DOUBTFUL_STAGES = 12
 MOST_NEWTON_STEPS = 150
 MARGIN = 1e-2  # the share of tol at which ADMM stops
 SPECKS = 1e-5, 1e-7, 1e-9  # partial correlations that may be a method's error in place of 0
@@ -84,6 +85,8 @@ class _Search:
             return
         stream = admm(model, self._start, run)
         if coupled > FEW_COUPLED:
+            if not is_held:  # a pause, in which to look for a ray if there is no bound yet
+                yield self._followed(stream, DOUBTFUL_STAGES, MARGIN), "ADMM"
             # Newton's method is the surer, but its cost grows fast, so ADMM gets longer the more is coupled.
             yield self._followed(stream, min(coupled // 4, MOST_STAGES), MARGIN), "ADMM"
         # A bound gives Clarabel a dense block for all the entries, however many of them are known zeros.

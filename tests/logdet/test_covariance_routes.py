@@ -9,6 +9,7 @@ from scipy import linalg
 from sklearn.covariance import graphical_lasso
 
 import cvxstat as cs
+from cvxstat.core.run import Run
 
 
 def lags(n):
@@ -230,3 +231,19 @@ def test_a_path_is_its_separate_solves(autoregressive):
 def test_the_default_path_starts_where_the_graph_is_empty(autoregressive):
     path = cs.covariance(autoregressive(0.5, 50, 6), l1=1.0 + lags(6)).path()
     assert path[0].n_edges == 0 < path[1].n_edges
+
+
+def test_a_definite_sample_always_gives_a_bound(autoregressive):
+    X = autoregressive(0.9999, 40, 8)
+    problem = cs.covariance(X, zeros=lags(8) > 2)
+    with pytest.warns(cs.AccuracyWarning):
+        fit = problem.solve(solver="CLARABEL", solver_options={"max_iter": 5})
+    assert np.linalg.slogdet(np.cov(X.T, bias=True))[1] + 8 - 1e-8 <= fit.dual_value <= problem.solve().primal_value
+
+
+def test_a_ray_is_found_within_a_few_hundred_steps(autoregressive, monkeypatch):
+    steps, X = [], np.c_[autoregressive(0.5, 100, 19), np.ones(100)]
+    monkeypatch.setattr(Run, "step", lambda *_: steps.append(1))
+    with pytest.raises(cs.NoEstimateError, match="'x19'"):
+        cs.covariance(X, l1=0.1).subject_to(rows=lambda S: cp.sum(S, axis=1) >= 0).solve()
+    assert 0 < len(steps) <= 500

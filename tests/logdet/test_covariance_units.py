@@ -1,5 +1,6 @@
 """Bounds on raw columns, whose variances differ by 1e10."""
 
+import cvxpy as cp
 import numpy as np
 import pytest
 from sklearn.datasets import load_breast_cancer
@@ -54,3 +55,29 @@ def test_a_singular_covariance_in_single_precision(autoregressive):
     fit = cs.covariance(sample_cov=Y.astype(np.float32), l1=1e-3).solve()
     assert fit.status == "optimal"
     np.testing.assert_allclose(fit.covariance.diagonal(), Y.diagonal(), rtol=1e-4)
+
+
+def test_a_variance_bound_that_the_first_proposal_breaks(autoregressive):
+    """No auxiliary values complete that proposal, and the search for some must not bring Clarabel down."""
+    X = autoregressive(0.9, 30, 6, seed=31) * 10.0 ** np.array([2, 4, 5, 1, 0, 3]) * 1e-3
+    cap = np.cov(X.T, bias=True).sum() / 2
+    fit = cs.covariance(X, l1=0.1).subject_to(cap=lambda S: cp.matrix_frac(np.ones(6), S) <= cap).solve()
+    assert fit.status == "optimal"
+    assert fit.covariance.sum() == pytest.approx(cap, rel=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("stated", "measure"),
+    [
+        (lambda S, cap: cp.matrix_frac(np.ones(5), S) <= cap, np.sum),
+        (lambda S, cap: cp.tr_inv(S) <= cap, np.trace),
+        (lambda S, cap: cp.lambda_min(S) >= 1 / cap, lambda R: np.linalg.norm(R, 2)),
+        (lambda S, cap: S >> np.eye(5) / cap, lambda R: np.linalg.norm(R, 2)),
+    ],
+)
+def test_a_matrix_inequality_holds_in_the_large_variances_too(autoregressive, stated, measure):
+    X = autoregressive(0.9, 30, 5) * np.geomspace(1e-3, 1e2, 5)
+    cap = measure(np.cov(X.T)) / 2
+    fit = cs.covariance(X, l1=0.01).subject_to(cap=lambda S: stated(S, cap)).solve()
+    assert fit.status == "optimal"
+    assert measure(fit.covariance) == pytest.approx(cap, rel=1e-5)

@@ -1,0 +1,58 @@
+"""The user's matrix inequalities, with each row and column in its own units.
+
+On raw columns the precision's diagonal spans many orders of magnitude. Under one scale for a whole cone, a gross
+violation among the small entries would pass for rounding error.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+from scipy import sparse
+
+from cvxstat.core.cones import Semidefinite
+from cvxstat.core.conic_form import ConicForm
+from cvxstat.core.types import Array
+
+
+def congruent(form: ConicForm) -> ConicForm:
+    """The same set, with each semidefinite cone scaled on both sides to a diagonal of size 1 when x is."""
+    is_matrix = np.repeat([isinstance(cone, Semidefinite) for cone in form.cones], [cone.rows for cone in form.cones])
+    if not is_matrix.any():
+        return form
+    known, auxiliary = _known_sizes(form), abs(form.A[:, form.n :])
+    # An auxiliary variable is as large as the other cones let it be, such as t in ``t <= cap``.
+    others = np.flatnonzero(~is_matrix & (known > 0))
+    votes = sparse.coo_array(auxiliary[others])
+    votes.eliminate_zeros()
+    (row, column), sizes = votes.coords, np.zeros(form.n_auxiliary)
+    np.maximum.at(sizes, column, known[others][row] / votes.data)
+    scaling = sparse.diags_array(_scaling(form, known + auxiliary @ sizes, auxiliary @ (sizes == 0) > 0))
+    return replace(form, A=scaling @ form.A, b=scaling @ form.b, row_map=scaling @ form.row_map)
+
+
+def violation(form: ConicForm, point: Array) -> float:
+    """A balanced form's violation, or that of a semidefinite cone relative to its diagonal's terms, if greater."""
+    plain, known = form.violation(point), _known_sizes(form)
+    if not np.isfinite(plain) or not any(isinstance(cone, Semidefinite) for cone in form.cones):
+        return plain
+    sizes = np.where(known > 0, known + abs(form.A[:, form.n :]) @ np.abs(point[form.n :]), 1.0)
+    slack = form.slack(point) * _scaling(form, sizes, np.zeros(form.rows, bool))
+    return max(plain, *(cone.distance(part) for cone, part in form.blocks(slack)))
+
+
+def _known_sizes(form: ConicForm) -> Array:
+    """Each row's size without its auxiliary variables, when x has size 1."""
+    return np.abs(form.b) + abs(form.A[:, : form.n]) @ np.ones(form.n)
+
+
+def _scaling(form: ConicForm, sizes: Array, unknown: Array) -> Array:
+    """Factors for the rows that bring each semidefinite diagonal to 1. An unknown size counts as the largest."""
+    factors = []
+    for cone, size, is_unknown in form.blocks(sizes, unknown):
+        if isinstance(cone, Semidefinite):
+            i, j = np.triu_indices(cone.order)
+            diagonal = np.where(is_unknown | (size == 0), size.max() or 1.0, size)[i == j]
+            factors.append(1 / np.sqrt(diagonal[i]) / np.sqrt(diagonal[j]))
+        else:
+            factors.append(np.ones(cone.rows))
+    return np.concatenate(factors)
