@@ -35,8 +35,8 @@ def violation(form: ConicForm, point: Array) -> float:
     plain, known = form.violation(point), _known_sizes(form)
     if not np.isfinite(plain) or not any(isinstance(cone, Semidefinite) for cone in form.cones):
         return plain
-    sizes = np.where(known > 0, known + abs(form.A[:, form.n :]) @ np.abs(point[form.n :]), 1.0)
-    slack = form.slack(point) * _scaling(form, sizes, np.zeros(form.rows, bool))
+    sizes = known + abs(form.A[:, form.n :]) @ np.abs(point[form.n :])
+    slack = form.slack(point) * _scaling(form, np.where(known > 0, sizes, 1.0), known == 0)
     return max(plain, *(cone.distance(part) for cone, part in form.blocks(slack)))
 
 
@@ -47,11 +47,16 @@ def _known_sizes(form: ConicForm) -> Array:
 
 def _scaling(form: ConicForm, sizes: Array, unknown: Array) -> Array:
     """Factors for the rows that bring each semidefinite diagonal to 1. An unknown size counts as the largest."""
-    factors = []
-    for cone, size, is_unknown in form.blocks(sizes, unknown):
+    factors, auxiliary = [], abs(form.A[:, form.n :])
+    for cone, size, is_unknown, rows in form.blocks(sizes, unknown, np.arange(form.rows)):
         if isinstance(cone, Semidefinite):
             i, j = np.triu_indices(cone.order)
             diagonal = np.where(is_unknown | (size == 0), size.max() or 1.0, size)[i == j]
+            # In log_det, entries (i, i) and (i, j) are one auxiliary variable, which so takes its size from (j, j).
+            own, beside = auxiliary[rows[i == j][i]], auxiliary[rows]
+            tied = ((own * beside).sum(axis=1) > 0) & is_unknown[i == j][i] & ~is_unknown[i == j][j]
+            ratio = own[tied].sum(axis=1) / beside[tied].sum(axis=1)
+            diagonal[i[tied]] = diagonal[j[tied]] * ratio**2
             factors.append(1 / np.sqrt(diagonal[i]) / np.sqrt(diagonal[j]))
         else:
             factors.append(np.ones(cone.rows))

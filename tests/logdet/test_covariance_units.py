@@ -81,3 +81,12 @@ def test_a_matrix_inequality_holds_in_the_large_variances_too(autoregressive, st
     fit = cs.covariance(X, l1=0.01).subject_to(cap=lambda S: stated(S, cap)).solve()
     assert fit.status == "optimal"
     assert measure(fit.covariance) == pytest.approx(cap, rel=1e-5)
+
+
+def test_a_bound_on_the_log_determinant_rescales_the_sample(autoregressive):
+    X = autoregressive(0.9, 30, 5) * np.geomspace(1e-3, 1e2, 5)
+    Y = np.cov(X.T, bias=True)
+    least = 5 * np.log(1.2) - np.linalg.slogdet(Y)[1]
+    fit = cs.covariance(X).subject_to(entropy=lambda S: cp.log_det(S) >= least).solve()
+    assert fit.status == "optimal"
+    np.testing.assert_allclose(fit.covariance, Y / 1.2, rtol=1e-3)
