@@ -1,4 +1,4 @@
-"""The user's matrix inequalities, with each row and column in its own units.
+"""The user's matrix inequalities and logarithms, with each entry in its own units.
 
 On raw columns the precision's diagonal spans many orders of magnitude. Under one scale for a whole cone, a gross
 violation among the small entries would pass for rounding error.
@@ -9,14 +9,19 @@ from dataclasses import replace
 import numpy as np
 from scipy import sparse
 
-from cvxstat.core.cones import Semidefinite
+from cvxstat.core.cones import Cone, Exponential, Semidefinite
 from cvxstat.core.conic_form import ConicForm
 from cvxstat.core.types import Array
 
 
-def congruent(form: ConicForm) -> ConicForm:
+def in_own_units(form: ConicForm) -> ConicForm:
+    """The same set, balanced within its cones as well as between them."""
+    return _unit_logarithms(_congruent(form)).balanced()
+
+
+def _congruent(form: ConicForm) -> ConicForm:
     """The same set, with each semidefinite cone scaled on both sides to a diagonal of size 1 when x is."""
-    is_matrix = np.repeat([isinstance(cone, Semidefinite) for cone in form.cones], [cone.rows for cone in form.cones])
+    is_matrix = _rows_in(form, Semidefinite)
     if not is_matrix.any():
         return form
     known, auxiliary = _known_sizes(form), abs(form.A[:, form.n :])
@@ -27,13 +32,39 @@ def congruent(form: ConicForm) -> ConicForm:
     (row, column), sizes = votes.coords, np.zeros(form.n_auxiliary)
     np.maximum.at(sizes, column, known[others][row] / votes.data)
     scaling = sparse.diags_array(_scaling(form, known + auxiliary @ sizes, auxiliary @ (sizes == 0) > 0))
-    return replace(form, A=scaling @ form.A, b=scaling @ form.b, row_map=scaling @ form.row_map)
+    return _mapped(form, scaling)
+
+
+def _unit_logarithms(form: ConicForm) -> ConicForm:
+    """The same set, with each ``x <= log z`` as ``x - log s <= log(z / s)``, where z has the size s."""
+    x, y, z = np.flatnonzero(_rows_in(form, Exponential)).reshape(-1, 3).T
+    if not x.size:
+        return form
+    # An auxiliary variable's size is known if it lies in a semidefinite cone, which has size 1.
+    auxiliary, steepest = abs(form.A[:, form.n :]), np.zeros(form.n_auxiliary)
+    in_matrix = sparse.coo_array(auxiliary[_rows_in(form, Semidefinite)])
+    np.maximum.at(steepest, in_matrix.coords[1], in_matrix.data)
+    size = _known_sizes(form)[z] + auxiliary[z] @ (1 / np.where(steepest > 0, steepest, np.inf))
+    is_log = (abs(form.A[y]).sum(axis=1) == 0) & (form.b[y] > 0) & (size > 0) & (auxiliary[z] @ (steepest == 0) == 0)
+    ratio, factors = size[is_log] / form.b[y[is_log]], np.ones(form.rows)
+    factors[z[is_log]] = 1 / ratio
+    shift = sparse.csr_array((np.log(ratio), (x[is_log], y[is_log])), shape=(form.rows, form.rows))
+    return _mapped(form, sparse.diags_array(factors) - shift)
+
+
+def _mapped(form: ConicForm, rows: sparse.sparray) -> ConicForm:
+    """The form under a map of its rows that takes each cone to itself."""
+    return replace(form, A=sparse.csr_array(rows @ form.A), b=rows @ form.b, row_map=rows @ form.row_map)
+
+
+def _rows_in(form: ConicForm, kind: type[Cone]) -> Array:
+    return np.concatenate([np.zeros(0, bool), *(np.full(cone.rows, isinstance(cone, kind)) for cone in form.cones)])
 
 
 def violation(form: ConicForm, point: Array) -> float:
     """A balanced form's violation, or that of a semidefinite cone relative to its diagonal's terms, if greater."""
     plain, known = form.violation(point), _known_sizes(form)
-    if not np.isfinite(plain) or not any(isinstance(cone, Semidefinite) for cone in form.cones):
+    if not np.isfinite(plain) or not _rows_in(form, Semidefinite).any():
         return plain
     sizes = known + abs(form.A[:, form.n :]) @ np.abs(point[form.n :])
     slack = form.slack(point) * _scaling(form, np.where(known > 0, sizes, 1.0), known == 0)

@@ -10,7 +10,7 @@ from scipy import sparse
 from cvxstat.core.conic_form import ConicForm
 from cvxstat.core.subproblem import minimize_quadratic
 from cvxstat.core.types import Array
-from cvxstat.logdet.inequalities import congruent
+from cvxstat.logdet.inequalities import in_own_units
 from cvxstat.logdet.matrices import Entries, firm_cholesky, is_definite, log_det, scaled
 from cvxstat.logdet.penalty import Slopes
 from cvxstat.logdet.spectrum import Spectrum
@@ -78,7 +78,7 @@ class Rows:
         self.entries, self.unit = entries, unit
         self.stated = ConicForm.everywhere(len(entries))
         if model.form is not None:
-            self.stated = congruent(model.form.substitute(entries.unpacking(unit))).balanced()
+            self.stated = in_own_units(model.form.substitute(entries.unpacking(unit)))
         self._bounds, self._scalings = model.spectrum.form(entries, unit)
         self.form = ConicForm.stack(self.stated, self._bounds)
 

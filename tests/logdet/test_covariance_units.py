@@ -83,10 +83,20 @@ def test_a_matrix_inequality_holds_in_the_large_variances_too(autoregressive, st
     assert measure(fit.covariance) == pytest.approx(cap, rel=1e-5)
 
 
-def test_a_bound_on_the_log_determinant_rescales_the_sample(autoregressive):
-    X = autoregressive(0.9, 30, 5) * np.geomspace(1e-3, 1e2, 5)
+@pytest.mark.parametrize("unit", [1e-3, 1])
+def test_a_bound_on_the_log_determinant_rescales_the_sample(autoregressive, unit):
+    X = autoregressive(0.9, 30, 5) * np.geomspace(1, 1e5, 5) * unit
     Y = np.cov(X.T, bias=True)
     least = 5 * np.log(1.2) - np.linalg.slogdet(Y)[1]
     fit = cs.covariance(X).subject_to(entropy=lambda S: cp.log_det(S) >= least).solve()
     assert fit.status == "optimal"
     np.testing.assert_allclose(fit.covariance, Y / 1.2, rtol=1e-3)
+
+
+def test_a_bound_on_logarithms_of_small_entries():
+    variances = np.geomspace(1, 1e10, 4)
+    least = 4 * np.log(1.2) - np.log(variances).sum()
+    problem = cs.covariance(sample_cov=np.diag(variances))
+    fit = problem.subject_to(volume=lambda S: cp.sum(cp.log(cp.diag(S))) >= least).solve()
+    np.testing.assert_allclose(fit.covariance.diagonal(), variances / 1.2, rtol=1e-4)
+    assert fit.duals["volume"] == pytest.approx(0.2, rel=1e-3)
