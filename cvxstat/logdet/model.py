@@ -16,6 +16,7 @@ from cvxstat.logdet.penalty import Slopes
 from cvxstat.logdet.spectrum import Spectrum
 
 MOST_COMPLETED = 1000  # rows
+AUXILIARY_WEIGHT = 1e-12  # beside the violation's
 
 
 @dataclass(frozen=True)
@@ -88,11 +89,11 @@ class Rows:
         auxiliary = np.zeros(stated.n_auxiliary)
         if stated.n_auxiliary and stated.rows <= MOST_COMPLETED:
             x = self.entries.vector(scaled(proposal.precision, 1 / self.unit))
-            fixed = ConicForm.of(
-                len(auxiliary), stated.A[:, stated.n :], stated.slack(np.r_[x, auxiliary]), stated.cones
-            )
-            # With no objective, Clarabel can panic where no such values exist.
-            auxiliary = minimize_quadratic(sparse.eye_array(fixed.n), None, fixed, polish=False).x
+            # The least violation, and not a test of feasibility, in which Clarabel can panic.
+            A = sparse.hstack([stated.A[:, stated.n :], sparse.eye_array(stated.rows)])
+            loose = ConicForm.of(A.shape[1], A, stated.slack(np.r_[x, auxiliary]), stated.cones)
+            weights = np.r_[np.full(len(auxiliary), AUXILIARY_WEIGHT), np.ones(stated.rows)]
+            auxiliary = minimize_quadratic(sparse.diags_array(weights), None, loose, polish=False).x[: len(auxiliary)]
         return replace(proposal, rows=self, auxiliary=auxiliary, multipliers=np.zeros(stated.rows))
 
     def proposal(self, Z: Array, auxiliary: Array, multipliers: Array, W: Array | None = None) -> "Proposal":
