@@ -8,7 +8,7 @@ import numpy as np
 from scipy import linalg, sparse
 from scipy.sparse.linalg import splu
 
-from cvxstat.core.cones import Cone, Nonnegative, Zero
+from cvxstat.core.cones import Cone, Nonnegative, SecondOrder, Zero
 from cvxstat.core.types import Array
 
 ROUNDING = 1e-13
@@ -107,16 +107,17 @@ class ConicForm:
         """The form of ``factor * h``."""
         return replace(self, c=self.c * factor, constant=self.constant * factor)
 
-    def balanced(self) -> Self:
+    def balanced(self, T: Any = None, origin: Array | None = None) -> Self:
         """The same function, with rows and auxiliary variables of size 1 when x is, and without idle linear rows.
 
-        Solvers need this, and it gives `violation` the same meaning in any units.
+        Solvers need this, and it gives `violation` the same meaning in any units. With `T`, it substitutes too, but
+        only once the rows ``p + q`` and ``p - q`` of a cone are taken apart, since p and q may differ vastly in size.
         """
-        form = self._without_idle_rows()
+        form = self._in_frame()
+        form = (form if T is None else form.substitute(T, origin))._without_idle_rows()
         if not form.rows:
             return form
-        frame = sparse.csr_array(sparse.block_diag([cone.frame() for cone in form.cones]))
-        A, b = frame @ form.A, frame @ form.b
+        A, b = form.A.copy(), form.b
         A.eliminate_zeros()
         entries = abs(A).tocoo()
         (row, column), size = entries.coords, (np.arange(A.shape[1]) < self.n).astype(float)
@@ -137,14 +138,23 @@ class ConicForm:
             size[settled] = np.exp(logs[settled] / np.maximum(votes[settled], 1))
         sizes = row_sizes(np.abs(b))
         sizes = row_sizes(np.where(sizes > 0, sizes, 1.0))
-        scaling = frame @ sparse.diags_array(1 / sizes)
+        scaling = form._frame() @ sparse.diags_array(1 / sizes)
         return replace(
             form,
             A=sparse.csr_array(scaling @ A @ sparse.diags_array(size)),
             b=scaling @ b,
             c=form.c * size,
-            row_map=sparse.csr_array(scaling @ (frame @ form.row_map)),
+            row_map=sparse.csr_array(scaling @ form.row_map),
         )
+
+    def _frame(self) -> sparse.csr_array:
+        return sparse.csr_array(sparse.block_diag([cone.frame() for cone in self.cones]))
+
+    def _in_frame(self) -> Self:
+        if not any(isinstance(cone, SecondOrder) for cone in self.cones):
+            return self
+        frame = self._frame()
+        return replace(self, A=frame @ self.A, b=frame @ self.b, row_map=frame @ self.row_map)
 
     def _without_idle_rows(self) -> Self:
         empty = abs(self.A) @ np.ones(self.A.shape[1]) == 0

@@ -1,6 +1,7 @@
 """The small conic problems of the default routes: Clarabel, then Newton's method to full precision."""
 
 from dataclasses import dataclass
+from types import SimpleNamespace
 from typing import Any, Literal
 
 import clarabel
@@ -107,15 +108,26 @@ def _clarabel(hessian: sparse.csc_array, cost: Array, form: ConicForm, time_limi
     order = np.concatenate([np.zeros(0, int), *rows])
     cones = [member for cone in form.cones for member in cone.for_clarabel()]
     upper, A = sparse.triu(hessian, format="csc"), sparse.csc_array(form.A[order])
-    result = clarabel.DefaultSolver(upper, cost, A, form.b[order], cones, settings).solve()
+    result = _attempt(upper, cost, A, form.b[order], cones, settings)
     if str(result.status) in _GAVE_UP and _shortfall(result) > _STRANDED:
         # Long steps can strand it at the boundary of an exponential cone, far from the optimum.
         settings.max_step_fraction, settings.time_limit = 0.9, max(time_limit - result.solve_time, 1e-3)
-        retry = clarabel.DefaultSolver(upper, cost, A, form.b[order], cones, settings).solve()
+        retry = _attempt(upper, cost, A, form.b[order], cones, settings)
         result = min(result, retry, key=_shortfall)
     point, multipliers = np.nan_to_num(result.x), np.empty(form.rows)
     multipliers[order] = np.nan_to_num(result.z)
     return ConicPoint(_VERDICTS.get(str(result.status), "stalled"), point[: form.n], point[form.n :], multipliers)
+
+
+def _attempt(P: Any, q: Array, A: Any, b: Array, cones: list[Any], settings: Any) -> Any:
+    """Clarabel's result, or a failed one if it panics, which raises no Exception that could be named."""
+    try:
+        return clarabel.DefaultSolver(P, q, A, b, cones, settings).solve()
+    except BaseException as error:
+        if type(error).__name__ != "PanicException":
+            raise
+    unknown = dict.fromkeys(("obj_val", "obj_val_dual", "r_prim", "r_dual"), np.nan)
+    return SimpleNamespace(status="NumericalError", x=0 * q, z=0 * b, solve_time=0.0, **unknown)
 
 
 def _shortfall(result: Any) -> float:

@@ -7,6 +7,7 @@ from scipy import sparse
 
 from cvxstat.core.cones import Nonnegative, Zero
 from cvxstat.core.conic_form import ConicForm
+from cvxstat.core.own_units import in_own_units
 from cvxstat.core.subproblem import minimize_quadratic
 from cvxstat.core.types import Array
 from cvxstat.design.presolve import presolved
@@ -65,7 +66,7 @@ class Region:
         if not self:
             return ConicForm.everywhere(len(chosen))
         selection = sparse.csc_array((np.ones(len(chosen)), chosen, np.arange(len(chosen) + 1)), (self.m, len(chosen)))
-        return presolved(self.form.substitute(selection), self._row_sums).balanced()
+        return in_own_units(presolved(self.form.substitute(selection), self._row_sums))
 
     def charges(self, held: Held | None) -> Array | None:
         """What the multipliers charge for each candidate: ``charges @ weights <= 0`` for all allowed weights."""

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from cvxstat.core.conic_form import ConicForm
+from cvxstat.core.own_units import in_own_units
 from cvxstat.core.types import Array
 from cvxstat.linear.model import Model
 from cvxstat.linear.terms import KinkedTerm, Term
@@ -75,7 +76,7 @@ class Standard:
 
 def restated(form: ConicForm, model: Model, origin: Array, basis: Any) -> ConicForm:
     """A form in the user's coefficients and intercept, as a balanced form in x."""
-    return form.substitute(model.uncentred(basis), model.in_user_units(origin)).balanced()
+    return in_own_units(form, model.uncentred(basis), model.in_user_units(origin))
 
 
 @dataclass(frozen=True)

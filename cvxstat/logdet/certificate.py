@@ -5,9 +5,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from cvxstat.core import own_units
 from cvxstat.core.run import Certificate
 from cvxstat.core.types import Array
-from cvxstat.logdet import inequalities
 from cvxstat.logdet.matrices import cholesky, diagonal_unit, inverse, log_det, trace_of_product
 from cvxstat.logdet.model import Model, Proposal, Rows
 from cvxstat.logdet.spectrum import Spectrum
@@ -78,5 +78,5 @@ def _constraints_share(model: Model, proposal: Proposal) -> tuple[Proposal, Arra
     K = (model.form.A.T @ (rows.stated.row_map.T @ minorant.multipliers))[: model.form.n].reshape(model.Y.shape)
     # The rows are balanced for a precision of the route's units, and a smaller one must meet them more closely.
     size = min(1.0, float((proposal.precision.diagonal() / rows.unit**2)[model.touched.any(axis=0)].min(initial=1)))
-    violation = inequalities.violation(rows.stated, proposal.point()) / size
+    violation = own_units.violation(rows.stated, proposal.point()) / size
     return replace(proposal, multipliers=minorant.multipliers), (K + K.T) / 2, minorant.offset, violation

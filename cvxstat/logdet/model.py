@@ -8,9 +8,9 @@ import numpy as np
 from scipy import sparse
 
 from cvxstat.core.conic_form import ConicForm
+from cvxstat.core.own_units import in_own_units
 from cvxstat.core.subproblem import minimize_quadratic
 from cvxstat.core.types import Array
-from cvxstat.logdet.inequalities import in_own_units
 from cvxstat.logdet.matrices import Entries, firm_cholesky, is_definite, log_det, scaled
 from cvxstat.logdet.penalty import Slopes
 from cvxstat.logdet.spectrum import Spectrum
@@ -79,7 +79,7 @@ class Rows:
         self.entries, self.unit = entries, unit
         self.stated = ConicForm.everywhere(len(entries))
         if model.form is not None:
-            self.stated = in_own_units(model.form.substitute(entries.unpacking(unit)))
+            self.stated = in_own_units(model.form, entries.unpacking(unit))
         self._bounds, self._scalings = model.spectrum.form(entries, unit)
         self.form = ConicForm.stack(self.stated, self._bounds)
 

@@ -11,6 +11,7 @@ from cvxstat.core.constraints import Constraints, Prices
 from cvxstat.core.errors import InputError
 from cvxstat.core.fit import Uncertainty
 from cvxstat.core.model_data import Columns, ModelData
+from cvxstat.core.own_units import in_own_units
 from cvxstat.core.run import Run
 from cvxstat.core.subproblem import ConicPoint
 from cvxstat.core.types import Array
@@ -29,9 +30,9 @@ class Region:
 
     def _prepared(self, stated: ConicForm) -> ConicForm:
         order = np.roll(np.arange(len(self._basis.Q)), -self._columns.has_intercept)  # constraints have it last
-        form = stated.substitute(self._basis.T[order], self._basis.origin[order])
-        form = ConicForm.stack(form, *self._own).balanced()
-        return replace(form, row_map=form.row_map[:, : stated.rows])
+        users = in_own_units(stated, self._basis.T[order], self._basis.origin[order])
+        form = ConicForm.stack(users, *(own.balanced() for own in self._own))
+        return replace(form, row_map=form.row_map[:, : users.rows] @ users.row_map)
 
     def nearest(self, z: Array) -> ConicPoint:
         """A feasible point near z."""

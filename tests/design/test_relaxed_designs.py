@@ -186,3 +186,16 @@ def test_labels_pickles_and_threads():
     for design in designs:
         assert design.to_frame()["weight"].to_dict() == pytest.approx({"none": 0.6, "much": 0.4})
     assert "<some>" not in cs.optimal_design(V.iloc[:2]).solve()._repr_html_()
+
+
+@pytest.mark.parametrize("units", [(1e-4, 1, 1e4), (1e4, 1, 1e-4)])
+def test_a_cap_on_a_variance_holds_in_raw_units(units):
+    V = np.random.default_rng(0).normal(size=(40, 3))
+
+    def capped(k):
+        return lambda w: cp.matrix_frac(np.array([k[0], 0, 0]), (V * k).T @ cp.diag(w) @ (V * k)) <= 0.28
+
+    design = cs.optimal_design(V).subject_to(variance=capped(np.array(units))).solve()
+    plain = cs.optimal_design(V).subject_to(variance=capped(np.ones(3))).to_cvxpy()
+    assert design.status == "optimal"
+    assert design.primal_value == pytest.approx(plain.solve(solver="CLARABEL"), abs=1e-5)

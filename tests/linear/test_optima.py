@@ -243,3 +243,23 @@ def test_a_prior_by_name_with_a_free_coefficient():
     data = {"a": X[:, 0], "b": X[:, 1]}
     fit = cs.regression(data, y, noise=cs.Gaussian(scale=1), prior=prior, intercept=False).solve()
     assert_allclose(fit.coef, np.linalg.solve(X.T @ X + np.diag([100, 0]), X.T @ y))
+
+
+MIXED_UNITS = {  # each is the same set for any units k of the coefficients
+    "log": lambda b, k: cp.log(b[0]) + cp.log(b[2]) >= np.log(k[0] * k[2] / 2),
+    "geo_mean": lambda b, k: cp.geo_mean(b[[0, 2]]) >= np.sqrt(k[0] * k[2] / 2),
+    "matrix_frac": lambda b, k: cp.matrix_frac(np.sqrt(k), cp.diag(b)) <= 5,
+    "log_det": lambda b, k: cp.log_det(cp.diag(b)) >= np.log(k).sum() - 1,
+}
+
+
+@pytest.mark.parametrize("solver", [None, "CLARABEL"])
+@pytest.mark.parametrize("units", [(1e-6, 1, 1e6), (1e-7, 1e-7, 1e-7)])
+@pytest.mark.parametrize("name", MIXED_UNITS)
+def test_one_cone_may_hold_coefficients_in_very_different_units(name, units, solver):
+    rng, b, k = np.random.default_rng(0), cp.Variable(3), np.array(units)
+    X = rng.normal(size=(100, 3))
+    y = X @ [0.2, 1, 0.1] + rng.normal(size=100)
+    plain = cp.Problem(cp.Minimize(cp.sum_squares(y - X @ b) / 2), [MIXED_UNITS[name](b, np.ones(3))])
+    problem = cs.regression(X / k, y, intercept=False).subject_to(known=lambda b: MIXED_UNITS[name](b, k))
+    assert_optimum(problem.solve(solver=solver), plain.solve(solver="SCS", eps=1e-9))

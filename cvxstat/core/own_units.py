@@ -1,10 +1,11 @@
 """The user's matrix inequalities and logarithms, with each entry in its own units.
 
-On raw columns the precision's diagonal spans many orders of magnitude. Under one scale for a whole cone, a gross
-violation among the small entries would pass for rounding error.
+On raw columns, coefficients and precisions span many orders of magnitude. Under one scale for a whole cone, a
+gross violation among the small entries would pass for rounding error.
 """
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 from scipy import sparse
@@ -14,9 +15,14 @@ from cvxstat.core.conic_form import ConicForm
 from cvxstat.core.types import Array
 
 
-def in_own_units(form: ConicForm) -> ConicForm:
-    """The same set, balanced within its cones as well as between them."""
-    return _unit_logarithms(_congruent(form)).balanced()
+def in_own_units(form: ConicForm, T: Any = None, origin: Array | None = None) -> ConicForm:
+    """The form, balanced within its cones as well as between them: in y, if ``x = origin + T @ y``."""
+    if not any(isinstance(cone, Semidefinite | Exponential) for cone in form.cones):
+        return form.balanced(T, origin)
+    plain = replace(
+        form if T is None else form.substitute(T, origin), row_map=sparse.eye_array(form.rows, format="csr")
+    )
+    return _mapped(form, _unit_logarithms(_congruent(plain)).row_map).balanced(T, origin)
 
 
 def _congruent(form: ConicForm) -> ConicForm:
