@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy import sparse
 
-from cvxstat.core.cones import Nonnegative, Zero
+from cvxstat.core.cones import Exponential, Nonnegative, Zero
 from cvxstat.core.conic_form import ConicForm
 from cvxstat.core.own_units import in_own_units
 from cvxstat.core.subproblem import minimize_quadratic
@@ -26,7 +26,8 @@ class Region:
     """The `stated` conic form in all the weights, followed by a `cap` on each. False when it has no rows.
 
     A candidate is `barred` if a row of its own holds its weight at 0. It never enters a working set, and that row's
-    multiplier is whatever keeps it out.
+    multiplier is whatever keeps it out. One is `needed` if its weight is under a logarithm: a working set without it
+    would be infeasible, but with no proof of that to point to it.
     """
 
     def __init__(self, stated: ConicForm, cap: float | None = None) -> None:
@@ -41,6 +42,8 @@ class Region:
         self.equal = self._rows_in(Zero)
         self.polyhedral = self.equal | self._rows_in(Nonnegative)
         self.linear = self.polyhedral & (np.diff(A.indptr) == np.diff(self._matrix.indptr))
+        arguments = np.flatnonzero(self._rows_in(Exponential))[2::3]
+        self.needed = np.unique(self._matrix[arguments[np.diff(self._matrix.indptr)[arguments] == 1]].indices)
         rows = np.flatnonzero(self.linear & (np.diff(A.indptr) == 1) & (form.b == 0))
         rows = rows[self.equal[rows] | (A.data[A.indptr[rows]] > 0)]
         self.barred, first = np.unique(A.indices[A.indptr[rows]], return_index=True)

@@ -79,7 +79,7 @@ def _linear_optimum(region: Region, chosen: Array, gains: Array | None, run: Run
 
     While no weights on them are allowed, the proof of that shows which candidates could mend it.
     """
-    chosen = chosen if len(chosen) else np.zeros(1, int)
+    chosen = np.union1d(chosen if len(chosen) else np.zeros(1, int), region.needed)
     jitter = np.random.default_rng(0)  # equal scores come in runs of like candidates
     while True:
         form = region.on(chosen)

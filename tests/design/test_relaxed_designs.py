@@ -199,3 +199,12 @@ def test_a_cap_on_a_variance_holds_in_raw_units(units):
     plain = cs.optimal_design(V).subject_to(variance=capped(np.ones(3))).to_cvxpy()
     assert design.status == "optimal"
     assert design.primal_value == pytest.approx(plain.solve(solver="CLARABEL"), abs=1e-5)
+
+
+@pytest.mark.parametrize("unit", [1, 1e-4, 1e4])
+def test_weights_under_a_logarithm_are_in_the_design(unit):
+    V = np.random.default_rng(0).normal(size=(40, 3))
+    problem = cs.optimal_design(V).subject_to(both=lambda w: cp.log(unit * w[0]) + cp.log(w[1] / unit) >= np.log(0.04))
+    design = problem.solve()
+    assert design.status == "optimal"
+    assert design.weights[0] * design.weights[1] == pytest.approx(0.04, rel=1e-5)
