@@ -7,7 +7,7 @@ from scipy.linalg import lapack
 
 from cvxstat.core.types import Array
 
-BLOCK = 40_000  # entries
+BLOCK = 32_768  # entries
 
 
 def row_blocks(n_rows: int, width: int, entries: int = BLOCK) -> Iterator[slice]:
