@@ -108,7 +108,7 @@ class Gaussian(Law):
         if self.cov is not None and shape != self.cov.shape[:1]:
             raise InputError(f"The cov of {role} has shape {self.cov.shape}, but it must cover {shape} entries.")
         law = super()._fitted_to(shape, role, names)
-        if self.cov is not None and not np.array_equal(law.cov, self.cov):  # type: ignore[arg-type]
+        if self.cov is not None and not np.array_equal(law.cov, self.cov):
             raise InputError(f"The rows and columns of the cov of {role} must be ordered as {listed(names or ())}.")
         return law
 

@@ -30,7 +30,8 @@ class Search:
 
     def __init__(self, task: Task, starts: int | None, rng: np.random.Generator) -> None:
         self.task, self.rng, self.starts = task, rng, starts or STARTS
-        self.most_work, self.agreeing = (np.inf, starts) if starts else (SEARCH_WORK, AGREEING)
+        self.most_work: float = np.inf if starts else SEARCH_WORK
+        self.agreeing = starts or AGREEING
         self.reached: list[float] = []  # each start's least loss
         self.usable = np.flatnonzero(task.limits.high > 0)
         self.size = POOL + 2 * len(task.relaxed.chosen)
