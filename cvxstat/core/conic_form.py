@@ -91,6 +91,11 @@ class ConicForm:
             yield cone, *(vector[start : start + cone.rows] for vector in vectors)
             start += cone.rows
 
+    def rows_in(self, kind: type[Cone]) -> Array:
+        """Whether each row belongs to a cone of this kind."""
+        kinds = np.array([isinstance(cone, kind) for cone in self.cones], bool)
+        return np.repeat(kinds, np.array([cone.rows for cone in self.cones], int))
+
     def touched(self) -> Array:
         """The indices of the entries of x on which the form depends."""
         used = np.union1d(self.A.indices[self.A.data != 0], np.flatnonzero(self.c))
@@ -103,6 +108,10 @@ class ConicForm:
         A = sparse.hstack([A @ sparse.csr_array(T), self.A[:, self.n :]], format="csr")
         return replace(self, n=T.shape[1], A=A, b=b, c=np.r_[T.T @ c, self.c[self.n :]], constant=constant)
 
+    def mapped(self, rows: sparse.sparray) -> Self:
+        """The form with its rows multiplied by a matrix. It is the same function if that takes each cone to itself."""
+        return replace(self, A=sparse.csr_array(rows @ self.A), b=rows @ self.b, row_map=rows @ self.row_map)
+
     def times(self, factor: float) -> Self:
         """The form of ``factor * h``."""
         return replace(self, c=self.c * factor, constant=self.constant * factor)
@@ -113,7 +122,7 @@ class ConicForm:
         Solvers need this, and it gives `violation` the same meaning in any units. With `T`, it substitutes too, but
         only once the rows ``p + q`` and ``p - q`` of a cone are taken apart, since p and q may differ vastly in size.
         """
-        form = self._in_frame()
+        form = self.mapped(self._frame()) if any(isinstance(cone, SecondOrder) for cone in self.cones) else self
         form = (form if T is None else form.substitute(T, origin))._without_idle_rows()
         if not form.rows:
             return form
@@ -149,12 +158,6 @@ class ConicForm:
 
     def _frame(self) -> sparse.csr_array:
         return sparse.csr_array(sparse.block_diag([cone.frame() for cone in self.cones]))
-
-    def _in_frame(self) -> Self:
-        if not any(isinstance(cone, SecondOrder) for cone in self.cones):
-            return self
-        frame = self._frame()
-        return replace(self, A=frame @ self.A, b=frame @ self.b, row_map=frame @ self.row_map)
 
     def _without_idle_rows(self) -> Self:
         empty = abs(self.A) @ np.ones(self.A.shape[1]) == 0

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from cvxstat.core.cones import Cone, Exponential, Semidefinite
+from cvxstat.core.cones import Exponential, Semidefinite
 from cvxstat.core.conic_form import ConicForm
 from cvxstat.core.types import Array
 
@@ -22,12 +22,12 @@ def in_own_units(form: ConicForm, T: Any = None, origin: Array | None = None) ->
     plain = replace(
         form if T is None else form.substitute(T, origin), row_map=sparse.eye_array(form.rows, format="csr")
     )
-    return _mapped(form, _unit_logarithms(_congruent(plain)).row_map).balanced(T, origin)
+    return form.mapped(_unit_logarithms(_congruent(plain)).row_map).balanced(T, origin)
 
 
 def _congruent(form: ConicForm) -> ConicForm:
     """The same set, with each semidefinite cone scaled on both sides to a diagonal of size 1 when x is."""
-    is_matrix = _rows_in(form, Semidefinite)
+    is_matrix = form.rows_in(Semidefinite)
     if not is_matrix.any():
         return form
     known, auxiliary = _known_sizes(form), abs(form.A[:, form.n :])
@@ -38,39 +38,30 @@ def _congruent(form: ConicForm) -> ConicForm:
     (row, column), sizes = votes.coords, np.zeros(form.n_auxiliary)
     np.maximum.at(sizes, column, known[others][row] / votes.data)
     scaling = sparse.diags_array(_scaling(form, known + auxiliary @ sizes, auxiliary @ (sizes == 0) > 0))
-    return _mapped(form, scaling)
+    return form.mapped(scaling)
 
 
 def _unit_logarithms(form: ConicForm) -> ConicForm:
     """The same set, with each ``x <= log z`` as ``x - log s <= log(z / s)``, where z has the size s."""
-    x, y, z = np.flatnonzero(_rows_in(form, Exponential)).reshape(-1, 3).T
+    x, y, z = np.flatnonzero(form.rows_in(Exponential)).reshape(-1, 3).T
     if not x.size:
         return form
     # An auxiliary variable's size is known if it lies in a semidefinite cone, which has size 1.
     auxiliary, steepest = abs(form.A[:, form.n :]), np.zeros(form.n_auxiliary)
-    in_matrix = sparse.coo_array(auxiliary[_rows_in(form, Semidefinite)])
+    in_matrix = sparse.coo_array(auxiliary[form.rows_in(Semidefinite)])
     np.maximum.at(steepest, in_matrix.coords[1], in_matrix.data)
     size = _known_sizes(form)[z] + auxiliary[z] @ (1 / np.where(steepest > 0, steepest, np.inf))
     is_log = (abs(form.A[y]).sum(axis=1) == 0) & (form.b[y] > 0) & (size > 0) & (auxiliary[z] @ (steepest == 0) == 0)
     ratio, factors = size[is_log] / form.b[y[is_log]], np.ones(form.rows)
     factors[z[is_log]] = 1 / ratio
     shift = sparse.csr_array((np.log(ratio), (x[is_log], y[is_log])), shape=(form.rows, form.rows))
-    return _mapped(form, sparse.diags_array(factors) - shift)
-
-
-def _mapped(form: ConicForm, rows: sparse.sparray) -> ConicForm:
-    """The form under a map of its rows that takes each cone to itself."""
-    return replace(form, A=sparse.csr_array(rows @ form.A), b=rows @ form.b, row_map=rows @ form.row_map)
-
-
-def _rows_in(form: ConicForm, kind: type[Cone]) -> Array:
-    return np.concatenate([np.zeros(0, bool), *(np.full(cone.rows, isinstance(cone, kind)) for cone in form.cones)])
+    return form.mapped(sparse.diags_array(factors) - shift)
 
 
 def violation(form: ConicForm, point: Array) -> float:
     """A balanced form's violation, or that of a semidefinite cone relative to its diagonal's terms, if greater."""
     plain, known = form.violation(point), _known_sizes(form)
-    if not np.isfinite(plain) or not _rows_in(form, Semidefinite).any():
+    if not np.isfinite(plain) or not form.rows_in(Semidefinite).any():
         return plain
     sizes = known + abs(form.A[:, form.n :]) @ np.abs(point[form.n :])
     slack = form.slack(point) * _scaling(form, np.where(known > 0, sizes, 1.0), known == 0)

@@ -39,10 +39,10 @@ class Region:
         A.eliminate_zeros()
         self._matrix = A[:, : self.m]
         self._row_sums = self._matrix.sum(axis=1)
-        self.equal = self._rows_in(Zero)
-        self.polyhedral = self.equal | self._rows_in(Nonnegative)
+        self.equal = form.rows_in(Zero)
+        self.polyhedral = self.equal | form.rows_in(Nonnegative)
         self.linear = self.polyhedral & (np.diff(A.indptr) == np.diff(self._matrix.indptr))
-        arguments = np.flatnonzero(self._rows_in(Exponential))[2::3]
+        arguments = np.flatnonzero(form.rows_in(Exponential))[2::3]
         self.needed = np.unique(self._matrix[arguments[np.diff(self._matrix.indptr)[arguments] == 1]].indices)
         rows = np.flatnonzero(self.linear & (np.diff(A.indptr) == 1) & (form.b == 0))
         rows = rows[self.equal[rows] | (A.data[A.indptr[rows]] > 0)]
@@ -59,10 +59,6 @@ class Region:
     def given(self) -> str:
         """What holds besides the stated constraints, for a message."""
         return "weights that are non-negative and sum to 1" + ", with repeats=False" * (self.cap is not None)
-
-    def _rows_in(self, kind: type) -> Array:
-        kinds = np.array([isinstance(cone, kind) for cone in self.form.cones], bool)
-        return np.repeat(kinds, np.array([cone.rows for cone in self.form.cones], int))
 
     def on(self, chosen: Array) -> ConicForm:
         """The balanced form in the weights of the `chosen` candidates, when all others are 0."""

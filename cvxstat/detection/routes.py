@@ -146,7 +146,7 @@ def _minimize(form: ConicForm, time_limit: float) -> ConicPoint:
     """Prefer a vertex, which randomises as little as it can."""
     small = form.n <= LARGEST_SIMPLEX
     if form.is_polyhedral and small:
-        equal = np.concatenate([np.full(cone.rows, isinstance(cone, Zero)) for cone in form.cones])
+        equal = form.rows_in(Zero)
         # HiGHS drops coefficients below 1e-9 and has absolute tolerances, so larger units buy digits.
         A, b, cost = 1e3 * form.A, 1e3 * form.b, 1e6 * form.c
         options = {"time_limit": max(time_limit, 1e-3)}

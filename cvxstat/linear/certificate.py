@@ -162,6 +162,8 @@ def _intercept_only(standard: Standard) -> float:
         return min((value for value in values if np.isfinite(value)), default=0.0)
     if not model.columns.has_intercept:
         return abs(term.value(term.base))
+    if isinstance(term.law, Law) and not term.base.any():
+        return 0.0
     rate = term.gain * model.matrix[:, -1]
     roots = -term.base[rate != 0] / rate[rate != 0]
     margin = 0 if isinstance(term.law, Law) else 40  # of log odds or log rates
@@ -172,4 +174,4 @@ def _intercept_only(standard: Standard) -> float:
             (term.violation(z), term.value(z)) for z in (term.base + rate * first, term.base + rate * second)
         )
         low, high = (low, second) if left < right else (first, high)
-    return 0.0 if isinstance(term.law, Law) and not term.base.any() else abs(term.value(term.base + rate * low))
+    return abs(term.value(term.base + rate * low))

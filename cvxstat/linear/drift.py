@@ -27,8 +27,10 @@ def drifted(standard: Standard, proposal: Proposal) -> Proposal | None:
     sides = noise.law.open_sides()
     margins = sides * noise.z(proposal.x)
     settled = margins > SETTLED
+    if not settled.any():
+        return None
     unseen = _unseen(standard, settled)
-    if not settled.any() or not unseen.size:
+    if not unseen.size:
         return None
     rows = np.flatnonzero(settled)[np.argsort(margins[settled])[:MOST_ROWS]]
     gains = sides[rows, None] * noise.rows.take(rows) @ unseen

@@ -53,7 +53,7 @@ def require_bounded(S: Array, limit: Array, columns: Names) -> None:
     """Raise NoEstimateError if a route's precision has passed its `ceiling`."""
     growth = S.diagonal() / limit
     if growth.max() > 1:
-        raise _no_estimate(f"is singular in {columns.listed(np.flatnonzero(growth > 1e-6 * growth.max()))}")
+        raise _unbounded(growth, columns)
 
 
 def _ratio(A: Array, B: Array) -> float:
@@ -120,13 +120,18 @@ def require_no_ray(model: Model, columns: Names) -> None:
     found = minimize_quadratic(None, None, rays, polish=False)
     if rays.violation(found.point) < RAY_ACCURACY:
         growth = np.sum(basis @ cone.matrix(found.x) * basis, axis=1)
-        raise _no_estimate(f"is singular in {columns.listed(np.flatnonzero(growth > 1e-6 * growth.max()))}")
+        raise _unbounded(growth, columns)
 
 
 def _held(model: Model) -> Array:
     """A semidefinite matrix whose null space is where neither the data nor the lower bound hold the precision."""
     lower = model.spectrum.lower
     return model.Y if lower is None else model.Y + lower / _ratio(lower, model.Y)
+
+
+def _unbounded(growth: Array, columns: Names) -> NoEstimateError:
+    """The error for a precision whose diagonal grows at these rates."""
+    return _no_estimate(f"is singular in {columns.listed(np.flatnonzero(growth > 1e-6 * growth.max()))}")
 
 
 def _no_estimate(fault: str) -> NoEstimateError:
