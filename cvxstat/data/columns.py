@@ -12,11 +12,11 @@ from scipy import sparse
 from cvxstat.core.errors import InputError, listed
 from cvxstat.core.types import Array
 from cvxstat.data.covariates import Covariate
-from cvxstat.data.formula import INTERCEPT
+from cvxstat.data.formulas.reading import INTERCEPT
+from cvxstat.data.formulas.terms import Terms, frame_of
 from cvxstat.data.frames import collected, holds_numbers, pandas_index
 from cvxstat.data.row_values import read_row_values
 from cvxstat.data.tables import Table, complete_rows, read_like, read_sparse
-from cvxstat.data.terms import Terms, frame_of
 from cvxstat.data.variables import Coefficients, NamedVariable
 from cvxstat.linalg.matrix import Dense, Matrix, Sparse, side_by_side
 

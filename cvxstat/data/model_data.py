@@ -12,7 +12,7 @@ from cvxstat.core.arguments import choice
 from cvxstat.core.errors import InputError
 from cvxstat.core.types import Array, Missing
 from cvxstat.data.columns import Columns
-from cvxstat.data.formula import INTERCEPT, Evaluated, Formula, formula_columns
+from cvxstat.data.formulas.reading import INTERCEPT, Evaluated, Formula, formula_columns
 from cvxstat.data.frames import collected, column_names, holds_numbers, n_rows_of, named_columns, pandas_index
 from cvxstat.data.responses import ResponseKind, read_response
 from cvxstat.data.row_values import RowValues, cluster_list, renumbered

@@ -6,7 +6,7 @@ from typing import Any, Protocol, Self
 import numpy as np
 
 from cvxstat.core.types import Array
-from cvxstat.data.formula import INTERCEPT, Terms
+from cvxstat.data.formulas.reading import INTERCEPT, Terms
 from cvxstat.data.tables import Table
 
 

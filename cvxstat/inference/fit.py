@@ -13,8 +13,8 @@ from cvxstat.core.arguments import number
 from cvxstat.core.errors import InputError
 from cvxstat.core.types import Array
 from cvxstat.data.columns import Columns
+from cvxstat.data.dask.transforms import needs_compute
 from cvxstat.data.frames import collected, pandas_index
-from cvxstat.data.partition_transforms import needs_compute
 from cvxstat.inference.hypotheses import HypothesisTest, read_hypothesis
 from cvxstat.inference.inference import Inference
 from cvxstat.inference.intervals import Intervals

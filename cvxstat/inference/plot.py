@@ -9,7 +9,7 @@ from cvxstat.core.arguments import choice, number
 from cvxstat.core.canvas import draw, text
 from cvxstat.core.errors import InputError
 from cvxstat.core.types import Array
-from cvxstat.data.formula import INTERCEPT
+from cvxstat.data.formulas.reading import INTERCEPT
 from cvxstat.inference.bootstrap import Bootstrap
 from cvxstat.inference.fit import Fit, flat_labels
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from cvxstat.core.parts import Parts
 from cvxstat.core.types import Array
-from cvxstat.data.partition_transforms import needs_compute
+from cvxstat.data.dask.transforms import needs_compute
 from cvxstat.likelihoods.base import Likelihood
 from cvxstat.likelihoods.layout import Layout
 from cvxstat.likelihoods.observations import Observations, Rows

@@ -8,10 +8,10 @@ import pandas as pd
 
 from cvxstat.core.errors import InputError, listed
 from cvxstat.core.types import Array
-from cvxstat.data.blocks import Block, dense_matrix
-from cvxstat.data.codings import Coding, Numbers, Numeric, value_of
 from cvxstat.data.columns import Columns
-from cvxstat.data.terms import Terms, read_codings
+from cvxstat.data.formulas.blocks import Block, dense_matrix
+from cvxstat.data.formulas.codings import Coding, Numbers, Numeric, value_of
+from cvxstat.data.formulas.terms import Terms, read_codings
 
 LINEAR = 1e-9  # a term may stray from a line by this share of its size, which rounding error explains
 PROBES = (1.0, -0.618)  # moves of a variable, in standard deviations, at which a linear term must stay on its line

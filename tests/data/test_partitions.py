@@ -9,8 +9,8 @@ import pytest
 from numpy.testing import assert_allclose
 
 import cvxstat as cs
+from cvxstat.data.dask.partitions import read_partitions
 from cvxstat.data.model_data import read_model
-from cvxstat.data.partitions import read_partitions
 
 rng = np.random.default_rng(2)
 N = 240

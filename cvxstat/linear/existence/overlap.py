@@ -7,7 +7,7 @@ import numpy as np
 
 from cvxstat.core.errors import NoEstimateError, listed
 from cvxstat.core.types import Array
-from cvxstat.data.partition_transforms import needs_compute
+from cvxstat.data.dask.transforms import needs_compute
 from cvxstat.likelihoods.partitioned import Partitioned
 from cvxstat.linalg.arrays import dense
 from cvxstat.linalg.factor import Cholesky, SparseCholesky, Spectrum

@@ -5,7 +5,7 @@ from functools import partial
 from typing import Any
 
 from cvxstat.core.types import Missing
-from cvxstat.data.partitions import read_rows
+from cvxstat.data.dask.partitions import read_rows
 from cvxstat.likelihoods.multinomial import Multinomial
 from cvxstat.likelihoods.ordinal import Ordinal
 from cvxstat.linear.factories.statement import ErrorKind, WeightType, state

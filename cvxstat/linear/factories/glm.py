@@ -4,7 +4,7 @@ from typing import Any
 
 from cvxstat.core.errors import InputError
 from cvxstat.core.types import Missing
-from cvxstat.data.partitions import read_rows
+from cvxstat.data.dask.partitions import read_rows
 from cvxstat.likelihoods.binomial import Binomial
 from cvxstat.likelihoods.family import Family
 from cvxstat.likelihoods.poisson import Poisson

@@ -3,7 +3,7 @@
 from typing import Any
 
 from cvxstat.core.types import Missing
-from cvxstat.data.partitions import read_rows
+from cvxstat.data.dask.partitions import read_rows
 from cvxstat.distributions import Gaussian, Law
 from cvxstat.likelihoods.interval import Interval
 from cvxstat.linear.factories.statement import ErrorKind, WeightType, checked_law, state

@@ -4,9 +4,9 @@ from dataclasses import replace
 from functools import partial
 
 from cvxstat.core.types import Array
+from cvxstat.data.dask.partitions import Partitions
+from cvxstat.data.dask.transforms import needs_compute
 from cvxstat.data.model_data import ModelData
-from cvxstat.data.partition_transforms import needs_compute
-from cvxstat.data.partitions import Partitions
 from cvxstat.likelihoods.base import Likelihood, SmoothLikelihood
 from cvxstat.likelihoods.layout import Layout
 from cvxstat.likelihoods.observations import Observations

@@ -6,7 +6,7 @@ import numpy as np
 
 from cvxstat.core.errors import InputError
 from cvxstat.core.types import Missing
-from cvxstat.data.partitions import read_rows
+from cvxstat.data.dask.partitions import read_rows
 from cvxstat.data.tables import read_array
 from cvxstat.likelihoods.quantiles import Quantiles
 from cvxstat.linear.factories.statement import ErrorKind, WeightType, state

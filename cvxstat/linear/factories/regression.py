@@ -8,9 +8,9 @@ import numpy as np
 
 from cvxstat.core.errors import InputError
 from cvxstat.core.types import Missing
+from cvxstat.data.dask.partitions import Partitions, read_rows
+from cvxstat.data.dask.transforms import needs_compute
 from cvxstat.data.model_data import ModelData, read_model
-from cvxstat.data.partition_transforms import needs_compute
-from cvxstat.data.partitions import Partitions, read_rows
 from cvxstat.distributions import Distribution, Gaussian, Penalty, Uniform
 from cvxstat.likelihoods.exact import Exact
 from cvxstat.likelihoods.minimax import BoundedNoise, with_peak

@@ -12,9 +12,9 @@ from cvxstat.core.arguments import choice
 from cvxstat.core.errors import InputError
 from cvxstat.core.types import Array
 from cvxstat.data.columns import Columns
+from cvxstat.data.dask.partitions import Partitions
+from cvxstat.data.dask.transforms import needs_compute
 from cvxstat.data.model_data import ModelData
-from cvxstat.data.partition_transforms import needs_compute
-from cvxstat.data.partitions import Partitions
 from cvxstat.distributions import Gaussian, Law, Uniform
 from cvxstat.inference.evidence import Errors, read_errors
 from cvxstat.likelihoods.base import Likelihood

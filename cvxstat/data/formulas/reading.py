@@ -10,17 +10,17 @@ import pandas as pd
 
 from cvxstat.core.errors import InputError
 from cvxstat.core.types import Array, Missing
-from cvxstat.data.blocks import Readings, assemble, dense_matrix, plan_blocks
-from cvxstat.data.codings import Coding, Factor, Labels, Value, learn_coding, value_of
-from cvxstat.data.expressions import Expression, called_names
-from cvxstat.data.formula_response import LeftSide
-from cvxstat.data.formula_scope import caller_values, row_vectors
-from cvxstat.data.formula_syntax import Source, Syntax, parse_formula, sources_of
+from cvxstat.data.formulas.blocks import Readings, assemble, dense_matrix, plan_blocks
+from cvxstat.data.formulas.codings import Coding, Factor, Labels, Value, learn_coding, value_of
+from cvxstat.data.formulas.expressions import Expression, called_names
+from cvxstat.data.formulas.response import LeftSide
+from cvxstat.data.formulas.row_dependence import is_row_wise, require_rows_can_go
+from cvxstat.data.formulas.scope import caller_values, row_vectors
+from cvxstat.data.formulas.syntax import Source, Syntax, parse_formula, sources_of
+from cvxstat.data.formulas.terms import AbsorbedTerm, Terms, combinations, frame_of, value_presence
 from cvxstat.data.frames import collected, column_names, named_columns, pandas_index, plain_column, require_distinct
 from cvxstat.data.levels import quoted, require_levels_meant, require_no_twins
-from cvxstat.data.row_dependence import is_row_wise, require_rows_can_go
 from cvxstat.data.tables import NoRowsError, Table, complete_rows, presence
-from cvxstat.data.terms import AbsorbedTerm, Terms, combinations, frame_of, value_presence
 from cvxstat.linalg.matrix import Matrix
 
 INTERCEPT = "Intercept"

@@ -16,8 +16,8 @@ from scipy.special import exp10
 
 from cvxstat.core.arguments import require_memory
 from cvxstat.core.errors import InputError
-from cvxstat.data.formula_scope import live
-from cvxstat.data.formula_syntax import Source, value_nodes
+from cvxstat.data.formulas.scope import live
+from cvxstat.data.formulas.syntax import Source, value_nodes
 from cvxstat.data.frames import holds_numbers
 
 # A function imported from one of these, such as math.log or patsy.bs, is not meant to replace the formula's own.

@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 from pandas.api.extensions import ExtensionArray
 
-from cvxstat.data.formula_syntax import Source, value_nodes
+from cvxstat.data.formulas.syntax import Source, value_nodes
 from cvxstat.data.frames import as_frame, n_rows_of, pandas_index
 from cvxstat.data.tables import require_aligned
 

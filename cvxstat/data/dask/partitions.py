@@ -14,16 +14,16 @@ from cvxstat.core.errors import InputError
 from cvxstat.core.parts import Outcome, Part, Parts, added
 from cvxstat.core.types import Array, Missing
 from cvxstat.data.columns import Columns
-from cvxstat.data.formula import Formula
-from cvxstat.data.formula_syntax import sources_of
+from cvxstat.data.dask.readers import RESPONSE, FormulaReader, PartitionReader, TableReader, require_row_wise
+from cvxstat.data.dask.survey import Survey
+from cvxstat.data.dask.transforms import Request, lessons, needs_compute
+from cvxstat.data.formulas.reading import Formula
+from cvxstat.data.formulas.syntax import sources_of
+from cvxstat.data.formulas.terms import frame_of
 from cvxstat.data.frames import is_dask, plain_column
 from cvxstat.data.levels import require_levels_meant
 from cvxstat.data.model_data import ModelData, offset_record, read_model, require_estimable
-from cvxstat.data.partition_readers import RESPONSE, FormulaReader, PartitionReader, TableReader, require_row_wise
-from cvxstat.data.partition_survey import Survey
-from cvxstat.data.partition_transforms import Request, lessons, needs_compute
 from cvxstat.data.responses import ResponseKind, read_response
-from cvxstat.data.terms import frame_of
 
 if TYPE_CHECKING:
     from dask.delayed import Delayed

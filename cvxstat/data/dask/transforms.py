@@ -14,7 +14,7 @@ import numpy as np
 
 from cvxstat.core.errors import InputError
 from cvxstat.core.types import Array
-from cvxstat.data.expressions import FUNCTIONS, Expression
+from cvxstat.data.formulas.expressions import FUNCTIONS, Expression
 
 BINS = 512  # by which one pass over the rows narrows the search for a quantile
 

@@ -8,7 +8,7 @@ import cvxpy as cp
 
 from cvxstat.core.errors import InputError
 from cvxstat.data.columns import Columns
-from cvxstat.data.shape_rows import ShapeRows
+from cvxstat.data.shapes.inequalities import ShapeRows
 from cvxstat.data.variables import Coefficients
 
 _DERIVATIVE_AND_SIGN = {"increasing": (1, 1), "decreasing": (1, -1), "convex": (2, 1), "concave": (2, -1)}

@@ -10,19 +10,19 @@ import pandas as pd
 
 from cvxstat.core.errors import InputError
 from cvxstat.core.types import Array, Missing
-from cvxstat.data.codings import Labels, Value
-from cvxstat.data.formula import Evaluated, Formula, row_labels
-from cvxstat.data.formula_syntax import Source
+from cvxstat.data.dask.survey import Survey
+from cvxstat.data.dask.transforms import Request, needs_compute
+from cvxstat.data.formulas.codings import Labels, Value
+from cvxstat.data.formulas.reading import Evaluated, Formula, row_labels
+from cvxstat.data.formulas.row_dependence import is_row_wise
+from cvxstat.data.formulas.syntax import Source
+from cvxstat.data.formulas.terms import Terms, frame_of, read_codings
 from cvxstat.data.frames import holds_numbers, pandas_index
 from cvxstat.data.levels import codes_among
 from cvxstat.data.model_data import ModelData, formula_data, offset_record, read_model
-from cvxstat.data.partition_survey import Survey
-from cvxstat.data.partition_transforms import Request, needs_compute
 from cvxstat.data.responses import ResponseKind, read_labels
-from cvxstat.data.row_dependence import is_row_wise
 from cvxstat.data.row_values import RowValues
 from cvxstat.data.tables import NoRowsError, Table
-from cvxstat.data.terms import Terms, frame_of, read_codings
 
 RESPONSE = "the response"  # its name among a survey's examples
 

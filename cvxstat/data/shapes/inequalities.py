@@ -12,12 +12,12 @@ from scipy import sparse
 
 from cvxstat.core.errors import InputError, listed
 from cvxstat.core.types import Array
-from cvxstat.data.blocks import Block
-from cvxstat.data.breaks import constants, knots
-from cvxstat.data.codings import Coding, Factor
 from cvxstat.data.covariates import Covariate
-from cvxstat.data.piecewise import NotPiecewiseSmoothError, as_piecewise
-from cvxstat.data.terms import Terms, frame_of, read_codings, variables_of
+from cvxstat.data.formulas.blocks import Block
+from cvxstat.data.formulas.codings import Coding, Factor
+from cvxstat.data.formulas.terms import Terms, frame_of, read_codings, variables_of
+from cvxstat.data.shapes.breaks import constants, knots
+from cvxstat.data.shapes.piecewise import NotPiecewiseSmoothError, as_piecewise
 
 MOST_ROWS = 200_000  # of inequalities, beyond which no route would finish
 PARTS_IN_ALL = 1024  # of the range, shared among the curves: it moves a fit by a few hundredths of a standard error

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from cvxstat.core.types import Array
-from cvxstat.data.expressions import Expression
+from cvxstat.data.formulas.expressions import Expression
 
 MOST_CONSTANTS = 256  # a longer array is a table, not a list of break points
 

@@ -15,8 +15,8 @@ from scipy.sparse import csr_array
 
 from cvxstat.core.arguments import require_memory
 from cvxstat.core.types import Array
-from cvxstat.data.codings import Coding, Factor
-from cvxstat.data.formula_syntax import Product, Source
+from cvxstat.data.formulas.codings import Coding, Factor
+from cvxstat.data.formulas.syntax import Product, Source
 from cvxstat.linalg.blocks import row_blocks
 from cvxstat.linalg.matrix import Codes, Dense, Matrix, Sparse, side_by_side
 

@@ -15,7 +15,7 @@ from scipy import sparse
 from cvxstat.core.arguments import require_memory
 from cvxstat.core.errors import InputError, listed
 from cvxstat.core.types import Array
-from cvxstat.data.expressions import Declared, Expression
+from cvxstat.data.formulas.expressions import Declared, Expression
 from cvxstat.data.frames import holds_numbers, plain_column
 from cvxstat.data.levels import codes_among, factorize
 from cvxstat.data.tables import read_array

@@ -10,9 +10,9 @@ from pandas.api.extensions import ExtensionArray
 
 from cvxstat.core.errors import InputError
 from cvxstat.core.types import Array
-from cvxstat.data.codings import Factor, Labels, Numbers, Value, learn_coding
-from cvxstat.data.expressions import Expression
-from cvxstat.data.formula_syntax import Source, Syntax, sources_of
+from cvxstat.data.formulas.codings import Factor, Labels, Numbers, Value, learn_coding
+from cvxstat.data.formulas.expressions import Expression
+from cvxstat.data.formulas.syntax import Source, Syntax, sources_of
 
 
 @dataclass(frozen=True)

@@ -11,8 +11,8 @@ from pandas.api.types import union_categoricals
 from cvxstat.core.errors import InputError
 from cvxstat.core.types import Array
 from cvxstat.data.columns import Columns
+from cvxstat.data.dask.transforms import needs_compute
 from cvxstat.data.frames import holds_numbers
-from cvxstat.data.partition_transforms import needs_compute
 
 MOST_LEVELS = 100_000  # beyond which a factor is more likely an identifier, whose levels would grow with the rows
 _LEVEL = "\0level of "

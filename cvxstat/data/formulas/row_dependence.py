@@ -9,8 +9,8 @@ import pandas as pd
 
 from cvxstat.core.errors import InputError
 from cvxstat.core.types import Array
-from cvxstat.data.codings import Labels, Numbers, Value, value_of
-from cvxstat.data.expressions import Expression
+from cvxstat.data.formulas.codings import Labels, Numbers, Value, value_of
+from cvxstat.data.formulas.expressions import Expression
 
 FEW_ROWS = 6
 # Values that differ by less than this share of their size differ by rounding, as sums in another order do.

@@ -10,12 +10,12 @@ import pandas as pd
 
 from cvxstat.core.errors import InputError, listed
 from cvxstat.core.types import Array
-from cvxstat.data.blocks import Block, Readings, assemble, dense_matrix
-from cvxstat.data.codings import Coding, Factor, Labels, Value, value_of
 from cvxstat.data.covariates import Covariate, like_fitted
-from cvxstat.data.expressions import Expression
+from cvxstat.data.formulas.blocks import Block, Readings, assemble, dense_matrix
+from cvxstat.data.formulas.codings import Coding, Factor, Labels, Value, value_of
+from cvxstat.data.formulas.expressions import Expression
+from cvxstat.data.formulas.row_dependence import depends_on_rows, require_fitted_rows
 from cvxstat.data.frames import named_columns, pandas_index, plain_column
-from cvxstat.data.row_dependence import depends_on_rows, require_fitted_rows
 from cvxstat.data.tables import Table, complete_rows, presence
 from cvxstat.linalg.matrix import Matrix
 

@@ -1,0 +1,1 @@
+"""Monotone and convex effects, as linear inequalities on coefficients."""
