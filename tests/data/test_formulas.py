@@ -12,7 +12,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import cvxstat as cs
-from cvxstat.data import blocks
+from cvxstat.data.formulas import blocks
 from cvxstat.data.model_data import read_model
 
 rng = np.random.default_rng(3)
