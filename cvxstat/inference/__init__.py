@@ -1,8 +1,8 @@
 """What a fitted regression says beyond its estimate: covariances, intervals, tests and predictions."""
 
 from cvxstat.inference import plot as plot  # registers the drawings
-from cvxstat.inference.bootstrap import Bootstrap
 from cvxstat.inference.fit import Fit
-from cvxstat.inference.hypotheses import HypothesisTest
+from cvxstat.inference.intervals.bootstrap import Bootstrap
+from cvxstat.inference.intervals.hypotheses import HypothesisTest
 
 __all__ = ["Bootstrap", "Fit", "HypothesisTest"]

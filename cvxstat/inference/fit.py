@@ -15,12 +15,12 @@ from cvxstat.core.types import Array
 from cvxstat.data.columns import Columns
 from cvxstat.data.dask.transforms import needs_compute
 from cvxstat.data.frames import collected, pandas_index
-from cvxstat.inference.hypotheses import HypothesisTest, read_hypothesis
 from cvxstat.inference.inference import Inference
-from cvxstat.inference.intervals import Intervals
-from cvxstat.inference.margins import Margins
-from cvxstat.inference.means import Means
-from cvxstat.inference.prediction import new_responses, several_means, single_means
+from cvxstat.inference.intervals.constrained import Intervals
+from cvxstat.inference.intervals.hypotheses import HypothesisTest, read_hypothesis
+from cvxstat.inference.reports.margins import Margins
+from cvxstat.inference.reports.means import Means
+from cvxstat.inference.reports.prediction import new_responses, several_means, single_means
 from cvxstat.inference.sample import Sample
 from cvxstat.likelihoods.base import Likelihood
 from cvxstat.likelihoods.noise import Additive

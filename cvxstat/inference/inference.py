@@ -12,12 +12,12 @@ from cvxstat.conic.constraints import Constraints
 from cvxstat.conic.form import ConicForm
 from cvxstat.core.errors import InputError, NoEstimateError, listed
 from cvxstat.core.types import Array
-from cvxstat.inference.approximation import Approximation
-from cvxstat.inference.covariance import approximate
-from cvxstat.inference.evidence import Evidence
-from cvxstat.inference.hypotheses import HypothesisTest, distance_test
-from cvxstat.inference.intervals import Intervals, intervals
-from cvxstat.inference.region import Region, equalities, has_inequalities
+from cvxstat.inference.covariances.approximation import Approximation
+from cvxstat.inference.covariances.sandwich import approximate
+from cvxstat.inference.evidence.base import Evidence
+from cvxstat.inference.intervals.constrained import Intervals, intervals
+from cvxstat.inference.intervals.hypotheses import HypothesisTest, distance_test
+from cvxstat.inference.intervals.region import Region, equalities, has_inequalities
 from cvxstat.linalg.arrays import Explicit, dense
 from cvxstat.linalg.blocks import row_blocks
 

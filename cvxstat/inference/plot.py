@@ -10,8 +10,8 @@ from cvxstat.core.canvas import draw, text
 from cvxstat.core.errors import InputError
 from cvxstat.core.types import Array
 from cvxstat.data.formulas.reading import INTERCEPT
-from cvxstat.inference.bootstrap import Bootstrap
 from cvxstat.inference.fit import Fit, flat_labels
+from cvxstat.inference.intervals.bootstrap import Bootstrap
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -8,7 +8,7 @@ from typing import Generic, Self, TypeVar
 import numpy as np
 
 from cvxstat.core.types import Array
-from cvxstat.inference.goodness import Goodness
+from cvxstat.inference.reports.goodness import Goodness
 from cvxstat.linalg.arrays import Weights
 
 Value = TypeVar("Value")

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import cvxpy as cp
 
 from cvxstat.core.types import Array
-from cvxstat.inference.evidence import Errors
+from cvxstat.inference.evidence.base import Errors
 from cvxstat.linear.absorption import Absorption
 
 

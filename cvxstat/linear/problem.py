@@ -7,8 +7,8 @@ import cvxpy as cp
 from cvxstat.core.arguments import count, generator
 from cvxstat.core.errors import InputError
 from cvxstat.core.types import Seed
-from cvxstat.inference.bootstrap import Bootstrap, bootstrap
 from cvxstat.inference.fit import Fit
+from cvxstat.inference.intervals.bootstrap import Bootstrap, bootstrap
 from cvxstat.linear.estimate import Estimate, estimate
 from cvxstat.linear.given_point import judged, read_variables
 from cvxstat.linear.model import Model

@@ -7,11 +7,11 @@ import numpy as np
 
 from cvxstat.core.errors import InfeasibleError, InputError, NoEstimateError
 from cvxstat.core.types import Array
-from cvxstat.inference.bootstrap import Resample
-from cvxstat.inference.optimum import gaussian_priors
-from cvxstat.inference.region import equalities, has_inequalities
-from cvxstat.inference.resampling import draw_counts, draw_rows
-from cvxstat.inference.rows import separate_trials
+from cvxstat.inference.evidence.optimum import gaussian_priors
+from cvxstat.inference.evidence.rows import separate_trials
+from cvxstat.inference.intervals.bootstrap import Resample
+from cvxstat.inference.intervals.region import equalities, has_inequalities
+from cvxstat.inference.intervals.resampling import draw_counts, draw_rows
 from cvxstat.likelihoods.observations import Observations
 from cvxstat.linear.estimate import Estimate, estimate
 from cvxstat.linear.model import Model

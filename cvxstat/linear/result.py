@@ -5,10 +5,10 @@ from functools import partial
 import numpy as np
 
 from cvxstat.core.types import Array
+from cvxstat.inference.evidence.optimum import Optimum
 from cvxstat.inference.fit import Fit
-from cvxstat.inference.goodness import Goodness
 from cvxstat.inference.inference import Inference
-from cvxstat.inference.optimum import Optimum
+from cvxstat.inference.reports.goodness import Goodness
 from cvxstat.inference.sample import Later, Sample
 from cvxstat.likelihoods.observations import Observations, Rows
 from cvxstat.linear.estimate import Estimate

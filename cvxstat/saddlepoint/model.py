@@ -12,7 +12,7 @@ from cvxstat.core.types import Array, Missing
 from cvxstat.data.model_data import ModelData, read_model
 from cvxstat.data.tables import read_array
 from cvxstat.distributions import Gaussian, Law
-from cvxstat.inference.evidence import Errors
+from cvxstat.inference.evidence.base import Errors
 from cvxstat.priors.base import Prior
 from cvxstat.priors.reading import PriorArgument, read_priors
 from cvxstat.priors.smooth import SmoothPrior

@@ -15,13 +15,13 @@ from cvxstat.core.arguments import choice
 from cvxstat.core.errors import InfeasibleError, InputError, NoEstimateError
 from cvxstat.core.types import Array, Seed
 from cvxstat.data.model_data import ModelData
-from cvxstat.inference.arrays import ArrayEvidence
-from cvxstat.inference.bootstrap import Bootstrap, Resample, bootstrap
-from cvxstat.inference.evidence import Errors, read_errors
+from cvxstat.inference.evidence.arrays import ArrayEvidence
+from cvxstat.inference.evidence.base import Errors, read_errors
 from cvxstat.inference.fit import Fit
 from cvxstat.inference.inference import Inference
-from cvxstat.inference.region import equalities, has_inequalities
-from cvxstat.inference.resampling import draw_rows
+from cvxstat.inference.intervals.bootstrap import Bootstrap, Resample, bootstrap
+from cvxstat.inference.intervals.region import equalities, has_inequalities
+from cvxstat.inference.intervals.resampling import draw_rows
 from cvxstat.inference.sample import Later, Sample
 from cvxstat.linalg.arrays import Selection
 from cvxstat.problems.problem import Solvable

@@ -10,7 +10,7 @@ from cvxstat.conic.constraints import Evaluation
 from cvxstat.core.errors import InputError, NoEstimateError, listed
 from cvxstat.core.types import Array, Missing
 from cvxstat.data.model_data import ModelData, read_model
-from cvxstat.inference.evidence import Errors
+from cvxstat.inference.evidence.base import Errors
 from cvxstat.inference.fit import Fit
 from cvxstat.linalg.factor import WELL_CONDITIONED
 from cvxstat.problems.run import Certificate, Run

@@ -8,7 +8,7 @@ from cvxstat.core.arguments import require_memory
 from cvxstat.core.errors import InputError, NoEstimateError
 from cvxstat.data.model_data import ModelData
 from cvxstat.data.row_values import renumbered
-from cvxstat.inference.evidence import Errors
+from cvxstat.inference.evidence.base import Errors
 from cvxstat.likelihoods.base import Likelihood, SmoothLikelihood
 from cvxstat.likelihoods.effects import Effects
 from cvxstat.likelihoods.observations import Observations

@@ -16,7 +16,7 @@ from cvxstat.data.dask.partitions import Partitions
 from cvxstat.data.dask.transforms import needs_compute
 from cvxstat.data.model_data import ModelData
 from cvxstat.distributions import Gaussian, Law, Uniform
-from cvxstat.inference.evidence import Errors, read_errors
+from cvxstat.inference.evidence.base import Errors, read_errors
 from cvxstat.likelihoods.base import Likelihood
 from cvxstat.likelihoods.observations import Observations
 from cvxstat.linalg.matrix import Matrix, Uncentred

@@ -10,9 +10,9 @@ import numpy as np
 from cvxstat.conic.form import ConicForm
 from cvxstat.core.errors import NoEstimateError
 from cvxstat.core.types import Array
-from cvxstat.inference.evidence import Errors, Evidence
-from cvxstat.inference.partitioned import PartitionedEvidence
-from cvxstat.inference.rows import RowEvidence, separate_trials
+from cvxstat.inference.evidence.base import Errors, Evidence
+from cvxstat.inference.evidence.partitioned import PartitionedEvidence
+from cvxstat.inference.evidence.rows import RowEvidence, separate_trials
 from cvxstat.likelihoods.base import SmoothLikelihood
 from cvxstat.likelihoods.observations import Observations, Rows
 from cvxstat.priors.base import Prior

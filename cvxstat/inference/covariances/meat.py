@@ -14,9 +14,9 @@ import numpy as np
 
 from cvxstat.core.parts import added
 from cvxstat.core.types import Array
-from cvxstat.inference.bread import Bread
-from cvxstat.inference.evidence import Block
-from cvxstat.inference.influence import Influence, Units
+from cvxstat.inference.covariances.bread import Bread
+from cvxstat.inference.covariances.influence import Influence, Units
+from cvxstat.inference.evidence.base import Block
 from cvxstat.linalg.arrays import Explicit, dense
 from cvxstat.linalg.matrix import as_matrix
 

@@ -9,7 +9,7 @@ from scipy import linalg
 
 from cvxstat.core.errors import NoEstimateError
 from cvxstat.core.types import Array
-from cvxstat.inference.evidence import Evidence
+from cvxstat.inference.evidence.base import Evidence
 from cvxstat.linalg.arrays import Selection
 from cvxstat.linalg.factor import Spectrum, gram_root
 from cvxstat.linalg.quadratic import Quadratic

@@ -20,7 +20,7 @@ from cvxstat.core.parallel import seeded_map
 from cvxstat.core.summary import Summarized
 from cvxstat.core.types import Array, Seed
 from cvxstat.inference.fit import Fit
-from cvxstat.inference.intervals import cut, stretched
+from cvxstat.inference.intervals.constrained import cut, stretched
 from cvxstat.linalg.factor import gram_root
 
 NO_RELAXED_FIT = (

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from cvxstat.core.types import Array
-from cvxstat.inference.influence import Influence
+from cvxstat.inference.covariances.influence import Influence
 from cvxstat.linalg.arrays import Explicit, without_zeros
 
 UNSEEN = 1e-6  # a contrast whose cosine with a blind direction exceeds this is not determined by the data

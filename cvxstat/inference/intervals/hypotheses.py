@@ -14,7 +14,7 @@ from cvxstat.conic.form import ConicForm
 from cvxstat.conic.subproblem import ConicPoint, Subproblem
 from cvxstat.core.errors import InputError, NoEstimateError, listed
 from cvxstat.core.types import Array
-from cvxstat.inference.approximation import INDEPENDENT, Approximation
+from cvxstat.inference.covariances.approximation import INDEPENDENT, Approximation
 from cvxstat.linalg.quadratic import Quadratic
 
 SINGULAR = 1e-10  # an eigenvalue of a covariance, against the largest, below which it is 0

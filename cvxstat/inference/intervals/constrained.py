@@ -16,8 +16,8 @@ import numpy as np
 from scipy import special
 
 from cvxstat.core.types import Array
-from cvxstat.inference.approximation import Approximation
-from cvxstat.inference.region import Region
+from cvxstat.inference.covariances.approximation import Approximation
+from cvxstat.inference.intervals.region import Region
 from cvxstat.linalg.arrays import Explicit
 
 SECOND_SHARE = 0.1  # of a tail's error rate goes to the second bound; the first one grows by 2% to pay for it

@@ -8,7 +8,7 @@ import numpy as np
 from scipy import sparse
 
 from cvxstat.core.types import Array
-from cvxstat.inference.evidence import Evidence
+from cvxstat.inference.evidence.base import Evidence
 from cvxstat.likelihoods.hessians import Hessians
 from cvxstat.likelihoods.observations import Observations
 from cvxstat.likelihoods.predictor import of_rows

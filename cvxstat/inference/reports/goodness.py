@@ -7,7 +7,7 @@ from typing import Self
 import numpy as np
 
 from cvxstat.core.types import Array
-from cvxstat.inference.rows import pearson, separate_trials
+from cvxstat.inference.evidence.rows import pearson, separate_trials
 from cvxstat.likelihoods.base import SmoothLikelihood
 from cvxstat.likelihoods.observations import Observations, Rows
 

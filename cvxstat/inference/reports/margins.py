@@ -7,7 +7,7 @@ import numpy as np
 
 from cvxstat.core.types import Array
 from cvxstat.data.columns import Columns
-from cvxstat.inference.means import Means
+from cvxstat.inference.reports.means import Means
 from cvxstat.linalg.arrays import Weights
 
 STEP = 1e-4  # of a variable's spread: differences of the mean's gradient need a longer step than those of the mean

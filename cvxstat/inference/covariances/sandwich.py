@@ -7,11 +7,11 @@ import pandas as pd
 
 from cvxstat.core.errors import NoEstimateError
 from cvxstat.core.types import Array
-from cvxstat.inference.approximation import Approximation
-from cvxstat.inference.bread import Bread
-from cvxstat.inference.evidence import Evidence
-from cvxstat.inference.influence import FEW_UNITS, LIGHT, Influence
-from cvxstat.inference.meat import Adjustment, total
+from cvxstat.inference.covariances.approximation import Approximation
+from cvxstat.inference.covariances.bread import Bread
+from cvxstat.inference.covariances.influence import FEW_UNITS, LIGHT, Influence
+from cvxstat.inference.covariances.meat import Adjustment, total
+from cvxstat.inference.evidence.base import Evidence
 from cvxstat.linalg.arrays import Explicit, column_squares, dense
 from cvxstat.linalg.quadratic import Quadratic
 

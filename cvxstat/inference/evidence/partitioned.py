@@ -8,7 +8,7 @@ from typing import Self
 
 from cvxstat.core.parts import Parts, added
 from cvxstat.core.types import Array
-from cvxstat.inference.evidence import Block, Errors, Evidence, Outcome
+from cvxstat.inference.evidence.base import Block, Errors, Evidence, Outcome
 from cvxstat.linalg.arrays import Explicit, Selection
 from cvxstat.linalg.quadratic import LARGEST_SUM_OF_ROOTS, Quadratic, SumOfRoots
 

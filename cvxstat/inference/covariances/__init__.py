@@ -1,0 +1,1 @@
+"""From scores and information to the normal law of an estimate."""

@@ -1,0 +1,1 @@
+"""What each kind of model gives to its covariance: scores and information."""

@@ -1,0 +1,1 @@
+"""What people read beside the coefficients: predictions, contrasts, margins and goodness of fit."""
