@@ -2,11 +2,11 @@
 
 from cvxstat.design import plot as plot  # registers the drawings
 from cvxstat.design.ellipsoid import Ellipsoid
-from cvxstat.design.enclosing import EnclosingEllipsoid, min_volume_ellipsoid
 from cvxstat.design.evaluation import Evaluation
-from cvxstat.design.factors import candidates
-from cvxstat.design.factory import optimal_design
-from cvxstat.design.nonlinear.factory import nonlinear_design
+from cvxstat.design.factories.enclosing import EnclosingEllipsoid, min_volume_ellipsoid
+from cvxstat.design.factories.factors import candidates
+from cvxstat.design.factories.linear import optimal_design
+from cvxstat.design.factories.nonlinear import nonlinear_design
 from cvxstat.design.problem import DesignProblem
 from cvxstat.design.result import Design, ExactDesign
 

@@ -12,9 +12,9 @@ import numpy as np
 
 from cvxstat.conic.constraints import Evaluation, Prices
 from cvxstat.core.types import Array
+from cvxstat.design.allowed import ConstraintPoint
+from cvxstat.design.information.whitening import reach_of
 from cvxstat.design.model import DesignModel, ProposedDesign
-from cvxstat.design.region import ConstraintPoint
-from cvxstat.design.whitening import reach_of
 from cvxstat.problems.run import Certificate
 
 MARKUPS = (0, 1e-12, 1e-11, 1e-10, 1e-9, 1e-8, 1e-7, 5e-7)  # from rounding error to half of the default tolerance

@@ -5,10 +5,10 @@ import numpy as np
 
 from cvxstat.core.arguments import require_memory
 from cvxstat.core.types import Array
-from cvxstat.design.aim import Aim
-from cvxstat.design.inputs import Candidates
-from cvxstat.design.spectrum import root_of
-from cvxstat.design.whitening import flattened
+from cvxstat.design.factories.aim import Aim
+from cvxstat.design.factories.inputs import Candidates
+from cvxstat.design.information.spectrum import root_of
+from cvxstat.design.information.whitening import flattened
 
 
 def objective(

@@ -12,14 +12,14 @@ from cvxstat.core.canvas import Plottable
 from cvxstat.core.errors import InputError
 from cvxstat.core.summary import Summarized
 from cvxstat.core.types import Array
-from cvxstat.design.aim import coefficient_vector
-from cvxstat.design.blocks import BlockEffects
 from cvxstat.design.certificate import check_constraints
-from cvxstat.design.inputs import Runs
+from cvxstat.design.exact.blocks import BlockEffects
+from cvxstat.design.factories.aim import coefficient_vector
+from cvxstat.design.factories.inputs import Runs
+from cvxstat.design.information.spectrum import Spectrum, residuals
+from cvxstat.design.information.whitening import flattened, weighted_rows
 from cvxstat.design.model import DesignModel
 from cvxstat.design.result import Design, by_scenario
-from cvxstat.design.spectrum import Spectrum, residuals
-from cvxstat.design.whitening import flattened, weighted_rows
 
 UNSEEN = 1e-18  # a squared share of a candidate outside the design's span that is only rounding error
 CERTAIN_SHIFT = 1e4  # standard errors, beyond which the noncentral t law cannot be evaluated

@@ -8,13 +8,13 @@ import numpy as np
 from cvxstat.conic.constraints import Constraints
 from cvxstat.core.errors import listed
 from cvxstat.core.types import Array
-from cvxstat.design.aim import Aim
+from cvxstat.design.allowed import ConstraintPoint, Region
 from cvxstat.design.criteria import Criterion
-from cvxstat.design.inputs import Candidates
-from cvxstat.design.pooling import ArithmeticMean, GeometricMean, Pooling, WorstCase
-from cvxstat.design.region import ConstraintPoint, Region
-from cvxstat.design.spectrum import Spectrum
-from cvxstat.design.whitening import WhitenedCandidates
+from cvxstat.design.criteria.pooling import ArithmeticMean, GeometricMean, Pooling, WorstCase
+from cvxstat.design.factories.aim import Aim
+from cvxstat.design.factories.inputs import Candidates
+from cvxstat.design.information.spectrum import Spectrum
+from cvxstat.design.information.whitening import WhitenedCandidates
 
 
 @dataclass(frozen=True)

@@ -12,8 +12,8 @@ from cvxstat.core.errors import InputError, listed
 from cvxstat.core.types import Array
 from cvxstat.design.ellipsoid import Ellipsoid
 from cvxstat.design.evaluation import Evaluation
+from cvxstat.design.information.spectrum import TINY
 from cvxstat.design.result import Design, ExactDesign
-from cvxstat.design.spectrum import TINY
 
 MOST_POINTS = 5000
 MOST_LABELS = 16

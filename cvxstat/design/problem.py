@@ -12,19 +12,19 @@ from cvxstat.core.arguments import choice, count, generator, number, require_mem
 from cvxstat.core.errors import AccuracyWarning, InputError, NoEstimateError, listed
 from cvxstat.core.types import Seed
 from cvxstat.data.variables import NamedVariable
-from cvxstat.design.aim import Aim
-from cvxstat.design.blocks import BlockEffects, block_sizes
+from cvxstat.design.allowed import Region
 from cvxstat.design.certificate import DualBound, certify, check_constraints, prices, prices_of_relaxation
 from cvxstat.design.cvxpy_form import objective
 from cvxstat.design.evaluation import Evaluation, evaluate
+from cvxstat.design.exact.blocks import BlockEffects, block_sizes
 from cvxstat.design.exact.search import Search
 from cvxstat.design.exact.task import ExactTask, in_each_block
-from cvxstat.design.inputs import Candidates, Runs
+from cvxstat.design.factories.aim import Aim
+from cvxstat.design.factories.inputs import Candidates, Runs
+from cvxstat.design.information.whitening import weighted_rows
 from cvxstat.design.model import DesignModel, ProposedDesign
-from cvxstat.design.region import Region
 from cvxstat.design.result import Design, ExactDesign, design_fields
-from cvxstat.design.whitening import weighted_rows
-from cvxstat.design.working_set import relax, with_local_optima
+from cvxstat.design.routes.working_set import relax, with_local_optima
 from cvxstat.problems.problem import Problem
 from cvxstat.problems.run import GIVEN_POINT, Run
 

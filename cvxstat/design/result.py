@@ -12,12 +12,12 @@ from cvxstat.core.arguments import count, number
 from cvxstat.core.errors import InputError
 from cvxstat.core.types import Array
 from cvxstat.design.certificate import DualBound
+from cvxstat.design.criteria.pooling import WorstCase
 from cvxstat.design.ellipsoid import Ellipsoid
-from cvxstat.design.inputs import BLOCK
+from cvxstat.design.factories.inputs import BLOCK
+from cvxstat.design.information.spectrum import residuals, triangular
+from cvxstat.design.information.whitening import weighted_rows
 from cvxstat.design.model import DesignModel
-from cvxstat.design.pooling import WorstCase
-from cvxstat.design.spectrum import residuals, triangular
-from cvxstat.design.whitening import weighted_rows
 from cvxstat.problems.solution import Solution
 
 

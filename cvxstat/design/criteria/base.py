@@ -14,7 +14,7 @@ import numpy as np
 
 from cvxstat.conic.form import ConicForm
 from cvxstat.core.types import Array
-from cvxstat.design.spectrum import Spectrum
+from cvxstat.design.information.spectrum import Spectrum
 
 ConicObjective = tuple[ConicForm, Callable[[Array], Array]]
 

@@ -10,8 +10,8 @@ from cvxstat.conic.compiling import compile_form
 from cvxstat.conic.cones import Semidefinite
 from cvxstat.core.types import Array
 from cvxstat.design.criteria.base import ConicObjective, Criterion
-from cvxstat.design.spectrum import qr_triangle, root_of
-from cvxstat.design.whitening import accurate_product, moments, power_of_two
+from cvxstat.design.information.spectrum import qr_triangle, root_of
+from cvxstat.design.information.whitening import accurate_product, moments, power_of_two
 
 
 @dataclass(frozen=True)

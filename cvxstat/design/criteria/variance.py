@@ -10,8 +10,8 @@ from cvxstat.conic.cones import SecondOrder, Semidefinite, Zero
 from cvxstat.conic.form import ConicForm
 from cvxstat.core.types import Array
 from cvxstat.design.criteria.base import ConicObjective, Criterion
-from cvxstat.design.spectrum import root_of
-from cvxstat.design.whitening import moments
+from cvxstat.design.information.spectrum import root_of
+from cvxstat.design.information.whitening import moments
 
 ROUNDING = 1e-14  # of a target's largest entry
 SOFTNESS = 8  # the norm of the eigenvalues that stands in for their largest

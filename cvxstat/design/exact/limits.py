@@ -8,8 +8,8 @@ from scipy import sparse
 from scipy.optimize import Bounds, LinearConstraint, milp
 
 from cvxstat.core.types import Array
-from cvxstat.design.region import ConstraintPoint, Region, nearest
-from cvxstat.design.selection import ranges
+from cvxstat.design.allowed import ConstraintPoint, Region, nearest
+from cvxstat.design.routes.selection import ranges
 
 ROUNDING = 1e-11  # of a linear row, relative to its terms
 SOLVER_ERROR = 1e-8  # of a balanced row whose auxiliary variables a solver has to find

@@ -10,9 +10,9 @@ import numpy as np
 from cvxstat.core.types import Array
 from cvxstat.design.exact.limits import ROUNDING
 from cvxstat.design.exact.task import RIDGE, Allocation, ExactTask
-from cvxstat.design.selection import ranges
-from cvxstat.design.spectrum import TINY
-from cvxstat.design.start import NOISE, padded
+from cvxstat.design.information.spectrum import TINY
+from cvxstat.design.routes.selection import ranges
+from cvxstat.design.routes.start import NOISE, padded
 
 MOST_CANDIDATES = 300
 MOST_ENTRIES = 2_000_000  # in any one array

@@ -6,12 +6,12 @@ import numpy as np
 
 from cvxstat.core.errors import InfeasibleError, NoEstimateError, listed
 from cvxstat.core.types import Array
+from cvxstat.design.allowed import Region
 from cvxstat.design.exact.limits import Limits
 from cvxstat.design.exact.proof import prove
 from cvxstat.design.exact.task import IMPROVEMENT, Allocation, ExactTask
 from cvxstat.design.exact.walk import Walk
-from cvxstat.design.region import Region
-from cvxstat.design.selection import largest, shortlist
+from cvxstat.design.routes.selection import largest, shortlist
 
 STARTS = 30
 AGREEING = 12

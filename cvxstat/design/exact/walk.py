@@ -11,8 +11,8 @@ from cvxstat.core.types import Array
 from cvxstat.design.exact.limits import Window
 from cvxstat.design.exact.swaps import Position, position_of
 from cvxstat.design.exact.task import IMPROVEMENT, RIDGE, Allocation, ExactTask
-from cvxstat.design.selection import largest, shortlist
-from cvxstat.design.whitening import transformed, weighted_rows
+from cvxstat.design.information.whitening import transformed, weighted_rows
+from cvxstat.design.routes.selection import largest, shortlist
 
 MOST_PAIRS = 100_000  # swaps weighed in one step, with one response
 INSIDE = 1e-12  # a summed violation this small is rounding error

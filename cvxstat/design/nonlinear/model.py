@@ -11,10 +11,10 @@ import pandas as pd
 from cvxstat.core.arguments import require_memory
 from cvxstat.core.errors import CvxstatError, InputError, listed
 from cvxstat.core.types import Array
-from cvxstat.design.inputs import assignments, read_frame
+from cvxstat.design.factories.inputs import assignments, read_frame
+from cvxstat.design.information.points import Points
 from cvxstat.design.nonlinear.expression import Expression
 from cvxstat.design.nonlinear.function import Function
-from cvxstat.design.points import Points
 from cvxstat.likelihoods.family import Family
 from cvxstat.linalg.factor import COLLINEAR
 

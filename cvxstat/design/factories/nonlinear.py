@@ -4,8 +4,8 @@ from collections.abc import Callable
 from typing import Any
 
 from cvxstat.core.errors import InputError
-from cvxstat.design.aim import Aim
-from cvxstat.design.inputs import Candidates, read_frame
+from cvxstat.design.factories.aim import Aim
+from cvxstat.design.factories.inputs import Candidates, read_frame
 from cvxstat.design.nonlinear.model import NonlinearModel
 from cvxstat.design.nonlinear.scenarios import read_probabilities, read_scenarios
 from cvxstat.design.problem import DesignProblem

@@ -10,9 +10,9 @@ from itertools import islice
 import numpy as np
 
 from cvxstat.core.types import Array
+from cvxstat.design.information.spectrum import Spectrum
+from cvxstat.design.information.whitening import by_candidate, flattened
 from cvxstat.design.model import DesignModel, ProposedDesign
-from cvxstat.design.spectrum import Spectrum
-from cvxstat.design.whitening import by_candidate, flattened
 from cvxstat.linalg.wrappers import lapack
 from cvxstat.problems.run import Run
 

@@ -12,9 +12,9 @@ from cvxstat.core.errors import InputError, NoEstimateError, listed
 from cvxstat.core.types import Array
 from cvxstat.data.tables import read_array
 from cvxstat.design.criteria import Criterion, Determinant, Eigenvalue, SubsetDeterminant, Trace
-from cvxstat.design.inputs import Candidates, assignments
-from cvxstat.design.spectrum import Spectrum, root_of
-from cvxstat.design.whitening import WhitenedCandidates, flattened, tall_root
+from cvxstat.design.factories.inputs import Candidates, assignments
+from cvxstat.design.information.spectrum import Spectrum, root_of
+from cvxstat.design.information.whitening import WhitenedCandidates, flattened, tall_root
 
 # A singular value below this is the candidates' rounding error, so terms are aliased and a target may do without them.
 # One above it, though too small to work with, is a direction that the target's variance may well depend on.

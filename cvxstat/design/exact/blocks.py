@@ -14,9 +14,9 @@ import pandas as pd
 from cvxstat.core.arguments import count, require_memory
 from cvxstat.core.errors import InputError
 from cvxstat.core.types import Array
-from cvxstat.design.inputs import BLOCK, Candidates, Runs
-from cvxstat.design.points import Points
-from cvxstat.design.whitening import WhitenedCandidates, weighted_rows
+from cvxstat.design.factories.inputs import BLOCK, Candidates, Runs
+from cvxstat.design.information.points import Points
+from cvxstat.design.information.whitening import WhitenedCandidates, weighted_rows
 
 
 def block_sizes(blocks: Any, n_runs: int) -> Array:

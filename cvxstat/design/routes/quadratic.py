@@ -10,12 +10,12 @@ from cvxstat.conic.cones import Nonnegative, Semidefinite
 from cvxstat.conic.form import ConicForm
 from cvxstat.conic.subproblem import ConicPoint, minimize_quadratic
 from cvxstat.core.types import Array
-from cvxstat.design.interior import NEARLY, PROGRESS, trusted_length
+from cvxstat.design.allowed import FEASIBLE, ConstraintPoint, simplex
+from cvxstat.design.criteria.pooling import WorstCase
+from cvxstat.design.information.spectrum import root_of
+from cvxstat.design.information.whitening import moments, transformed
 from cvxstat.design.model import DesignModel, ProposedDesign
-from cvxstat.design.pooling import WorstCase
-from cvxstat.design.region import FEASIBLE, ConstraintPoint, simplex
-from cvxstat.design.spectrum import root_of
-from cvxstat.design.whitening import moments, transformed
+from cvxstat.design.routes.interior import NEARLY, PROGRESS, trusted_length
 from cvxstat.problems.run import Run
 
 MOST_STEPS = 25

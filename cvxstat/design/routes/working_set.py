@@ -8,14 +8,14 @@ from scipy.optimize import nnls
 
 from cvxstat.core.types import Array
 from cvxstat.design.certificate import DualBound, bound, check_constraints, partial_scores, with_best_charges
-from cvxstat.design.conic import conic_step, whole_problem
-from cvxstat.design.interior import interior_point
+from cvxstat.design.criteria.pooling import WorstCase
+from cvxstat.design.information.whitening import moments
 from cvxstat.design.model import DesignModel, ProposedDesign
-from cvxstat.design.pooling import WorstCase
-from cvxstat.design.quadratic import quadratic_steps
-from cvxstat.design.selection import largest, pool_size, shortlist, varied
-from cvxstat.design.start import NOISE, Start, padded
-from cvxstat.design.whitening import moments
+from cvxstat.design.routes.conic import conic_step, whole_problem
+from cvxstat.design.routes.interior import interior_point
+from cvxstat.design.routes.quadratic import quadratic_steps
+from cvxstat.design.routes.selection import largest, pool_size, shortlist, varied
+from cvxstat.design.routes.start import NOISE, Start, padded
 from cvxstat.problems.run import Run
 
 NEWTON_GOAL = 1e-10  # the gap at which rounds stop, where Newton's method solves them

@@ -16,7 +16,7 @@ import pandas as pd
 from cvxstat.core.arguments import number, require_memory
 from cvxstat.core.errors import InputError
 from cvxstat.core.types import Array
-from cvxstat.design.selection import ranges
+from cvxstat.design.routes.selection import ranges
 
 COUNTLESS = 10**30  # counts stop here
 DECIMALS = 14  # of a share, so that 1 - 0.48 - 0.12 reads 0.4

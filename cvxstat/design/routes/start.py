@@ -11,10 +11,10 @@ from cvxstat.conic.form import ConicForm
 from cvxstat.conic.subproblem import ConicPoint, minimize_quadratic
 from cvxstat.core.errors import NoEstimateError, listed
 from cvxstat.core.types import Array
+from cvxstat.design.allowed import FEASIBLE, ConstraintPoint, Region, simplex
+from cvxstat.design.information.whitening import WhitenedCandidates, transformed
 from cvxstat.design.model import DesignModel
-from cvxstat.design.region import FEASIBLE, ConstraintPoint, Region, simplex
-from cvxstat.design.selection import largest, pool_size, shortlist, varied
-from cvxstat.design.whitening import WhitenedCandidates, transformed
+from cvxstat.design.routes.selection import largest, pool_size, shortlist, varied
 from cvxstat.linalg.factor import COLLINEAR
 from cvxstat.problems.run import Run
 

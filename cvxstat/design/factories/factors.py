@@ -11,7 +11,7 @@ import pandas as pd
 from cvxstat.core.arguments import count, number, require_memory
 from cvxstat.core.errors import InputError, listed
 from cvxstat.core.types import Array
-from cvxstat.design.mixtures import COUNTLESS, Mixture
+from cvxstat.design.factories.mixtures import COUNTLESS, Mixture
 
 DIGITS = 14  # significant ones in a level
 MOST_DECIMALS = 22  # higher powers of 10 are not exact

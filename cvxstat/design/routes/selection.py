@@ -3,7 +3,7 @@
 import numpy as np
 
 from cvxstat.core.types import Array
-from cvxstat.design.spectrum import TINY
+from cvxstat.design.information.spectrum import TINY
 
 LEAST_GAIN = 1e-6  # relative to the best: what is left of a candidate that duplicates the picks
 

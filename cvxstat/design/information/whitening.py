@@ -11,7 +11,7 @@ import numpy as np
 
 from cvxstat.core.errors import InputError
 from cvxstat.core.types import Array
-from cvxstat.design.spectrum import IN_RANGE, TINY, Spectrum
+from cvxstat.design.information.spectrum import IN_RANGE, TINY, Spectrum
 from cvxstat.linalg.blocks import row_blocks, triangular_factor
 from cvxstat.linalg.factor import COLLINEAR, WELL_CONDITIONED
 

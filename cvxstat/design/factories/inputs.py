@@ -11,7 +11,7 @@ from cvxstat.core.errors import InputError, listed
 from cvxstat.core.types import Array
 from cvxstat.data.formulas.reading import evaluate_formula
 from cvxstat.data.tables import as_frame, complete_rows, read_array, read_like, read_matrix
-from cvxstat.design.points import FormulaModel, Points, ResponseModel
+from cvxstat.design.information.points import FormulaModel, Points, ResponseModel
 from cvxstat.linalg.factor import COLLINEAR
 
 CANDIDATE = "candidate"

@@ -14,14 +14,14 @@ from cvxstat.conic.form import ConicForm
 from cvxstat.conic.subproblem import ConicPoint, minimize_quadratic
 from cvxstat.core.arguments import require_memory
 from cvxstat.core.types import Array
+from cvxstat.design.allowed import ConstraintPoint, simplex
 from cvxstat.design.certificate import check_constraints
 from cvxstat.design.criteria import Trace
+from cvxstat.design.criteria.pooling import WorstCase
+from cvxstat.design.information.spectrum import Spectrum
+from cvxstat.design.information.whitening import transformed
 from cvxstat.design.model import DesignModel, ProposedDesign
-from cvxstat.design.pooling import WorstCase
-from cvxstat.design.region import ConstraintPoint, simplex
-from cvxstat.design.spectrum import Spectrum
-from cvxstat.design.start import BARELY_SPANNED
-from cvxstat.design.whitening import transformed
+from cvxstat.design.routes.start import BARELY_SPANNED
 from cvxstat.problems.run import Run
 
 LARGEST_MULTIPLIER = 1e100  # a solver that diverges must not make the certificate overflow

@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from cvxstat.design.aim import Aim
-from cvxstat.design.inputs import Candidates
+from cvxstat.design.factories.aim import Aim
+from cvxstat.design.factories.inputs import Candidates
 from cvxstat.design.problem import DesignProblem
 
 

@@ -10,9 +10,9 @@ from cvxstat.core.errors import InputError, NoEstimateError, listed
 from cvxstat.core.types import Array
 from cvxstat.data.tables import read_array, read_matrix
 from cvxstat.design.ellipsoid import Ellipsoid
-from cvxstat.design.factory import optimal_design
-from cvxstat.design.spectrum import triangular
-from cvxstat.design.whitening import WhitenedCandidates
+from cvxstat.design.factories.linear import optimal_design
+from cvxstat.design.information.spectrum import triangular
+from cvxstat.design.information.whitening import WhitenedCandidates
 from cvxstat.linalg.factor import Cholesky
 
 TOL = 1e-6  # on the efficiency in each dimension, as `solve` has by default

@@ -1,0 +1,1 @@
+"""The factories of designs, and the reading of their input."""
