@@ -6,8 +6,8 @@ from typing import Self
 import numpy as np
 
 from cvxstat.core.types import Array
+from cvxstat.logdet.factories.sample import Sample, moments
 from cvxstat.logdet.matrices import semidefinite_part, semidefinite_root
-from cvxstat.logdet.sample import Sample, moments
 from cvxstat.problems.folds import assign_folds
 
 

@@ -9,10 +9,10 @@ import numpy as np
 import pandas as pd
 
 from cvxstat.core.types import Array
+from cvxstat.logdet.factories.sample import Sample
 from cvxstat.logdet.folds import Folds
 from cvxstat.logdet.matrices import diagonal_unit, gaussian_loss
 from cvxstat.logdet.result import DEFAULT_GAMMA, CovarianceFit
-from cvxstat.logdet.sample import Sample
 from cvxstat.problems.path import Path, PathModel
 from cvxstat.problems.problem import Problem
 from cvxstat.problems.run import Run

@@ -13,13 +13,13 @@ from cvxstat.core.errors import InputError
 from cvxstat.core.types import Array, Seed
 from cvxstat.data.variables import NamedVariable
 from cvxstat.logdet.certificate import Verdict, judge_given
-from cvxstat.logdet.indefinite import IndefiniteError, definite_shift
+from cvxstat.logdet.existence.indefinite import IndefiniteError, definite_shift
+from cvxstat.logdet.factories.sample import Sample, without_noise
 from cvxstat.logdet.model import CovarianceModel
 from cvxstat.logdet.path import CovariancePath, PenalisedCovariance, default_grid
 from cvxstat.logdet.penalty import Slopes
 from cvxstat.logdet.result import CovarianceFit
-from cvxstat.logdet.routes import estimate
-from cvxstat.logdet.sample import Sample, without_noise
+from cvxstat.logdet.routes.default import estimate
 from cvxstat.logdet.signs import Signs
 from cvxstat.logdet.spectrum import Spectrum
 from cvxstat.problems.path import read_strengths

@@ -11,8 +11,8 @@ from cvxstat.core.arguments import choice, number
 from cvxstat.core.errors import InputError
 from cvxstat.core.types import Array
 from cvxstat.data.tables import read_like
+from cvxstat.logdet.factories.sample import Names
 from cvxstat.logdet.matrices import diagonal_unit, scaled
-from cvxstat.logdet.sample import Names
 from cvxstat.problems.solution import Solution
 
 SHOWN_EDGES = 10

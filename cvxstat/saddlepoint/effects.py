@@ -16,8 +16,8 @@ import numpy as np
 from scipy import sparse
 
 from cvxstat.core.types import Array
-from cvxstat.saddlepoint.error_model import ErrorModel
-from cvxstat.saddlepoint.variables import Variable
+from cvxstat.saddlepoint.factories.variables import Variable
+from cvxstat.saddlepoint.model import ErrorModel
 
 LEAST_INFORMATION = 0.1  # the response must say at least this share of what the prior does
 MOST_INFORMATION = 1.0  # and it is given no more weight than the prior

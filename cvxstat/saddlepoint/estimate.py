@@ -10,14 +10,14 @@ from cvxstat.conic.constraints import Evaluation
 from cvxstat.core.errors import NoEstimateError
 from cvxstat.core.types import Array
 from cvxstat.linalg.arrays import Explicit
-from cvxstat.saddlepoint.constrained import FeasibleSet
-from cvxstat.saddlepoint.error_model import ErrorModel
-from cvxstat.saddlepoint.likelihood import RowExpansion
-from cvxstat.saddlepoint.newton import Iterate
-from cvxstat.saddlepoint.objective import Method, Objective, method_for
+from cvxstat.saddlepoint.density.terms import row_variances
+from cvxstat.saddlepoint.model import ErrorModel
 from cvxstat.saddlepoint.refittable import CountedEvidence
+from cvxstat.saddlepoint.routes.constrained import FeasibleSet
+from cvxstat.saddlepoint.routes.likelihood import RowExpansion
+from cvxstat.saddlepoint.routes.newton import Iterate
+from cvxstat.saddlepoint.routes.objective import Method, Objective, method_for
 from cvxstat.saddlepoint.systematic import systematic_errors
-from cvxstat.saddlepoint.terms import row_variances
 
 UNCORRECTED = "The saddle-point density is not corrected, and the intervals leave out its bias, which many rows show."
 

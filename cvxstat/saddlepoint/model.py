@@ -1,290 +1,196 @@
-"""Approximate maximum likelihood for a linear model whose covariates are uncertain."""
+"""The data with the laws of their errors, read from the `operator` and `noise` arguments."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any, Self
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
-from cvxstat.conic.form import ConicForm
-from cvxstat.core.arguments import choice, number
 from cvxstat.core.errors import InputError, listed
-from cvxstat.core.types import Array, Missing
-from cvxstat.data.model_data import ModelData, read_model
-from cvxstat.data.tables import read_array
-from cvxstat.distributions import Gaussian, Law
-from cvxstat.inference.evidence.base import Errors
-from cvxstat.priors.base import Prior
-from cvxstat.priors.reading import PriorArgument, read_priors
-from cvxstat.priors.smooth import SmoothPrior
-from cvxstat.problems.run import Certificate, Run
-from cvxstat.saddlepoint.bands import Bands
-from cvxstat.saddlepoint.basis import Basis
-from cvxstat.saddlepoint.constrained import FeasibleSet, refuse_solver
-from cvxstat.saddlepoint.error_model import Operator, read_error_model
-from cvxstat.saddlepoint.estimate import AMLEstimate
-from cvxstat.saddlepoint.likelihood import Likelihood, RowExpansion
-from cvxstat.saddlepoint.objective import Density, Method, Objective, method_for
-from cvxstat.saddlepoint.refittable import InferenceOptions, Refittable, WeightType
-from cvxstat.saddlepoint.result import AMLFit
-from cvxstat.saddlepoint.route import Route
-from cvxstat.saddlepoint.stated import checked_law
-from cvxstat.saddlepoint.terms import NOISE_SCALE
+from cvxstat.core.types import Array
+from cvxstat.data.model_data import ModelData
+from cvxstat.distributions import Law
+from cvxstat.saddlepoint.calibration.bands import Bands, Marginal
+from cvxstat.saddlepoint.calibration.base import Calibration
+from cvxstat.saddlepoint.calibration.cells import Cells
+from cvxstat.saddlepoint.calibration.covariates import Covariates
+from cvxstat.saddlepoint.calibration.rounding import RoundedCells
+from cvxstat.saddlepoint.calibration.stated import StatedErrors, checked_law, law_parameters, read_law
+from cvxstat.saddlepoint.density.terms import NOISE_SCALE, Term
+from cvxstat.saddlepoint.factories.recording import Recording, Records
+from cvxstat.saddlepoint.factories.variables import Variable, follow, named_by, numeric_variables, recorded_values
+from cvxstat.saddlepoint.routes.basis import design_matrix, shares_of
+from cvxstat.saddlepoint.row_model import RowModel
+
+Operator = Law | Recording | Mapping[Hashable, Law | Recording]
 
 
-def aml(
-    H: Any,
-    y: Any,
-    /,
-    *,
-    operator: Operator,
-    noise: Law = Gaussian(),  # noqa: B008
-    prior: PriorArgument = None,
-    density: Density = "corrected",
-    weights: Any = None,
-    weight_type: WeightType = None,
-    cluster: Any = None,
-    errors: Errors | None = None,
-    intercept: bool | None = None,
-    missing: Missing = "raise",
-) -> "AMLProblem":
-    """Regression on covariates that were banded, rounded, clipped or otherwise recorded with errors.
+@dataclass(frozen=True)
+class ErrorModel:
+    """`H` is the model matrix as recorded, and `y` has the noise's centre taken off.
 
-    The model is ``y = intercept + G x + η``, where only H is seen and the variables' errors ``G - H`` are independent.
-    Row i has the cumulant function ``K_i(t) = t intercept + K_η(t) + Σ_j K_{G_ij}(t x_j)``. With ``K_i'(t_i) = y_i``,
-    the saddle-point approximation to the log-likelihood (Clancy and Becker, arXiv 2104.03307) is
-
-        ℓ(x) = Σ_i K_i(t_i) - t_i y_i - log(2π K_i''(t_i)) / 2.
-
-    This suits errors that are independent of what was *recorded*: bands, rounding, clipping, set points. Where they
-    are independent of the *true* value, as with a noisy instrument, use `total_least_squares`.
-
-    Parameters
-    ----------
-    H, y : array or frame, and vector; or formula and frame
-        The covariates as recorded, and the response.
-    operator : Banded, Rounded, Clipped, SignificantDigits or a law; or a dict of them by variable
-        How the variables were recorded, or the law of ``G - H``. A law's parameters are given per matrix, column or
-        entry (in a dict, per variable or row), and a scale of 0 marks an exact entry. Variables that a dict leaves out
-        are exact. In a formula, an error follows its variable into every term that is linear in it, as ``a * z`` is,
-        or into one monotone transform, such as ``log(a)``. Other terms are refused.
-    noise : law
-        The law of η, with parameters for all rows or for each. A missing scale is estimated with x.
-    prior : distribution or list of them, optional
-        On the coefficients without the intercept. It needs its own scale and the noise's.
-    density : {"corrected", "saddlepoint"}
-        ``"saddlepoint"`` maximises ℓ, as published. Its bias does not shrink with more rows, so the default corrects
-        it wherever there are enough rows to show it: a stated law gets its exact density, and an estimated one enters
-        by its mean and variance. The fit's ``method`` says which was used.
-    weights : vector or column name, optional
-        Sampling weights, which multiply the rows' log-densities. For rows of unequal precision, give `noise` a scale
-        for each.
-    weight_type : {None, "frequency"}
-        Whether the weights count rows.
-    cluster : vector or column name, or two of them, optional
-        Groups of rows that are not independent.
-    errors : {None, "model", "HC0", "HC1", "HC2", "HC3"}
-        As in `regression`. The default is the model's own where every law is stated in full, and else a sandwich.
-    intercept : bool, optional
-        By default a formula decides, and arrays have one.
-    missing : {"raise", "drop"}
-        What to do with incomplete rows.
-
-    Returns
-    -------
-    AMLProblem
-
-    Examples
-    --------
-    >>> import numpy as np
-    >>> import cvxstat as cs
-    >>> rng = np.random.default_rng(0)
-    >>> G = rng.normal(size=(5000, 2))
-    >>> y = G @ [2, -1] + 0.1 * rng.normal(size=5000)
-    >>> fit = cs.aml(G.round(), y, operator=cs.Rounded()).solve()
-    >>> fit.status, fit.coef.round(1)
-    ('stationary', array([ 2., -1.]))
+    The `stated` errors have known laws, and those of the `calibrations` are estimated. `counts` is the number of rows
+    that each stands for in those estimates, or None for 1.
     """
-    choice(density, "density", ("corrected", "saddlepoint"))
-    data = read_model(H, y, intercept=intercept, missing=missing, weights=weights, cluster=cluster, argument="H")
+
+    data: ModelData
+    H: Array
+    y: Array
+    counts: Array | None
+    noise: Law
+    noise_term: Term
+    variables: Mapping[str, Variable]
+    stated: Sequence[StatedErrors]
+    calibrations: Sequence[Calibration]
+    steps: Mapping[str, float]
+
+    @property
+    def n_counted(self) -> float:
+        return len(self.y) if self.counts is None else float(self.counts.sum())
+
+    @cached_property
+    def stated_terms(self) -> tuple[Term, ...]:
+        return self._terms_of(self.stated)
+
+    def _terms_of(self, laws: Sequence[StatedErrors]) -> tuple[Term, ...]:
+        return tuple(term for errors in laws for term in errors.terms(self.variables) if term.size.any())
+
+    def calibrated(self) -> Iterator[tuple[Calibration, int, Variable]]:
+        """Each variable whose law is estimated, with its calibration and its position in that."""
+        for calibration in self.calibrations:
+            for j, variable in enumerate(calibration.variables):
+                yield calibration, j, variable
+
+    def positions(self, rows: Array) -> list[int]:
+        """Where these rows stood in the input."""
+        return (rows if self.data.rows is None else self.data.rows[rows]).tolist()
+
+    def design(self, laws: Sequence[StatedErrors] = (), n_spare: int = 0) -> Array:
+        """The transposed model matrix in new memory, moved to the centres of these laws."""
+        design = design_matrix(self.H, self.data.columns.has_intercept, n_spare)
+        for errors in laws:
+            for variable, shift in errors.shifts(self.variables):
+                variable.move(design, shift)
+        return design
+
+    def row_model(self, design: Array, terms: Sequence[Term]) -> RowModel:
+        shares, total = shares_of(self.data.weights, len(self.y))
+        return RowModel(design, self.y, (*terms, self.noise_term), self.noise, shares, total)
+
+    def in_full(self) -> RowModel:
+        """The model in which every entry has its whole law, in new memory."""
+        estimated = [errors for calibration in self.calibrations for errors in calibration.laws()]
+        return self.row_model(self.design([*self.stated, *estimated]), self.stated_terms + self._terms_of(estimated))
+
+    @cached_property
+    def published(self) -> RowModel:
+        """`in_full`, for callers that leave it as it is."""
+        return self.in_full()
+
+
+def read_error_model(data: ModelData, operator: Operator, noise: Law, are_frequencies: bool) -> ErrorModel:
+    """Check the laws against the data, and estimate those that follow from how H was recorded."""
+    H = data.X.to_dense()
     columns = data.columns
-    options = InferenceOptions.read(errors, weight_type)
-    checked_law(noise, "noise")
-    if prior is not None and not columns.names:
-        raise InputError("A model with only an intercept has no coefficients for a prior.")
-    if prior is not None and noise.scale is None:
-        raise InputError(f"With a prior, noise needs its {noise.scale_name}, since their ratio decides the answer.")
-    size = len(columns.with_intercept)
-    coefficients = np.arange(columns.has_intercept, size)
-    priors = [stated.placed(coefficients, size) for stated in read_priors(prior, columns.names, columns.term_of)]
-    return AMLProblem(
-        data, options, dict(operator) if isinstance(operator, Mapping) else operator, noise, priors, density
+    records = Records()
+    for description, names, role in _assignments(operator, data):
+        recorded = recorded_values(columns, H, names)
+        if isinstance(description, Recording):
+            description._read(recorded, names, records)
+        else:
+            law = checked_law(description, role, "a law, Rounded, Banded, Clipped or SignificantDigits")
+            records.stated.append(read_law(law, role, data, names, recorded, by_row=isinstance(operator, Mapping)))
+    variables = follow(columns, records.uncertain)
+    stated = records.stated
+    if any(variable.transform for variable in variables.values()):
+        stated = [errors.transformed(variables, recorded_values(columns, H, errors.names)) for errors in stated]
+    counts = data.weights if are_frequencies or data.weights is None else _effective_counts(data.weights)
+    loc, scale = law_parameters(checked_law(noise, "noise"), "noise", data, None)
+    errors = ErrorModel(
+        data=data,
+        H=H,
+        y=data.y - loc[0],
+        counts=counts,
+        noise=noise,
+        noise_term=Term.of(noise, [NOISE_SCALE], scale),
+        variables=variables,
+        stated=stated,
+        calibrations=_calibrations(records, variables, data, H, counts),
+        steps=records.steps,
     )
+    _require_random(errors)
+    return errors
 
 
-class AMLProblem(Refittable[AMLFit]):
-    """An approximate maximum likelihood problem, as `aml` returns it. It is not convex, and has no cvxpy form.
+def _assignments(operator: Operator, data: ModelData) -> list[tuple[object, list[str], str]]:
+    """Each description, the variables that it describes, and what to call it in a message."""
+    columns = data.columns
+    if not isinstance(operator, Mapping):
+        names = numeric_variables(columns)
+        return [(operator, names, "operator")] if names else []
+    names = named_by(operator, columns.names, "operator", columns.covariate_names)
+    return [(value, [name], f"operator[{key!r}]") for name, (key, value) in zip(names, operator.items(), strict=True)]
 
-    Examples
-    --------
-    >>> import cvxstat as cs
-    >>> problem = cs.aml([1, 2], [1, 2], operator=cs.Gaussian(scale=0.6), noise=cs.Gaussian(scale=0.8), intercept=False)
-    >>> round(problem.loglik([1]), 6), problem.gradient([1]).round(6)
-    (-1.837877, array([-0.72]))
-    """
 
-    def __init__(
-        self,
-        data: ModelData,
-        options: InferenceOptions,
-        operator: Operator,
-        noise: Law,
-        priors: Sequence[Prior],
-        density: Density,
-    ) -> None:
-        super().__init__(data, options)
-        self._operator = operator
-        self._priors = priors
-        self._density: Density = density
-        self._columns = data.columns
-        self._errors = read_error_model(data, operator, noise, options.are_frequencies)
+def _effective_counts(weights: Array) -> Array:
+    """Sampling weights, scaled so that their sum is Kish's effective sample size."""
+    relative = weights / weights.max()
+    return relative * (relative.sum() / (relative @ relative))
 
-    def _on(self, data: ModelData) -> Self:
-        problem = super()._on(data)
-        problem._errors = read_error_model(data, self._operator, self._errors.noise, self._options.are_frequencies)
-        return problem
 
-    @property
-    def _is_shrunk(self) -> bool:
-        return not all(map(_is_gaussian, self._priors))
-
-    def _relaxed(self, known: ConicForm) -> Self:
-        problem = super()._relaxed(known)
-        problem._priors = list(filter(_is_gaussian, self._priors))
-        return problem
-
-    @property
-    def steps(self) -> dict[str, float]:
-        """The step of each `Rounded` variable, by name; 0 where it is taken as exact."""
-        return dict(self._errors.steps)
-
-    def loglik(self, x: Any, *, scale: float | None = None) -> float:
-        """The saddle point's ℓ at `x`, which holds the intercept, if there is one, and then the coefficients.
-
-        It leaves out the prior, and is ``-inf`` where the errors cannot produce y. `scale` is the noise's, if the
-        problem leaves that open. A fit maximises it under ``density="saddlepoint"``.
-        """
-        likelihood = self._at(x, scale)
-        expansion = likelihood(np.zeros(self._constraints.size))
-        return -np.inf if expansion is None else -expansion.value * likelihood.basis.total_weight
-
-    def gradient(self, x: Any, *, scale: float | None = None) -> Array:
-        """The gradient of `loglik` in `x`."""
-        likelihood = self._at(x, scale)
-        z = np.zeros(self._constraints.size)
-        if (expansion := likelihood(z)) is None:
-            rows = listed(self._errors.positions(likelihood.outside(z)), 6)
-            raise InputError(f"At this x the log-likelihood is -inf, and has no gradient: see the rows at {rows}.")
-        return -expansion.gradient * likelihood.basis.total_weight
-
-    def _at(self, x: Any, scale: float | None) -> Likelihood:
-        """The saddle-point likelihood in the user's own coordinates, around x."""
-        names = self._columns.with_intercept
-        point = np.atleast_1d(read_array(x, "x"))
-        if point.shape != (len(names),):
-            raise InputError(f"x must hold one number for each of {listed(names)}, but it has shape {point.shape}.")
-        model = self._errors.published
-        if model.estimates_scale != (scale is not None):
-            raise InputError("The noise's scale must be given once: either in noise, or here as scale=.")
-        theta = np.append(point, [1.0 if scale is None else number(scale, "scale", 0), 1.0])
-        T = np.eye(len(theta), len(point))
-        residuals = model.y - point @ model.design
-        return Likelihood(model.terms, Basis(theta, T, model.design, residuals, model.shares, model.total_weight))
-
-    def _describe(self) -> str:
-        prior = ", with a prior" if self._priors else ""
-        return f"{len(self._errors.y)} rows, {len(self._columns.names)} columns, noise {self._errors.noise!r}{prior}"
-
-    def _estimate(self, run: Run) -> AMLEstimate:
-        return self._estimate_by(method_for(self._errors, self._density), run)
-
-    def _estimate_by(self, method: Method, run: Run) -> AMLEstimate:
-        errors = self._errors
-        names = self._columns.with_intercept
-        pilot = None
-        if method is Method.CALIBRATION and not isinstance(errors.noise, Gaussian):
-            # Least squares would let the outliers that such noise allows for set the rows' variances.
-            pilot = self._estimate_by(Method.SADDLE_POINT, run).theta
-        objective = Objective.of(errors, method, _gaussian_rows(self._priors), pilot)
-        basis = objective.basis
-        own = [
-            prior.form().substitute(basis.T[: len(names)], basis.origin[: len(names)]).times(1 / basis.total_weight)
-            for prior in self._priors
-            if not _is_gaussian(prior)
+def _calibrations(
+    records: Records, variables: Mapping[str, Variable], data: ModelData, H: Array, counts: Array | None
+) -> list[Calibration]:
+    """A transform makes a rounded variable's cells unequal, so they are calibrated as bands."""
+    grids = {name: grid for name, grid in records.grids.items() if variables[name].transform is None}
+    bandings = records.bandings | {name: grid.banding() for name, grid in records.grids.items() if name not in grids}
+    if not grids and not bandings:
+        return []
+    marginals = {name: Marginal.of(variables[name], banding, counts) for name, banding in bandings.items()}
+    covariates, places = _covariates(data, H, [variables[name] for name in [*grids, *marginals]], marginals)
+    calibrations: list[Calibration] = []
+    if grids:
+        cells = Cells.of(list(grids.values()), counts)
+        rounded = [variables[name] for name in grids]
+        calibrations.append(RoundedCells(rounded, cells, covariates, [places[name] for name in grids], counts))
+    if marginals:
+        standardized = Covariates.of(covariates.copy() if grids else covariates, counts)
+        calibrations += [
+            Bands(variables[name], one, standardized, places[name], counts) for name, one in marginals.items()
         ]
-        given = "the prior's support" if own else ""
-        if objective.estimates_scale and errors.noise_term.is_skewed:  # otherwise its sign makes no difference
-            own.append(ConicForm.inequalities(-basis.T[[NOISE_SCALE]], basis.origin[[NOISE_SCALE]]))
-        feasible = FeasibleSet(self._constraints, errors.data, basis, own, given)
-        if not feasible.form.rows:
-            objective.require_identified(names)
-        best = Route(errors, objective, objective.likelihood, feasible, run).solve()
-        estimate = AMLEstimate(errors, objective, feasible, best)
-        feasible.require_consistent(estimate.evaluation, run)
-        if feasible.form.rows and not given:
-            objective.require_identified(names, basis.T[: len(names)] @ feasible.free_directions(best.at))
-        return estimate
+    return calibrations
 
-    def _solve(self, run: Run) -> AMLFit:
-        refuse_solver(run, "Approximate maximum likelihood")
-        estimate = self._estimate(run)
-        feasible = estimate.feasible
-        errors = self._errors
-        objective = estimate.objective
-        best = estimate.best
-        assert isinstance(best.expansion, RowExpansion)
-        theta = estimate.theta
-        params = estimate.params
-        cost = objective.basis.total_weight * best.expansion.value  # with the penalties of Gaussian priors
-        loglik = -cost + sum(prior.value(params) for prior in self._priors if _is_gaussian(prior))
-        primal_value = sum(prior.value(params) for prior in self._priors) - loglik
-        evaluation = estimate.evaluation
-        certificate = Certificate(primal_value, -np.inf, evaluation.violation, 1.0, evaluation.violations)
-        status = "stationary" if estimate.error <= run.tol else "inaccurate"
-        corrections = {name: objective.effects.correction(one, theta) for name, one in errors.variables.items()}
-        banded = [calibration for calibration in errors.calibrations if isinstance(calibration, Bands)]
-        return AMLFit(
-            **self._fit_fields(estimate, run.tol, float(loglik)),
-            scale=_scale(errors.noise, theta),
-            n_params=None if self._priors else feasible.free_directions(best.at).shape[1] - len(objective.effects),
-            stationarity=best.error,
-            saddle_points=best.expansion.saddle_points,
-            steps=self.steps,
-            bands={bands.term: bands.to_frame(corrections[bands.variables[0].name]) for bands in banded},
-            _errors=errors,
-            _effects=objective.effects,
-            _theta=theta,
-            _is_published=objective.method is Method.SADDLE_POINT or best.on_edge,
-            **run.conclude(certificate, str(objective.method), feasible.prices(best.at, evaluation), status),
+
+def _covariates(
+    data: ModelData, H: Array, variables: Sequence[Variable], marginals: Mapping[str, Marginal]
+) -> tuple[Array, dict[str, int]]:
+    """What a row says about its true values, and the column of each calibrated variable in that.
+
+    It is H, with each such variable once in place of all its terms, and a band's mean in place of its arbitrary code.
+    """
+    first = int(data.columns.has_intercept)
+    if not marginals and all(variable.loads is None and variable.name in data.columns.names for variable in variables):
+        return H, {variable.name: int(variable.positions[0]) - first for variable in variables}
+    own = [
+        marginals[variable.name].imputed()
+        if variable.name in marginals
+        else recorded_values(data.columns, H, [variable.name])
+        for variable in variables
+    ]
+    others = np.delete(H, np.concatenate([variable.positions for variable in variables]) - first, axis=1)
+    return np.column_stack([*own, others]), {variable.name: j for j, variable in enumerate(variables)}
+
+
+def _require_random(errors: ErrorModel) -> None:
+    if errors.noise.unit.all():
+        return
+    is_random = np.zeros(len(errors.y), bool)
+    for term in (*errors.stated_terms, errors.noise_term):
+        is_random |= (term.size[:, None] * (1.0 if term.width is None else term.width)).any(axis=0)
+    for calibration, j, variable in errors.calibrated():
+        is_random |= (calibration.variance(j) > 0) & (variable.loads is None or variable.loads.any(axis=0))
+    if not is_random.all():
+        raise InputError(
+            f"The rows at {listed(errors.positions(np.flatnonzero(~is_random)), 6)} have no error in y or in H, so "
+            f"they have no density. Give noise a positive {errors.noise.scale_name}."
         )
-
-
-def _is_gaussian(prior: Prior) -> bool:
-    return isinstance(prior, SmoothPrior) and prior.is_quadratic
-
-
-def _gaussian_rows(priors: Sequence[Prior]) -> Array | None:
-    """The rows ``[A b]`` for which the Gaussian priors' penalties add up to ``‖A x - b‖² / 2``."""
-    rows = []
-    for prior in priors:
-        if isinstance(prior, SmoothPrior) and prior.is_quadratic:
-            mean = prior.scattered(prior.law.loc)
-            root = prior.hessian(mean).whole_root
-            rows.append(np.column_stack([root, root @ mean]))
-    return np.vstack(rows) if rows else None
-
-
-def _scale(noise: Law, theta: Array) -> float | None:
-    """The noise's, as estimated or given; None if it differs from row to row."""
-    if noise.scale is None:
-        return abs(float(theta[NOISE_SCALE]))
-    return float(noise.scale.item()) if noise.scale.size == 1 else None

@@ -7,7 +7,7 @@ from scipy import stats
 
 from cvxstat.core.canvas import draw, text
 from cvxstat.inference.fit import Fit
-from cvxstat.saddlepoint.density import RowDensity
+from cvxstat.saddlepoint.density.row_density import RowDensity
 from cvxstat.saddlepoint.result import AMLFit
 
 if TYPE_CHECKING:

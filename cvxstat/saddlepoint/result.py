@@ -10,9 +10,9 @@ from cvxstat.core.arguments import count
 from cvxstat.core.errors import InputError
 from cvxstat.core.types import Array
 from cvxstat.inference.fit import Fit
-from cvxstat.saddlepoint.density import RowDensity
+from cvxstat.saddlepoint.density.row_density import RowDensity
 from cvxstat.saddlepoint.effects import Effects
-from cvxstat.saddlepoint.error_model import ErrorModel
+from cvxstat.saddlepoint.model import ErrorModel
 
 MOST_STEPS_SHOWN = 8
 

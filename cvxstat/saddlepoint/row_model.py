@@ -7,7 +7,7 @@ import numpy as np
 
 from cvxstat.core.types import Array
 from cvxstat.distributions import Law
-from cvxstat.saddlepoint.terms import Term, blocks
+from cvxstat.saddlepoint.density.terms import Term, blocks
 
 
 @dataclass(frozen=True)

@@ -7,8 +7,8 @@ from scipy import sparse
 
 from cvxstat.core.types import Array
 from cvxstat.linalg.arrays import Explicit
-from cvxstat.saddlepoint.cells import FLAT_DEVIATION
-from cvxstat.saddlepoint.error_model import ErrorModel
+from cvxstat.saddlepoint.calibration.cells import FLAT_DEVIATION
+from cvxstat.saddlepoint.model import ErrorModel
 
 BY_CHANCE = 2.0  # standard deviations
 LINE = 2  # a fitted line absorbs the errors of as many cells

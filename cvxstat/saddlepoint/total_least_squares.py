@@ -14,12 +14,12 @@ from cvxstat.inference.evidence.base import Errors
 from cvxstat.inference.fit import Fit
 from cvxstat.linalg.factor import WELL_CONDITIONED
 from cvxstat.problems.run import Certificate, Run
-from cvxstat.saddlepoint.basis import Basis, design_matrix, least_squares, shares_of
-from cvxstat.saddlepoint.by_column import ByColumn
-from cvxstat.saddlepoint.constrained import FeasibleSet, refuse_solver
-from cvxstat.saddlepoint.newton import Expansion, Iterate, descend, examine
+from cvxstat.saddlepoint.factories.by_column import ByColumn
+from cvxstat.saddlepoint.factories.variables import named_by
 from cvxstat.saddlepoint.refittable import CountedEvidence, InferenceOptions, Refittable, WeightType
-from cvxstat.saddlepoint.variables import named_by
+from cvxstat.saddlepoint.routes.basis import Basis, design_matrix, least_squares, shares_of
+from cvxstat.saddlepoint.routes.constrained import FeasibleSet, refuse_solver
+from cvxstat.saddlepoint.routes.newton import Expansion, Iterate, descend, examine
 
 LEAST_DEVIATION = 1e-3  # of y's: an exact fit has no deviation of its own to be judged against
 TIE = 1e-12  # relative: two singular values that rounding error cannot tell apart

@@ -7,8 +7,8 @@ from scipy import stats
 from sklearn.datasets import load_wine
 
 import cvxstat as cs
+from cvxstat.logdet.factories.sample import read_sample
 from cvxstat.logdet.folds import Folds
-from cvxstat.logdet.sample import read_sample
 
 
 @pytest.mark.parametrize("has_rows", [True, False])

@@ -6,7 +6,7 @@ import pytest
 from sklearn.datasets import load_breast_cancer
 
 import cvxstat as cs
-from cvxstat.logdet import routes
+from cvxstat.logdet.routes import default as routes
 
 
 def beyond(lag, n):

@@ -152,7 +152,7 @@ def test_clipped_data_are_tried_from_several_starts(monkeypatch):
         problem = cs.aml(G.clip(-2, 2), y, operator=model, noise=cs.Gaussian(scale=0.1), intercept=False)
         fit = problem.solve()
         with monkeypatch.context() as patch:
-            patch.setattr("cvxstat.saddlepoint.route.STARTS", 1)
+            patch.setattr("cvxstat.saddlepoint.routes.default.STARTS", 1)
             gains.append(fit.loglik - problem.solve().loglik)
         assert fit.status == "stationary"
     assert min(gains) > -1e-4

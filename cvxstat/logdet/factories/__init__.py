@@ -1,0 +1,1 @@
+"""The factory, and the reading of its input."""

@@ -1,0 +1,1 @@
+"""The algorithms that propose a precision. `default.py` says which runs on which problem."""

@@ -1,0 +1,200 @@
+"""Projected gradient and Newton steps on the dual: maximise ``log det(Y + K)`` over the penalty's box of slopes K.
+
+The dual is the side to work on. Strong correlation gives the primal a few very stiff directions, which any change to
+the set of zeros disturbs, while it gives the dual a few soft ones. Every step is scaled by the precision's diagonal,
+so units do not matter.
+
+The dual and its gradient steps are those of Duchi, Gould and Koller (2008), and the Newton steps on a face of the box
+those of Bertsekas (1982).
+"""
+
+import numpy as np
+
+from cvxstat.core.types import Array
+from cvxstat.logdet.matrices import cholesky, inverse, log_det, trace_of_product
+from cvxstat.logdet.penalty import Slopes
+from cvxstat.logdet.routes.face import Face, Failures, curvature
+from cvxstat.problems.run import Run
+
+GRADIENT_STEPS = 10  # before each Newton step
+MOST_STEPS = 500
+MOST_HALVINGS = 60
+SHRINK = 0.3  # of the ridge, from one stage to the next
+WELL_INSIDE = 0.05  # the least eigenvalue of a standardised start that needs no ridge
+NEAR = 0.1  # a gap from which Newton's steps need little help
+ROUGH = 0.1  # the relative accuracy of Newton's equations, far from the optimum
+FLAT = 1e-3  # the share of the target gap below which a gain in the dual counts as none
+MOST_STALLS = 5
+ARMIJO = 1e-4  # the share of the predicted gain that a step must achieve
+ROUNDING = 1e-15  # of a log-determinant, for each unit of ``Σ S_ii W_ii``
+OFFSET_ERROR = 1e-9  # the relative error of an offset, which comes from a conic solver
+
+
+class Ascent:
+    """A dual point ``W = Y + pull + ridge + K``, which is positive definite, and its inverse S.
+
+    K lies in `box`. The caller's constraints supply `pull`, and add `offset` to the dual's value. The diagonal `ridge`
+    makes any start definite, and `ease` takes it off in stages.
+    """
+
+    def __init__(self, Y: Array, box: Slopes, variances: Array, run: Run, warm: Array | None = None) -> None:
+        self.Y = Y
+        self.box = box
+        self._run = run
+        self._variances = variances
+        self.pull: Array | float = 0.0
+        self.offset = 0.0
+        self.ridge = 0.0
+        self._stride = 0.5
+        self._base = Y
+        self._failures = Failures()
+        if warm is None or not self._move_to(box.shrunk(warm - Y)):
+            self._start_cold()
+
+    @property
+    def W(self) -> Array:
+        return self._base + self.K
+
+    @property
+    def value(self) -> float:
+        return log_det(self._factor) + self.offset
+
+    def release(self, mask: Array) -> None:
+        """Hand the slopes on some entries to the caller, as its pull."""
+        self.box = self.box.without(mask)
+        self._rebase(self.K * ~mask, self.K * mask, 0.0, self.ridge)
+
+    def ease(self) -> bool:
+        """Shrink or drop the ridge. False if rounding error forbids it."""
+        ridge = self.ridge
+        W = self.W
+        for spare, remaining in (1.5, 0.0), (1 - SHRINK / 2, SHRINK):
+            if cholesky(W - np.diag(spare * ridge * self._variances)) is not None:
+                return self._rebase(self.K, self.pull, self.offset, remaining * ridge)
+        # Y is semidefinite, so any point between it and W is definite.
+        return self._rebase(SHRINK * self.K, SHRINK * self.pull, SHRINK * self.offset, SHRINK * ridge)
+
+    def climb(self, steps: int = GRADIENT_STEPS) -> None:
+        """Gradient steps of Barzilai and Borwein's length, which may fall back as far as the value at the start."""
+        weight = np.outer(self.S.diagonal(), self.S.diagonal())
+        floor = self.value
+        for _ in range(steps):
+            K = self.K
+            S = self.S
+            if self._run.expired or not self._search(self._stride * S / weight, floor):
+                break
+            move = self.K - K
+            bend = float(np.vdot(move, S - self.S))
+            if not bend > self._rounding() ** 2:
+                break
+            self._stride = float(np.vdot(move, move * weight)) / bend
+
+    def settle(self, target: float) -> Array:
+        """Iterate until the gap per variable is below `target` or stalls. Returns the best sparse precision."""
+        n = len(self.Y)
+        best = None
+        least = np.inf
+        accuracy = ROUGH
+        steps = GRADIENT_STEPS // 2
+        stalls = 0
+        for _ in range(MOST_STEPS):
+            before = self.value
+            self.climb(steps)
+            _, move, X = self.newton_step(accuracy)
+            self._search(move, self.value)
+            gain = self.value - before
+            gap = self.gap(X)
+            self._run.step(gap / n)
+            if gain <= max(self._rounding(), FLAT * target * n):  # the dual is there, and only the precision lags
+                accuracy = accuracy * ROUGH**2
+                stalls = stalls + (gap >= least / 2)
+            elif gap < min(least / 5, NEAR):  # the face is nearly right
+                accuracy = min(accuracy, ROUGH**2)
+                steps = 1
+            else:
+                accuracy = ROUGH
+                steps = GRADIENT_STEPS
+            if gap < least:
+                best = X
+                least = gap
+            if least <= target * n or stalls > MOST_STALLS or self._run.expired:
+                break
+        return self.S if best is None else best
+
+    def newton_step(self, accuracy: float) -> tuple[Face, Array, Array]:
+        """The face on which K lies, K's step on it, and the precision that the step predicts, with its exact zeros."""
+        K = self.K
+        S = self.S
+        trial = K + S / curvature(S)
+        held = (trial >= self.box.high) | (trial <= self.box.low)
+        move = (self.box.clip(trial) - K) * held
+        face = Face(self.W, S, ~held, self._run, self._failures)
+        free_move, X = face.cleared(S - S @ move @ S if move.any() else S, accuracy)
+        return face, move + free_move, self.box.allowed(np.where(held, X, 0.0))
+
+    def gap(self, X: Array) -> float:
+        """The duality gap at the precision X, with the pull and the ridge as a part of Y."""
+        if (factor := cholesky(X)) is None:
+            return np.inf
+        mismatch = trace_of_product(X, factor, self.W, self._factor) - log_det(factor) - log_det(self._factor) - len(X)
+        return mismatch + self.box.value(X) - float(np.vdot(self.K, X))
+
+    def advance(self, move: Array, pull: Array, offset: float) -> float:
+        """Go towards ``K + move`` and a new pull and offset, as far as raises the dual. Returns that share."""
+        K = self.K
+        old_pull = self.pull
+        old_offset = self.offset
+        value = self.value
+        allowance = self._rounding() + OFFSET_ERROR * (abs(offset) + len(K))
+        for length in 0.5 ** np.arange(MOST_HALVINGS):
+            trial = self.box.clip(K + length * move), old_pull + length * (pull - old_pull)
+            if self._rebase(*trial, old_offset + length * (offset - old_offset), self.ridge, value - allowance):
+                return float(length)
+        return 0.0
+
+    def _start_cold(self) -> None:
+        """From the slopes that cancel most of Y, where those leave it nearly definite."""
+        K = self.box.clip(-self.Y)
+        if cholesky(self.Y + K - np.diag(WELL_INSIDE * self._variances)) is not None:
+            self._move_to(K)
+        elif cholesky(self.Y + K + np.diag(SHRINK / 2 * self._variances)) is not None:
+            self._rebase(K, 0.0, 0.0, SHRINK)
+        else:
+            # No eigenvalue of an indefinite correlation matrix is as low as -2n.
+            zero = np.zeros_like(K)
+            if not self._rebase(zero, 0.0, 0.0, 1.0):
+                self._rebase(zero, 0.0, 0.0, 2.0 * len(K))
+
+    def _rounding(self) -> float:
+        """The error in a log-determinant."""
+        return ROUNDING * float(self.S.diagonal() @ self._base.diagonal())
+
+    def _search(self, move: Array, floor: float) -> bool:
+        """Take the longest of the projected steps 1, 1/2, 1/4, ... that ends far enough above `floor`."""
+        floor -= self._rounding()
+        for _ in range(MOST_HALVINGS):
+            K = self.box.clip(self.K + move)
+            if self._move_to(K, floor + ARMIJO * max(float(np.vdot(self.S, K - self.K)), 0)):
+                return True
+            move = move / 2
+        return False
+
+    def _move_to(self, K: Array, floor: float = -np.inf) -> bool:
+        factor = cholesky(self._base + K)
+        if factor is None or log_det(factor) + self.offset < floor:
+            return False
+        self.K = K
+        self._factor = factor
+        self.S = inverse(factor)
+        return True
+
+    def _rebase(self, K: Array, pull: Array | float, offset: float, ridge: float, floor: float = -np.inf) -> bool:
+        old = self._base, self.offset
+        self._base = self.Y + pull + np.diag(ridge * self._variances)
+        self.offset = offset
+        if not self._move_to(K, floor):
+            self._base, self.offset = old
+            return False
+        self.pull = pull
+        self.ridge = ridge
+        return True

@@ -1,0 +1,1 @@
+"""The ways in which covariates are recorded, and the reading of them."""

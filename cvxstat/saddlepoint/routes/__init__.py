@@ -1,0 +1,1 @@
+"""The objective in standardised coordinates, and the Newton method that minimises it."""
