@@ -10,7 +10,10 @@ import cvxpy as cp
 import numpy as np
 from scipy import sparse
 
-from cvxstat.conic.compiling import (
+from cvxstat.conic.faces import linked_rows
+from cvxstat.conic.feasibility import proved_infeasible
+from cvxstat.conic.form import ConicForm
+from cvxstat.conic.modeling.compiling import (
     Compiled,
     DualValue,
     auxiliary_variables,
@@ -18,12 +21,9 @@ from cvxstat.conic.compiling import (
     fresh_variable,
     substituted,
 )
-from cvxstat.conic.evaluation import Evaluation, Evaluator
-from cvxstat.conic.expressions import Values
-from cvxstat.conic.faces import linked_rows
-from cvxstat.conic.feasibility import proved_infeasible
-from cvxstat.conic.form import ConicForm
-from cvxstat.conic.stating import ConstraintFunction, stated
+from cvxstat.conic.modeling.evaluation import Evaluation, Evaluator
+from cvxstat.conic.modeling.expressions import Values
+from cvxstat.conic.modeling.stating import ConstraintFunction, stated
 from cvxstat.core.errors import InfeasibleError, InputError, listed
 from cvxstat.core.types import Array
 

@@ -3,8 +3,8 @@
 import cvxpy as cp
 import numpy as np
 
-from cvxstat.conic.expressions import as_array
 from cvxstat.conic.form import ConicForm
+from cvxstat.conic.modeling.expressions import as_array
 from cvxstat.conic.squares import Squares
 from cvxstat.core.types import Array
 

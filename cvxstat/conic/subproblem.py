@@ -8,10 +8,10 @@ import numpy as np
 
 from cvxstat.conic.backends import dual_active_set, interior_point, polish, primal_active_set
 from cvxstat.conic.backends.interior_point import LONG_STEPS, SHORT_STEPS
+from cvxstat.conic.backends.program import FLOOR, Program, Proposal, Status
 from cvxstat.conic.cones import Zero
 from cvxstat.conic.form import AnyMatrix, ConicForm, by_rows
 from cvxstat.conic.minorants import farkas_ray, inconsistent_equalities
-from cvxstat.conic.program import FLOOR, Program, Proposal, Status
 from cvxstat.conic.scaling import RowScaling, column_sizes, largest_sizes, smallest_sizes
 from cvxstat.conic.squares import Squares
 from cvxstat.core.types import Array

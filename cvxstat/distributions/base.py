@@ -10,8 +10,8 @@ import numpy as np
 import pandas as pd
 from scipy import optimize
 
-from cvxstat.conic.compiling import compile_form
 from cvxstat.conic.form import ConicForm
+from cvxstat.conic.modeling.compiling import compile_form
 from cvxstat.core.arguments import generator
 from cvxstat.core.canvas import Plottable
 from cvxstat.core.errors import InputError, listed

@@ -13,8 +13,8 @@ from cvxpy.atoms.affine.promote import Promote
 from cvxpy.atoms.affine.sum import Sum
 from cvxpy.atoms.pnorm import Pnorm
 
-from cvxstat.conic.expressions import as_array
-from cvxstat.conic.freezing import frozen
+from cvxstat.conic.modeling.expressions import as_array
+from cvxstat.conic.modeling.freezing import frozen
 from cvxstat.core.errors import InputError
 from cvxstat.core.types import Array
 from cvxstat.distributions.base import Distribution

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from cvxstat.conic.evaluation import Evaluation
+from cvxstat.conic.modeling.evaluation import Evaluation
 from cvxstat.core.errors import InfeasibleError, NoEstimateError, listed
 from cvxstat.core.types import Array
 from cvxstat.linear.candidate import Candidate, Infeasible, Unbounded

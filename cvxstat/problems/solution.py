@@ -7,7 +7,7 @@ import cvxpy as cp
 import numpy as np
 import pandas as pd
 
-from cvxstat.conic.expressions import Values, value_at
+from cvxstat.conic.modeling.expressions import Values, value_at
 from cvxstat.core.canvas import Plottable
 from cvxstat.core.errors import InputError, listed
 from cvxstat.core.summary import Summarized

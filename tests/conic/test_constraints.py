@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 
 import cvxstat as cs
-from cvxstat.conic.compiling import compile_form
 from cvxstat.conic.constraints import Constraints
 from cvxstat.conic.embedding import Embedded
+from cvxstat.conic.modeling.compiling import compile_form
 from cvxstat.conic.solver import call_solver
 from cvxstat.conic.subproblem import minimize_quadratic
 from cvxstat.data.variables import NamedVariable

@@ -12,8 +12,8 @@ from cvxpy.transforms.partial_optimize import partial_optimize
 from scipy import sparse
 
 import cvxstat as cs
-from cvxstat.conic.compiling import compile_form
 from cvxstat.conic.constraints import Constraints
+from cvxstat.conic.modeling.compiling import compile_form
 from cvxstat.conic.subproblem import Subproblem
 from cvxstat.data.variables import NamedVariable
 from cvxstat.linalg.quadratic import Quadratic

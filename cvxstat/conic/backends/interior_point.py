@@ -4,8 +4,8 @@ import numpy as np
 from clarabel import DefaultSettings, DefaultSolver, ZeroConeT  # ty: ignore[missing-module-member]
 from scipy import sparse
 
+from cvxstat.conic.backends.program import Program, Proposal, Status
 from cvxstat.conic.form import ConicForm, by_rows
-from cvxstat.conic.program import Program, Proposal, Status
 from cvxstat.conic.scaling import row_scaling
 from cvxstat.conic.solver import SHORTEST_LIMIT
 from cvxstat.core.types import Array

@@ -11,9 +11,9 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import sparse
 
+from cvxstat.conic.backends.program import NOISE, Program, Proposal, Units
 from cvxstat.conic.bordered import bordered_solver, dense_solver
 from cvxstat.conic.form import ConicForm, by_rows
-from cvxstat.conic.program import NOISE, Program, Proposal, Units
 from cvxstat.core.types import Array
 from cvxstat.linalg.arrays import Explicit, dense
 

@@ -8,9 +8,9 @@ import time
 import numpy as np
 from scipy import linalg
 
+from cvxstat.conic.backends.program import Program, Proposal
 from cvxstat.conic.cones import Zero
 from cvxstat.conic.cones.base import positive
-from cvxstat.conic.program import Program, Proposal
 from cvxstat.core.types import Array
 from cvxstat.linalg.arrays import EPSILON, dense
 

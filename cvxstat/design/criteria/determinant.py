@@ -6,8 +6,8 @@ from typing import Self
 import cvxpy as cp
 import numpy as np
 
-from cvxstat.conic.compiling import compile_form
 from cvxstat.conic.cones import Semidefinite
+from cvxstat.conic.modeling.compiling import compile_form
 from cvxstat.core.types import Array
 from cvxstat.design.criteria.base import ConicObjective, Criterion
 from cvxstat.design.information.spectrum import qr_triangle, root_of

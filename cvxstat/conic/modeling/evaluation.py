@@ -6,12 +6,12 @@ from dataclasses import dataclass, field
 import cvxpy as cp
 import numpy as np
 
-from cvxstat.conic.compiling import Compiled, auxiliary_variables, compile_constraints
-from cvxstat.conic.conditions import Condition, Point, conditions
+from cvxstat.conic.backends.program import FLOOR
 from cvxstat.conic.cones.base import positive
-from cvxstat.conic.expressions import Values, as_array, split
 from cvxstat.conic.feasibility import best_auxiliary
-from cvxstat.conic.program import FLOOR
+from cvxstat.conic.modeling.compiling import Compiled, auxiliary_variables, compile_constraints
+from cvxstat.conic.modeling.conditions import Condition, Point, conditions
+from cvxstat.conic.modeling.expressions import Values, as_array, split
 from cvxstat.conic.scaling import row_scaling, tight_sizes
 from cvxstat.core.types import Array
 

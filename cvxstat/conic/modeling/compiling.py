@@ -25,9 +25,9 @@ from cvxstat.conic.cones import (
     Zero,
 )
 from cvxstat.conic.embedding import Embedded
-from cvxstat.conic.expressions import combination, constant_part, nodes, split
 from cvxstat.conic.form import ConicForm
-from cvxstat.conic.freezing import stated_attributes
+from cvxstat.conic.modeling.expressions import combination, constant_part, nodes, split
+from cvxstat.conic.modeling.freezing import stated_attributes
 from cvxstat.core.types import Array
 
 __all__ = ["Compiled", "Embedded", "compile_constraints", "compile_form"]

@@ -12,7 +12,7 @@ from cvxpy.atoms.quad_form import QuadForm
 from cvxpy.lin_ops.lin_utils import get_id
 from scipy import sparse
 
-from cvxstat.conic.expressions import leaf_value
+from cvxstat.conic.modeling.expressions import leaf_value
 from cvxstat.core.errors import InputError
 from cvxstat.core.types import Array
 from cvxstat.linalg.arrays import EPSILON

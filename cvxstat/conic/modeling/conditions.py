@@ -16,7 +16,7 @@ from cvxpy.atoms.elementwise.power import Power
 from cvxpy.atoms.perspective import PerspectiveAtom
 from cvxpy.atoms.suppfunc import SuppFuncAtom
 
-from cvxstat.conic.expressions import (
+from cvxstat.conic.modeling.expressions import (
     Term,
     TermValue,
     Values,

@@ -8,7 +8,7 @@ import cvxpy as cp
 import numpy as np
 from scipy import sparse
 
-from cvxstat.conic.freezing import frozen
+from cvxstat.conic.modeling.freezing import frozen
 from cvxstat.core.errors import InputError
 
 ConstraintFunction = Callable[[Any], Any]
