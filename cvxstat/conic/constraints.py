@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Self
 
@@ -23,6 +23,7 @@ from cvxstat.conic.modeling.compiling import (
 )
 from cvxstat.conic.modeling.evaluation import Evaluation, Evaluator
 from cvxstat.conic.modeling.expressions import Values
+from cvxstat.conic.modeling.multipliers import Multipliers
 from cvxstat.conic.modeling.stating import ConstraintFunction, stated
 from cvxstat.core.errors import InfeasibleError, InputError, listed
 from cvxstat.core.types import Array
@@ -37,6 +38,11 @@ class Prices:
     duals: dict[str, Any] = field(default_factory=dict)
     binding: tuple[str, ...] = ()
     auxiliary: Values = field(default_factory=dict)
+    imposed: dict[str, Any] = field(default_factory=dict)
+
+    def with_imposed(self, **prices: Any) -> Self:
+        """With the prices of the factory's own constraints, each under its argument's name, and 0 where it is slack."""
+        return replace(self, imposed=self.imposed | prices)
 
 
 @dataclass(frozen=True)
@@ -81,6 +87,10 @@ class Constraints:
         replacements: dict[int, cp.Expression] = {variable.id: fresh_variable(variable) for variable in others}
         replacements |= {old.id: new for old, new in zip(self.variables, expressions, strict=False)}
         return [substituted(constraint, replacements) for constraint in self._all]
+
+    def multipliers(self) -> Multipliers:
+        """Fresh multipliers for a textbook's dual. Raises InputError for a constraint that is not linear."""
+        return Multipliers.of(self.variables, self.named)
 
     @property
     def form(self) -> ConicForm:

@@ -9,7 +9,11 @@ import cvxpy as cp
 from cvxpy.reductions.solvers.solver import Solver
 
 from cvxstat.conic.constraints import ConstraintFunction, Constraints
+from cvxstat.conic.modeling.multipliers import Multipliers
+from cvxstat.conic.modeling.naming import abbreviated
+from cvxstat.core.arguments import choice
 from cvxstat.core.errors import InputError, listed
+from cvxstat.problems.mathematics import SLOPE, Mathematics
 from cvxstat.problems.run import Run
 from cvxstat.problems.solution import Solution
 
@@ -135,6 +139,25 @@ class Problem(Solvable[Result]):
     def _model(self, *variables: cp.Variable) -> tuple[cp.Expression, list[cp.Constraint]]:
         """The objective and the model's own constraints, in the user's units."""
 
+    def _dual(self, multipliers: Multipliers) -> tuple[cp.Expression, list[cp.Constraint]]:
+        """The dual's concave objective and its constraints, in the user's units, from the family's ``dual.py``.
+
+        It adds the slope of `multipliers` to the Lagrangian's gradient. The caller adds their constant and signs.
+        """
+        raise InputError(f"The dual of this problem ({self._describe()}) is not written out. solve() gives its value.")
+
+    def _mathematics(self, slope: str) -> Mathematics | None:
+        """What a notebook shows. `slope` is LaTeX to append to the Lagrangian's gradient, and may be empty."""
+        return None
+
+    def _repr_markdown_(self) -> str | None:
+        is_constrained = bool(self._constraints)
+        mathematics = self._mathematics(SLOPE if is_constrained else "")
+        if mathematics is None:
+            return None
+        title = " ".join(repr(self).split())  # as one line of code, in which the user's names stay text
+        return f"    {title}\n\n{mathematics.markdown(is_constrained)}"
+
     def _certify(self, point: Any, run: Run) -> Result:
         """Read the user's point, and build the result at that very point from ``run.conclude``.
 
@@ -180,11 +203,17 @@ class Problem(Solvable[Result]):
         with Run(tol=tol, time_limit=time_limit, progress=progress) as run:
             return self._certify(point, run)
 
-    def to_cvxpy(self) -> cp.Problem:
+    def to_cvxpy(self, *, dual: bool = False) -> cp.Problem:
         """A fresh DCP problem in the user's units, whose optimal value is the solution's ``primal_value``.
 
         Its ``var_dict`` holds ``coef`` and ``intercept``, ``precision``, ``rule`` or ``weights``. The named
-        constraints come last, in the order in which they were given.
+        constraints come last, in the order in which they were given. The data print as names.
+
+        Parameters
+        ----------
+        dual : bool
+            Whether to give the Lagrange dual: a maximisation with the same optimal value. A named constraint must
+            then be linear, ``A_name @ x <= b_name`` or an equality, and its multiplier is the variable ``name``.
 
         Examples
         --------
@@ -193,6 +222,9 @@ class Problem(Solvable[Result]):
         >>> round(float(plain.solve(solver="CLARABEL")), 6), plain.var_dict["coef"].value.round(6)
         (0.75, array([2.5]))
         """
+        if choice(dual, "dual", (True, False)):
+            multipliers = self._constraints.multipliers()
+            return abbreviated(multipliers.completed(*self._dual(multipliers)))
         variables = self._variables()
         objective, constraints = self._model(*variables)
-        return cp.Problem(cp.Minimize(objective), [*constraints, *self._constraints.on(*variables)])
+        return abbreviated(cp.Problem(cp.Minimize(objective), [*constraints, *self._constraints.on(*variables)]))

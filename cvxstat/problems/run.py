@@ -134,13 +134,15 @@ class Run:
     ) -> dict[str, Any]:
         """The fields that every Solution has. `status` is for the two claims that are weaker than "optimal"."""
         claim, prices = self._claim, prices or Prices()
+        imposed = {name: price for name, price in prices.imposed.items() if name not in prices.duals}
         return {
             "status": status or ("optimal" if certificate.error <= self.tol else "inaccurate"),
             "primal_value": float(certificate.primal_value),
             "dual_value": float(certificate.dual_value),
             "violation": float(certificate.violation),
             "broken": tuple(name for name, amount in certificate.violations.items() if not amount <= self.tol),
-            "duals": prices.duals,
+            "duals": prices.duals | imposed,
+            "_imposed": tuple(imposed),
             "binding": prices.binding,
             "_auxiliary": prices.auxiliary,
             "method": method,

@@ -36,7 +36,8 @@ class Solution(Summarized, Plottable):
         The constraints whose violation exceeds ``tol``.
     duals : dict
         Each named constraint's multiplier, as cvxpy's ``dual_value`` would hold it in ``problem.to_cvxpy()``. A name
-        that stands for several constraints has a list.
+        that stands for several constraints has a list. What the factory itself imposes follows under its argument's
+        name, such as ``"alpha"``, unless a named constraint has taken that.
     binding : tuple of str
         The named constraints that hold the optimum back.
     method : str
@@ -70,6 +71,7 @@ class Solution(Summarized, Plottable):
     solver_status: str | None
     solver_value: float | None
     _auxiliary: Values = field(default_factory=dict)
+    _imposed: tuple[str, ...] = ()  # the keys of `duals` that are the factory's own
 
     @property
     def gap(self) -> float:
@@ -123,7 +125,8 @@ class Solution(Summarized, Plottable):
         } | self._facts()
         tables = [self._table()]
         if self.duals:
-            rows = [("yes" if name in self.binding else "no", _price(dual)) for name, dual in self.duals.items()]
+            binding = {*self.binding, *(name for name in self._imposed if np.any(np.ravel(self.duals[name])))}
+            rows = [("yes" if name in binding else "no", _price(dual)) for name, dual in self.duals.items()]
             headings = pd.Index(["binds", "price"], name="constraint")
             tables.append(pd.DataFrame(rows, pd.Index(list(self.duals)), headings))
         return f"{type(self).__name__}: {self.status}", facts, tables

@@ -101,7 +101,7 @@ def compile_constraints(variables: Sequence[cp.Variable], constraints: Sequence[
     """The set that the constraints allow. Its x is the variables, each flattened by rows, one after the other."""
     size = sum(variable.size for variable in variables)
     auxiliary = auxiliary_variables(variables, constraints)
-    if not auxiliary and size * len(constraints) <= MOST_EVALUATIONS and all(map(_is_affine, constraints)):
+    if not auxiliary and size * len(constraints) <= MOST_EVALUATIONS and all(map(is_affine, constraints)):
         return _by_evaluation(variables, constraints)
     x = cp.Variable(size)
     parts = {}
@@ -164,7 +164,8 @@ def substituted(constraint: cp.Constraint, replacements: Mapping[int, cp.Express
     return copy
 
 
-def _is_affine(constraint: cp.Constraint) -> bool:
+def is_affine(constraint: cp.Constraint) -> bool:
+    """Whether it is a real linear equality or inequality."""
     if not isinstance(constraint, Inequality | Equality) or constraint.expr.is_complex():
         return False
     return all(isinstance(node, AffAtom | cp.Variable | cp.Constant) for node in nodes(constraint))
