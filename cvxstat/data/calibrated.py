@@ -1,0 +1,46 @@
+"""What the errors of a fit need to know about weights that were calibrated."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from cvxstat.core.types import Floats
+
+COLLINEAR = 1e-12  # of the largest eigenvalue of the margins' correlations: every factor repeats the grand total
+
+
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
+class CalibratedWeights:
+    """Weights under which the columns of `margins` add up to known totals.
+
+    Attributes
+    ----------
+    weights, design_weights : numpy.ndarray
+        One for each row of the sample, after the calibration and before it.
+    margins : scipy.sparse.csr_array
+        Rows by totals: what each row adds to each total, at a weight of 1.
+    index : pandas.Index or None
+        The sample's row labels, if it had any.
+    """
+
+    weights: Floats
+    design_weights: Floats
+    margins: sparse.csr_array
+    index: pd.Index | None
+
+    def residual_scores(self, scores: Floats) -> Floats:
+        """The part of weighted scores, rows by parameters, that the totals do not fix (Deville and Särndal, 1992).
+
+        Each row's unweighted score is replaced by its residual from a regression on the margins, under the design
+        weights. `scores` has every row of the sample, with 0 on those that the fit left out.
+        """
+        weights = self.weights[:, None]
+        unweighted = np.divide(scores, weights, out=np.zeros(scores.shape), where=weights != 0)
+        weighted_margins = sparse.diags_array(self.design_weights) @ self.margins
+        gram = (weighted_margins.T @ self.margins).toarray()
+        norms = np.sqrt(np.diag(gram))
+        norms[norms == 0] = 1
+        inverse = np.linalg.pinv(gram / np.outer(norms, norms), COLLINEAR, hermitian=True) / np.outer(norms, norms)
+        return scores - weights * (self.margins @ (inverse @ (weighted_margins.T @ unweighted)))
