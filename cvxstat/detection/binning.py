@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy import stats
 
 from cvxstat.core.arguments import choice
 from cvxstat.core.errors import InputError
@@ -69,10 +70,11 @@ def discretize(
 
 def _masses(name: Any, law: Any, edges: Array) -> Array:
     try:
-        survival = law.sf if hasattr(law, "sf") else law.ccdf  # SciPy's newer classes call it ccdf
         with np.errstate(all="ignore"):
             if np.ndim(law.cdf(0.0)):
                 raise ValueError("its parameters are arrays")
+            law, edges = _on_atoms(law, edges)
+            survival = law.sf if hasattr(law, "sf") else law.ccdf  # SciPy's newer classes call it ccdf
             below = np.r_[0, law.cdf(edges), 1]
             above = np.r_[1, survival(edges), 0]
     except (AttributeError, TypeError, ValueError) as error:
@@ -80,3 +82,20 @@ def _masses(name: Any, law: Any, edges: Array) -> Array:
             f"distributions[{name!r}] must be one scipy.stats distribution, such as norm(0, 1): {error}"
         ) from error
     return np.maximum(np.where(below[1:] <= above[:-1], np.diff(below), -np.diff(above)), 0)
+
+
+def _on_atoms(law: Any, edges: Array) -> tuple[Any, Array]:
+    """A law on whole numbers without its shift, and the last atom at or below each edge. Others stay as they are.
+
+    Between its atoms, such a law's ``cdf`` in SciPy may interpolate, round up, or give NaN.
+    """
+    family = getattr(law, "dist", law)
+    if hasattr(family, "xk"):  # its atoms are listed, and may lie anywhere
+        return law, edges
+    if not isinstance(family, stats.rv_discrete):
+        has_atoms = hasattr(law, "pmf") and law.pmf(law.median()) > 0
+        return law, np.floor(edges) if has_atoms else edges
+    shapes, keywords = getattr(law, "args", ()), dict(getattr(law, "kwds", {}))
+    shift = shapes[family.numargs] if len(shapes) > family.numargs else keywords.pop("loc", 0)
+    nearest = np.round(edges - shift)
+    return family(*shapes[: family.numargs], **keywords), nearest - (nearest + shift > edges)

@@ -39,3 +39,23 @@ def test_swapped_columns_keep_their_tails():
 def test_a_tail_with_nothing_more_to_tell_is_accepted(laws, edges, censored, power):
     test = cs.neyman_pearson(cs.discretize(laws, edges, censored=censored), alpha=1e-6).solve()
     assert test.detection_matrix[1, 1] == pytest.approx(power)
+
+
+@pytest.mark.parametrize(
+    ("law", "shift"),
+    [
+        (stats.logser(0.6), 0),
+        (stats.hypergeom(20, 7, 12), 0),
+        (stats.yulesimon(2.0), 0),
+        (stats.logser(0.6, 0.25), 0.25),
+        (stats.hypergeom(M=20, n=7, N=12, loc=-0.25), -0.25),
+        (stats.rv_discrete(values=([1.25, 2.25, 3.25], [0.2, 0.3, 0.5])), 0.25),
+        *([(stats.Binomial(n=10, p=0.3), 0)] if hasattr(stats, "Binomial") else []),
+    ],
+)
+@pytest.mark.parametrize("on_atoms", [False, True])
+def test_a_bin_of_a_discrete_law_holds_its_atoms(law, shift, on_atoms):
+    edges = np.arange(4) + (shift if on_atoms else 0.5)
+    P = cs.discretize([law, law], edges).to_numpy()
+    assert P[1:4, 0] == pytest.approx(law.pmf(np.arange(1, 4) + shift))
+    assert P[:, 0].sum() == pytest.approx(1)
