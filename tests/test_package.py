@@ -15,7 +15,7 @@ import cvxstat as cs
 
 ROOT = Path(__file__).parents[1]
 FAMILIES = ["linear", "logdet", "detection", "design", "saddlepoint"]
-SHARED = ["core", "linalg", "data", "conic", "problems", "distributions", "priors", "likelihoods", "inference"]
+SHARED = ["core", "linalg", "data", "conic", "problems", "distributions", "priors", "rows", "likelihoods", "inference"]
 LAYERS = {name: layer for layer, name in enumerate(SHARED)} | dict.fromkeys(FAMILIES, len(SHARED))
 
 

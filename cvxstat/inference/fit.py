@@ -24,7 +24,7 @@ from cvxstat.inference.reports.prediction import new_responses, several_means, s
 from cvxstat.inference.sample import Sample
 from cvxstat.likelihoods.base import Likelihood
 from cvxstat.likelihoods.noise import Additive
-from cvxstat.likelihoods.working import Scatter
+from cvxstat.likelihoods.parts.working import Scatter
 from cvxstat.linalg.arrays import Weights
 from cvxstat.linalg.matrix import Matrix
 from cvxstat.problems.solution import Solution

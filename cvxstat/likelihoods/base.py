@@ -9,13 +9,13 @@ import numpy as np
 from cvxstat.conic.form import ConicForm
 from cvxstat.core.errors import InputError, NoEstimateError
 from cvxstat.core.types import Array
-from cvxstat.likelihoods.hinges import Hinges
-from cvxstat.likelihoods.layout import Layout
-from cvxstat.likelihoods.observations import Fitted, Observations, Rows
-from cvxstat.likelihoods.predictor import Predictor
-from cvxstat.likelihoods.working import Scatter, Working
+from cvxstat.likelihoods.parts.working import Scatter, Working
 from cvxstat.linalg.arrays import Selection, Weights
 from cvxstat.linalg.matrix import Matrix
+from cvxstat.rows.hinges import Hinges
+from cvxstat.rows.layout import Layout
+from cvxstat.rows.observations import Fitted, Observations, Rows
+from cvxstat.rows.predictor import Predictor
 
 
 class Likelihood(ABC):

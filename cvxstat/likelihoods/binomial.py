@@ -11,9 +11,9 @@ from cvxstat.core.arguments import choice
 from cvxstat.core.types import Array
 from cvxstat.likelihoods.family import Family
 from cvxstat.likelihoods.links import LINKS
-from cvxstat.likelihoods.observations import Observations
-from cvxstat.likelihoods.working import Scatter
+from cvxstat.likelihoods.parts.working import Scatter
 from cvxstat.linalg.arrays import weighted_sum
+from cvxstat.rows.observations import Observations
 
 TITLES = {"logit": "logistic", "probit": "probit", "cloglog": "complementary log-log"}
 

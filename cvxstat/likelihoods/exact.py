@@ -4,10 +4,10 @@ from typing import ClassVar
 
 import numpy as np
 
-from cvxstat.likelihoods.hinges import Hinges
 from cvxstat.likelihoods.noise import Additive
-from cvxstat.likelihoods.observations import Observations
 from cvxstat.linalg.arrays import without_zeros
+from cvxstat.rows.hinges import Hinges
+from cvxstat.rows.observations import Observations
 
 
 class Exact(Additive):

@@ -7,11 +7,11 @@ import numpy as np
 
 from cvxstat.core.types import Array
 from cvxstat.likelihoods.base import SmoothLikelihood
-from cvxstat.likelihoods.hinges import Hinges
 from cvxstat.likelihoods.links import capped_exp
-from cvxstat.likelihoods.observations import Observations
-from cvxstat.likelihoods.working import Working
+from cvxstat.likelihoods.parts.working import Working
 from cvxstat.linalg.arrays import Weights, weighted_sum
+from cvxstat.rows.hinges import Hinges
+from cvxstat.rows.observations import Observations
 
 
 class Family(SmoothLikelihood):

@@ -11,9 +11,9 @@ from scipy import special
 from cvxstat.core.types import Array
 from cvxstat.likelihoods.family import LogLinear, log_rate
 from cvxstat.likelihoods.links import capped_exp
-from cvxstat.likelihoods.observations import Fitted, Observations
-from cvxstat.likelihoods.working import Scatter
+from cvxstat.likelihoods.parts.working import Scatter
 from cvxstat.linalg.arrays import weighted_sum
+from cvxstat.rows.observations import Fitted, Observations
 
 
 @dataclass(frozen=True)

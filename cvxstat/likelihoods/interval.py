@@ -12,14 +12,14 @@ from cvxstat.core.types import Array
 from cvxstat.distributions import Gaussian, Gumbel, Law, Logistic
 from cvxstat.likelihoods.base import SmoothLikelihood
 from cvxstat.likelihoods.between import derivatives_between, loss_between, placed
-from cvxstat.likelihoods.hinges import Hinges
-from cvxstat.likelihoods.layout import Layout
 from cvxstat.likelihoods.links import LINKS, Link, LogLog
-from cvxstat.likelihoods.observations import Fitted, Observations
-from cvxstat.likelihoods.predictor import Index, Predictor
-from cvxstat.likelihoods.working import Scatter
+from cvxstat.likelihoods.parts.working import Scatter
 from cvxstat.linalg.arrays import Selection, Weights, middle, weighted_sum
 from cvxstat.linalg.matrix import Dense, Matrix
+from cvxstat.rows.hinges import Hinges
+from cvxstat.rows.layout import Layout
+from cvxstat.rows.observations import Fitted, Observations
+from cvxstat.rows.predictor import Index, Predictor
 
 # An interval narrower than this many scales has the probability width × density at its middle. The error of that,
 # about width² / 24, is then less than what a difference of distribution functions loses to rounding.

@@ -8,12 +8,12 @@ import numpy as np
 
 from cvxstat.core.errors import InfeasibleError
 from cvxstat.core.types import Array
-from cvxstat.likelihoods.hinges import Hinges
-from cvxstat.likelihoods.layout import Layout
 from cvxstat.likelihoods.noise import KinkedNoise, Noise
-from cvxstat.likelihoods.observations import Observations, Rows
-from cvxstat.likelihoods.predictor import Index, Predictor
 from cvxstat.linalg.matrix import Dense
+from cvxstat.rows.hinges import Hinges
+from cvxstat.rows.layout import Layout
+from cvxstat.rows.observations import Observations, Rows
+from cvxstat.rows.predictor import Index, Predictor
 
 SURE_EXCESS = 1e-9  # of the half width: the rounding error of a bound on the largest residual
 

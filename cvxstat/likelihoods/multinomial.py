@@ -10,12 +10,12 @@ from scipy import special
 from cvxstat.core.arguments import require_memory
 from cvxstat.core.types import Array
 from cvxstat.likelihoods.base import SmoothLikelihood
-from cvxstat.likelihoods.hinges import Hinges
-from cvxstat.likelihoods.layout import FIXED, Layout
-from cvxstat.likelihoods.observations import Observations, Rows
-from cvxstat.likelihoods.predictor import Index, Predictor
 from cvxstat.linalg.arrays import Weights, weighted_sum
 from cvxstat.linalg.matrix import Matrix
+from cvxstat.rows.hinges import Hinges
+from cvxstat.rows.layout import FIXED, Layout
+from cvxstat.rows.observations import Observations, Rows
+from cvxstat.rows.predictor import Index, Predictor
 
 
 @dataclass(frozen=True)

@@ -16,10 +16,10 @@ from cvxstat.core.types import Array
 from cvxstat.likelihoods.base import Likelihood
 from cvxstat.likelihoods.family import LogLinear
 from cvxstat.likelihoods.links import capped_exp
-from cvxstat.likelihoods.observations import Fitted, Observations
+from cvxstat.likelihoods.parts.working import Scatter
 from cvxstat.likelihoods.poisson import Poisson
-from cvxstat.likelihoods.working import Scatter
 from cvxstat.linalg.arrays import weighted_sum
+from cvxstat.rows.observations import Fitted, Observations
 
 ASYMPTOTIC_THETA = 1e3  # beyond it, a difference of digamma functions loses more digits than its series does
 NEGLIGIBLE_EXCESS = 1e-9  # a variance this close to Poisson's, relative to it, counts as Poisson's

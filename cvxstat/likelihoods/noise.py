@@ -14,11 +14,11 @@ from cvxstat.core.types import Array
 from cvxstat.distributions import Gaussian, Law
 from cvxstat.distributions.piecewise_linear import PiecewiseLinear
 from cvxstat.likelihoods.base import Likelihood, SmoothLikelihood
-from cvxstat.likelihoods.hinges import Hinges
-from cvxstat.likelihoods.observations import Fitted, Observations
-from cvxstat.likelihoods.working import Scatter, Working, density_at_zero, evened, quantile_working
+from cvxstat.likelihoods.parts.working import Scatter, Working, density_at_zero, evened, quantile_working
 from cvxstat.linalg.arrays import Selection, Weights, middle, weighted_sum
 from cvxstat.linalg.matrix import Matrix
+from cvxstat.rows.hinges import Hinges
+from cvxstat.rows.observations import Fitted, Observations
 
 
 class Additive(Likelihood):

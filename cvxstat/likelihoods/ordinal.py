@@ -10,13 +10,13 @@ from cvxstat.core.arguments import choice
 from cvxstat.core.types import Array
 from cvxstat.likelihoods.base import SmoothLikelihood
 from cvxstat.likelihoods.between import derivatives_between, loss_between, placed
-from cvxstat.likelihoods.hinges import Hinges
-from cvxstat.likelihoods.layout import Layout
 from cvxstat.likelihoods.links import LINKS
-from cvxstat.likelihoods.observations import Observations
-from cvxstat.likelihoods.predictor import Index, Predictor
 from cvxstat.linalg.arrays import Weights, weighted_sum
 from cvxstat.linalg.matrix import Codes, Matrix
+from cvxstat.rows.hinges import Hinges
+from cvxstat.rows.layout import Layout
+from cvxstat.rows.observations import Observations
+from cvxstat.rows.predictor import Index, Predictor
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from cvxstat.conic.form import ConicForm
 from cvxstat.core.types import Array
 from cvxstat.distributions import Penalty
 from cvxstat.likelihoods.noise import Additive
-from cvxstat.likelihoods.observations import Observations
+from cvxstat.rows.observations import Observations
 
 
 @dataclass(frozen=True, eq=False)

@@ -11,11 +11,11 @@ from cvxstat.core.arguments import choice
 from cvxstat.core.errors import NoEstimateError
 from cvxstat.core.types import Array
 from cvxstat.likelihoods.family import LogLinear
-from cvxstat.likelihoods.hinges import Hinges
 from cvxstat.likelihoods.links import capped_exp
-from cvxstat.likelihoods.observations import Observations
-from cvxstat.likelihoods.working import Scatter, Working
+from cvxstat.likelihoods.parts.working import Scatter, Working
 from cvxstat.linalg.arrays import Weights, weighted_sum, without_zeros
+from cvxstat.rows.hinges import Hinges
+from cvxstat.rows.observations import Observations
 
 LEAST_MEAN = 0.01  # of the mean count: in standard errors, a row with no events is not known to have a mean of 0
 

@@ -7,13 +7,13 @@ import numpy as np
 
 from cvxstat.core.types import Array
 from cvxstat.likelihoods.base import Likelihood
-from cvxstat.likelihoods.hinges import Hinges
-from cvxstat.likelihoods.layout import Layout
-from cvxstat.likelihoods.observations import Observations
-from cvxstat.likelihoods.predictor import Index, Predictor
-from cvxstat.likelihoods.working import Working, quantile_working
+from cvxstat.likelihoods.parts.working import Working, quantile_working
 from cvxstat.linalg.arrays import Weights, middle
 from cvxstat.linalg.matrix import Matrix
+from cvxstat.rows.hinges import Hinges
+from cvxstat.rows.layout import Layout
+from cvxstat.rows.observations import Observations
+from cvxstat.rows.predictor import Index, Predictor
 
 
 @dataclass(frozen=True)

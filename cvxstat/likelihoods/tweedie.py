@@ -13,9 +13,9 @@ from cvxstat.core.arguments import number
 from cvxstat.core.types import Array
 from cvxstat.likelihoods.family import LogLinear, log_rate
 from cvxstat.likelihoods.links import capped_exp
-from cvxstat.likelihoods.observations import Fitted, Observations
-from cvxstat.likelihoods.working import Scatter
+from cvxstat.likelihoods.parts.working import Scatter
 from cvxstat.linalg.arrays import Weights, weighted_sum
+from cvxstat.rows.observations import Fitted, Observations
 
 # A series over the number of amounts is shaped like a normal density. A sum over every few terms, out to at least 8
 # standard deviations on each side, has all its digits.

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from cvxstat.core.types import Array
-from cvxstat.likelihoods.effects import Effects
+from cvxstat.rows.effects import Effects
 
 
 @dataclass(frozen=True, eq=False)

@@ -20,15 +20,15 @@ from cvxstat.conic.form import ConicForm
 from cvxstat.conic.minorants import Minorant
 from cvxstat.conic.subproblem import Subproblem
 from cvxstat.core.types import Array
-from cvxstat.likelihoods.hinges import Hinges
 from cvxstat.linalg.arrays import EPSILON, GRADIENT_ROUNDING, LARGE
 from cvxstat.linalg.quadratic import Quadratic
 from cvxstat.linear.candidate import Candidate
 from cvxstat.linear.coordinates import Coordinates, typical_sizes
 from cvxstat.linear.prepared import Prepared
 from cvxstat.linear.primal import Primal
-from cvxstat.linear.smooth import Tangent
+from cvxstat.linear.terms.smooth import Tangent
 from cvxstat.problems.run import Certificate, Run
+from cvxstat.rows.hinges import Hinges
 
 MULTIPLIER_ROUNDING = 1e-13  # of a column's absolute terms: as far as multipliers can be made to cancel
 MOST_CORRECTIONS = 8

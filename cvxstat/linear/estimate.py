@@ -17,9 +17,9 @@ from cvxstat.linear.existence.overlap import Overlap
 from cvxstat.linear.model import Model
 from cvxstat.linear.prepared import Prepared
 from cvxstat.linear.primal import evaluate
-from cvxstat.linear.routes.default import Route, default_routes
 from cvxstat.linear.routes.scale import consistent_scale
 from cvxstat.linear.routes.snapping import snapped, within_bounds
+from cvxstat.linear.routes.table import Route, default_routes
 from cvxstat.linear.routes.whole_conic import by_named_solver, require_room
 from cvxstat.linear.written_out import WrittenOut
 from cvxstat.problems.run import Certificate, Run

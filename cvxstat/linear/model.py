@@ -9,9 +9,9 @@ import numpy as np
 from cvxstat.core.types import Array
 from cvxstat.data.columns import INTERCEPT, Columns
 from cvxstat.likelihoods.base import Likelihood
-from cvxstat.likelihoods.layout import FIXED, Layout
-from cvxstat.likelihoods.observations import Rows
 from cvxstat.priors.base import Prior
+from cvxstat.rows.layout import FIXED, Layout
+from cvxstat.rows.observations import Rows
 
 PRECISION = "1 / scale"  # its name among the columns
 NEGLIGIBLE_MOVE = 1e-6  # of the largest effect along a direction

@@ -8,12 +8,12 @@ from cvxstat.conic.constraints import Constraints
 from cvxstat.conic.form import ConicForm
 from cvxstat.core.types import Array
 from cvxstat.likelihoods.base import Likelihood
-from cvxstat.linear.bounds import Bounds
 from cvxstat.linear.candidate import Candidate
 from cvxstat.linear.model import Model
 from cvxstat.linear.objectives import objective_of
 from cvxstat.linear.objectives.base import Objective
-from cvxstat.linear.smooth import Smooth
+from cvxstat.linear.terms.bounds import Bounds
+from cvxstat.linear.terms.smooth import Smooth
 from cvxstat.priors.base import Prior
 from cvxstat.priors.group import GroupPrior
 from cvxstat.priors.kinked import KinkedPrior, Kinks

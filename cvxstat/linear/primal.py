@@ -6,13 +6,13 @@ import numpy as np
 
 from cvxstat.conic.constraints import Evaluation
 from cvxstat.core.types import Array
-from cvxstat.likelihoods.hinges import Hinges
 from cvxstat.linalg.arrays import EPSILON
 from cvxstat.linear.candidate import Candidate
 from cvxstat.linear.coordinates import typical_sizes
 from cvxstat.linear.prepared import Prepared
 from cvxstat.priors.kinked import Kinks
 from cvxstat.problems.run import Certificate
+from cvxstat.rows.hinges import Hinges
 
 DEFAULT_TOL = 1e-6
 EXACT_FIT = 1e-12  # residuals of this share of the response's spread are those of an exact fit

@@ -12,12 +12,12 @@ from cvxstat.inference.intervals.bootstrap import Bootstrap, bootstrap
 from cvxstat.linear.estimate import Estimate, estimate
 from cvxstat.linear.given_point import judged, read_variables
 from cvxstat.linear.model import Model
-from cvxstat.linear.path import PenalisedRegression
 from cvxstat.linear.prepared import Prepared
 from cvxstat.linear.presentation import Presentation
-from cvxstat.linear.resampling import Resampling
+from cvxstat.linear.refits.path import PenalisedRegression
+from cvxstat.linear.refits.resampling import Resampling
+from cvxstat.linear.refits.strengths import default_strengths
 from cvxstat.linear.result import fit_of
-from cvxstat.linear.strengths import default_strengths
 from cvxstat.problems.path import Path, read_strengths
 from cvxstat.problems.problem import Problem
 from cvxstat.problems.run import Run

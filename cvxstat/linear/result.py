@@ -10,13 +10,13 @@ from cvxstat.inference.fit import Fit
 from cvxstat.inference.inference import Inference
 from cvxstat.inference.reports.goodness import Goodness
 from cvxstat.inference.sample import Later, Sample
-from cvxstat.likelihoods.observations import Observations, Rows
 from cvxstat.linear.estimate import Estimate
 from cvxstat.linear.presentation import Presentation
 from cvxstat.linear.prices import n_free_parameters, prices_of
-from cvxstat.linear.relaxing import relaxed_fit
+from cvxstat.linear.refits.relaxing import relaxed_fit
 from cvxstat.linear.routes.snapping import reported_variables
 from cvxstat.problems.run import Run
+from cvxstat.rows.observations import Observations, Rows
 
 
 def fit_of(found: Estimate, shown: Presentation, run: Run) -> Fit:

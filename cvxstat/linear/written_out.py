@@ -6,11 +6,11 @@ from typing import Self
 import numpy as np
 
 from cvxstat.core.types import Array
-from cvxstat.likelihoods.predictor import Index, Predictor
 from cvxstat.linalg.matrix import side_by_side
 from cvxstat.linear.candidate import Candidate
 from cvxstat.linear.objectives.in_memory import InMemory
 from cvxstat.linear.prepared import Prepared, Restrictions
+from cvxstat.rows.predictor import Index, Predictor
 
 
 @dataclass(frozen=True, eq=False)

@@ -10,7 +10,7 @@ import cvxstat as cs
 from cvxstat.likelihoods.between import derivatives_between, loss_between
 from cvxstat.likelihoods.links import LINKS, LogLog
 from cvxstat.likelihoods.multinomial import Multinomial
-from cvxstat.likelihoods.working import Scatter
+from cvxstat.likelihoods.parts.working import Scatter
 from cvxstat.linalg.matrix import Dense
 
 # Each link with its lower and upper tail.

@@ -14,9 +14,9 @@ from cvxstat.inference.evidence.base import Errors, Evidence
 from cvxstat.inference.evidence.partitioned import PartitionedEvidence
 from cvxstat.inference.evidence.rows import RowEvidence, separate_trials
 from cvxstat.likelihoods.base import SmoothLikelihood
-from cvxstat.likelihoods.observations import Observations, Rows
 from cvxstat.priors.base import Prior
 from cvxstat.priors.smooth import SmoothPrior
+from cvxstat.rows.observations import Observations, Rows
 
 # Solves the same data under these equalities and priors alone, or raises NoEstimateError.
 Refit = Callable[[ConicForm, tuple[Prior, ...]], tuple[Rows, Array]]

@@ -9,12 +9,12 @@ from scipy import sparse
 
 from cvxstat.core.types import Array
 from cvxstat.inference.evidence.base import Evidence
-from cvxstat.likelihoods.hessians import Hessians
-from cvxstat.likelihoods.observations import Observations
-from cvxstat.likelihoods.predictor import of_rows
-from cvxstat.likelihoods.working import Working
+from cvxstat.likelihoods.parts.working import Working
 from cvxstat.linalg.arrays import Explicit, Selection, Weights, stacked, weighted_sum
 from cvxstat.linalg.quadratic import Quadratic
+from cvxstat.rows.hessians import Hessians
+from cvxstat.rows.observations import Observations
+from cvxstat.rows.predictor import of_rows
 
 
 def separate_trials(data: Observations) -> tuple[Observations, Array]:

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from cvxstat.core.types import Array
-from cvxstat.likelihoods.observations import Observations
+from cvxstat.rows.observations import Observations
 
 
 def draw_rows(rng: np.random.Generator, n_rows: int, clusters: tuple[Array, ...]) -> Array:

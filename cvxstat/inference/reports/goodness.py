@@ -9,7 +9,7 @@ import numpy as np
 from cvxstat.core.types import Array
 from cvxstat.inference.evidence.rows import pearson, separate_trials
 from cvxstat.likelihoods.base import SmoothLikelihood
-from cvxstat.likelihoods.observations import Observations, Rows
+from cvxstat.rows.observations import Observations, Rows
 
 MOST_STEPS = 50  # of Newton's method for the model with no coefficients, which starts near its answer
 MOST_HALVINGS = 30

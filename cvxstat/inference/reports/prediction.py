@@ -9,7 +9,7 @@ from scipy import sparse, special
 from cvxstat.core.types import Array
 from cvxstat.inference.inference import Inference
 from cvxstat.inference.reports.means import Means
-from cvxstat.likelihoods.working import Scatter
+from cvxstat.likelihoods.parts.working import Scatter
 from cvxstat.linalg.arrays import EPSILON, Weights
 from cvxstat.linalg.blocks import row_blocks
 from cvxstat.linalg.matrix import Matrix

@@ -6,11 +6,11 @@ import numpy as np
 
 from cvxstat.conic.form import ConicForm
 from cvxstat.core.types import Array
-from cvxstat.likelihoods.hinges import Hinges
 from cvxstat.linear.coordinates import Coordinates
 from cvxstat.linear.prepared import Prepared
 from cvxstat.linear.routes.working_set import Held, HeldHinges
 from cvxstat.problems.run import Run
+from cvxstat.rows.hinges import Hinges
 
 
 def require_feasible(prepared: Prepared, held: Array | None, run: Run) -> None:

@@ -8,7 +8,6 @@ import numpy as np
 from cvxstat.core.errors import NoEstimateError, listed
 from cvxstat.core.types import Array
 from cvxstat.data.dask.transforms import needs_compute
-from cvxstat.likelihoods.partitioned import Partitioned
 from cvxstat.linalg.arrays import dense
 from cvxstat.linalg.factor import Cholesky, SparseCholesky, Spectrum
 from cvxstat.linear.candidate import Candidate
@@ -18,6 +17,7 @@ from cvxstat.linear.existence.separation import Separation
 from cvxstat.linear.prepared import Prepared
 from cvxstat.linear.written_out import WrittenOut
 from cvxstat.problems.run import Run
+from cvxstat.rows.partitioned import Partitioned
 
 CURVED = 1e-6  # of the flat Hessian: with more curvature in every direction, a converged Newton method proves a minimum
 

@@ -14,8 +14,6 @@ from cvxstat.conic.cones import Nonnegative
 from cvxstat.conic.form import ConicForm
 from cvxstat.core.errors import NoEstimateError, listed
 from cvxstat.core.types import Array
-from cvxstat.likelihoods.hessians import Hessians
-from cvxstat.likelihoods.hinges import Hinges
 from cvxstat.linalg.arrays import Explicit, dense, without_zeros
 from cvxstat.linalg.factor import Spectrum
 from cvxstat.linear.candidate import Candidate, Infeasible, Unbounded
@@ -25,6 +23,8 @@ from cvxstat.linear.existence.identification import moving_columns, recession_co
 from cvxstat.linear.prepared import Prepared, stack
 from cvxstat.linear.routes.working_set import Held, WorkingSet, capacity
 from cvxstat.problems.run import Run
+from cvxstat.rows.hessians import Hessians
+from cvxstat.rows.hinges import Hinges
 
 LEAST_MARGIN = 1e-7  # along a direction of length 1: anything less is a solver's error
 ON_THE_LINE = 1e-9  # a margin below this share of the largest is a tie

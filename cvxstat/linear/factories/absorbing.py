@@ -10,10 +10,10 @@ from cvxstat.data.model_data import ModelData
 from cvxstat.data.row_values import renumbered
 from cvxstat.inference.evidence.base import Errors
 from cvxstat.likelihoods.base import Likelihood, SmoothLikelihood
-from cvxstat.likelihoods.effects import Effects
-from cvxstat.likelihoods.observations import Observations
 from cvxstat.linalg.matrix import Codes
 from cvxstat.linear.absorption import Absorption
+from cvxstat.rows.effects import Effects
+from cvxstat.rows.observations import Observations
 
 COPIES = 4  # of the columns' residuals on the factors, which are dense
 ALTERNATIVE = "Write the factors as C(...) terms."

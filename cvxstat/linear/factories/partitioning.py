@@ -8,10 +8,10 @@ from cvxstat.data.dask.partitions import Partitions
 from cvxstat.data.dask.transforms import needs_compute
 from cvxstat.data.model_data import ModelData
 from cvxstat.likelihoods.base import Likelihood, SmoothLikelihood
-from cvxstat.likelihoods.layout import Layout
-from cvxstat.likelihoods.observations import Observations
-from cvxstat.likelihoods.partitioned import Partitioned
 from cvxstat.linalg.matrix import Matrix, Uncentred
+from cvxstat.rows.layout import Layout
+from cvxstat.rows.observations import Observations
+from cvxstat.rows.partitioned import Partitioned
 
 
 def observe_partitions(data: Partitions, likelihood: Likelihood, penalized: Array) -> Partitioned:

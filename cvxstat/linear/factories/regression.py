@@ -16,12 +16,12 @@ from cvxstat.likelihoods.exact import Exact
 from cvxstat.likelihoods.minimax import BoundedNoise, with_peak
 from cvxstat.likelihoods.noise import SmoothNoise, noise_of
 from cvxstat.likelihoods.penalty import PenaltyNoise
-from cvxstat.likelihoods.predictor import Predictor
 from cvxstat.linalg.matrix import Dense
 from cvxstat.linear.factories.statement import ErrorKind, WeightType, checked_law, state
 from cvxstat.linear.model import Model
 from cvxstat.linear.problem import LinearProblem
 from cvxstat.priors.reading import PriorArgument
+from cvxstat.rows.predictor import Predictor
 
 _GAUSSIAN = Gaussian()
 

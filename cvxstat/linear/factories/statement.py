@@ -18,13 +18,13 @@ from cvxstat.data.model_data import ModelData
 from cvxstat.distributions import Gaussian, Law, Uniform
 from cvxstat.inference.evidence.base import Errors, read_errors
 from cvxstat.likelihoods.base import Likelihood
-from cvxstat.likelihoods.observations import Observations
 from cvxstat.linalg.matrix import Matrix, Uncentred
 from cvxstat.linear.factories.absorbing import informative_rows, with_effects
 from cvxstat.linear.factories.partitioning import observe_partitions
 from cvxstat.linear.model import Model
 from cvxstat.linear.presentation import Presentation
 from cvxstat.priors.reading import read_priors
+from cvxstat.rows.observations import Observations
 
 WeightType = Literal["precision", "frequency"] | None
 ErrorKind = Errors | None

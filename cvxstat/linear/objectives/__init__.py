@@ -1,11 +1,11 @@
 """The data's part of the objective: sums over rows, and nothing else."""
 
-from cvxstat.likelihoods.observations import Observations, Rows
-from cvxstat.likelihoods.partitioned import Partitioned
 from cvxstat.linear.objectives.absorbing import Absorbing
 from cvxstat.linear.objectives.base import Objective
 from cvxstat.linear.objectives.in_memory import InMemory
 from cvxstat.linear.objectives.on_partitions import OnPartitions
+from cvxstat.rows.observations import Observations, Rows
+from cvxstat.rows.partitioned import Partitioned
 
 
 def objective_of(rows: Rows) -> Objective:

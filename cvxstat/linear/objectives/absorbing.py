@@ -10,12 +10,12 @@ import numpy as np
 
 from cvxstat.core.types import Array
 from cvxstat.likelihoods.base import SmoothLikelihood
-from cvxstat.likelihoods.hessians import Hessians
-from cvxstat.likelihoods.observations import Observations
 from cvxstat.linalg.arrays import GRADIENT_ROUNDING, Weights, weighted_sum
 from cvxstat.linalg.levels import NormalEquations
 from cvxstat.linalg.quadratic import Quadratic
 from cvxstat.linear.objectives.in_memory import InMemory, RowExpansion
+from cvxstat.rows.hessians import Hessians
+from cvxstat.rows.observations import Observations
 
 MOST_STEPS = 200
 MOST_HALVINGS = 60

@@ -10,10 +10,10 @@ import numpy as np
 from cvxstat.conic.form import ConicForm
 from cvxstat.core.types import Array
 from cvxstat.likelihoods.base import SmoothLikelihood
-from cvxstat.likelihoods.column_space import ColumnSpace
-from cvxstat.likelihoods.hinges import Hinges
-from cvxstat.likelihoods.observations import Fitted, Observations, Rows
 from cvxstat.linalg.quadratic import Quadratic
+from cvxstat.rows.column_space import ColumnSpace
+from cvxstat.rows.hinges import Hinges
+from cvxstat.rows.observations import Fitted, Observations, Rows
 
 
 @dataclass(frozen=True, eq=False)

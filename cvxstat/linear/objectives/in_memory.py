@@ -7,11 +7,11 @@ import numpy as np
 
 from cvxstat.conic.form import ConicForm
 from cvxstat.core.types import Array
-from cvxstat.likelihoods.hessians import Hessians
-from cvxstat.likelihoods.observations import Fitted, Observations
 from cvxstat.linalg.arrays import Weights, weighted_sum
 from cvxstat.linalg.quadratic import Quadratic
 from cvxstat.linear.objectives.base import Expansion, Objective
+from cvxstat.rows.hessians import Hessians
+from cvxstat.rows.observations import Fitted, Observations
 
 ENOUGH_CURVED = 5000  # rows: with so many, the Hessian needs no help from the secants of the others
 STRAIGHT = 1e-6  # of the largest curvature

@@ -6,14 +6,14 @@ from functools import cached_property, partial
 import numpy as np
 
 from cvxstat.core.types import Array
-from cvxstat.likelihoods.column_space import ColumnSpace
-from cvxstat.likelihoods.hessians import Hessians
-from cvxstat.likelihoods.observations import Observations
-from cvxstat.likelihoods.partitioned import Partitioned
 from cvxstat.linalg.arrays import Weights
 from cvxstat.linalg.quadratic import LARGEST_SUM_OF_ROOTS, Quadratic, SumOfRoots
 from cvxstat.linear.objectives.base import Expansion, Objective
 from cvxstat.linear.objectives.in_memory import InMemory
+from cvxstat.rows.column_space import ColumnSpace
+from cvxstat.rows.hessians import Hessians
+from cvxstat.rows.observations import Observations
+from cvxstat.rows.partitioned import Partitioned
 
 DAMPING = 1e-2  # at which a pass works out what the secants add to the Hessian; less is taken in proportion
 

@@ -12,8 +12,8 @@ from cvxstat.core.types import Array
 from cvxstat.linalg.arrays import GRADIENT_ROUNDING
 from cvxstat.linalg.factor import LEAST_RIDGE
 from cvxstat.linalg.quadratic import Quadratic
-from cvxstat.linear.bounds import Bounds
 from cvxstat.linear.candidate import Candidate, Infeasible
+from cvxstat.linear.terms.bounds import Bounds
 from cvxstat.priors.kinked import Kinks
 from cvxstat.problems.run import Run
 

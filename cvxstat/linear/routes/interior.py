@@ -6,7 +6,6 @@ Only the hinges have a barrier. Each step is a quadratic model, which carries th
 import numpy as np
 
 from cvxstat.core.types import Array
-from cvxstat.likelihoods.hinges import Hinges
 from cvxstat.linalg.arrays import dense
 from cvxstat.linalg.blocks import row_blocks
 from cvxstat.linalg.factor import Cholesky
@@ -15,6 +14,7 @@ from cvxstat.linear.prepared import Prepared
 from cvxstat.linear.routes.newton import Step
 from cvxstat.linear.routes.working_set import Held, capacity
 from cvxstat.problems.run import Run
+from cvxstat.rows.hinges import Hinges
 
 MOST_STEPS = 200
 PATIENCE = 15  # steps without progress, as where no point is feasible

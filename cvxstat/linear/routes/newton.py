@@ -13,7 +13,7 @@ from cvxstat.core.types import Array
 from cvxstat.linalg.arrays import EPSILON
 from cvxstat.linalg.quadratic import Quadratic
 from cvxstat.linear.candidate import Candidate
-from cvxstat.linear.smooth import Smooth, Tangent
+from cvxstat.linear.terms.smooth import Smooth, Tangent
 from cvxstat.problems.run import Run
 
 MOST_STEPS = 500

@@ -7,7 +7,7 @@ from scipy import optimize
 
 from cvxstat.core.types import Array
 from cvxstat.linear.prepared import Prepared
-from cvxstat.linear.routes.default import default_routes
+from cvxstat.linear.routes.table import default_routes
 from cvxstat.problems.run import Run
 
 SETTLED = 1e-11  # in the logarithm of the scale

@@ -13,7 +13,6 @@ from cvxstat.conic.cones import Nonnegative, Zero
 from cvxstat.conic.form import ConicForm, by_rows
 from cvxstat.conic.subproblem import ConicPoint, Subproblem
 from cvxstat.core.types import Array
-from cvxstat.likelihoods.hinges import Hinges
 from cvxstat.linalg.arrays import column_squares, dense
 from cvxstat.linalg.quadratic import Quadratic
 from cvxstat.linear.candidate import Candidate, Infeasible, Unbounded
@@ -21,6 +20,7 @@ from cvxstat.linear.coordinates import Coordinates, robust_size
 from cvxstat.linear.prepared import stack
 from cvxstat.linear.routes.simplex import LARGEST_SIMPLEX, simplex
 from cvxstat.problems.run import Run
+from cvxstat.rows.hinges import Hinges
 
 FAR = 1e4  # hinges this many typical distances from their kink start outside the working set
 NEGLIGIBLE = 1e-10  # of a typical z: above the rounding error of an exact fit's residuals

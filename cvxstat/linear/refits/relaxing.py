@@ -8,12 +8,12 @@ from cvxstat.conic.constraints import Constraints
 from cvxstat.conic.form import ConicForm
 from cvxstat.core.errors import NoEstimateError
 from cvxstat.core.types import Array
-from cvxstat.likelihoods.observations import Rows
 from cvxstat.linear.estimate import estimate
 from cvxstat.linear.model import Model
 from cvxstat.linear.prepared import Prepared
 from cvxstat.priors.base import Prior
 from cvxstat.problems.run import Run
+from cvxstat.rows.observations import Rows
 
 
 def relaxed(model: Model, equalities: ConicForm, priors: tuple[Prior, ...]) -> Prepared:

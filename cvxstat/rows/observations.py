@@ -10,10 +10,10 @@ import numpy as np
 
 from cvxstat.core.parts import Outcome, Parts, Whole, added
 from cvxstat.core.types import Array
-from cvxstat.likelihoods.effects import Effects
-from cvxstat.likelihoods.layout import Layout
-from cvxstat.likelihoods.predictor import Predictor, of_rows
 from cvxstat.linalg.arrays import Selection, Weights
+from cvxstat.rows.effects import Effects
+from cvxstat.rows.layout import Layout
+from cvxstat.rows.predictor import Predictor, of_rows
 
 if TYPE_CHECKING:
     from cvxstat.likelihoods.base import Likelihood

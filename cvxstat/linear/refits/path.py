@@ -10,19 +10,19 @@ import pandas as pd
 
 from cvxstat.core.types import Array
 from cvxstat.inference.fit import Fit, flat_labels
-from cvxstat.likelihoods.observations import Observations
 from cvxstat.linear.candidate import Candidate
 from cvxstat.linear.estimate import Estimate, estimate
 from cvxstat.linear.model import Model
 from cvxstat.linear.objectives import objective_of
 from cvxstat.linear.prepared import Prepared, Restrictions
 from cvxstat.linear.presentation import Presentation
-from cvxstat.linear.resampling import require_exchangeable
+from cvxstat.linear.refits.resampling import require_exchangeable
 from cvxstat.linear.result import fit_of
 from cvxstat.linear.routes.active_set import ActiveSet
 from cvxstat.problems.folds import assign_folds
 from cvxstat.problems.path import PathModel
 from cvxstat.problems.run import Run
+from cvxstat.rows.observations import Observations
 
 BATCH_ENTRIES = 500_000  # rows times strengths, for which X is read once
 

@@ -12,16 +12,16 @@ from cvxstat.inference.evidence.rows import separate_trials
 from cvxstat.inference.intervals.bootstrap import Resample
 from cvxstat.inference.intervals.region import equalities, has_inequalities
 from cvxstat.inference.intervals.resampling import draw_counts, draw_rows
-from cvxstat.likelihoods.observations import Observations
 from cvxstat.linear.estimate import Estimate, estimate
 from cvxstat.linear.model import Model
 from cvxstat.linear.objectives import Objective, objective_of
 from cvxstat.linear.prepared import Prepared, Restrictions
 from cvxstat.linear.presentation import Presentation
-from cvxstat.linear.relaxing import relaxed
+from cvxstat.linear.refits.relaxing import relaxed
 from cvxstat.linear.result import params_order
 from cvxstat.linear.routes.snapping import reported_variables
 from cvxstat.problems.run import Run
+from cvxstat.rows.observations import Observations
 
 
 @dataclass(frozen=True, eq=False)

@@ -7,10 +7,10 @@ from typing import Self
 import numpy as np
 
 from cvxstat.core.types import Array
-from cvxstat.likelihoods.predictor import Index, Predictor
 from cvxstat.linalg.arrays import Selection, Weights, dense
 from cvxstat.linalg.levels import NormalEquations
 from cvxstat.linalg.matrix import Codes, Dense, Matrix, side_by_side
+from cvxstat.rows.predictor import Index, Predictor
 
 
 @dataclass(frozen=True, eq=False)

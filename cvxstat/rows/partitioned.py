@@ -10,8 +10,8 @@ from cvxstat.core.parts import Parts
 from cvxstat.core.types import Array
 from cvxstat.data.dask.transforms import needs_compute
 from cvxstat.likelihoods.base import Likelihood
-from cvxstat.likelihoods.layout import Layout
-from cvxstat.likelihoods.observations import Observations, Rows
+from cvxstat.rows.layout import Layout
+from cvxstat.rows.observations import Observations, Rows
 
 BINS_PER_OCTAVE = 1024  # of a tally, whose quantiles are then right to a thousandth
 

@@ -6,12 +6,12 @@ import numpy as np
 from scipy import linalg
 
 from cvxstat.core.types import Array
-from cvxstat.likelihoods.column_space import ColumnSpace
-from cvxstat.likelihoods.predictor import Index, Predictor, of_rows
 from cvxstat.linalg.arrays import Explicit, Weights, dense, without_zeros
 from cvxstat.linalg.factor import gram_root, triangular_root
 from cvxstat.linalg.matrix import Dense, Matrix
 from cvxstat.linalg.quadratic import Quadratic
+from cvxstat.rows.column_space import ColumnSpace
+from cvxstat.rows.predictor import Index, Predictor, of_rows
 
 LARGEST_COPY = 20_000_000  # entries: a sparse matrix beyond this is never made dense
 ROWS_PER_COLUMN = 200  # a sample of so many rows gives a Hessian to about 15%

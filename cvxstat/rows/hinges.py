@@ -8,8 +8,8 @@ import cvxpy as cp
 import numpy as np
 
 from cvxstat.core.types import Array
-from cvxstat.likelihoods.predictor import Predictor, of_rows
 from cvxstat.linalg.arrays import Explicit, Weights
+from cvxstat.rows.predictor import Predictor, of_rows
 
 
 @dataclass(frozen=True, eq=False)
