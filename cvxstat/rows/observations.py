@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Generic, Protocol, Self, TypeVar
 
 import numpy as np
 
@@ -15,17 +15,23 @@ from cvxstat.rows.effects import Effects
 from cvxstat.rows.layout import Layout
 from cvxstat.rows.predictor import Predictor, of_rows
 
-if TYPE_CHECKING:
-    from cvxstat.likelihoods.base import Likelihood
+
+class ByRow(Protocol):
+    """A likelihood, of which the rows know only that it can follow a selection of them."""
+
+    def rows(self, selection: Selection) -> Self: ...
 
 
-class Rows(ABC):
+Loss = TypeVar("Loss", bound=ByRow)
+
+
+class Rows(ABC, Generic[Loss]):
     """Observations wherever they lie. What is written in terms of `parts` works on a cluster too."""
 
     if TYPE_CHECKING:  # each kind holds these as fields
 
         @property
-        def likelihood(self) -> "Likelihood": ...
+        def likelihood(self) -> Loss: ...
 
         @property
         def layout(self) -> Layout: ...
@@ -55,7 +61,7 @@ class Rows(ABC):
     def parts(self) -> "Parts[Observations]": ...
 
     @abstractmethod
-    def with_likelihood(self, likelihood: "Likelihood") -> Self: ...
+    def with_likelihood(self, likelihood: Loss) -> Self: ...
 
     @abstractmethod
     def in_memory(self, refusal: str) -> "Observations":
@@ -70,10 +76,10 @@ class Rows(ABC):
 
 
 @dataclass(frozen=True, eq=False)
-class Observations(Rows):
+class Observations(Rows[Loss]):
     """Rows in memory. `y` has a row for each observation, and `weights` is 1.0 when there are none."""
 
-    likelihood: "Likelihood"
+    likelihood: Loss
     predictor: Predictor
     layout: Layout
     y: Array
@@ -99,7 +105,7 @@ class Observations(Rows):
     def parts(self) -> "Whole[Observations]":
         return Whole(self)
 
-    def with_likelihood(self, likelihood: "Likelihood") -> Self:
+    def with_likelihood(self, likelihood: Loss) -> Self:
         return replace(self, likelihood=likelihood)
 
     def in_memory(self, refusal: str) -> Self:

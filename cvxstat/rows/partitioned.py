@@ -9,18 +9,17 @@ import numpy as np
 from cvxstat.core.parts import Parts
 from cvxstat.core.types import Array
 from cvxstat.data.dask.transforms import needs_compute
-from cvxstat.likelihoods.base import Likelihood
 from cvxstat.rows.layout import Layout
-from cvxstat.rows.observations import Observations, Rows
+from cvxstat.rows.observations import Loss, Observations, Rows
 
 BINS_PER_OCTAVE = 1024  # of a tally, whose quantiles are then right to a thousandth
 
 
 @dataclass(frozen=True, eq=False)
-class Partitioned(Rows):
+class Partitioned(Rows[Loss]):
     """Every one of the `partitions` has this `layout`. `start` is a θ at which the loss is finite."""
 
-    likelihood: Likelihood
+    likelihood: Loss
     layout: Layout
     partitions: Parts[Observations]
     start: Array
@@ -49,7 +48,7 @@ class Partitioned(Rows):
     def parts(self) -> Parts[Observations]:
         return self.partitions.map(partial(Observations.with_likelihood, likelihood=self.likelihood))
 
-    def with_likelihood(self, likelihood: Likelihood) -> Self:
+    def with_likelihood(self, likelihood: Loss) -> Self:
         return replace(self, likelihood=likelihood)
 
     def in_memory(self, refusal: str) -> Observations:
