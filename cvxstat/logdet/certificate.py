@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from cvxstat.conic.constraints import Evaluation
-from cvxstat.core.types import Array
+from cvxstat.core.types import Floats, Mask
 from cvxstat.logdet.matrices import cholesky, diagonal_unit, inverse, log_det, scaled, trace_of_product
 from cvxstat.logdet.model import CovarianceModel, PrecisionProposal
 from cvxstat.problems.run import Certificate
@@ -21,10 +21,10 @@ class Verdict:
     """A proposal as it was certified. `slope` is the penalty's share of K, and `misfit` is ``tr(S Y) - log det S``."""
 
     proposal: PrecisionProposal
-    covariance: Array
+    covariance: Floats
     certificate: Certificate
     evaluation: Evaluation
-    slope: Array
+    slope: Floats
     misfit: float
 
     @property
@@ -60,7 +60,7 @@ def certify(model: CovarianceModel, proposal: PrecisionProposal) -> Verdict:
     return Verdict(proposal, R, certificate, evaluation, slope, misfit)
 
 
-def judge_given(model: CovarianceModel, zeros: Array, point: Array, bound: float) -> Verdict:
+def judge_given(model: CovarianceModel, zeros: Mask, point: Floats, bound: float) -> Verdict:
     """Judge a matrix from elsewhere against a proved `bound`, without repairing it.
 
     The model's slopes must be finite, so that a broken zero or sign counts as a violation and not in the objective.
@@ -84,7 +84,7 @@ def judge_given(model: CovarianceModel, zeros: Array, point: Array, bound: float
     return Verdict(PrecisionProposal(point), R, certificate, evaluation, np.zeros_like(S), misfit)
 
 
-def _with_multipliers(model: CovarianceModel, proposal: PrecisionProposal) -> tuple[PrecisionProposal, Array, float]:
+def _with_multipliers(model: CovarianceModel, proposal: PrecisionProposal) -> tuple[PrecisionProposal, Floats, float]:
     """The proposal with repaired multipliers, and the ``Y + K`` and d that they prove."""
     shifted = model.Y
     offset = 0.0
@@ -100,7 +100,7 @@ def _with_multipliers(model: CovarianceModel, proposal: PrecisionProposal) -> tu
     return replace(proposal, multipliers=minorant.multipliers), shifted + (K + K.T) / 2, offset + minorant.offset
 
 
-def _slope_guesses(model: CovarianceModel, proposal: PrecisionProposal, R: Array, shifted: Array) -> Iterator[Array]:
+def _slope_guesses(model: CovarianceModel, proposal: PrecisionProposal, R: Floats, shifted: Floats) -> Iterator[Floats]:
     """Near the optimum, a subgradient leaves a gap of second order. Far from it, the nearest slope does better."""
     for W in [R] if proposal.dual_covariance is None else [R, proposal.dual_covariance]:
         near = W - shifted

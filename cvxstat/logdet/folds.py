@@ -5,8 +5,8 @@ from typing import Self
 
 import numpy as np
 
-from cvxstat.core.types import Array
-from cvxstat.logdet.factories.sample import Sample, moments
+from cvxstat.core.types import Floats, Indices
+from cvxstat.logdet.factories.sample import SampleMoments, moments
 from cvxstat.logdet.matrices import semidefinite_part, semidefinite_root
 from cvxstat.problems.folds import assign_folds
 
@@ -15,13 +15,13 @@ from cvxstat.problems.folds import assign_folds
 class Folds:
     """Rows of deviations, and the fold of each. Fold k stands for ``sizes[k]`` observations."""
 
-    sample: Sample
-    rows: Array
-    labels: Array
-    sizes: Array
+    sample: SampleMoments
+    rows: Floats
+    labels: Indices
+    sizes: Indices
 
     @classmethod
-    def of(cls, sample: Sample, cv: int, rng: np.random.Generator) -> Self:
+    def of(cls, sample: SampleMoments, cv: int, rng: np.random.Generator) -> Self:
         """Folds of the sample's own rows, or of rows that are drawn to have its covariance."""
         assert sample.n_obs is not None
         if sample.deviations is None:
@@ -29,7 +29,7 @@ class Folds:
         labels = assign_folds(sample.n_obs, cv, rng)
         return cls(sample, sample.deviations, labels, np.bincount(labels))
 
-    def split(self, fold: int) -> tuple[Sample, Array]:
+    def split(self, fold: int) -> tuple[SampleMoments, Floats]:
         """The sample without a fold, and that fold's covariance about the mean of the others."""
         training = self.rows[self.labels != fold]
         held_out = self.rows[self.labels == fold]
@@ -43,7 +43,7 @@ class Folds:
             Y += (self.sample.Y - semidefinite_part(self.sample.Y)) * self.noise_ratio(fold)
         # A column that varies only in the held-out rows has no edges, so any variance ranks the penalties alike.
         np.fill_diagonal(Y, np.where(Y.diagonal() > 0, Y.diagonal(), self.sample.Y.diagonal()))
-        rest = Sample(Y, self.sample.columns, n_training, None, is_indefinite=self.sample.is_indefinite)
+        rest = SampleMoments(Y, self.sample.columns, n_training, None, is_indefinite=self.sample.is_indefinite)
         return rest, held_out.T @ held_out / self.sizes[fold]
 
     def noise_ratio(self, fold: int) -> float:
@@ -51,7 +51,7 @@ class Folds:
         return float(np.sqrt(self.sizes.sum() / max(self.sizes.sum() - self.sizes[fold], 1)))
 
 
-def _thinned(Y: Array, degrees_of_freedom: int, cv: int, rng: np.random.Generator) -> tuple[Array, Array, Array]:
+def _thinned(Y: Floats, degrees_of_freedom: int, cv: int, rng: np.random.Generator) -> tuple[Floats, Indices, Indices]:
     """Rows whose covariance is Y, their folds, and the folds' sizes.
 
     Given their covariance, Gaussian rows are a uniformly random rotation of any rows that have it. So these folds have
@@ -68,7 +68,7 @@ def _thinned(Y: Array, degrees_of_freedom: int, cv: int, rng: np.random.Generato
     return rows, np.repeat(np.arange(n_folds), [len(block) for block in blocks]), sizes
 
 
-def _wishart_root(n_rows: int, n: int, rng: np.random.Generator) -> Array:
+def _wishart_root(n_rows: int, n: int, rng: np.random.Generator) -> Floats:
     """At most n rows, whose Gram matrix is distributed as that of `n_rows` standard normal ones (Bartlett, 1933)."""
     root = np.triu(rng.normal(size=(min(n_rows, n), n)), 1)
     np.fill_diagonal(root, np.sqrt(rng.chisquare(n_rows - np.arange(len(root)))))

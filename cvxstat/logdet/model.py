@@ -8,10 +8,10 @@ import numpy as np
 
 from cvxstat.conic.constraints import Constraints, Evaluation
 from cvxstat.conic.form import ConicForm
-from cvxstat.core.types import Array
+from cvxstat.core.types import Floats, Mask
 from cvxstat.logdet.matrices import Entries, diagonal_unit, is_definite, log_det, ridged_cholesky, scaled
 from cvxstat.logdet.penalty import Slopes
-from cvxstat.logdet.spectrum import Spectrum
+from cvxstat.logdet.spectrum import SpectralBounds
 
 
 @dataclass(frozen=True)
@@ -22,9 +22,9 @@ class CovarianceModel:
     `slopes` took over.
     """
 
-    Y: Array
+    Y: Floats
     slopes: Slopes
-    spectrum: Spectrum
+    spectrum: SpectralBounds
     form: ConicForm | None = None
     constraints: Constraints | None = None
     is_indefinite: bool = False  # whether Y has a negative eigenvalue
@@ -34,7 +34,7 @@ class CovarianceModel:
         return len(self.Y)
 
     @cached_property
-    def touched(self) -> Array:
+    def touched(self) -> Mask:
         """The mask of the entries on which `form` depends."""
         mask = np.zeros((self.n, self.n), bool)
         if self.form is not None:
@@ -55,14 +55,14 @@ class CovarianceModel:
     def is_separable(self) -> bool:
         return self.form is None and not self.spectrum
 
-    def evaluate(self, S: Array, auxiliary: Array | None) -> Evaluation:
+    def evaluate(self, S: Floats, auxiliary: Floats | None) -> Evaluation:
         """The user's own expressions at S. An entry's typical size is that of a partial correlation of 1."""
         if not self.constraints:
             return Evaluation()
         unit = diagonal_unit(S)
         return self.constraints.evaluate(S.ravel(), auxiliary, np.outer(unit, unit).ravel())
 
-    def diagonal_guess(self) -> Array:
+    def diagonal_guess(self) -> Floats:
         """A rough diagonal precision, for a route to start from and to take its units from."""
         spectrum = self.spectrum
         variance = self.Y.diagonal()
@@ -80,7 +80,7 @@ class CovarianceModel:
 class ConstraintRows:
     """A model's constraints and bounds as balanced conic data in some entries of Z, where ``S = scaled(Z, unit)``."""
 
-    def __init__(self, model: CovarianceModel, entries: Entries | None, unit: Array) -> None:
+    def __init__(self, model: CovarianceModel, entries: Entries | None, unit: Floats) -> None:
         entries = model.coupled if entries is None else entries
         self.entries = entries
         self.unit = unit
@@ -93,7 +93,9 @@ class ConstraintRows:
         self._bounds, self._scalings = model.spectrum.form(entries, unit)
         self.form = ConicForm.stack(self.stated, self._bounds)
 
-    def proposal(self, Z: Array, auxiliary: Array, multipliers: Array, W: Array | None = None) -> "PrecisionProposal":
+    def proposal(
+        self, Z: Floats, auxiliary: Floats, multipliers: Floats, W: Floats | None = None
+    ) -> "PrecisionProposal":
         """The proposal at Z, from values for `form` or a form that starts with it. W is the dual covariance."""
         own = self.stated.rows
         blocks = zip(self._bounds.blocks(multipliers[own:]), self._scalings, strict=True)
@@ -114,19 +116,19 @@ class PrecisionProposal:
     `dual_covariance` is Y + K. `bound_multipliers` are for the spectrum's limits, and the rest for ``rows.stated``.
     """
 
-    precision: Array
-    dual_covariance: Array | None = None
-    bound_multipliers: Sequence[Array] = ()
+    precision: Floats
+    dual_covariance: Floats | None = None
+    bound_multipliers: Sequence[Floats] = ()
     rows: ConstraintRows | None = None
-    auxiliary: Array = field(default_factory=lambda: np.zeros(0))
-    multipliers: Array = field(default_factory=lambda: np.zeros(0))
+    auxiliary: Floats = field(default_factory=lambda: np.zeros(0))
+    multipliers: Floats = field(default_factory=lambda: np.zeros(0))
 
-    def point(self) -> Array:
+    def point(self) -> Floats:
         """The precision and the auxiliary variables, as a point of ``rows.stated``."""
         assert self.rows is not None
         return np.r_[self.rows.entries.vector(scaled(self.precision, 1 / self.rows.unit)), self.auxiliary]
 
-    def stated_auxiliary(self) -> Array | None:
+    def stated_auxiliary(self) -> Floats | None:
         """The auxiliary variables in the user's units, or None if the route ignored the constraints."""
         if self.rows is None or not self.rows.stated.n_auxiliary:
             return None

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from cvxstat.core.types import Array
-from cvxstat.logdet.factories.sample import Sample
+from cvxstat.core.types import Floats, Indices
+from cvxstat.logdet.factories.sample import SampleMoments
 from cvxstat.logdet.folds import Folds
 from cvxstat.logdet.matrices import diagonal_unit, gaussian_loss
 from cvxstat.logdet.result import DEFAULT_GAMMA, CovarianceFit
@@ -23,7 +23,7 @@ GRID_DEPTH = 0.01  # the last penalty over the first, likewise
 LONGEST_GRID = 100
 
 
-def default_grid(Y: Array, weights: Array) -> Array:
+def default_grid(Y: Floats, weights: Floats) -> Floats:
     """Penalties from the least that leaves no edge, down to a hundredth of it or of a typical pair's scale."""
     penalised = weights > 0
     first = float(np.max(np.abs(Y[penalised]) / weights[penalised], initial=0))
@@ -40,8 +40,8 @@ def default_grid(Y: Array, weights: Array) -> Array:
 class PenalisedCovariance(PathModel[CovarianceFit]):
     """A covariance problem at any penalty. `restate` takes a sample, a penalty and a covariance to start from."""
 
-    restate: Callable[[Sample, float, Array | None], Problem[CovarianceFit]]
-    sample: Sample
+    restate: Callable[[SampleMoments, float, Floats | None], Problem[CovarianceFit]]
+    sample: SampleMoments
     cv: int
     seed: int
     gamma: float | None
@@ -60,17 +60,17 @@ class PenalisedCovariance(PathModel[CovarianceFit]):
         return Folds.of(self.sample, self.cv, np.random.default_rng(self.seed))
 
     @property
-    def fold_sizes(self) -> Array:
+    def fold_sizes(self) -> Indices:
         return self._folds.sizes
 
-    def fits(self, strengths: Array, start: CovarianceFit | None) -> Iterator[CovarianceFit]:
+    def fits(self, strengths: Floats, start: CovarianceFit | None) -> Iterator[CovarianceFit]:
         fit = start
         for l1 in strengths:
             problem = self.restate(self.sample, float(l1), None if fit is None else fit.covariance)
             fit = problem.solve(tol=self.tol, time_limit=self.time_limit, progress=False)
             yield fit
 
-    def held_out_losses(self, strengths: Array, fold: int) -> Iterator[float]:
+    def held_out_losses(self, strengths: Floats, fold: int) -> Iterator[float]:
         training, held_out = self._folds.split(fold)
         start = None
         for l1 in strengths * self._folds.noise_ratio(fold):
@@ -106,7 +106,7 @@ class CovariancePath(Path[CovarianceFit]):
     model: PenalisedCovariance
 
     @property
-    def l1(self) -> Array:
+    def l1(self) -> Floats:
         """The penalties."""
         return self.strengths
 
@@ -121,14 +121,14 @@ class CovariancePath(Path[CovarianceFit]):
         return DEFAULT_GAMMA if self.model.gamma is None else self.model.gamma
 
     @property
-    def ebic(self) -> Array:
+    def ebic(self) -> Floats:
         """Each fit's extended BIC."""
         return np.array([fit.ebic(self.gamma) for fit in self])
 
     def to_frame(self) -> pd.DataFrame:
         return super().to_frame() if self.model.gamma is None else self._table()
 
-    def _scores(self, first: int) -> tuple[Array, Array]:
+    def _scores(self, first: int) -> tuple[Floats, Floats]:
         if self.model.gamma is None:
             return super()._scores(first)
         return self.ebic[None, first:], np.ones(1)

@@ -8,7 +8,7 @@ from scipy import sparse
 
 from cvxstat.conic.cones import Nonnegative
 from cvxstat.conic.form import ConicForm
-from cvxstat.core.types import Array
+from cvxstat.core.types import Floats, Indices, Mask
 from cvxstat.logdet.matrices import Entries, scaled
 
 
@@ -19,30 +19,30 @@ class Slopes:
     ``<K, S>`` lies below it exactly when ``low <= K <= high``.
     """
 
-    low: Array
-    high: Array
+    low: Floats
+    high: Floats
 
     @classmethod
-    def symmetric(cls, weights: Array) -> Self:
+    def symmetric(cls, weights: Floats) -> Self:
         """The function ``Σ weights * abs(S)``."""
         return cls(-weights, weights)
 
-    def __getitem__(self, key: tuple[Array, ...]) -> Self:
+    def __getitem__(self, key: tuple[Indices, ...]) -> Self:
         return type(self)(self.low[key], self.high[key])
 
     @property
-    def kinked(self) -> Array:
+    def kinked(self) -> Mask:
         return self.low < self.high
 
     @property
-    def zeros(self) -> Array:
+    def zeros(self) -> Mask:
         return np.isinf(self.low) & np.isinf(self.high)
 
-    def scaled(self, unit: Array) -> Self:
+    def scaled(self, unit: Floats) -> Self:
         """The same function of Z, where ``S = scaled(Z, unit)``."""
         return type(self)(scaled(self.low, unit), scaled(self.high, unit))
 
-    def less(self, K: Array) -> Self:
+    def less(self, K: Floats) -> Self:
         """The function less ``<K, S>``, for a K between the slopes."""
         return type(self)(self.low - K, self.high - K)
 
@@ -50,33 +50,33 @@ class Slopes:
         """The same function of the coordinates of some entries."""
         return type(self)(entries.vector(self.low), entries.vector(self.high))
 
-    def value(self, S: Array) -> float:
+    def value(self, S: Floats) -> float:
         rising = S > 0
         falling = S < 0
         return float(self.high[rising] @ S[rising] + self.low[falling] @ S[falling])
 
-    def allowed(self, S: Array) -> Array:
+    def allowed(self, S: Floats) -> Floats:
         """S, with 0 in place of each entry whose sign is forbidden."""
         return np.where(np.isinf(np.where(S > 0, self.high, self.low)), 0.0, S)
 
-    def clip(self, K: Array) -> Array:
+    def clip(self, K: Floats) -> Floats:
         return np.clip(K, self.low, self.high)
 
-    def shrunk(self, K: Array) -> Array:
+    def shrunk(self, K: Floats) -> Floats:
         """A slope from K, scaled as a whole as far as that can bring it into the box, which keeps Y + K definite."""
         inside = self.clip(K)
         cut = (inside != K) & (inside != 0)
         return self.clip(K * np.min(inside[cut] / K[cut], initial=1.0))
 
-    def without(self, mask: Array) -> Self:
+    def without(self, mask: Mask) -> Self:
         """The same function of all but some entries."""
         return type(self)(np.where(mask, 0.0, self.low), np.where(mask, 0.0, self.high))
 
-    def subgradient(self, S: Array, near: Array) -> Array:
+    def subgradient(self, S: Floats, near: Floats) -> Floats:
         """The subgradient at S that is nearest to `near`."""
         return np.where(S > 0, self.high, np.where(S < 0, self.low, self.clip(near)))
 
-    def capped(self, cap: Array | float) -> Self:
+    def capped(self, cap: Floats | float) -> Self:
         """The finite slopes, cut to at most `cap`. A solver cannot weigh a slope of 1e10 against one of 1."""
         low = np.maximum(self.low, -cap)
         high = np.minimum(self.high, cap)

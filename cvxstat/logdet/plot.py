@@ -8,7 +8,7 @@ from scipy.spatial.distance import squareform
 
 from cvxstat.core.arguments import choice, require_extra
 from cvxstat.core.canvas import draw, text
-from cvxstat.core.types import Array
+from cvxstat.core.types import Floats, Indices
 from cvxstat.logdet.result import CovarianceFit
 
 if TYPE_CHECKING:
@@ -32,7 +32,7 @@ def _fit(fit: CovarianceFit, ax: "Axes", *, kind: str = "matrix") -> None:
     ax.set_title(f"{fit.n_edges} of {n * (n - 1) // 2} pairs linked, given the rest")
 
 
-def _matrix(partial: Array, names: tuple[str, ...], ax: "Axes") -> None:
+def _matrix(partial: Floats, names: tuple[str, ...], ax: "Axes") -> None:
     """White is an exact zero, so that even the weakest edge shows."""
     n = len(names)
     strongest = np.abs(partial).max() or 1.0
@@ -46,7 +46,7 @@ def _matrix(partial: Array, names: tuple[str, ...], ax: "Axes") -> None:
     ax.set_yticks(ticks, labels, fontsize=size)
 
 
-def _network(partial: Array, names: tuple[str, ...], ax: "Axes") -> None:
+def _network(partial: Floats, names: tuple[str, ...], ax: "Axes") -> None:
     """The variables lie on a circle, with linked ones close together. A wider edge is a stronger one."""
     from matplotlib.collections import LineCollection
 
@@ -80,7 +80,7 @@ def _network(partial: Array, names: tuple[str, ...], ax: "Axes") -> None:
     ax.legend(loc="upper center", bbox_to_anchor=(0.5, 0.02), ncols=2, fontsize="small", frameon=False)
 
 
-def _neighbours_first(partial: Array) -> Array:
+def _neighbours_first(partial: Floats) -> Indices:
     """An order of the variables in which strongly linked ones are adjacent."""
     if len(partial) < 3:
         return np.arange(len(partial))
@@ -88,7 +88,7 @@ def _neighbours_first(partial: Array) -> Array:
     return hierarchy.leaves_list(hierarchy.linkage(distances, "average", optimal_ordering=True))
 
 
-def _arcs(starts: Array, ends: Array) -> Array:
+def _arcs(starts: Floats, ends: Floats) -> Floats:
     """Quadratic Bézier curves that bend towards the centre: edges by points by 2."""
     t = np.linspace(0, 1, 20)[:, None]
     controls = (1 - BEND) * (starts + ends) / 2

@@ -10,18 +10,18 @@ import numpy as np
 from cvxstat.conic.constraints import Prices
 from cvxstat.core.arguments import count, generator, number
 from cvxstat.core.errors import InputError
-from cvxstat.core.types import Array, Seed
+from cvxstat.core.types import Floats, Mask, Seed
 from cvxstat.data.variables import NamedVariable
 from cvxstat.logdet.certificate import Verdict, judge_given
 from cvxstat.logdet.existence.indefinite import IndefiniteError, definite_shift
-from cvxstat.logdet.factories.sample import Sample, without_noise
+from cvxstat.logdet.factories.sample import SampleMoments, without_noise
 from cvxstat.logdet.model import CovarianceModel
 from cvxstat.logdet.path import CovariancePath, PenalisedCovariance, default_grid
 from cvxstat.logdet.penalty import Slopes
 from cvxstat.logdet.result import CovarianceFit
 from cvxstat.logdet.routes.default import estimate
 from cvxstat.logdet.signs import Signs
-from cvxstat.logdet.spectrum import Spectrum
+from cvxstat.logdet.spectrum import SpectralBounds
 from cvxstat.problems.path import read_strengths
 from cvxstat.problems.problem import Problem
 from cvxstat.problems.run import GIVEN_POINT, Run
@@ -41,16 +41,18 @@ class CovarianceProblem(Problem[CovarianceFit]):
            [0.  , 1.25]])
     """
 
-    def __init__(self, sample: Sample, level: float, weights: Array | None, zeros: Array, spectrum: Spectrum) -> None:
+    def __init__(
+        self, sample: SampleMoments, level: float, weights: Floats | None, zeros: Mask, spectrum: SpectralBounds
+    ) -> None:
         super().__init__(sample.Y.size)
         self._sample = sample
         self._level = level
         self._weights = weights
         self._zeros = zeros
         self._spectrum = spectrum
-        self._start: Array | None = None
+        self._start: Floats | None = None
 
-    def _penalty(self, level: float) -> Array:
+    def _penalty(self, level: float) -> Floats:
         return level * (1 - np.eye(len(self._zeros)) if self._weights is None else self._weights)
 
     def _variables(self) -> tuple[cp.Variable, ...]:
@@ -88,7 +90,7 @@ class CovarianceProblem(Problem[CovarianceFit]):
         prices = Prices(auxiliary=verdict.evaluation.auxiliary)
         return self._fit(verdict, run.conclude(verdict.certificate, GIVEN_POINT, prices))
 
-    def _for_routes(self, run: Run) -> tuple[CovarianceModel, Signs, Array | float]:
+    def _for_routes(self, run: Run) -> tuple[CovarianceModel, Signs, Floats | float]:
         """The model, its sign constraints, and the part of the penalty that was moved into an indefinite Y."""
         Y = self._sample.Y
         is_indefinite = self._sample.is_indefinite
@@ -106,7 +108,7 @@ class CovarianceProblem(Problem[CovarianceFit]):
         model = CovarianceModel(Y, signs.slopes, self._spectrum, signs.rest, self._constraints, is_indefinite)
         return model, signs, 0.0 if shift is None else shift
 
-    def _solved_covariance(self, run: Run) -> Array:
+    def _solved_covariance(self, run: Run) -> Floats:
         """Y as it was given, unless its rounding noise alone would leave the problem without an optimum."""
         if not self._sample.is_indefinite or without_noise(self._sample.Y) is None:
             return self._sample.Y
@@ -185,7 +187,7 @@ class CovarianceProblem(Problem[CovarianceFit]):
         levels = default_grid(self._sample.Y, weights) if l1 is None else read_strengths(l1, "l1")
         return CovariancePath(model, levels, is_default=l1 is None, n_jobs=n_jobs, progress=progress)
 
-    def _restated(self, sample: Sample, level: float, start: Array | None) -> Self:
+    def _restated(self, sample: SampleMoments, level: float, start: Floats | None) -> Self:
         problem = copy.copy(self)
         problem._sample = sample
         problem._level = level

@@ -9,7 +9,7 @@ import pandas as pd
 
 from cvxstat.core.arguments import choice, number
 from cvxstat.core.errors import InputError
-from cvxstat.core.types import Array
+from cvxstat.core.types import Floats, Indices
 from cvxstat.data.tables import read_like
 from cvxstat.logdet.factories.sample import Names
 from cvxstat.logdet.matrices import diagonal_unit, scaled
@@ -45,9 +45,9 @@ class CovarianceFit(Solution):
     {('a', 'b'): 0.502, ('a', 'c'): 0.778}
     """
 
-    covariance: Array
-    precision: Array
-    mean: Array | None
+    covariance: Floats
+    precision: Floats
+    mean: Floats | None
     n_obs: int | None
     loglik: float | None
     _columns: Names
@@ -58,7 +58,7 @@ class CovarianceFit(Solution):
         return self._columns.names
 
     @property
-    def partial_correlation(self) -> Array:
+    def partial_correlation(self) -> Floats:
         """Each pair's correlation given all the other variables, ``-S_ij / √(S_ii S_jj)``, with 1 on the diagonal."""
         partial = 0.0 - scaled(self.precision, 1 / diagonal_unit(self.precision))
         np.fill_diagonal(partial, 1)
@@ -132,7 +132,7 @@ class CovarianceFit(Solution):
         }
         return pd.DataFrame(table).iloc[np.argsort(-np.abs(partial), kind="stable")].reset_index(drop=True)
 
-    def _pairs(self) -> tuple[Array, ...]:
+    def _pairs(self) -> tuple[Indices, ...]:
         return np.nonzero(np.triu(self.precision, 1))
 
     def _facts(self) -> dict[str, Any]:

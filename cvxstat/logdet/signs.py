@@ -8,7 +8,7 @@ from scipy import sparse
 from cvxstat.conic.cones import Nonnegative, Zero
 from cvxstat.conic.constraints import Constraints, Prices
 from cvxstat.conic.form import ConicForm
-from cvxstat.core.types import Array
+from cvxstat.core.types import Floats
 from cvxstat.logdet.certificate import Verdict
 from cvxstat.logdet.matrices import diagonal_unit
 from cvxstat.logdet.penalty import Slopes
@@ -74,7 +74,7 @@ class Signs:
         at_answer = replace(at_answer, row_map=sparse.csr_array(row_map))
         return self.constraints.prices(at_answer, np.zeros(0), multipliers, at=verdict.evaluation)
 
-    def _multipliers(self, slope: Array) -> Array:
+    def _multipliers(self, slope: Floats) -> Floats:
         """Each row's share of the slope that the penalty cannot supply. Rows on the same entry share it equally."""
         surplus = 2 * (slope - self.penalty.clip(slope))[self._i, self._j]
         is_active = self._is_equality | (surplus * self._a > 0)

@@ -11,7 +11,7 @@ from scipy import linalg, sparse
 from cvxstat.conic.cones import Semidefinite
 from cvxstat.conic.form import ConicForm
 from cvxstat.core.arguments import require_memory
-from cvxstat.core.types import Array
+from cvxstat.core.types import Floats
 from cvxstat.logdet.matrices import (
     Entries,
     cholesky,
@@ -34,17 +34,17 @@ class Limit:
 
     sign: int
     G: sparse.csr_array
-    bound: Array
+    bound: Floats
     floating: bool = False
 
 
 @dataclass(frozen=True)
-class Spectrum:
+class SpectralBounds:
     """``lower ⪯ R ⪯ upper`` and ``cond(R) <= max_condition`` for an n × n covariance R. False when there are none."""
 
     n: int
-    lower: Array | None = None
-    upper: Array | None = None
+    lower: Floats | None = None
+    upper: Floats | None = None
     max_condition: float | None = None
 
     def __bool__(self) -> bool:
@@ -89,7 +89,7 @@ class Spectrum:
         bounds = [limit.bound * (level if limit.floating else 1) for limit in self.limits]
         return [lim.sign * (bound - lim.G.T @ S @ lim.G) >> 0 for lim, bound in zip(self.limits, bounds, strict=True)]
 
-    def violations(self, S: Array, R: Array) -> dict[str, float]:
+    def violations(self, S: Floats, R: Floats) -> dict[str, float]:
         """For each bound, the largest relative excess of an eigenvalue, at a precision S whose inverse is R."""
         ratios = {}
         if self.lower is not None:
@@ -100,7 +100,7 @@ class Spectrum:
             ratios["max_condition"] = largest_eigenvalue(S) * largest_eigenvalue(R) / self.max_condition
         return {name: max(ratio - 1, 0.0) for name, ratio in ratios.items()}
 
-    def minorant(self, multipliers: Sequence[Array]) -> tuple[Array, float]:
+    def minorant(self, multipliers: Sequence[Floats]) -> tuple[Floats, float]:
         """K and d with ``<K, S> + d <= 0`` within the bounds, from any guess at one matrix for each limit."""
         matrices = [semidefinite_part(M) if np.isfinite(M).all() else np.zeros_like(M) for M in multipliers]
         worth = [float(np.vdot(matrix, limit.bound)) for matrix, limit in zip(matrices, self.limits, strict=True)]
@@ -113,7 +113,7 @@ class Spectrum:
         )
         return np.asarray(slope), -sum(limit.sign * value for value, limit in zip(worth, self.limits, strict=True))
 
-    def form(self, entries: Entries, unit: Array) -> tuple[ConicForm, list[Array]]:
+    def form(self, entries: Entries, unit: Floats) -> tuple[ConicForm, list[Floats]]:
         """The bounds in the coordinates of Z, where ``S = scaled(Z, unit)``, and each cone's balancing scaling."""
         parts = [ConicForm.everywhere(len(entries))]
         scalings = []
@@ -140,7 +140,7 @@ class Spectrum:
         return ConicForm.stack(*parts), scalings
 
 
-def excess(A: Array, B: Array) -> float:
+def excess(A: Floats, B: Floats) -> float:
     """The least t with ``A ⪯ t B``, where B is positive definite."""
     factor = cholesky(B)
     if factor is None:

@@ -4,7 +4,7 @@ import numpy as np
 
 from cvxstat.conic.form import ConicForm
 from cvxstat.conic.subproblem import ConicPoint
-from cvxstat.core.types import Array
+from cvxstat.core.types import Floats
 from cvxstat.linalg.factor import Cholesky
 from cvxstat.linalg.wrappers import lapack
 
@@ -12,7 +12,7 @@ REFLECTION = 1.5  # times the lowest eigenvalue's size: what is added leaves hal
 LEAST_SHIFT = 1e-12  # of the largest entry: above the rounding error of the eigenvalue
 
 
-def convexified(hessian: Array) -> tuple[Array, Cholesky]:
+def convexified(hessian: Floats) -> tuple[Floats, Cholesky]:
     """The Hessian, shifted by a multiple of I if it is not positive definite, and its factor.
 
     See Nocedal and Wright, *Numerical Optimization*, section 3.4.
@@ -25,7 +25,7 @@ def convexified(hessian: Array) -> tuple[Array, Cholesky]:
     return shifted, Cholesky.ridged(shifted)
 
 
-def stationarity(gradient: Array, hessian: Array, form: ConicForm, at: ConicPoint) -> float:
+def stationarity(gradient: Floats, hessian: Floats, form: ConicForm, at: ConicPoint) -> float:
     """The largest residual of the first-order conditions for minimising a smooth function plus the form.
 
     Any multipliers give an affine function below the form. The point is stationary if it is feasible, that function

@@ -15,7 +15,7 @@ from typing import Self
 import numpy as np
 from scipy import sparse
 
-from cvxstat.core.types import Array
+from cvxstat.core.types import Floats
 from cvxstat.saddlepoint.factories.variables import Variable
 from cvxstat.saddlepoint.model import ErrorModel
 
@@ -27,7 +27,7 @@ FEWEST_EFFECTS = 4  # that those limits leave
 
 
 @dataclass(frozen=True)
-class Effects:
+class MeanCorrections:
     """One unit of effect q moves the means of ``variables[q]`` by row q of `patterns`. In θ they start at `first`."""
 
     variables: Sequence[Variable]
@@ -39,7 +39,7 @@ class Effects:
         return cls([], sparse.csr_array((0, len(errors.y))), len(errors.data.columns.with_intercept))
 
     @classmethod
-    def chosen(cls, errors: ErrorModel, theta: Array, variances: Array) -> Self:
+    def chosen(cls, errors: ErrorModel, theta: Floats, variances: Floats) -> Self:
         """Those about which the response says most, where the rows have these `variances`."""
         precisions = (1.0 if errors.counts is None else errors.counts) / variances
         candidates = list(errors.calibrated())
@@ -73,13 +73,13 @@ class Effects:
     def places(self) -> slice:
         return slice(self.first, self.first + len(self))
 
-    def fill(self, design: Array, theta: Array) -> None:
+    def fill(self, design: Floats, theta: Floats) -> None:
         """Write their columns into the design, at the slopes of `theta`."""
         self.patterns.toarray(out=design[self.places])
         for column, variable in zip(design[self.places], self.variables, strict=True):
             column *= variable.slopes(theta)
 
-    def correction(self, variable: Variable, theta: Array) -> Array | float:
+    def correction(self, variable: Variable, theta: Floats) -> Floats | float:
         """What they add to a variable's mean in each row."""
         own = [other is variable for other in self.variables]
         return (theta[self.places] * own) @ self.patterns if any(own) else 0.0

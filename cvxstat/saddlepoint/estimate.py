@@ -8,15 +8,15 @@ import numpy as np
 
 from cvxstat.conic.constraints import Evaluation
 from cvxstat.core.errors import NoEstimateError
-from cvxstat.core.types import Array
+from cvxstat.core.types import Floats, Indices
 from cvxstat.linalg.arrays import Explicit
 from cvxstat.saddlepoint.density.terms import row_variances
 from cvxstat.saddlepoint.model import ErrorModel
 from cvxstat.saddlepoint.refittable import CountedEvidence
 from cvxstat.saddlepoint.routes.constrained import FeasibleSet
-from cvxstat.saddlepoint.routes.likelihood import RowExpansion
+from cvxstat.saddlepoint.routes.likelihood import LikelihoodDerivatives
 from cvxstat.saddlepoint.routes.newton import Iterate
-from cvxstat.saddlepoint.routes.objective import Method, Objective, method_for
+from cvxstat.saddlepoint.routes.objective import AMLObjective, Method, method_for
 from cvxstat.saddlepoint.systematic import systematic_errors
 
 UNCORRECTED = "The saddle-point density is not corrected, and the intervals leave out its bias, which many rows show."
@@ -27,16 +27,16 @@ class AMLEstimate:
     """The `best` point of an objective within the `feasible` set."""
 
     errors: ErrorModel
-    objective: Objective
+    objective: AMLObjective
     feasible: FeasibleSet
     best: Iterate
 
     @cached_property
-    def theta(self) -> Array:
+    def theta(self) -> Floats:
         return self.feasible.parameters(self.best.at)
 
     @property
-    def params(self) -> Array:
+    def params(self) -> Floats:
         return self.theta[: self.objective.effects.first]
 
     @cached_property
@@ -69,7 +69,7 @@ class AMLEstimate:
         objective = self.objective
         basis = objective.basis
         expansion = self.best.expansion
-        assert isinstance(expansion, RowExpansion)
+        assert isinstance(expansion, LikelihoodDerivatives)
         directions = self._profiled_directions()
         A, b = objective.penalty_in_z()
         misses = A @ self.best.at.x - b
@@ -107,11 +107,11 @@ class AMLEstimate:
             notes=(UNCORRECTED,) * is_uncorrected,
         )
 
-    def _kept_parameters(self) -> Array:
+    def _kept_parameters(self) -> Indices:
         """The places in θ of those that vary, but for the effects."""
         return np.delete(np.arange(self.objective.basis.T.shape[1]), self.objective.effects.places)
 
-    def _profiled_directions(self) -> Array:
+    def _profiled_directions(self) -> Floats:
         """Moves of z that change the other parameters, while the effects follow so as to stay at their optimum."""
         basis = self.objective.basis
         effects = self.objective.effects

@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from cvxstat.core.errors import InputError, listed
-from cvxstat.core.types import Array
+from cvxstat.core.types import Floats, Indices
 from cvxstat.data.model_data import ModelData
 from cvxstat.distributions import Law
 from cvxstat.saddlepoint.calibration.bands import Bands, Marginal
@@ -34,9 +34,9 @@ class ErrorModel:
     """
 
     data: ModelData
-    H: Array
-    y: Array
-    counts: Array | None
+    H: Floats
+    y: Floats
+    counts: Floats | None
     noise: Law
     noise_term: Term
     variables: Mapping[str, Variable]
@@ -61,11 +61,11 @@ class ErrorModel:
             for j, variable in enumerate(calibration.variables):
                 yield calibration, j, variable
 
-    def positions(self, rows: Array) -> list[int]:
+    def positions(self, rows: Indices) -> list[int]:
         """Where these rows stood in the input."""
         return (rows if self.data.rows is None else self.data.rows[rows]).tolist()
 
-    def design(self, laws: Sequence[StatedErrors] = (), n_spare: int = 0) -> Array:
+    def design(self, laws: Sequence[StatedErrors] = (), n_spare: int = 0) -> Floats:
         """The transposed model matrix in new memory, moved to the centres of these laws."""
         design = design_matrix(self.H, self.data.columns.has_intercept, n_spare)
         for errors in laws:
@@ -73,7 +73,7 @@ class ErrorModel:
                 variable.move(design, shift)
         return design
 
-    def row_model(self, design: Array, terms: Sequence[Term]) -> RowModel:
+    def row_model(self, design: Floats, terms: Sequence[Term]) -> RowModel:
         shares, total = shares_of(self.data.weights, len(self.y))
         return RowModel(design, self.y, (*terms, self.noise_term), self.noise, shares, total)
 
@@ -132,14 +132,14 @@ def _assignments(operator: Operator, data: ModelData) -> list[tuple[object, list
     return [(value, [name], f"operator[{key!r}]") for name, (key, value) in zip(names, operator.items(), strict=True)]
 
 
-def _effective_counts(weights: Array) -> Array:
+def _effective_counts(weights: Floats) -> Floats:
     """Sampling weights, scaled so that their sum is Kish's effective sample size."""
     relative = weights / weights.max()
     return relative * (relative.sum() / (relative @ relative))
 
 
 def _calibrations(
-    records: Records, variables: Mapping[str, Variable], data: ModelData, H: Array, counts: Array | None
+    records: Records, variables: Mapping[str, Variable], data: ModelData, H: Floats, counts: Floats | None
 ) -> list[Calibration]:
     """A transform makes a rounded variable's cells unequal, so they are calibrated as bands."""
     grids = {name: grid for name, grid in records.grids.items() if variables[name].transform is None}
@@ -162,8 +162,8 @@ def _calibrations(
 
 
 def _covariates(
-    data: ModelData, H: Array, variables: Sequence[Variable], marginals: Mapping[str, Marginal]
-) -> tuple[Array, dict[str, int]]:
+    data: ModelData, H: Floats, variables: Sequence[Variable], marginals: Mapping[str, Marginal]
+) -> tuple[Floats, dict[str, int]]:
     """What a row says about its true values, and the column of each calibrated variable in that.
 
     It is H, with each such variable once in place of all its terms, and a band's mean in place of its arbitrary code.

@@ -8,7 +8,7 @@ import numpy as np
 from cvxstat.conic.form import ConicForm
 from cvxstat.core.arguments import choice, number
 from cvxstat.core.errors import InputError, listed
-from cvxstat.core.types import Array, Missing
+from cvxstat.core.types import Floats, Missing
 from cvxstat.data.model_data import ModelData, read_model
 from cvxstat.data.tables import read_array
 from cvxstat.distributions import Gaussian, Law
@@ -27,8 +27,8 @@ from cvxstat.saddlepoint.result import AMLFit
 from cvxstat.saddlepoint.routes.basis import Basis
 from cvxstat.saddlepoint.routes.constrained import FeasibleSet, refuse_solver
 from cvxstat.saddlepoint.routes.default import Route
-from cvxstat.saddlepoint.routes.likelihood import Likelihood, RowExpansion
-from cvxstat.saddlepoint.routes.objective import Density, Method, Objective, method_for
+from cvxstat.saddlepoint.routes.likelihood import LikelihoodDerivatives, RowLikelihood
+from cvxstat.saddlepoint.routes.objective import AMLObjective, Density, Method, method_for
 
 
 def aml(
@@ -177,7 +177,7 @@ class AMLProblem(Refittable[AMLFit]):
         expansion = likelihood(np.zeros(self._constraints.size))
         return -np.inf if expansion is None else -expansion.value * likelihood.basis.total_weight
 
-    def gradient(self, x: Any, *, scale: float | None = None) -> Array:
+    def gradient(self, x: Any, *, scale: float | None = None) -> Floats:
         """The gradient of `loglik` in `x`."""
         likelihood = self._at(x, scale)
         z = np.zeros(self._constraints.size)
@@ -186,7 +186,7 @@ class AMLProblem(Refittable[AMLFit]):
             raise InputError(f"At this x the log-likelihood is -inf, and has no gradient: see the rows at {rows}.")
         return -expansion.gradient * likelihood.basis.total_weight
 
-    def _at(self, x: Any, scale: float | None) -> Likelihood:
+    def _at(self, x: Any, scale: float | None) -> RowLikelihood:
         """The saddle-point likelihood in the user's own coordinates, around x."""
         names = self._columns.with_intercept
         point = np.atleast_1d(read_array(x, "x"))
@@ -198,7 +198,7 @@ class AMLProblem(Refittable[AMLFit]):
         theta = np.append(point, [1.0 if scale is None else number(scale, "scale", 0), 1.0])
         T = np.eye(len(theta), len(point))
         residuals = model.y - point @ model.design
-        return Likelihood(model.terms, Basis(theta, T, model.design, residuals, model.shares, model.total_weight))
+        return RowLikelihood(model.terms, Basis(theta, T, model.design, residuals, model.shares, model.total_weight))
 
     def _describe(self) -> str:
         prior = ", with a prior" if self._priors else ""
@@ -214,7 +214,7 @@ class AMLProblem(Refittable[AMLFit]):
         if method is Method.CALIBRATION and not isinstance(errors.noise, Gaussian):
             # Least squares would let the outliers that such noise allows for set the rows' variances.
             pilot = self._estimate_by(Method.SADDLE_POINT, run).theta
-        objective = Objective.of(errors, method, _gaussian_rows(self._priors), pilot)
+        objective = AMLObjective.of(errors, method, _gaussian_rows(self._priors), pilot)
         basis = objective.basis
         own = [
             prior.form().substitute(basis.T[: len(names)], basis.origin[: len(names)]).times(1 / basis.total_weight)
@@ -241,7 +241,7 @@ class AMLProblem(Refittable[AMLFit]):
         errors = self._errors
         objective = estimate.objective
         best = estimate.best
-        assert isinstance(best.expansion, RowExpansion)
+        assert isinstance(best.expansion, LikelihoodDerivatives)
         theta = estimate.theta
         params = estimate.params
         cost = objective.basis.total_weight * best.expansion.value  # with the penalties of Gaussian priors
@@ -272,7 +272,7 @@ def _is_gaussian(prior: Prior) -> bool:
     return isinstance(prior, SmoothPrior) and prior.is_quadratic
 
 
-def _gaussian_rows(priors: Sequence[Prior]) -> Array | None:
+def _gaussian_rows(priors: Sequence[Prior]) -> Floats | None:
     """The rows ``[A b]`` for which the Gaussian priors' penalties add up to ``‖A x - b‖² / 2``."""
     rows = []
     for prior in priors:
@@ -283,7 +283,7 @@ def _gaussian_rows(priors: Sequence[Prior]) -> Array | None:
     return np.vstack(rows) if rows else None
 
 
-def _scale(noise: Law, theta: Array) -> float | None:
+def _scale(noise: Law, theta: Floats) -> float | None:
     """The noise's, as estimated or given; None if it differs from row to row."""
     if noise.scale is None:
         return abs(float(theta[NOISE_SCALE]))

@@ -13,7 +13,7 @@ from cvxstat.conic.constraints import Constraints
 from cvxstat.conic.form import ConicForm
 from cvxstat.core.arguments import choice
 from cvxstat.core.errors import InfeasibleError, InputError, NoEstimateError
-from cvxstat.core.types import Array, Seed
+from cvxstat.core.types import Floats, Seed
 from cvxstat.data.model_data import ModelData
 from cvxstat.inference.evidence.arrays import ArrayEvidence
 from cvxstat.inference.evidence.base import Errors, read_errors
@@ -47,10 +47,10 @@ class InferenceOptions:
 class CountedEvidence(ArrayEvidence):
     """Evidence whose rows may stand for several each. `row_scores` and `design` cover all the copies."""
 
-    frequencies: Array | None = None
+    frequencies: Floats | None = None
 
     @property
-    def counts(self) -> Array | None:
+    def counts(self) -> Floats | None:
         return self.frequencies
 
     def pearson(self) -> float:
@@ -59,18 +59,18 @@ class CountedEvidence(ArrayEvidence):
         single = replace(self, row_scores=self.row_scores / np.sqrt(self.frequencies)[:, None], frequencies=None)
         return single.pearson() * self.sample_size / self.n_rows
 
-    def scores(self, rows: Selection) -> Array:
+    def scores(self, rows: Selection) -> Floats:
         return super().scores(rows) / (1.0 if self.frequencies is None else self.frequencies[rows, None])
 
-    def roots(self, rows: Selection) -> Array:
+    def roots(self, rows: Selection) -> Floats:
         return super().roots(rows) / (1.0 if self.frequencies is None else np.sqrt(self.frequencies[rows, None]))
 
 
-class Estimate(Protocol):
+class PointEstimate(Protocol):
     """Where a route ended. `error` is what its status is judged by."""
 
     @property
-    def params(self) -> Array: ...
+    def params(self) -> Floats: ...
 
     @property
     def error(self) -> float: ...
@@ -87,7 +87,7 @@ class Refittable(Solvable[Result]):
         super().__init__(len(data.columns.with_intercept))
 
     @abstractmethod
-    def _estimate(self, run: Run) -> Estimate: ...
+    def _estimate(self, run: Run) -> PointEstimate: ...
 
     def _on(self, data: ModelData) -> Self:
         """The same problem on other rows."""
@@ -110,7 +110,7 @@ class Refittable(Solvable[Result]):
     def _variables(self) -> tuple[cp.Variable, ...]:
         return self._data.columns.variables()
 
-    def _fit_fields(self, estimate: Estimate, tol: float, loglik: float | None = None) -> dict[str, Any]:
+    def _fit_fields(self, estimate: PointEstimate, tol: float, loglik: float | None = None) -> dict[str, Any]:
         """The fields of a Fit that follow from its parameters."""
         data = self._data
         params = estimate.params
@@ -132,7 +132,7 @@ class Refittable(Solvable[Result]):
             "_inference": Inference(params, source, self._constraints, order, estimate.error <= tol),
         }
 
-    def _evidence(self, estimate: Estimate, tol: float, known: ConicForm, is_held: bool) -> ArrayEvidence:
+    def _evidence(self, estimate: PointEstimate, tol: float, known: ConicForm, is_held: bool) -> ArrayEvidence:
         """The loss is not quadratic, so an estimate that was held or shrunk is fitted again without that.
 
         Where only the inequalities or the prior identify the model, the layer takes one Newton step instead.
@@ -156,7 +156,7 @@ class Refittable(Solvable[Result]):
             is_stationary=is_stationary,
         )
 
-    def _certified(self, tol: float) -> Estimate | str:
+    def _certified(self, tol: float) -> PointEstimate | str:
         """The estimate, or why there is none."""
         try:
             estimate = self._estimate(Run(tol=tol, progress=False))
@@ -166,7 +166,7 @@ class Refittable(Solvable[Result]):
             return "infeasible"
         return estimate if estimate.error <= tol else "inaccurate"
 
-    def _params(self, tol: float) -> Array | str:
+    def _params(self, tol: float) -> Floats | str:
         estimate = self._certified(tol)
         return estimate if isinstance(estimate, str) else estimate.params
 

@@ -8,10 +8,10 @@ import pandas as pd
 
 from cvxstat.core.arguments import count
 from cvxstat.core.errors import InputError
-from cvxstat.core.types import Array
+from cvxstat.core.types import Floats
 from cvxstat.inference.fit import Fit
 from cvxstat.saddlepoint.density.row_density import RowDensity
-from cvxstat.saddlepoint.effects import Effects
+from cvxstat.saddlepoint.effects import MeanCorrections
 from cvxstat.saddlepoint.model import ErrorModel
 
 MOST_STEPS_SHOWN = 8
@@ -48,12 +48,12 @@ class AMLFit(Fit):
     """
 
     stationarity: float
-    saddle_points: Array
+    saddle_points: Floats
     steps: dict[str, float]
     bands: dict[str, pd.DataFrame]
     _errors: ErrorModel
-    _effects: Effects
-    _theta: Array
+    _effects: MeanCorrections
+    _theta: Floats
     _is_published: bool
 
     def density(self, row: int = 0) -> RowDensity:

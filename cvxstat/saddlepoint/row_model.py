@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from cvxstat.core.types import Array
+from cvxstat.core.types import Floats
 from cvxstat.distributions import Law
 from cvxstat.saddlepoint.density.terms import Term, blocks
 
@@ -17,11 +17,11 @@ class RowModel:
     `y` has the noise's centre taken off. The design's rows are the first parameters of θ.
     """
 
-    design: Array
-    y: Array
+    design: Floats
+    y: Floats
     terms: tuple[Term, ...]
     noise: Law
-    shares: Array
+    shares: Floats
     total_weight: float
 
     @property
@@ -34,7 +34,7 @@ class RowModel:
         return self.estimates_scale or bool(np.isfinite(self.noise.support).any() or not self.noise.unit.all())
 
 
-def add_means(design: Array, terms: Sequence[Term], sign: float = 1.0) -> None:
+def add_means(design: Floats, terms: Sequence[Term], sign: float = 1.0) -> None:
     """Move the design from the centres of these terms' laws to their means, or with a `sign` of -1 back."""
     for term in terms:
         if term.is_skewed:

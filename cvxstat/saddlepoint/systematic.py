@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 from scipy import sparse
 
-from cvxstat.core.types import Array
+from cvxstat.core.types import Floats
 from cvxstat.linalg.arrays import Explicit
 from cvxstat.saddlepoint.calibration.cells import FLAT_DEVIATION
 from cvxstat.saddlepoint.model import ErrorModel
@@ -16,7 +16,7 @@ LEAST_SHOWN = 0.25  # the share of those errors that residuals are taken to show
 LEAST_MISFIT = 0.5  # residuals that are smaller still, against their modelled variance, may be so by chance
 
 
-def systematic_errors(errors: ErrorModel, theta: Array, residuals: Array, variances: Array) -> Iterator[Explicit]:
+def systematic_errors(errors: ErrorModel, theta: Floats, residuals: Floats, variances: Floats) -> Iterator[Explicit]:
     """Matrices with a column for each independent error: what one standard deviation of it adds to each row's y.
 
     `residuals` are those from the calibrated means before any correction, and `variances` are theirs by the model.
@@ -38,8 +38,8 @@ def systematic_errors(errors: ErrorModel, theta: Array, residuals: Array, varian
 
 
 def _with_heaping(
-    deviations: Array, moves: sparse.csr_array, residuals: Array, precisions: Array, counts: Array
-) -> Array:
+    deviations: Floats, moves: sparse.csr_array, residuals: Floats, precisions: Floats, counts: Floats
+) -> Floats:
     """The offsets' deviations, raised where the cells' mean residuals stray further than they and chance allow.
 
     That is the only sign of values that heap inside cells. An offset of 1 moves y by the cell's column of `moves`.

@@ -8,7 +8,7 @@ import numpy as np
 
 from cvxstat.conic.constraints import Evaluation
 from cvxstat.core.errors import InputError, NoEstimateError, listed
-from cvxstat.core.types import Array, Missing
+from cvxstat.core.types import Floats, Mask, Missing
 from cvxstat.data.model_data import ModelData, read_model
 from cvxstat.inference.evidence.base import Errors
 from cvxstat.inference.fit import Fit
@@ -19,7 +19,7 @@ from cvxstat.saddlepoint.factories.variables import named_by
 from cvxstat.saddlepoint.refittable import CountedEvidence, InferenceOptions, Refittable, WeightType
 from cvxstat.saddlepoint.routes.basis import Basis, design_matrix, least_squares, shares_of
 from cvxstat.saddlepoint.routes.constrained import FeasibleSet, refuse_solver
-from cvxstat.saddlepoint.routes.newton import Expansion, Iterate, descend, examine
+from cvxstat.saddlepoint.routes.newton import Derivatives, Iterate, descend, examine
 
 LEAST_DEVIATION = 1e-3  # of y's: an exact fit has no deviation of its own to be judged against
 TIE = 1e-12  # relative: two singular values that rounding error cannot tell apart
@@ -93,23 +93,23 @@ class _Quotient:
     """``(floor + ‖z‖²) / (1 + ‖D z + d‖²)`` over `unit`: the objective per row, in whitened coordinates."""
 
     floor: float
-    D: Array
-    d: Array
+    D: Floats
+    d: Floats
     unit: float
 
-    def spread(self, z: Array) -> tuple[float, Array]:
+    def spread(self, z: Floats) -> tuple[float, Floats]:
         """The denominator, and the gradient of its logarithm."""
         weighted = self.D @ z + self.d
         spread = 1 + weighted @ weighted
         return float(spread), 2 * weighted @ self.D / spread
 
-    def __call__(self, z: Array, near: Expansion | None = None) -> Expansion:
+    def __call__(self, z: Floats, near: Derivatives | None = None) -> Derivatives:
         spread, slope = self.spread(z)
         value = (self.floor + z @ z) / (spread * self.unit)
         gradient = 2 * z / (spread * self.unit) - value * slope
         cross = np.outer(gradient, slope)
         hessian = 2 * (np.eye(len(z)) / self.unit - value * self.D.T @ self.D) / spread - cross - cross.T
-        return Expansion(value, gradient, hessian)
+        return Derivatives(float(value), gradient, hessian)
 
 
 @dataclass(frozen=True)
@@ -122,7 +122,7 @@ class _Estimate:
     deviation: float
     least: float
     best: Iterate
-    params: Array
+    params: Floats
     evaluation: Evaluation
 
     @property
@@ -158,7 +158,7 @@ class TotalLeastSquaresProblem(Refittable[Fit]):
     array([0.5])
     """
 
-    def __init__(self, data: ModelData, options: InferenceOptions, noisy: Array, ratios: Array) -> None:
+    def __init__(self, data: ModelData, options: InferenceOptions, noisy: Mask, ratios: Floats) -> None:
         super().__init__(data, options)
         self._noisy = noisy
         self._error_sizes = 1 / np.sqrt(ratios)
@@ -218,7 +218,7 @@ class TotalLeastSquaresProblem(Refittable[Fit]):
             ),
         )
 
-    def _minimum(self, floor: float, D: Array, d: Array) -> tuple[float, Array]:
+    def _minimum(self, floor: float, D: Floats, d: Floats) -> tuple[float, Floats]:
         """The least of ``(floor + ‖z‖²) / (1 + ‖D z + d‖²)``, and where it is.
 
         Its inverse is a Rayleigh quotient in ``(z / √floor, 1)``. That asks for a largest singular value, which

@@ -8,7 +8,7 @@ from scipy import sparse
 from cvxstat.conic.cones import Cone, Nonnegative, Semidefinite
 from cvxstat.conic.form import ConicForm
 from cvxstat.core.errors import listed
-from cvxstat.core.types import Array
+from cvxstat.core.types import Indices, Mask
 from cvxstat.logdet.matrices import Entries, diagonal_unit
 from cvxstat.logdet.model import ConstraintRows, CovarianceModel
 from cvxstat.logdet.signs import Signs
@@ -48,7 +48,7 @@ def require_consistent(model: CovarianceModel, signs: Signs, time_limit: float) 
     signs.constraints.require_feasible(prepare, time_limit=time_limit)
 
 
-def _among(columns: Array, model: CovarianceModel) -> Array:
+def _among(columns: Indices, model: CovarianceModel) -> Mask:
     """The mask of the entries that the test of definiteness covers."""
     chosen = np.full(model.n, model.n <= LARGEST_CONE)
     chosen[columns] |= len(columns) <= LARGEST_CONE
@@ -66,7 +66,7 @@ def _strictly_definite(form: ConicForm, entries: Entries) -> ConicForm:
     return ConicForm.of(width + 1, A, b, [*form.cones, cone, Nonnegative(1)])
 
 
-def _relaxed(form: ConicForm, columns: Array, n: int) -> ConicForm:
+def _relaxed(form: ConicForm, columns: Indices, n: int) -> ConicForm:
     """The form, with only the diagonal of each large semidefinite cone, and its submatrix on `columns`."""
     rows = []
     cones = list[Cone]()

@@ -8,7 +8,7 @@ objective falls without bound, unless a lower bound on the covariance stops it.
 import numpy as np
 
 from cvxstat.core.errors import InputError, NoEstimateError
-from cvxstat.core.types import Array
+from cvxstat.core.types import Floats
 from cvxstat.logdet.factories.sample import Names, negative_eigenvalue
 from cvxstat.logdet.matrices import diagonal_unit, is_definite, scaled
 from cvxstat.logdet.penalty import Slopes
@@ -24,14 +24,14 @@ class IndefiniteError(InputError, NoEstimateError):
     """The penalty does not make up for a negative eigenvalue. Either the matrix or the penalty may be at fault."""
 
     @classmethod
-    def of(cls, Y: Array, columns: Names) -> "IndefiniteError":
+    def of(cls, Y: Floats, columns: Names) -> "IndefiniteError":
         return cls(
             f"sample_cov is not positive semidefinite: {negative_eigenvalue(Y, columns)}. The penalty and the known "
             "zeros do not make up for that. Pass a larger l1=, or a positive lower=."
         )
 
 
-def definite_shift(Y: Array, slopes: Slopes, run: Run) -> Array | None:
+def definite_shift(Y: Floats, slopes: Slopes, run: Run) -> Floats | None:
     """A K between the slopes that makes ``Y + K`` positive definite, or None.
 
     Shrinking all covariances alike is usually enough. If not, it adds a ridge that makes Y definite, and then in turn
@@ -43,7 +43,7 @@ def definite_shift(Y: Array, slopes: Slopes, run: Run) -> Array | None:
         return None
     unit = diagonal_unit(Y)
 
-    def least_eigenvalue(matrix: Array) -> float:
+    def least_eigenvalue(matrix: Floats) -> float:
         return float(np.linalg.eigvalsh(scaled(matrix, 1 / unit))[0])
 
     K = np.zeros_like(Y)

@@ -9,12 +9,12 @@ from cvxstat.conic.cones import Semidefinite
 from cvxstat.conic.form import ConicForm
 from cvxstat.conic.subproblem import minimize_quadratic
 from cvxstat.core.errors import NoEstimateError
-from cvxstat.core.types import Array
+from cvxstat.core.types import Floats, Indices
 from cvxstat.logdet.factories.sample import Names
 from cvxstat.logdet.matrices import Entries, diagonal_unit, is_definite, scaled, semidefinite_root
 from cvxstat.logdet.model import ConstraintRows, CovarianceModel
 from cvxstat.logdet.penalty import Slopes
-from cvxstat.logdet.spectrum import Spectrum
+from cvxstat.logdet.spectrum import SpectralBounds
 
 UNBOUNDED = 1e11  # the growth of a precision's diagonal that counts as unbounded, where Y is singular
 LEAST_LOADING = 1e-7  # in a relation between standardised columns; less is rounding error
@@ -24,7 +24,7 @@ LEAST_GROWTH = 1e-6  # beside the fastest column's; a slower one is not named
 MOST_RELATIONS = 25  # that the search for a ray combines
 
 
-def divergence_limit(model: CovarianceModel, columns: Names) -> Array:
+def divergence_limit(model: CovarianceModel, columns: Names) -> Floats:
     """The diagonal beyond which a precision has diverged: infinite where the optimum is sure to be attained.
 
     Raises NoEstimateError where it is plain that there is none.
@@ -53,20 +53,20 @@ def penalty_suffices(model: CovarianceModel) -> bool:
     return bool(Y.diagonal().all() and shrinkable.all()) or is_definite(Y)
 
 
-def require_bounded(S: Array, limit: Array, columns: Names) -> None:
+def require_bounded(S: Floats, limit: Floats, columns: Names) -> None:
     """Raise NoEstimateError if a route's precision has passed its `divergence_limit`."""
     growth = S.diagonal() / limit
     if growth.max() > 1:
         raise _unbounded(growth, columns)
 
 
-def _ratio(A: Array, B: Array) -> float:
+def _ratio(A: Floats, B: Floats) -> float:
     """A factor that brings A to at least the size of B in every column where A has any."""
     both = (A.diagonal() > 0) & (B.diagonal() > 0)
     return float(np.min(A.diagonal()[both] / B.diagonal()[both], initial=1.0))
 
 
-def _unrestrained(model: CovarianceModel) -> Array:
+def _unrestrained(model: CovarianceModel) -> Indices:
     """Columns, chosen greedily, among which no entry is penalised or constrained."""
     tied = model.slopes.kinked | model.touched
     chosen = []
@@ -78,7 +78,7 @@ def _unrestrained(model: CovarianceModel) -> Array:
     return np.sort(np.array(chosen, int))
 
 
-def _require_independent(Y: Array, among: Array, columns: Names) -> None:
+def _require_independent(Y: Floats, among: Indices, columns: Names) -> None:
     if not among.size:
         return
     if not Y.diagonal()[among].all():
@@ -92,7 +92,7 @@ def _require_independent(Y: Array, among: Array, columns: Names) -> None:
         raise _no_estimate(f"is singular in {columns.listed(among[involved])}")
 
 
-def _null_space(Y: Array) -> Array:
+def _null_space(Y: Floats) -> Floats:
     """A basis for the standardised matrix, each vector the relation of one column to the independent ones."""
     factor, order = semidefinite_root(scaled(Y, 1 / diagonal_unit(Y)))
     rank = factor.shape[1]
@@ -117,7 +117,9 @@ def require_no_ray(model: CovarianceModel, columns: Names, time_limit: float) ->
     products = basis[entries.i, :, None] * basis[entries.j, None, :]
     T = products.reshape(len(entries), cone.order**2) @ cone.unpacking * entries.length[:, None]
     costless = Slopes(np.where(slopes.low < 0, -np.inf, 0.0), np.where(slopes.high > 0, np.inf, 0.0)).form()
-    stated = ConstraintRows(replace(model, spectrum=Spectrum(model.n)), entries, 1 / diagonal_unit(curbing)).stated
+    stated = ConstraintRows(
+        replace(model, spectrum=SpectralBounds(model.n)), entries, 1 / diagonal_unit(curbing)
+    ).stated
     rays = ConicForm.stack(
         ConicForm.stack(replace(stated, b=np.zeros(stated.rows)), costless).substitute(T).balanced(),
         ConicForm.of(cone.rows, -sparse.eye_array(cone.rows), np.zeros(cone.rows), [cone]),
@@ -129,13 +131,13 @@ def require_no_ray(model: CovarianceModel, columns: Names, time_limit: float) ->
         raise _unbounded(growth, columns)
 
 
-def _curbing(model: CovarianceModel) -> Array:
+def _curbing(model: CovarianceModel) -> Floats:
     """A semidefinite matrix whose null space is where neither the data nor the lower bound hold the precision."""
     lower = model.spectrum.lower
     return model.Y if lower is None else model.Y + lower / _ratio(lower, model.Y)
 
 
-def _unbounded(growth: Array, columns: Names) -> NoEstimateError:
+def _unbounded(growth: Floats, columns: Names) -> NoEstimateError:
     """The error for a precision whose diagonal grows at these rates."""
     return _no_estimate(f"is singular in {columns.listed(np.flatnonzero(growth > LEAST_GROWTH * growth.max()))}")
 

@@ -6,14 +6,14 @@ import numpy as np
 
 from cvxstat.core.arguments import choice, number
 from cvxstat.core.errors import InfeasibleError, InputError
-from cvxstat.core.types import Array, Missing
+from cvxstat.core.types import Floats, Mask, Missing
 from cvxstat.data.tables import read_array
 from cvxstat.logdet.factories.sample import NOISE, Names, read_sample
 from cvxstat.logdet.matrices import inverse_of, is_definite, largest_eigenvalue
 from cvxstat.logdet.problem import CovarianceProblem
-from cvxstat.logdet.spectrum import Spectrum, excess
+from cvxstat.logdet.spectrum import SpectralBounds, excess
 
-ROUNDING = 1e-9  # bounds that cross by less than this are taken to touch
+TOUCHING = 1e-9  # bounds that cross by less than this are taken to touch
 
 
 def covariance(
@@ -95,7 +95,7 @@ def _is_scalar(value: Any) -> bool:
     return value is None or np.isscalar(value) or getattr(value, "shape", None) == ()
 
 
-def _weights(l1: Any, columns: Names) -> Array:
+def _weights(l1: Any, columns: Names) -> Floats:
     weights = columns.matrix(l1, "l1", finite=False)
     np.fill_diagonal(weights, 0)
     if not (weights >= 0).all():
@@ -105,7 +105,7 @@ def _weights(l1: Any, columns: Names) -> Array:
     return (weights + weights.T) / 2
 
 
-def _zeros(zeros: Any, columns: Names) -> Array:
+def _zeros(zeros: Any, columns: Names) -> Mask:
     """The symmetric mask of the known zeros."""
     mask = np.zeros((len(columns), len(columns)), bool)
     table = zeros.to_numpy() if hasattr(zeros, "to_numpy") else zeros
@@ -128,26 +128,26 @@ def _zeros(zeros: Any, columns: Names) -> Array:
     return mask | mask.T
 
 
-def _spectrum(lower: Any, upper: Any, max_condition: Any, columns: Names) -> Spectrum:
+def _spectrum(lower: Any, upper: Any, max_condition: Any, columns: Names) -> SpectralBounds:
     low = _bound(lower, "lower", columns)
     high = _bound(upper, "upper", columns)
     if high is not None and not is_definite(high):
         raise InputError("upper must be positive definite, since the covariance below it is.")
-    if low is not None and high is not None and excess(low, high) > 1 + ROUNDING:
+    if low is not None and high is not None and excess(low, high) > 1 + TOUCHING:
         raise InfeasibleError("The bounds 'lower' and 'upper' cannot hold together: lower exceeds upper.")
     ratio = None
     if max_condition is not None and not (_is_scalar(max_condition) and max_condition == np.inf):
         ratio = number(max_condition, "max_condition", 1, closed=True)
     if low is not None and high is not None and ratio is not None:
         least = largest_eigenvalue(low) * largest_eigenvalue(inverse_of(high))
-        if least > ratio * (1 + ROUNDING):
+        if least > ratio * (1 + TOUCHING):
             raise InfeasibleError(
                 f"'max_condition' cannot hold together with 'lower' and 'upper', which force at least {least:.6g}."
             )
-    return Spectrum(len(columns), low if low is not None and low.any() else None, high, ratio)
+    return SpectralBounds(len(columns), low if low is not None and low.any() else None, high, ratio)
 
 
-def _bound(bound: Any, argument: str, columns: Names) -> Array | None:
+def _bound(bound: Any, argument: str, columns: Names) -> Floats | None:
     if not _is_scalar(bound):
         return columns.semidefinite(bound, argument)
     if bound is None or (argument == "upper" and bound == np.inf):

@@ -10,7 +10,7 @@ import pandas as pd
 
 from cvxstat.core.arguments import count, require_memory
 from cvxstat.core.errors import InputError, listed
-from cvxstat.core.types import Array, Missing
+from cvxstat.core.types import Floats, Missing
 from cvxstat.data.tables import as_frame, read_array, read_matrix
 from cvxstat.logdet.matrices import SINGULAR, cholesky, diagonal_unit, scaled
 
@@ -46,7 +46,7 @@ class Names:
             return int(key) % len(self)
         raise InputError(f"{argument} refers to {key!r}, but the {len(self)} columns are {listed(self.names)}.")
 
-    def vector(self, data: Any, argument: str) -> Array:
+    def vector(self, data: Any, argument: str) -> Floats:
         """One number for each column, or one for all. A series matches by name."""
         if self.labelled and isinstance(data, pd.Series | dict):
             series = pd.Series(data)
@@ -56,7 +56,7 @@ class Names:
             raise InputError(f"{argument} must be a number or {len(self)} numbers, but it has shape {values.shape}.")
         return values.ravel() * np.ones(len(self))
 
-    def matrix(self, data: Any, argument: str, finite: bool = True) -> Array:
+    def matrix(self, data: Any, argument: str, finite: bool = True) -> Floats:
         """An n × n matrix. A frame matches by name."""
         values = read_array(data, argument, finite=finite)
         if values.shape != (len(self), len(self)):
@@ -68,7 +68,7 @@ class Names:
         rows = columns if isinstance(frame.index, pd.RangeIndex) else self._order(frame.index, argument)
         return values[np.ix_(rows, columns)]
 
-    def require_symmetric(self, matrix: Array, argument: str, allowance: Array) -> None:
+    def require_symmetric(self, matrix: Floats, argument: str, allowance: Floats) -> None:
         differs = ~np.isclose(matrix, matrix.T, rtol=0, atol=allowance)
         if differs.any():
             i, j = np.argwhere(differs)[0]
@@ -77,7 +77,7 @@ class Names:
                 f"{matrix[i, j]:.8g} and {matrix[j, i]:.8g}."
             )
 
-    def symmetric(self, data: Any, argument: str) -> Array:
+    def symmetric(self, data: Any, argument: str) -> Floats:
         """A matrix that is symmetric but for rounding noise, which is taken off, and in which no variance is absurd."""
         matrix = self.matrix(data, argument)
         if (negative := np.flatnonzero(matrix.diagonal() < 0)).size:
@@ -96,7 +96,7 @@ class Names:
             )
         return matrix
 
-    def semidefinite(self, data: Any, argument: str) -> Array:
+    def semidefinite(self, data: Any, argument: str) -> Floats:
         """A matrix that is symmetric and positive semidefinite, but for rounding noise, which is taken off."""
         matrix = self.symmetric(data, argument)
         if (repaired := without_noise(matrix)) is None:
@@ -110,11 +110,11 @@ class Names:
         return [found[name] for name in self.names]
 
 
-def _is_semidefinite(matrix: Array) -> bool:
+def _is_semidefinite(matrix: Floats) -> bool:
     return cholesky(scaled(matrix, 1 / diagonal_unit(matrix)) + SINGULAR * np.eye(len(matrix))) is not None
 
 
-def without_noise(matrix: Array) -> Array | None:
+def without_noise(matrix: Floats) -> Floats | None:
     """The matrix without negative eigenvalues, or None if they are more than rounding noise."""
     if _is_semidefinite(matrix):
         return matrix
@@ -127,7 +127,7 @@ def without_noise(matrix: Array) -> Array | None:
     return matrix + (lift + lift.T) / 2
 
 
-def negative_eigenvalue(matrix: Array, columns: Names) -> str:
+def negative_eigenvalue(matrix: Floats, columns: Names) -> str:
     """A clause for a message, on a matrix's least eigenvalue and the columns that weigh most in it."""
     values, vectors = np.linalg.eigh(scaled(matrix, 1 / diagonal_unit(matrix)))
     weight = np.abs(vectors[:, 0])
@@ -136,22 +136,22 @@ def negative_eigenvalue(matrix: Array, columns: Names) -> str:
 
 
 @dataclass(frozen=True)
-class Sample:
+class SampleMoments:
     """The sample covariance Y of `n_obs` rows about `mean`. With a given Y, the other two may be unknown.
 
     `deviations` are the rows less their mean, where the user gave rows.
     """
 
-    Y: Array
+    Y: Floats
     columns: Names
     n_obs: int | None
-    mean: Array | None
-    deviations: Array | None = None
+    mean: Floats | None
+    deviations: Floats | None = None
     is_mean_estimated: bool = False
     is_indefinite: bool = False
 
 
-def read_sample(X: Any, sample_cov: Any, n_obs: Any, mean: Any, missing: Missing) -> Sample:
+def read_sample(X: Any, sample_cov: Any, n_obs: Any, mean: Any, missing: Missing) -> SampleMoments:
     """The sample, from its rows or from its covariance."""
     if (X is None) == (sample_cov is None):
         raise InputError("Pass either the rows X or their covariance sample_cov, and not both.")
@@ -167,12 +167,12 @@ def read_sample(X: Any, sample_cov: Any, n_obs: Any, mean: Any, missing: Missing
     if X is None:
         rows = None if n_obs is None else count(n_obs, "n_obs")
         given = columns.symmetric(sample_cov, argument)
-        sample = Sample(given, columns, rows, centre, is_indefinite=not _is_semidefinite(given))
+        sample = SampleMoments(given, columns, rows, centre, is_indefinite=not _is_semidefinite(given))
     elif n_obs is not None:
         raise InputError("n_obs goes with sample_cov. With X, it is the number of rows.")
     else:
         Y, found = moments(table.values, centre)
-        sample = Sample(Y, columns, len(table.values), found, table.values, is_mean_estimated=centre is None)
+        sample = SampleMoments(Y, columns, len(table.values), found, table.values, is_mean_estimated=centre is None)
     variance = sample.Y.diagonal()
     usable = (variance == 0) | ((variance > SAFE_VARIANCES[0]) & (variance < SAFE_VARIANCES[1]))
     if not usable.all():
@@ -181,7 +181,7 @@ def read_sample(X: Any, sample_cov: Any, n_obs: Any, mean: Any, missing: Missing
     return replace(sample, Y=(sample.Y + sample.Y.T) / 2)
 
 
-def moments(rows: Array, mean: Array | None) -> tuple[Array, Array]:
+def moments(rows: Floats, mean: Floats | None) -> tuple[Floats, Floats]:
     """The covariance and the mean. It centres `rows` in place: taking off the first row makes a constant column 0."""
     with np.errstate(over="ignore", invalid="ignore"):
         centre = rows[0].copy() if mean is None else mean

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from cvxstat.core.types import Array
+from cvxstat.core.types import Floats
 
 MEMORY = 10  # past steps that are combined
 LARGEST_GROWTH = 4  # of the squared residual, beyond which a jump is taken back
@@ -15,12 +15,12 @@ class Anderson:
     """Anderson acceleration, which falls back on the plain step when a jump makes the residual grow."""
 
     def __init__(self) -> None:
-        self._last: tuple[Array, Array] | None = None
+        self._last: tuple[Floats, Floats] | None = None
         self._count = 0
         self._gram = np.zeros((MEMORY, MEMORY))
         self._least = np.inf
 
-    def next(self, state: Array, residual: Array) -> Array:
+    def next(self, state: Floats, residual: Floats) -> Floats:
         """The state to try after this one."""
         plain = state + residual
         if self._last is None:

@@ -10,7 +10,7 @@ those of Bertsekas (1982).
 
 import numpy as np
 
-from cvxstat.core.types import Array
+from cvxstat.core.types import Floats, Mask
 from cvxstat.logdet.matrices import cholesky, inverse, log_det, trace_of_product
 from cvxstat.logdet.penalty import Slopes
 from cvxstat.logdet.routes.face import Face, Failures, curvature
@@ -26,7 +26,7 @@ ROUGH = 0.1  # the relative accuracy of Newton's equations, far from the optimum
 FLAT = 1e-3  # the share of the target gap below which a gain in the dual counts as none
 MOST_STALLS = 5
 ARMIJO = 1e-4  # the share of the predicted gain that a step must achieve
-ROUNDING = 1e-15  # of a log-determinant, for each unit of ``Σ S_ii W_ii``
+LOG_DET_ERROR = 1e-15  # of a log-determinant, for each unit of ``Σ S_ii W_ii``
 OFFSET_ERROR = 1e-9  # the relative error of an offset, which comes from a conic solver
 
 
@@ -37,12 +37,12 @@ class Ascent:
     makes any start definite, and `ease` takes it off in stages.
     """
 
-    def __init__(self, Y: Array, box: Slopes, variances: Array, run: Run, warm: Array | None = None) -> None:
+    def __init__(self, Y: Floats, box: Slopes, variances: Floats, run: Run, warm: Floats | None = None) -> None:
         self.Y = Y
         self.box = box
         self._run = run
         self._variances = variances
-        self.pull: Array | float = 0.0
+        self.pull: Floats | float = 0.0
         self.offset = 0.0
         self.ridge = 0.0
         self._stride = 0.5
@@ -52,14 +52,14 @@ class Ascent:
             self._start_cold()
 
     @property
-    def W(self) -> Array:
+    def W(self) -> Floats:
         return self._base + self.K
 
     @property
     def value(self) -> float:
         return log_det(self._factor) + self.offset
 
-    def release(self, mask: Array) -> None:
+    def release(self, mask: Mask) -> None:
         """Hand the slopes on some entries to the caller, as its pull."""
         self.box = self.box.without(mask)
         self._rebase(self.K * ~mask, self.K * mask, 0.0, self.ridge)
@@ -89,7 +89,7 @@ class Ascent:
                 break
             self._stride = float(np.vdot(move, move * weight)) / bend
 
-    def settle(self, target: float) -> Array:
+    def settle(self, target: float) -> Floats:
         """Iterate until the gap per variable is below `target` or stalls. Returns the best sparse precision."""
         n = len(self.Y)
         best = None
@@ -121,7 +121,7 @@ class Ascent:
                 break
         return self.S if best is None else best
 
-    def newton_step(self, accuracy: float) -> tuple[Face, Array, Array]:
+    def newton_step(self, accuracy: float) -> tuple[Face, Floats, Floats]:
         """The face on which K lies, K's step on it, and the precision that the step predicts, with its exact zeros."""
         K = self.K
         S = self.S
@@ -132,14 +132,14 @@ class Ascent:
         free_move, X = face.cleared(S - S @ move @ S if move.any() else S, accuracy)
         return face, move + free_move, self.box.allowed(np.where(held, X, 0.0))
 
-    def gap(self, X: Array) -> float:
+    def gap(self, X: Floats) -> float:
         """The duality gap at the precision X, with the pull and the ridge as a part of Y."""
         if (factor := cholesky(X)) is None:
             return np.inf
         mismatch = trace_of_product(X, factor, self.W, self._factor) - log_det(factor) - log_det(self._factor) - len(X)
         return mismatch + self.box.value(X) - float(np.vdot(self.K, X))
 
-    def advance(self, move: Array, pull: Array, offset: float) -> float:
+    def advance(self, move: Floats, pull: Floats, offset: float) -> float:
         """Go towards ``K + move`` and a new pull and offset, as far as raises the dual. Returns that share."""
         K = self.K
         old_pull = self.pull
@@ -167,9 +167,9 @@ class Ascent:
 
     def _rounding(self) -> float:
         """The error in a log-determinant."""
-        return ROUNDING * float(self.S.diagonal() @ self._base.diagonal())
+        return LOG_DET_ERROR * float(self.S.diagonal() @ self._base.diagonal())
 
-    def _search(self, move: Array, floor: float) -> bool:
+    def _search(self, move: Floats, floor: float) -> bool:
         """Take the longest of the projected steps 1, 1/2, 1/4, ... that ends far enough above `floor`."""
         floor -= self._rounding()
         for _ in range(MOST_HALVINGS):
@@ -179,7 +179,7 @@ class Ascent:
             move = move / 2
         return False
 
-    def _move_to(self, K: Array, floor: float = -np.inf) -> bool:
+    def _move_to(self, K: Floats, floor: float = -np.inf) -> bool:
         factor = cholesky(self._base + K)
         if factor is None or log_det(factor) + self.offset < floor:
             return False
@@ -188,7 +188,7 @@ class Ascent:
         self.S = inverse(factor)
         return True
 
-    def _rebase(self, K: Array, pull: Array | float, offset: float, ridge: float, floor: float = -np.inf) -> bool:
+    def _rebase(self, K: Floats, pull: Floats | float, offset: float, ridge: float, floor: float = -np.inf) -> bool:
         old = self._base, self.offset
         self._base = self.Y + pull + np.diag(ridge * self._variances)
         self.offset = offset

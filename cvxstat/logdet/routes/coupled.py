@@ -11,7 +11,7 @@ from scipy import sparse
 
 from cvxstat.conic.form import ConicForm
 from cvxstat.conic.subproblem import ConicPoint, minimize_quadratic
-from cvxstat.core.types import Array
+from cvxstat.core.types import Floats
 from cvxstat.logdet.matrices import Entries, diagonal_unit, ridged_cholesky, scaled
 from cvxstat.logdet.model import ConstraintRows, CovarianceModel, PrecisionProposal
 from cvxstat.logdet.routes.ascent import Ascent
@@ -27,7 +27,7 @@ LEAST_INNER_GAP = 1e-13  # where rounding error takes over
 NEAR_ZERO = 1e-10  # a solver's error in a partial correlation
 
 
-def proximal_newton(model: CovarianceModel, warm: Array | None, run: Run) -> Iterator[PrecisionProposal]:
+def proximal_newton(model: CovarianceModel, warm: Floats | None, run: Run) -> Iterator[PrecisionProposal]:
     """Ever better proposals, until no step helps.
 
     The constraints act on the rest of the problem through their pull on the coupled entries. Each step solves the
@@ -68,7 +68,7 @@ def proximal_newton(model: CovarianceModel, warm: Array | None, run: Run) -> Ite
             return
 
 
-def _response(face: Face, Z: Array, coupled: Entries, unit: Array) -> Array:
+def _response(face: Face, Z: Floats, coupled: Entries, unit: Floats) -> Floats:
     """How far the coupled entries of Z fall for a unit pull on each, while the zeros stay 0."""
     if face.is_rigid:
         return coupled.kronecker(Z)
@@ -81,7 +81,7 @@ def _response(face: Face, Z: Array, coupled: Entries, unit: Array) -> Array:
     return (response + response.T) / 2
 
 
-def _subproblem(form: ConicForm, x: Array, response: Array, pull: Array, run: Run) -> ConicPoint | None:
+def _subproblem(form: ConicForm, x: Floats, response: Floats, pull: Floats, run: Run) -> ConicPoint | None:
     """Minimise ``form + ‖e‖² / 2 - pull · L e`` at the entries ``x + L e``, where ``L Lᵀ`` is the response."""
     L = ridged_cholesky(response)
     identity = sparse.eye_array(form.n)

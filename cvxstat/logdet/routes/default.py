@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from cvxstat.core.types import Array
+from cvxstat.core.types import Floats
 from cvxstat.logdet.certificate import Verdict, certify
 from cvxstat.logdet.existence.feasibility import require_consistent, require_feasible
 from cvxstat.logdet.existence.unbounded import divergence_limit, penalty_suffices, require_bounded, require_no_ray
@@ -18,7 +18,7 @@ from cvxstat.logdet.routes.separable import NEWTON_MARGIN, by_blocks
 from cvxstat.logdet.routes.splitting import admm
 from cvxstat.logdet.routes.whole import require_conic_memory, through_solver
 from cvxstat.logdet.signs import Signs
-from cvxstat.logdet.spectrum import Spectrum
+from cvxstat.logdet.spectrum import SpectralBounds
 from cvxstat.problems.run import Run
 
 ITERATIVE = "ADMM", "interior point", "proximal Newton"
@@ -32,12 +32,12 @@ NEAR_ZEROS = 1e-5, 1e-7, 1e-9  # partial correlations that may be a method's err
 
 
 def estimate(
-    model: CovarianceModel, signs: Signs, columns: Names, run: Run, start: Array | None
+    model: CovarianceModel, signs: Signs, columns: Names, run: Run, start: Floats | None
 ) -> tuple[Verdict, str]:
     """The best certified proposal, and the name of the method that made it."""
     if run.solver is not None:
         require_conic_memory(model.n, len(model.spectrum.limits), run.solver)
-    search = _Search(model, signs, columns, run)
+    search = _RouteSearch(model, signs, columns, run)
     verdict, method = _by_named_solver(model, signs, columns, run, search) if run.solver else search.best(start)
     if verdict.evaluation.hides_constants:
         require_consistent(model, signs, run.remaining)
@@ -45,7 +45,7 @@ def estimate(
 
 
 def _by_named_solver(
-    model: CovarianceModel, signs: Signs, columns: Names, run: Run, search: "_Search"
+    model: CovarianceModel, signs: Signs, columns: Names, run: Run, search: "_RouteSearch"
 ) -> tuple[Verdict, str]:
     verdict = _with_exact_zeros(model, certify(model, through_solver(model, run)), run.tol)
     require_bounded(verdict.proposal.precision, search.limit, columns)
@@ -55,11 +55,11 @@ def _by_named_solver(
             require_consistent(model, signs, run.remaining)
         if np.isfinite(search.limit).any():  # a solver cannot tell a far optimum from none, and the default route can
             left = max(run.remaining, 0) if np.isfinite(run.remaining) else None
-            _Search(model, signs, columns, Run(time_limit=left, progress=False)).best(None)
+            _RouteSearch(model, signs, columns, Run(time_limit=left, progress=False)).best(None)
     return verdict, "whole conic problem"
 
 
-class _Search:
+class _RouteSearch:
     """The default route: methods in turn, until one is certified."""
 
     def __init__(self, model: CovarianceModel, signs: Signs, columns: Names, run: Run) -> None:
@@ -70,7 +70,7 @@ class _Search:
         self.limit = divergence_limit(model, columns)
         self._start = model.diagonal_guess()
 
-    def best(self, warm: Array | None) -> tuple[Verdict, str]:
+    def best(self, warm: Floats | None) -> tuple[Verdict, str]:
         """The first certified verdict, or else the least bad. `warm` is a covariance to start from."""
         run = self._run
         found = None
@@ -84,10 +84,10 @@ class _Search:
         assert found is not None
         return found if self._model.is_separable else (_with_exact_zeros(self._model, found[0], run.tol), found[1])
 
-    def _attempts(self, warm: Array | None) -> Iterator[tuple[Verdict, str]]:
+    def _attempts(self, warm: Floats | None) -> Iterator[tuple[Verdict, str]]:
         model = self._model
         run = self._run
-        relaxed = replace(model, spectrum=Spectrum(model.n), form=None)
+        relaxed = replace(model, spectrum=SpectralBounds(model.n), form=None)
         coupled = len(model.coupled)
         is_attained = np.isinf(self.limit).all()
         if is_attained and not model.slopes.kinked.any() and (closed := clipped(model.Y, model.spectrum)) is not None:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import linalg
 
-from cvxstat.core.types import Array
+from cvxstat.core.types import Floats, Mask
 from cvxstat.logdet.matrices import Entries, ridged_cholesky
 from cvxstat.problems.run import Run
 
@@ -33,7 +33,7 @@ class Face:
     free entries.
     """
 
-    def __init__(self, W: Array, S: Array, free: Array, run: Run, failures: Failures) -> None:
+    def __init__(self, W: Floats, S: Floats, free: Mask, run: Run, failures: Failures) -> None:
         self._W = W
         self._S = S
         self._free = free
@@ -48,14 +48,14 @@ class Face:
         self._is_sparse = n > FEW_VARIABLES and n * n - 2 * self._n_free < SPARSE * n * n
         self._failures = failures
         self._weight = free / curvature(S)
-        self._solve: Callable[[Array], Array] | None = None
+        self._solve: Callable[[Floats], Floats] | None = None
 
     @property
     def is_rigid(self) -> bool:
         """Whether no entry is free."""
         return not self._n_free
 
-    def cleared(self, X: Array, accuracy: float, calls: int = 1) -> tuple[Array, Array]:
+    def cleared(self, X: Floats, accuracy: float, calls: int = 1) -> tuple[Floats, Floats]:
         """D on the free entries, and ``X - S D S``, which is 0 there to a relative `accuracy`.
 
         `calls` is how many such systems the caller has, since they can share one factorisation.
@@ -68,7 +68,7 @@ class Face:
             return found
         D = np.zeros_like(X)
         X = X.copy()
-        target = accuracy**2 * np.vdot(X, X * self._weight)
+        target = accuracy**2 * float(np.vdot(X, X * self._weight))
         if self._unknowns > MOST_FACTORED:
             self._iterate(D, X, target, MOST_ITERATIONS, self._scale)
         elif self._solve or not self._iterated_cheaply(D, X, target, calls):
@@ -76,14 +76,14 @@ class Face:
             self._iterate(D, X, target, REFINEMENTS, self._solve)
         return (D + D.T) / 2, (X + X.T) / 2
 
-    def _iterated_cheaply(self, D: Array, X: Array, target: float, calls: int) -> bool:
+    def _iterated_cheaply(self, D: Floats, X: Floats, target: float, calls: int) -> bool:
         """Iterate for as long as a factorisation would take, or less after each failure."""
         budget = min(self._factoring_cost / calls, MOST_ITERATIONS) / 4**self._failures.iteration_fails
         done = self._iterate(D, X, target, int(budget), self._scale)
         self._failures.iteration_fails = 0 if done else min(self._failures.iteration_fails + 1, 2)
         return done
 
-    def _on_support(self, X: Array, accuracy: float) -> tuple[Array, Array] | None:
+    def _on_support(self, X: Floats, accuracy: float) -> tuple[Floats, Floats] | None:
         """The same by conjugate gradients in the few entries y that are not free: ``D = W (unwanted - y) W``.
 
         They are preconditioned by the whole Hessian's inverse, in whose norm the residual bounds the error in D.
@@ -116,10 +116,12 @@ class Face:
         self._failures.support_fails = True  # as it does on strong correlation
         return None
 
-    def _scale(self, X: Array) -> Array:
+    def _scale(self, X: Floats) -> Floats:
         return X * self._weight
 
-    def _iterate(self, D: Array, X: Array, target: float, budget: int, precondition: Callable[[Array], Array]) -> bool:
+    def _iterate(
+        self, D: Floats, X: Floats, target: float, budget: int, precondition: Callable[[Floats], Floats]
+    ) -> bool:
         """Preconditioned conjugate gradients, in place. Whether there is no more to do."""
         direction = np.zeros_like(X)
         size = np.inf
@@ -141,17 +143,17 @@ class Face:
             X -= size / bend * product
         return False
 
-    def _factored(self) -> Callable[[Array], Array]:
+    def _factored(self) -> Callable[[Floats], Floats]:
         """A direct solver, in the free entries or in the precision's other entries, whichever are fewer."""
         W = self._W
         in_free = self._n_free == self._unknowns
         entries = Entries.where(self._free if in_free else ~self._free)
         factor = ridged_cholesky(entries.kronecker(self._S if in_free else W))
 
-        def solve(X: Array) -> Array:
+        def solve(X: Floats) -> Floats:
             return entries.matrix(linalg.cho_solve((factor, True), entries.vector(X), check_finite=False))
 
-        def through_the_others(X: Array) -> Array:
+        def through_the_others(X: Floats) -> Floats:
             X = X * self._free
             D = W @ (X - solve(W @ X @ W)) @ W
             return (D + D.T) / 2 * self._free
@@ -159,6 +161,6 @@ class Face:
         return solve if in_free else through_the_others
 
 
-def curvature(S: Array) -> Array:
+def curvature(S: Floats) -> Floats:
     """The diagonal of the Hessian ``D ↦ S D S``, for the entries off the diagonal."""
     return np.outer(S.diagonal(), S.diagonal()) + S * S

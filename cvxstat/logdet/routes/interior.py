@@ -9,7 +9,7 @@ from collections.abc import Iterator
 import numpy as np
 from scipy import linalg, sparse
 
-from cvxstat.core.types import Array
+from cvxstat.core.types import Floats
 from cvxstat.logdet.matrices import Entries, diagonal_unit, ridged_cholesky
 from cvxstat.logdet.model import CovarianceModel, PrecisionProposal
 from cvxstat.logdet.penalty import Slopes
@@ -67,7 +67,7 @@ def interior_point(model: CovarianceModel, run: Run) -> Iterator[PrecisionPropos
         )
 
 
-def _solve(blocks: list[Array], side: Array) -> Array:
+def _solve(blocks: list[Floats], side: Floats) -> Floats:
     """The solution of ``Jᵀ J x = side``, for the stacked blocks J. Forming that product would lose half the digits."""
     R = linalg.qr(np.vstack(blocks), mode="raw", overwrite_a=True, check_finite=False)[1]
     return linalg.cho_solve((R, False), side, check_finite=False)
@@ -76,7 +76,7 @@ def _solve(blocks: list[Array], side: Array) -> Array:
 class _Pair:
     """A limit's slack X and multiplier Λ, in Nesterov and Todd's basis T: ``Tᵀ X T = diag σ``, ``Λ = T diag σ Tᵀ``."""
 
-    def __init__(self, limit: Limit, entries: Entries, guess: Array, mu: float) -> None:
+    def __init__(self, limit: Limit, entries: Entries, guess: Floats, mu: float) -> None:
         self._limit = limit
         self._entries = entries
         self._own = Entries.all(len(limit.bound))
@@ -86,10 +86,10 @@ class _Pair:
         self._T = np.diag(np.sqrt(self._sigma / slack))
 
     @property
-    def multiplier(self) -> Array:
+    def multiplier(self) -> Floats:
         return self._T * self._sigma @ self._T.T
 
-    def system(self, point: Array, mu: float) -> tuple[Array, Array]:
+    def system(self, point: Floats, mu: float) -> tuple[Floats, Floats]:
         """J, by which a move of the point moves X, and the Λ that this μ asks for if the point stays."""
         limit = self._limit
         entries = self._entries
@@ -107,7 +107,7 @@ class _Pair:
         self._centre = np.diag(mu / self._sigma)
         return J, own.vector(self._centre - self._residual)
 
-    def aim(self, move: Array) -> float:
+    def aim(self, move: Floats) -> float:
         """Set the moves of X and Λ. Returns the inverse of the share of them that reaches the boundary."""
         primal = self._residual + self._own.matrix(move)
         self._moves = primal, self._centre - np.diag(self._sigma) - primal
@@ -128,7 +128,7 @@ class _Kinks:
 
     SIGNS = np.array([[1.0], [-1.0]])
 
-    def __init__(self, slopes: Slopes, unit: Array, mu: float) -> None:
+    def __init__(self, slopes: Slopes, unit: Floats, mu: float) -> None:
         self._at = np.flatnonzero(slopes.kinked)
         low = slopes.low[self._at]
         high = slopes.high[self._at]
@@ -136,7 +136,7 @@ class _Kinks:
         self._slack = np.array([high - self._slope, self._slope - low])
         self._parts = mu / self._slack
 
-    def system(self, point: Array, mu: float) -> tuple[Array, Array]:
+    def system(self, point: Floats, mu: float) -> tuple[Floats, Floats]:
         """The slopes that this μ asks for are ``force + stiffness * move``."""
         self._centre = mu / self._slack
         self._compliance = (self._parts / self._slack).sum(axis=0)
@@ -146,7 +146,7 @@ class _Kinks:
         force[self._at] = self._slope + self._residual / self._compliance
         return stiffness, force
 
-    def aim(self, move: Array) -> float:
+    def aim(self, move: Floats) -> float:
         """Set the moves of the slopes and parts. Returns the inverse of the share of them that reaches the boundary."""
         self._slope_move = (self._residual + move[self._at]) / self._compliance
         closing = self.SIGNS * self._slope_move / self._slack

@@ -7,10 +7,10 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 
-from cvxstat.core.types import Array
+from cvxstat.core.types import Floats
 from cvxstat.logdet.model import CovarianceModel, PrecisionProposal
 from cvxstat.logdet.routes.ascent import Ascent
-from cvxstat.logdet.spectrum import Spectrum
+from cvxstat.logdet.spectrum import SpectralBounds
 from cvxstat.problems.run import Run
 
 BATCH = 50  # columns: smaller blocks are solved together
@@ -20,7 +20,7 @@ SMALL_RIDGE = 1e-3  # below which each stage is solved, where growth must be tol
 STAGE_GAP = 1e-3  # per variable, at such a stage
 
 
-def by_blocks(model: CovarianceModel, warm: Array | None, run: Run, limit: Array) -> PrecisionProposal:
+def by_blocks(model: CovarianceModel, warm: Floats | None, run: Run, limit: Floats) -> PrecisionProposal:
     """Solve one block at a time. Two blocks are independent if the penalty can cancel Y between them.
 
     `warm` is a covariance to start from. The route gives up where the precision's diagonal passes `limit`.
@@ -39,14 +39,14 @@ def by_blocks(model: CovarianceModel, warm: Array | None, run: Run, limit: Array
         columns = np.flatnonzero(batches == batch)
         block = np.ix_(columns, columns)
         together = labels[columns, None] == labels[columns]
-        part = CovarianceModel(model.Y[block] * together, model.slopes[block], Spectrum(len(columns)))
+        part = CovarianceModel(model.Y[block] * together, model.slopes[block], SpectralBounds(len(columns)))
         found = _one_block(part, None if warm is None else warm[block] * together, run, limit[columns])
         precision[block] = found.precision * together
         dual_covariance[block] = found.dual_covariance
     return PrecisionProposal(precision, dual_covariance)
 
 
-def _one_block(model: CovarianceModel, warm: Array | None, run: Run, limit: Array) -> PrecisionProposal:
+def _one_block(model: CovarianceModel, warm: Floats | None, run: Run, limit: Floats) -> PrecisionProposal:
     ascent = Ascent(model.Y, model.slopes, 1 / model.diagonal_guess().diagonal(), run, warm)
     while ascent.ridge:
         if ascent.ridge < SMALL_RIDGE and np.isfinite(limit).any():

@@ -11,12 +11,12 @@ from scipy import sparse
 from scipy.sparse.linalg import splu
 
 from cvxstat.conic.cones import Cone, SecondOrder, Semidefinite
-from cvxstat.core.types import Array
+from cvxstat.core.types import Floats
 from cvxstat.logdet.matrices import Entries, diagonal_unit, inverse_of, scaled
 from cvxstat.logdet.model import ConstraintRows, CovarianceModel, PrecisionProposal
 from cvxstat.logdet.routes.anderson import TINY, Anderson
-from cvxstat.logdet.routes.window import Window
-from cvxstat.logdet.spectrum import Spectrum
+from cvxstat.logdet.routes.window import EigenvalueRange
+from cvxstat.logdet.spectrum import SpectralBounds
 from cvxstat.problems.run import Run
 
 STAGE = 25  # steps between proposals
@@ -33,7 +33,7 @@ RETUNE = 2  # the factor by which a step must be off for a change to be worth th
 SHARED = 1e-3  # the part of the whole movement that each block counts as its own, so that an idle one follows the rest
 
 
-def admm(model: CovarianceModel, start: Array, run: Run) -> Iterator[PrecisionProposal]:
+def admm(model: CovarianceModel, start: Floats, run: Run) -> Iterator[PrecisionProposal]:
     """Ever better proposals, until rounding error overwhelms them.
 
     It starts afresh in new units when the precision has left the old ones, each time with twice the patience.
@@ -68,17 +68,17 @@ class _Splitting:
     own step ρ, and the state is ``√ρ · primal + dual / √ρ``.
     """
 
-    def __init__(self, model: CovarianceModel, start: Array) -> None:
+    def __init__(self, model: CovarianceModel, start: Floats) -> None:
         unit = diagonal_unit(start)
         entries = Entries.all(model.n)
-        self._window = Window()
+        self._window = EigenvalueRange()
         common = np.exp(np.log(unit).mean())
-        window = Window.of(model.spectrum, np.eye(model.n) / common**2)
+        window = EigenvalueRange.of(model.spectrum, np.eye(model.n) / common**2)
         if model.spectrum and window is not None and unit.max() <= ALIKE * unit.min():
             # In one unit for all columns, the log-determinant's own eigenvalues can keep the bounds.
             unit = np.full(model.n, common)
             self._window = window
-            model = replace(model, spectrum=Spectrum(model.n))
+            model = replace(model, spectrum=SpectralBounds(model.n))
         self._entries = entries
         self._rows = ConstraintRows(model, entries, unit)
         self._start = scaled(start, 1 / unit)
@@ -87,9 +87,9 @@ class _Splitting:
         self._form = form = self._rows.form
         self._sizes = [form.n, form.n, form.n_auxiliary, *(cone.rows for cone in form.cones)]
         self._cuts = np.cumsum(self._sizes)[:-1]
-        self._earlier: tuple[Array, Array] | None = None
+        self._earlier: tuple[Floats, Floats] | None = None
 
-    def first_state(self) -> Array:
+    def first_state(self) -> Floats:
         x = self._entries.vector(self._start)
         auxiliary = np.zeros(self._form.n_auxiliary)
         slope = self._slopes.clip(self._entries.vector(inverse_of(self._start) - self._C))
@@ -97,7 +97,7 @@ class _Splitting:
         self._dual = np.r_[-slope, slope, auxiliary, np.zeros(self._form.rows)]
         return self._state_for(np.ones(len(self._sizes)))
 
-    def residual(self, state: Array) -> Array:
+    def residual(self, state: Floats) -> Floats:
         """The move of one plain step, which is 0 at the optimum."""
         form = self._form
         given = state / self._root
@@ -126,7 +126,7 @@ class _Splitting:
         multipliers = [axes * push @ axes.T for push in self._pushes]
         return replace(proposal, dual_covariance=axes * self._fitted @ axes.T, bound_multipliers=multipliers)
 
-    def precision(self) -> Array:
+    def precision(self) -> Floats:
         """The log-determinant's copy, which is definite."""
         return scaled(self._entries.matrix(self._primal[: self._form.n]), self._rows.unit)
 
@@ -135,7 +135,7 @@ class _Splitting:
         diagonal = self.precision().diagonal() / self._rows.unit**2 / self._start.diagonal()
         return float(max(diagonal.max(), 1 / diagonal.min()))
 
-    def retuned(self) -> Array | None:
+    def retuned(self) -> Floats | None:
         """The state for better steps, if the present ones are far off.
 
         A block's step tends to the ratio of its dual's movement to its primal's, at which both converge alike.
@@ -154,7 +154,7 @@ class _Splitting:
         change = np.delete(steps / self._steps, 2)
         return self._state_for(steps) if max(change.max(), 1 / change.min()) > RETUNE else None
 
-    def _state_for(self, steps: Array) -> Array:
+    def _state_for(self, steps: Floats) -> Floats:
         """Take on new steps, and give the state of the present primal and dual points."""
         form = self._form
         steps[2] = AUXILIARY_STEP * np.delete(steps, 2).min()
@@ -167,14 +167,14 @@ class _Splitting:
         self._ties = splu(system, diag_pivot_thresh=0, options={"SymmetricMode": True})
         return self._primal * self._root + self._dual / self._root
 
-    def _log_det_prox(self, x: Array) -> Array:
+    def _log_det_prox(self, x: Floats) -> Floats:
         values, self._axes = np.linalg.eigh(self._C - self._steps[0] * self._entries.matrix(x))
         self._fitted, self._pushes = self._window.fit(values, self._steps[0])
         half = self._axes / np.sqrt(self._fitted)
         return self._entries.vector(half @ half.T)
 
 
-def _onto_dual(cone: Cone, w: Array) -> Array:
+def _onto_dual(cone: Cone, w: Floats) -> Floats:
     """The projection on the dual cone. For a cone that may be large, it avoids the Jacobian of `Cone.projection`."""
     if cone.dimension == 1 or isinstance(cone, Semidefinite):
         return cone.into_dual(w)

@@ -9,8 +9,8 @@ from typing import Self
 import numpy as np
 from scipy.optimize import brentq
 
-from cvxstat.core.types import Array
-from cvxstat.logdet.spectrum import Spectrum
+from cvxstat.core.types import Floats
+from cvxstat.logdet.spectrum import SpectralBounds
 
 PROPORTIONAL = 1e-14  # the relative error within which one matrix is a multiple of another
 LOWEST_FLOOR = 1e-20  # of the highest possible one; the search for the least eigenvalue needs a finite bracket
@@ -18,7 +18,7 @@ FLOOR_ACCURACY = 1e-15  # of its logarithm
 
 
 @dataclass(frozen=True)
-class Window:
+class EigenvalueRange:
     """The eigenvalues lie within [low, high], and at most `ratio` apart."""
 
     low: float = 0.0
@@ -26,7 +26,7 @@ class Window:
     ratio: float | None = None
 
     @classmethod
-    def of(cls, spectrum: Spectrum, shape: Array) -> Self | None:
+    def of(cls, spectrum: SpectralBounds, shape: Floats) -> Self | None:
         """The window for the eigenvalues relative to `shape`, if every bound is a multiple of that."""
         ends = [0.0, np.inf]
         for end, bound in enumerate([spectrum.lower, spectrum.upper]):
@@ -36,7 +36,7 @@ class Window:
                     return None
         return cls(ends[0], ends[1], spectrum.max_condition)
 
-    def fit(self, values: Array, step: float = 0.0) -> tuple[Array, list[Array]]:
+    def fit(self, values: Floats, step: float = 0.0) -> tuple[Floats, list[Floats]]:
         """The r in the window that minimises ``Σ values / r + log r + step / (2 r²)``, and each limit's multipliers.
 
         With no step, this is the likelihood of a sample covariance with these eigenvalues.
@@ -44,7 +44,7 @@ class Window:
         total = np.abs(values) + np.sqrt(values**2 + 4 * step)
         wanted = np.where(values > 0, total / 2, 2 * step / np.maximum(total, np.finfo(float).tiny))
 
-        def pushes(fitted: Array) -> tuple[Array, Array]:
+        def pushes(fitted: Floats) -> tuple[Floats, Floats]:
             slope = fitted - values - (step and step / fitted)
             return np.where(fitted > wanted, slope, 0.0), np.where(fitted < wanted, -slope, 0.0)
 
@@ -65,7 +65,7 @@ class Window:
             fitted = wanted.clip(floor, floor * ratio)
         return fitted, self._shared(*pushes(fitted), tight)
 
-    def _shared(self, raised: Array, cut: Array, tight: bool) -> list[Array]:
+    def _shared(self, raised: Floats, cut: Floats, tight: bool) -> list[Floats]:
         """The pushes, in the order of the limits. Where two hold one end, they share it so that τ drops out."""
         floating = []
         if self.ratio is not None:

@@ -13,7 +13,7 @@ import numpy as np
 from scipy import special
 from scipy.interpolate import PchipInterpolator
 
-from cvxstat.core.types import Array
+from cvxstat.core.types import Floats, Indices
 
 ABSCISSAS, NODE_WEIGHTS = np.polynomial.legendre.leggauss(24)
 TAIL = 4.0  # an outer band is followed this far beyond its score, or beyond 0, which leaves out 1 value in 10,000
@@ -42,13 +42,13 @@ class BandDensity:
     `deviation` is that of the error in each band's mean, in the units of `BandConstants`.
     """
 
-    scores: Array
-    values: Array
-    log_masses: Array
-    deviation: Array
+    scores: Floats
+    values: Floats
+    log_masses: Floats
+    deviation: Floats
 
     @classmethod
-    def of(cls, edges: Array, count: Array, constants: BandConstants = FITTED) -> Self:
+    def of(cls, edges: Floats, count: Floats | Indices, constants: BandConstants = FITTED) -> Self:
         """From the counts of three bands or more."""
         count = np.maximum(count, LEAST_COUNT)
         cuts = special.ndtri(np.cumsum(count)[:-1] / count.sum())
@@ -70,19 +70,19 @@ class BandDensity:
         deviation = _deviations(np.diff(knots) / np.diff(cuts), count, constants)
         return cls(scores, _bounded(levels, edges[0], edges[-1]), log_masses, deviation)
 
-    def moments(self, values: Array) -> tuple[Array, Array]:
+    def moments(self, values: Floats) -> tuple[Floats, Floats]:
         """The mean and the variance in each band of a function that has these `values` at the nodes."""
         return moments(values, self.log_masses)
 
 
-def moments(values: Array, log_masses: Array) -> tuple[Array, Array]:
+def moments(values: Floats, log_masses: Floats) -> tuple[Floats, Floats]:
     """The mean and the variance of each row of `values`."""
     shares = special.softmax(log_masses, axis=1)
     mean = np.einsum("ij,ij->i", shares, values)
     return mean, np.einsum("ij,ij->i", shares, (values - mean[:, None]) ** 2)
 
 
-def _unbounded(values: Array, low: float, high: float) -> Array:
+def _unbounded(values: Floats, low: float, high: float) -> Floats:
     if np.isinf(low) and np.isinf(high):
         return values
     above = np.log(values - low) if np.isfinite(low) else 0.0
@@ -90,14 +90,14 @@ def _unbounded(values: Array, low: float, high: float) -> Array:
     return np.asarray(above - below)
 
 
-def _bounded(levels: Array, low: float, high: float) -> Array:
+def _bounded(levels: Floats, low: float, high: float) -> Floats:
     """The inverse of `_unbounded`."""
     if np.isinf(low):
         return levels if np.isinf(high) else high - np.exp(-levels)
     return low + (np.exp(levels) if np.isinf(high) else (high - low) * special.expit(levels))
 
 
-def _deviations(slopes: Array, count: Array, constants: BandConstants) -> Array:
+def _deviations(slopes: Floats, count: Floats | Indices, constants: BandConstants) -> Floats:
     """A band's mean is uncertain where the curve bends, where it has to be extrapolated, and where rows are few."""
     changes = np.diff(np.log(slopes)) ** 2 if len(slopes) > 1 else np.ones(1)
     at_edges = np.pad(changes, 1, mode="edge")[: len(slopes) + 1]

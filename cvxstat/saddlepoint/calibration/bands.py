@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from cvxstat.core.types import Array
+from cvxstat.core.types import Floats, Indices
 from cvxstat.distributions import Exponential, Uniform
 from cvxstat.linalg.factor import Spectrum
 from cvxstat.saddlepoint.calibration.band_density import BandDensity, moments
@@ -36,15 +36,15 @@ class Marginal:
 
     banding: Banding
     density: BandDensity
-    recorded: Array
-    values: Array
-    ends: Array
-    count: Array
-    mean: Array
-    variance: Array
+    recorded: Floats
+    values: Floats
+    ends: Floats
+    count: Floats | Indices
+    mean: Floats
+    variance: Floats
 
     @classmethod
-    def of(cls, variable: Variable, banding: Banding, counts: Array | None) -> Self:
+    def of(cls, variable: Variable, banding: Banding, counts: Floats | None) -> Self:
         count = np.bincount(banding.index, counts, len(banding.edges) - 1)
         density = BandDensity.of(banding.edges, count)
         used = banding.hides & (count > 0)
@@ -59,7 +59,7 @@ class Marginal:
             ends = np.where(np.isnan(ends), [-np.inf, np.inf], ends)
         return cls(banding, density, recorded, values, ends, count, *density.moments(values))
 
-    def imputed(self) -> Array:
+    def imputed(self) -> Floats:
         """Each row's value if that is exact, and else its band's mean."""
         return np.where(self.banding.hides[self.banding.index], self.mean[self.banding.index], self.recorded)
 
@@ -72,7 +72,7 @@ class Bands(Calibration):
     """
 
     def __init__(
-        self, variable: Variable, marginal: Marginal, covariates: Covariates, place: int, counts: Array | None
+        self, variable: Variable, marginal: Marginal, covariates: Covariates, place: int, counts: Floats | None
     ) -> None:
         self.variables = [variable]
         self._marginal = marginal
@@ -84,11 +84,11 @@ class Bands(Calibration):
         means, self._variances = self._conditional_moments()
         self._dependence = means - self._band_means(means)[self._index]
 
-    def _band_means(self, values: Array) -> Array:
+    def _band_means(self, values: Floats) -> Floats:
         count = self._marginal.count
         return np.bincount(self._index, self._counts * values, len(count)) / np.where(count, count, 1)
 
-    def _conditional_moments(self) -> tuple[Array, Array]:
+    def _conditional_moments(self) -> tuple[Floats, Floats]:
         density = self._marginal.density
         predicted, explained = self._predicted_scores(density.moments(density.scores)[0][self._index])
         result = np.empty((2, len(predicted)))
@@ -99,7 +99,7 @@ class Bands(Calibration):
             result[:, rows] = moments(self._marginal.values[bands], density.log_masses[bands] + log_ratios)
         return result[0], result[1]
 
-    def _predicted_scores(self, scores: Array) -> tuple[Array, float]:
+    def _predicted_scores(self, scores: Floats) -> tuple[Floats, float]:
         """The mean of each row's score given the other columns, and the variance of those means.
 
         `scores` are the bands' mean scores. Their covariance with anything else is the true score's, times their own
@@ -121,16 +121,16 @@ class Bands(Calibration):
         slopes[others] = shrinkage * whitening @ coefficients
         return Z @ slopes, float(seen * shrinkage**2)
 
-    def shift(self, j: int) -> Array:
+    def shift(self, j: int) -> Floats:
         return self._marginal.imputed() + self._dependence - self._marginal.recorded
 
-    def variance(self, j: int, correction: Array | float = 0.0) -> Array:
+    def variance(self, j: int, correction: Floats | float = 0.0) -> Floats:
         """An open band's spread grows in proportion to its mean excess."""
         moved = self._band_means(np.broadcast_to(correction, len(self._index)))
         growth = np.maximum(1 + moved / self._excess(), LEAST_EXCESS)
         return self._variances * (growth**2)[self._index]
 
-    def _excess(self) -> Array:
+    def _excess(self) -> Floats:
         """From each open band's finite end to its mean; infinite for the other bands."""
         low, high = self._marginal.ends.T
         return np.where(self._is_open, self._marginal.mean - np.where(np.isinf(low), high, low), np.inf)
@@ -177,7 +177,7 @@ class Bands(Calibration):
         variable = self.variables[0]
         return variable.name if variable.transform is None else variable.transform.term
 
-    def to_frame(self, correction: Array | float) -> pd.DataFrame:
+    def to_frame(self, correction: Floats | float) -> pd.DataFrame:
         """The bands that hide a value, with their estimated means once the response has moved them by `correction`."""
         marginal = self._marginal
         low, high = marginal.ends.T

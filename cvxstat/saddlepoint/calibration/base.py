@@ -12,7 +12,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import sparse
 
-from cvxstat.core.types import Array
+from cvxstat.core.types import Floats, Indices
 from cvxstat.linalg.arrays import Explicit
 from cvxstat.saddlepoint.calibration.stated import StatedErrors
 from cvxstat.saddlepoint.factories.variables import Variable
@@ -30,7 +30,7 @@ class MeanErrors:
     """
 
     patterns: sparse.csr_array
-    deviations: Array
+    deviations: Floats
     n_cells: int
     tails: Sequence[int] = ()
 
@@ -41,11 +41,11 @@ class Calibration(ABC):
     variables: Sequence[Variable]
 
     @abstractmethod
-    def shift(self, j: int) -> Array:
+    def shift(self, j: int) -> Floats:
         """Each row's mean of the true value, less the recorded one."""
 
     @abstractmethod
-    def variance(self, j: int, correction: Array | float = 0.0) -> Array:
+    def variance(self, j: int, correction: Floats | float = 0.0) -> Floats:
         """Each row's variance of the true value, once the response has moved its mean by `correction`."""
 
     @abstractmethod
@@ -60,12 +60,12 @@ class Calibration(ABC):
         """Whole laws with these means, for the saddle-point density."""
 
 
-def by_cell(index: Array, values: Array, n_cells: int) -> sparse.csr_array:
+def by_cell(index: Indices, values: Floats, n_cells: int) -> sparse.csr_array:
     """The rows × cells matrix that has each row's value in the column of its cell."""
     return sparse.csr_array((values, index, np.arange(len(index) + 1)), shape=(len(index), n_cells))
 
 
-def tilt_for(offset: Array) -> Array:
+def tilt_for(offset: Floats) -> Floats:
     """The tilt that gives a uniform law on [-1, 1] this mean, within 0.3%: the inverse of ``coth u - 1 / u``."""
     square = offset * offset
     return offset * (3 - square * (6 + square * (1 - 2 * square)) / 5) / (1 - square)

@@ -9,7 +9,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from cvxstat.core.types import Array
+from cvxstat.core.types import Floats, Indices
 from cvxstat.distributions import Uniform
 from cvxstat.saddlepoint.calibration.base import by_cell
 from cvxstat.saddlepoint.calibration.grid import Grid
@@ -36,15 +36,15 @@ FITTED = CellConstants()
 class Cells:
     """One column's occupied cells, cut to its bounds. Row i lies in cell ``index[i]``."""
 
-    index: Array
-    count: Array
-    shift: Array  # from the recorded value to the midpoint
-    half_width: Array
-    offset: Array
-    deviation: Array  # of the error in the offset
+    index: Indices
+    count: Floats
+    shift: Floats  # from the recorded value to the midpoint
+    half_width: Floats
+    offset: Floats
+    deviation: Floats  # of the error in the offset
 
     @classmethod
-    def of(cls, grids: Sequence[Grid], counts: Array | None, constants: CellConstants = FITTED) -> list[Self]:
+    def of(cls, grids: Sequence[Grid], counts: Floats | None, constants: CellConstants = FITTED) -> list[Self]:
         """The cells of each grid, where each row `counts` so many times.
 
         All are worked out together, since a column may have only a few rows.
@@ -69,17 +69,17 @@ class Cells:
         return [cls(grid.index, *(field[end - size : end] for field in fields)) for grid, end, size in spans]
 
     @property
-    def variance(self) -> Array:
+    def variance(self) -> Floats:
         """In half widths: nearly that of a tilted uniform law with this offset."""
         return (1 - self.offset**2) ** 2 / 3
 
-    def means(self, values: Array, counts: Array | None) -> Array:
+    def means(self, values: Floats, counts: Floats | None) -> Floats:
         """For each cell, the mean of its rows of `values`."""
         members = by_cell(self.index, np.ones(len(self.index)) if counts is None else counts, len(self.count))
         return members.T @ values / self.count[:, None]
 
 
-def _neighbours(count: Array, apart: Array) -> Array:
+def _neighbours(count: Floats, apart: Floats) -> Floats:
     """The counts of each cell and its neighbours, where consecutive occupied cells are `apart` so many steps."""
     slots = np.cumsum(np.append(NEIGHBOURS, np.minimum(apart, NEIGHBOURS + 1))).astype(int)
     padded = np.zeros(slots[-1] + NEIGHBOURS + 1)
@@ -87,7 +87,7 @@ def _neighbours(count: Array, apart: Array) -> Array:
     return padded[slots + np.arange(-NEIGHBOURS, NEIGHBOURS + 1)[:, None]]
 
 
-def _offsets(slopes: Array, width: Array, constants: CellConstants) -> Array:
+def _offsets(slopes: Floats, width: Floats, constants: CellConstants) -> Floats:
     """The offsets, from the four slopes of the log-density around each cell.
 
     Where the density is smooth, the slope towards each neighbour implies an offset, and the two are averaged. Where it
@@ -104,7 +104,7 @@ def _offsets(slopes: Array, width: Array, constants: CellConstants) -> Array:
     return smooth + (at_edge - smooth) * drop**2 / (drop**2 + constants.edge**2)
 
 
-def _deviations(slopes: Array, offset: Array, constants: CellConstants) -> Array:
+def _deviations(slopes: Floats, offset: Floats, constants: CellConstants) -> Floats:
     """An offset is uncertain where it is large, where the log-density bends, and where heaps make it zigzag."""
     bends = np.diff(slopes, axis=0)
     before, bend, after = np.abs(bends)

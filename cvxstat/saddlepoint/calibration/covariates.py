@@ -5,19 +5,19 @@ from typing import Self
 
 import numpy as np
 
-from cvxstat.core.types import Array
+from cvxstat.core.types import Floats
 
 
 @dataclass(frozen=True)
 class Covariates:
     """`Z` has mean 0 and variance 1 in each column, or is 0 in a constant one. `deviations` are the columns' own."""
 
-    Z: Array
-    deviations: Array
-    correlations: Array
+    Z: Floats
+    deviations: Floats
+    correlations: Floats
 
     @classmethod
-    def of(cls, Z: Array, counts: Array | None) -> Self:
+    def of(cls, Z: Floats, counts: Floats | None) -> Self:
         """From rows × columns, whose memory it takes over. Each row `counts` so many times."""
         shares = np.full(len(Z), 1 / len(Z)) if counts is None else counts / counts.sum()
         Z -= Z[0].copy()  # so that a constant column becomes exactly 0

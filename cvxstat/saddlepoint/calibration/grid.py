@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from cvxstat.core.errors import InputError, listed
-from cvxstat.core.types import Array
+from cvxstat.core.types import Floats, Indices, Mask
 
 OFF_GRID = 1e-3  # of a step: always allowed
 MOST_OFF_GRID = 0.02  # of a step: allowed if the storage explains it
@@ -22,10 +22,10 @@ COMMON = 5  # rows: between two values that are as common, a cell is seldom empt
 class Banding:
     """Row i lies in band ``index[i]``, between `edges`. A band either `hides` the true values, or holds exact ones."""
 
-    edges: Array
-    index: Array
-    hides: Array
-    recorded: Array
+    edges: Floats
+    index: Indices
+    hides: Mask
+    recorded: Floats
 
 
 @dataclass(frozen=True)
@@ -35,8 +35,8 @@ class Grid:
     step: float
     low: float
     high: float
-    centres: Array
-    index: Array
+    centres: Floats
+    index: Indices
 
     def banding(self) -> Banding:
         """The cells as bands, with one for each run of empty cells."""
@@ -48,13 +48,13 @@ class Grid:
         return Banding(edges, index, np.ones(len(edges) - 1, bool), self.centres[self.index])
 
 
-def refuse(values: Array, name: str, fault: str) -> None:
+def refuse(values: Floats, name: str, fault: str) -> None:
     """Refuse a column if it has any of these faulty `values`."""
     if len(values):
         raise InputError(f"Column {name!r} of H holds {values[0]:.15g}, which {fault}.")
 
 
-def read_grid(column: Array, name: str, given: float | None, low: float, high: float) -> Grid | float:
+def read_grid(column: Floats, name: str, given: float | None, low: float, high: float) -> Grid | float:
     """A rounded column's grid; or only its step, if its cells are flat or it is exact."""
     if not low < high:
         raise InputError(f"The bounds of Rounded must rise, but column {name!r} has ({low:g}, {high:g}).")
@@ -77,7 +77,7 @@ def read_grid(column: Array, name: str, given: float | None, low: float, high: f
     return Grid(step, low, high, centres, np.searchsorted(centres[1:], column, "right").astype(np.int16))
 
 
-def _refuse_bands(column: Array, values: Array, step: float, name: str) -> None:
+def _refuse_bands(column: Floats, values: Floats, step: float, name: str) -> None:
     """Refuse common values that mostly have empty cells between them, as the codes of unequal bands do."""
     is_common = np.bincount(np.searchsorted(values, column)) >= COMMON
     gaps = np.diff(values)
@@ -91,13 +91,13 @@ def _refuse_bands(column: Array, values: Array, step: float, name: str) -> None:
         )
 
 
-def _precision(values: Array) -> float:
+def _precision(values: Floats) -> float:
     """The relative error that storing these values may have left: that of single precision, if they fit it."""
     with np.errstate(over="ignore"):
         return SINGLE_PRECISION if (values.astype(np.float32) == values).all() else DOUBLE_PRECISION
 
 
-def off_grid(units: Array, values: Array) -> Array:
+def off_grid(units: Floats, values: Floats) -> Mask:
     """Which of the values, which are so many `units` of a step, are not whole multiples of it."""
     miss = np.abs(units - np.rint(units))
     if miss.max() <= OFF_GRID:
@@ -106,7 +106,7 @@ def off_grid(units: Array, values: Array) -> Array:
     return miss > np.clip(_precision(values) * np.abs(units), OFF_GRID, most)
 
 
-def _step_of(values: Array) -> float:
+def _step_of(values: Floats) -> float:
     """The spacing of the coarsest grid through these sorted values, by Euclid's algorithm; 0 for an exact column."""
     size = np.abs(values).max()
     rounding = 10 * DOUBLE_PRECISION * size

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from cvxstat.core.types import Array
+from cvxstat.core.types import Floats, Indices
 from cvxstat.distributions import Uniform
 from cvxstat.linalg.arrays import Explicit
 from cvxstat.linalg.factor import solve_positive
@@ -39,15 +39,15 @@ class Dependence:
         For each column, the error of its slope that follows from the slope's varying between cells.
     """
 
-    Z: Array
-    index: Array
-    means: Array
-    within: Array
-    gain: Array
-    slopes: Array
-    scatter: Array
+    Z: Floats
+    index: Indices
+    means: Floats
+    within: Floats
+    gain: Floats
+    slopes: Floats
+    scatter: Floats
 
-    def offsets(self, slopes: Array) -> Array:
+    def offsets(self, slopes: Floats) -> Floats:
         """For each column of `slopes`, taken as β, what each row's offset gains."""
         coefficients = solve_positive(self.within, slopes)
         return ((self.Z @ coefficients).T - (self.means @ coefficients).T[:, self.index]) * self.gain[self.index]
@@ -60,9 +60,9 @@ class RoundedCells(Calibration):
         self,
         variables: Sequence[Variable],
         cells: Sequence[Cells],
-        covariates: Array,
+        covariates: Floats,
         places: Sequence[int],
-        counts: Array | None,
+        counts: Floats | None,
     ) -> None:
         self.variables = variables
         self._cells = cells
@@ -74,13 +74,13 @@ class RoundedCells(Calibration):
             (added,) = dependence.offsets(dependence.slopes.mean(axis=1, keepdims=True))
             self._row_offsets[j] = (cells[j].offset[cells[j].index] + added).clip(-MOST_OFFSET, MOST_OFFSET)
 
-    def shift(self, j: int) -> Array:
+    def shift(self, j: int) -> Floats:
         cells = self._cells[j]
         if j in self._row_offsets:
             return cells.shift[cells.index] + cells.half_width[cells.index] * self._row_offsets[j]
         return (cells.shift + cells.half_width * cells.offset.clip(-MOST_OFFSET, MOST_OFFSET))[cells.index]
 
-    def variance(self, j: int, correction: Array | float = 0.0) -> Array:
+    def variance(self, j: int, correction: Floats | float = 0.0) -> Floats:
         cells = self._cells[j]
         return (cells.variance * cells.half_width**2)[cells.index]
 
@@ -152,7 +152,7 @@ class RoundedCells(Calibration):
         return Covariates.of(Z, self._counts)
 
 
-def _local_slopes(cells: Cells, means: Array, positions: Array, variances: Array) -> tuple[Array, Array]:
+def _local_slopes(cells: Cells, means: Floats, positions: Floats, variances: Floats) -> tuple[Floats, Floats]:
     """The average slope of `means` between neighbouring cells, and the error that a curved dependence leaves in it.
 
     Each cell counts by the variance that it hides. `variances` are those of a row about its cell's means.

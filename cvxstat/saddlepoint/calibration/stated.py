@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 
 from cvxstat.core.errors import InputError
-from cvxstat.core.types import Array
+from cvxstat.core.types import Floats
 from cvxstat.data.model_data import ModelData
 from cvxstat.distributions import Law
 from cvxstat.saddlepoint.density.terms import Term
@@ -27,9 +27,9 @@ class StatedErrors:
 
     law: Law
     names: Sequence[str]
-    loc: Array
-    scale: Array
-    tilt: Array | None = None
+    loc: Floats
+    scale: Floats
+    tilt: Floats | None = None
     are_narrow_cells: bool = False
 
     @property
@@ -38,7 +38,7 @@ class StatedErrors:
         errs = np.broadcast_to(self.scale.any(axis=1) | self.loc.any(axis=1), len(self.names))
         return [name for name, has_error in zip(self.names, errs.tolist(), strict=True) if has_error]
 
-    def transformed(self, variables: Mapping[str, Variable], recorded: Array) -> Self:
+    def transformed(self, variables: Mapping[str, Variable], recorded: Floats) -> Self:
         """The errors of the variables' transforms, where they have one. `recorded` is rows × names."""
         transforms = [variables[name].transform if name in variables else None for name in self.names]
         if not any(transforms):
@@ -57,7 +57,7 @@ class StatedErrors:
             scale[j] = np.abs(cells[:, 2] - cells[:, 0]) / 2
         return replace(self, loc=loc, scale=scale)
 
-    def shifts(self, variables: Mapping[str, Variable]) -> list[tuple[Variable, Array]]:
+    def shifts(self, variables: Mapping[str, Variable]) -> list[tuple[Variable, Floats]]:
         """What moves each variable to the centre of its law."""
         if not self.loc.any():
             return []
@@ -79,7 +79,9 @@ class StatedErrors:
                 yield Term.of(self.law, variable.positions, variable.loads * scale[j], tilt, is_joint=True)
 
 
-def read_law(law: Law, role: str, data: ModelData, names: Sequence[str], recorded: Array, by_row: bool) -> StatedErrors:
+def read_law(
+    law: Law, role: str, data: ModelData, names: Sequence[str], recorded: Floats, by_row: bool
+) -> StatedErrors:
     """The user's law for these variables, whose parameters are given `by_row` for one, or else as the matrix is."""
     if law.scale is None:
         raise InputError(f"{role} needs its {law.scale_name}, since that decides the answer.")
@@ -107,7 +109,7 @@ def checked_law(law: Any, role: str, expected: str = "a law, such as cs.Gaussian
     return law
 
 
-def law_parameters(law: Law, role: str, data: ModelData, names: Sequence[str] | None) -> list[Array]:
+def law_parameters(law: Law, role: str, data: ModelData, names: Sequence[str] | None) -> list[Floats]:
     """The law's loc and scale on the rows in use, transposed. It covers the columns `names`, or else one column."""
     if names is None:
         law.require_rows(data.index, role)

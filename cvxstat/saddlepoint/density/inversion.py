@@ -11,7 +11,7 @@ from functools import singledispatch
 
 import numpy as np
 
-from cvxstat.core.types import Array
+from cvxstat.core.types import Floats
 from cvxstat.distributions import Law, Uniform
 from cvxstat.saddlepoint.density.random_sum import RandomSum
 from cvxstat.saddlepoint.density.saddle import FactorDerivatives, Saddles
@@ -41,7 +41,7 @@ class Inversion:
     dependence, so that they are the cost's own. Second derivatives leave it out.
     """
 
-    def __init__(self, total: RandomSum, r: Array, guess: Array | None = None) -> None:
+    def __init__(self, total: RandomSum, r: Floats, guess: Floats | None = None) -> None:
         saddles = Saddles(total, r, guess)
         t = saddles.found
         offsets = 1j * NODES[:, None] * np.sqrt(saddles.precision)  # s - t, by node and row
@@ -74,11 +74,11 @@ class Inversion:
             beyond - saddles.adjoint + (self.curvature - saddles.curvature) * saddles.defect / 2
         )
 
-    def _average(self, values: Array) -> Array:
+    def _average(self, values: Floats) -> Floats:
         """Over the nodes, which are the last axis but one. Nodes below the real line add the conjugates."""
         return np.einsum("...ni,ni->...i", values, self._shares).real
 
-    def factor_derivatives(self, weights: Array) -> FactorDerivatives:
+    def factor_derivatives(self, weights: Floats) -> FactorDerivatives:
         saddles = self._saddles
         total = saddles.total
         s = saddles.found + self._offsets
@@ -97,14 +97,14 @@ class Inversion:
 
 
 @singledispatch
-def _on_line(law: Law, real: Array, imaginary: Array) -> tuple[Array, Array | float, Array | float]:
+def _on_line(law: Law, real: Floats, imaginary: Floats) -> tuple[Floats, Floats | float, Floats | float]:
     """``exp(k(u) - k(real))``, k'(u) and k''(u), at ``u = real + i imaginary``."""
     value, first, second, *_ = law.cumulants(real + 1j * imaginary)
     return np.exp(value - law.cumulants(real)[0]), first, second
 
 
 @_on_line.register
-def _(law: Uniform, real: Array, imaginary: Array) -> tuple[Array, Array, Array]:
+def _(law: Uniform, real: Floats, imaginary: Floats) -> tuple[Floats, Floats, Floats]:
     """From ``exp k(u) = sinh(u) / u``, without the logarithm, since that has zeros on the imaginary axis."""
     u = real + 1j * imaginary
     tanh = np.tanh(real)

@@ -10,7 +10,7 @@ from functools import cached_property
 
 import numpy as np
 
-from cvxstat.core.types import Array
+from cvxstat.core.types import Floats, Mask
 from cvxstat.linalg.arrays import EPSILON
 from cvxstat.saddlepoint.density.terms import Rows, Term
 
@@ -23,11 +23,11 @@ class RandomSum:
     """`factors` holds ``θ[columns] * size`` for each term, in a `unit` that keeps their powers in range."""
 
     terms: Sequence[Term]
-    factors: Sequence[Array]
+    factors: Sequence[Floats]
     unit: float
 
     @classmethod
-    def at(cls, terms: Sequence[Term], theta: Array) -> "RandomSum":
+    def at(cls, terms: Sequence[Term], theta: Floats) -> "RandomSum":
         factors = [theta[term.columns] * term.size for term in terms]
         unit = max(float(np.abs(part).max()) for part in factors) or 1.0
         return cls(terms, [part / unit for part in factors], unit)
@@ -40,11 +40,11 @@ class RandomSum:
         return sum(map(len, self.factors))
 
     @cached_property
-    def _multipliers(self) -> list[Array]:
+    def _multipliers(self) -> list[Floats]:
         return [term.multipliers(factors) for term, factors in zip(self.terms, self.factors, strict=True)]
 
     @cached_property
-    def powers(self) -> Array:
+    def powers(self) -> Floats:
         """The powers 0 to 4 of the multipliers: indexed by the power, then j, then the row if rows differ."""
         n_rows = max(part.shape[1] for part in self._multipliers)
         powers = np.ones((5, sum(term.n_variables for term in self.terms), n_rows))
@@ -54,14 +54,14 @@ class RandomSum:
             np.multiply(powers[n - 1], powers[1], out=powers[n])
         return powers
 
-    def by_term(self) -> Iterator[tuple[Term, Array, slice]]:
+    def by_term(self) -> Iterator[tuple[Term, Floats, slice]]:
         """Each term, its multipliers, and its places among the j."""
         start = 0
         for term, multipliers in zip(self.terms, self._multipliers, strict=True):
             yield term, multipliers, slice(start, start + len(multipliers))
             start += len(multipliers)
 
-    def contains(self, r: Array) -> Array:
+    def contains(self, r: Floats) -> Mask:
         """Whether each r is strictly inside its row's support."""
         for term, factors in zip(self.terms, self.factors, strict=True):
             if term.law.support == (-np.inf, np.inf) and term.width is None and term.multipliers(factors).any():
@@ -76,7 +76,7 @@ class RandomSum:
             above = above + rising * np.where(rising, high, 0) + falling * np.where(falling, low, 0)
         return (below < r) & (r < above)
 
-    def poles(self, n_rows: int) -> tuple[Array, Array]:
+    def poles(self, n_rows: int) -> tuple[Floats, Floats]:
         """The ends of the interval of t on which K is finite, moved just inside."""
         inverses = np.zeros((2, n_rows))
         for term, multipliers, _ in self.by_term():
@@ -87,14 +87,14 @@ class RandomSum:
         distances = (1 - 8 * EPSILON) / np.maximum(inverses, 1 / FARTHEST_POLE)
         return -distances[0], distances[1]
 
-    def gaussian_saddles(self, r: Array) -> Array:
+    def gaussian_saddles(self, r: Floats) -> Floats:
         """The saddle points if the sum were Gaussian."""
         pairs = list(zip(self.terms, self.factors, strict=True))
         mean = sum(term.rough_mean(factors) for term, factors in pairs if term.is_skewed)
         variance = sum(term.rough_variance(factors) for term, factors in pairs)
         return (r - mean) / np.maximum(variance, LEAST_VARIANCE)
 
-    def parts(self, t: Array) -> Array:
+    def parts(self, t: Floats) -> Floats:
         """The n-th derivative of k_j at ``a_j t + tilt_j``, indexed by n = 0, ..., 4, then j, then the row."""
         parts = np.empty((*self.powers.shape[:2], len(t)))
         for term, multipliers, own in self.by_term():
@@ -105,13 +105,13 @@ class RandomSum:
                 parts[n, own] = values
         return parts
 
-    def cumulants(self, parts: Array, orders: slice = slice(None)) -> Array:
+    def cumulants(self, parts: Floats, orders: slice = slice(None)) -> Floats:
         """K and its derivatives of these `orders`, from their `parts`."""
         if self.powers.shape[2] == 1:
             return (self.powers[orders, None, :, 0] @ parts[orders])[:, 0]
         return np.einsum("nji,nji->ni", self.powers[orders], parts[orders])
 
-    def in_factors(self, derivatives: Array) -> Array:
+    def in_factors(self, derivatives: Floats) -> Floats:
         """Derivatives in the multipliers, along the first axis, as derivatives in the factors."""
         if all(term.width is None and not term.is_joint for term in self.terms):
             return derivatives
@@ -123,7 +123,7 @@ class RandomSum:
             start += len(term.columns)
         return result
 
-    def diagonal_in_factors(self, diagonals: Array) -> Array:
+    def diagonal_in_factors(self, diagonals: Floats) -> Floats:
         """The sum over rows of diagonal Hessians in the multipliers, as a Hessian in the factors."""
         result = np.zeros((self.n_factors, self.n_factors))
         start = 0

@@ -8,7 +8,7 @@ import numpy as np
 
 from cvxstat.core.canvas import Plottable
 from cvxstat.core.errors import InputError
-from cvxstat.core.types import Array
+from cvxstat.core.types import Floats
 from cvxstat.data.tables import read_array
 from cvxstat.distributions import Law
 from cvxstat.saddlepoint.calibration.stated import checked_law
@@ -18,7 +18,7 @@ from cvxstat.saddlepoint.density.saddle import Saddles
 from cvxstat.saddlepoint.density.terms import Term, blocks
 
 
-def saddlepoint_logpdf(y: Any, terms: Iterable[Law]) -> Array | float:
+def saddlepoint_logpdf(y: Any, terms: Iterable[Law]) -> Floats | float:
     """The saddle-point approximation to the log-density of a sum of independent variables.
 
     With K the sum of their cumulant functions and t the solution of ``K'(t) = y``, it is
@@ -62,7 +62,7 @@ def saddlepoint_logpdf(y: Any, terms: Iterable[Law]) -> Array | float:
     return _logpdf(RandomSum.at(parts, np.ones(1)), centred, is_corrected=False)
 
 
-def _logpdf(total: RandomSum, values: Array, is_corrected: bool) -> Array | float:
+def _logpdf(total: RandomSum, values: Floats, is_corrected: bool) -> Floats | float:
     r = values.ravel() / total.unit
     inside = np.flatnonzero(total.contains(r))
     result = np.where(np.isnan(r), np.nan, -np.inf)
@@ -99,10 +99,10 @@ class RowDensity(Plottable):
     name: str
     _centre: float
     _terms: tuple[Term, ...]  # of this row alone
-    _theta: Array
+    _theta: Floats
     _is_corrected: bool
 
-    def _cumulants(self) -> Array:
+    def _cumulants(self) -> Floats:
         """The mean and the variance of the random part."""
         total = RandomSum.at(self._terms, self._theta)
         return total.cumulants(total.parts(np.zeros(1)))[1:3, 0] * [total.unit, total.unit**2]
@@ -115,7 +115,7 @@ class RowDensity(Plottable):
     def std(self) -> float:
         return float(np.sqrt(self._cumulants()[1]))
 
-    def logpdf(self, y: Any) -> Array | float:
+    def logpdf(self, y: Any) -> Floats | float:
         """The logarithm of the density at `y`: the saddle point's, corrected unless the fit itself took it as it is."""
         values = read_array(y, "y", finite=False)
         terms = [term.rows(np.zeros(values.size, int)) for term in self._terms]

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from cvxstat.core.types import Array
+from cvxstat.core.types import Floats
 from cvxstat.linalg.arrays import EPSILON
 from cvxstat.saddlepoint.density.random_sum import RandomSum
 
@@ -21,9 +21,9 @@ LONGEST_STEP = 10  # Halley's, in Newton's steps
 class FactorDerivatives:
     """Each row's gradient and ``∂²f/∂factor ∂r``, as columns, and the Hessian of the costs' weighted sum."""
 
-    gradients: Array
-    mixed: Array
-    hessian: Array
+    gradients: Floats
+    mixed: Floats
+    hessian: Floats
 
 
 class Saddles:
@@ -32,7 +32,7 @@ class Saddles:
     `guess` is near the saddle points `t`. The cost leaves out the terms' `log_mass`.
     """
 
-    def __init__(self, total: RandomSum, r: Array, guess: Array | None = None) -> None:
+    def __init__(self, total: RandomSum, r: Floats, guess: Floats | None = None) -> None:
         low, high = total.poles(len(r))
         t = total.gaussian_saddles(r) if guess is None else guess
         t = np.where(t >= high, high / 2, np.where(t <= low, low / 2, t))
@@ -53,13 +53,13 @@ class Saddles:
         self.cost = t * r - value + np.log(2 * np.pi * variance) / 2
         self.cost += defect * (self.adjoint + self.curvature * defect / 2)
 
-    def cumulant_derivatives(self) -> tuple[Array, Array, Array]:
+    def cumulant_derivatives(self) -> tuple[Floats, Floats, Floats]:
         """The derivatives of K', K'' and K''' in each multiplier, at a fixed t."""
         first = self.parts[1]
         second, third, fourth = self.total.powers[1:4] * self.parts[2:]
         return first + self.found * second, 2 * second + self.found * third, 3 * third + self.found * fourth
 
-    def factor_derivatives(self, weights: Array) -> FactorDerivatives:
+    def factor_derivatives(self, weights: Floats) -> FactorDerivatives:
         t = self.found
         precision = self.precision
         adjoint = self.adjoint
@@ -77,7 +77,7 @@ class Saddles:
         return FactorDerivatives(gradients, mixed, self.total.diagonal_in_factors(diagonals) - (half + half.T) / 2)
 
 
-def _search(total: RandomSum, r: Array, t: Array, low: Array, high: Array) -> tuple[Array, Array]:
+def _search(total: RandomSum, r: Floats, t: Floats, low: Floats, high: Floats) -> tuple[Floats, Floats]:
     """The saddle points and their `parts`, by Newton's method with Halley's correction, inside shrinking brackets.
 
     The correction makes the step exact beside a pole and at the edge of a bounded support, where Newton's crawls.

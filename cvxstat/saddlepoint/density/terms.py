@@ -11,14 +11,14 @@ from typing import Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from cvxstat.core.types import Array
+from cvxstat.core.types import Floats, Indices
 from cvxstat.distributions import Gaussian, Law
 from cvxstat.linalg.blocks import row_blocks
 
 NOISE_SCALE = -2  # its place in θ; it is 1 where the noise has a stated scale
 CONSTANT = -1  # the place in θ of the 1, which multiplies terms that no parameter scales
 
-Rows = Array | slice
+Rows = Indices | slice
 blocks = partial(row_blocks, entries=16_000)  # small, since each block has many temporaries
 
 
@@ -34,14 +34,16 @@ class Term:
     law: Law
     mean: float  # of z, without its tilt
     variance: float
-    columns: Array
-    size: Array
-    width: Array | None = None
-    tilt: Array | None = None
+    columns: Indices
+    size: Floats
+    width: Floats | None = None
+    tilt: Floats | None = None
     is_joint: bool = False
 
     @classmethod
-    def of(cls, law: Law, columns: ArrayLike, scale: Array, tilt: Array | None = None, is_joint: bool = False) -> Self:
+    def of(
+        cls, law: Law, columns: ArrayLike, scale: Floats, tilt: Floats | None = None, is_joint: bool = False
+    ) -> Self:
         """From `scale`, which broadcasts to a row for each of the columns and a column for each row of data."""
         columns = np.asarray(columns)
         scale = np.broadcast_to(scale, (len(columns), scale.shape[1]))
@@ -53,7 +55,7 @@ class Term:
         return cls(law, mean, variance, columns, size, width, tilt, is_joint)
 
     @classmethod
-    def gaussian(cls, deviations: Array | float) -> Self:
+    def gaussian(cls, deviations: Floats | float) -> Self:
         """Gaussian noise of these standard deviations, which no parameter scales."""
         return cls.of(Gaussian(), [CONSTANT], np.atleast_2d(deviations))
 
@@ -73,7 +75,7 @@ class Term:
         return bool(self.mean) or self.tilt is not None
 
     @cached_property
-    def log_mass(self) -> Array | float:
+    def log_mass(self) -> Floats | float:
         """What the tilts add to each row's cumulant function at 0. Normalising takes it off again."""
         if self.tilt is None:
             return 0.0
@@ -87,28 +89,28 @@ class Term:
         width, tilt = (None if part is None else part[:, rows] for part in (self.width, self.tilt))
         return replace(self, width=width, tilt=tilt)
 
-    def multipliers(self, factors: Array) -> Array:
+    def multipliers(self, factors: Floats) -> Floats:
         """What multiplies each z in each row, where `factors` stand for ``θ[columns] * size``."""
         products = factors[:, None] if self.width is None else factors[:, None] * self.width
         return products.sum(axis=0, keepdims=True) if self.is_joint else products
 
-    def means(self) -> Array:
+    def means(self) -> Floats:
         """``width * E z`` for each column and row."""
         z = np.full((1, 1), self.mean) if self.tilt is None else np.asarray(self.law.cumulants(self.tilt)[1])
         return z * (np.ones((len(self.size), 1)) if self.width is None else self.width)
 
-    def rough_mean(self, factors: Array) -> Array:
+    def rough_mean(self, factors: Floats) -> Floats:
         """Each row's mean, to first order in the tilts."""
         z = self.mean if self.tilt is None else np.clip(self.mean + self.variance * self.tilt, *self.law.support)
         return np.sum(self.multipliers(factors) * z, axis=0)
 
-    def rough_variance(self, factors: Array) -> Array:
+    def rough_variance(self, factors: Floats) -> Floats:
         """Each row's variance without the tilts, or one for all."""
         if self.is_joint or self.width is None:
             return self.variance * np.sum(self.multipliers(factors) ** 2, axis=0)
         return np.einsum("j,ji,ji->i", self.variance * factors**2, self.width, self.width)
 
 
-def row_variances(terms: Sequence[Term], theta: Array) -> Array:
+def row_variances(terms: Sequence[Term], theta: Floats) -> Floats:
     """Roughly each row's variance at the parameters `theta`, or one for all."""
     return sum((term.rough_variance(theta[term.columns] * term.size) for term in terms), np.zeros(1))

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from cvxstat.core.errors import InputError, listed
-from cvxstat.core.types import Array
+from cvxstat.core.types import Floats
 from cvxstat.data.tables import read_array
 
 
@@ -26,7 +26,7 @@ class ByColumn:
             rule = "a number" if least == -np.inf else f"{'above' if positive else 'at least'} {least:g}"
             raise InputError(f"{argument} must be {rule}, not {self}.")
 
-    def on(self, names: Sequence[str]) -> Array:
+    def on(self, names: Sequence[str]) -> Floats:
         """The value for each of these columns."""
         if self._labels is not None:
             if sorted(self._labels) != sorted(names):

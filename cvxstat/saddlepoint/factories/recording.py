@@ -9,7 +9,7 @@ import numpy as np
 from scipy import special
 
 from cvxstat.core.errors import InputError
-from cvxstat.core.types import Array
+from cvxstat.core.types import Floats, Indices
 from cvxstat.data.tables import read_array
 from cvxstat.distributions import Exponential, Uniform
 from cvxstat.saddlepoint.calibration.grid import COMMON, MOST_OFF_GRID, Banding, Grid, off_grid, read_grid, refuse
@@ -42,7 +42,7 @@ class Recording(ABC):
     """A way of recording."""
 
     @abstractmethod
-    def _read(self, H: Array, names: Sequence[str], records: Records) -> None:
+    def _read(self, H: Floats, names: Sequence[str], records: Records) -> None:
         """Check the recorded values, rows × names, and add what they say to `records`."""
 
 
@@ -81,7 +81,7 @@ class Rounded(Recording):
         ends = (-np.inf if low is None else low, np.inf if high is None else high)
         self.bounds = tuple(ByColumn(end, "A bound of Rounded") for end in ends)
 
-    def _read(self, H: Array, names: Sequence[str], records: Records) -> None:
+    def _read(self, H: Floats, names: Sequence[str], records: Records) -> None:
         steps = [None] * len(names) if self.step is None else self.step.on(names).tolist()
         lows, highs = (end.on(names).tolist() for end in self.bounds)
         flat = {}
@@ -132,7 +132,7 @@ class Banded(Recording):
         if not (self.edges[1:] > self.edges[:-1]).all():
             raise InputError(f"The edges of Banded must rise, but they are {self.edges.tolist()}.")
 
-    def _read(self, H: Array, names: Sequence[str], records: Records) -> None:
+    def _read(self, H: Floats, names: Sequence[str], records: Records) -> None:
         low, high = self.edges[[0, -1]]
         for column, name in zip(H.T, names, strict=True):
             refuse(column[(column < low) | (column >= high)], name, f"is in no band of [{low:g}, {high:g})")
@@ -174,7 +174,7 @@ class SignificantDigits(Recording):
         if not np.isin(self.digits.values, range(13)).all():
             raise InputError(f"The digits of SignificantDigits must be whole numbers up to 12, not {self.digits}.")
 
-    def _read(self, H: Array, names: Sequence[str], records: Records) -> None:
+    def _read(self, H: Floats, names: Sequence[str], records: Records) -> None:
         digits = self.digits.on(names)
         size = np.where(H == 0, 1.0, np.abs(H))
         leading = 10 ** (digits - 1)
@@ -223,7 +223,7 @@ class Clipped(Recording):
         self.high = ByColumn(np.inf if high is None else high, "The high of Clipped")
         self.scale = None if scale is None else ByColumn(scale, "The scale of Clipped", least=0)
 
-    def _read(self, H: Array, names: Sequence[str], records: Records) -> None:
+    def _read(self, H: Floats, names: Sequence[str], records: Records) -> None:
         lows = self.low.on(names) if self.limit is None else -self.limit.on(names)
         highs = self.high.on(names) if self.limit is None else self.limit.on(names)
         sides = np.empty(H.T.shape)  # -1 or 1 at a limit, and 0 between them
@@ -242,7 +242,7 @@ class Clipped(Recording):
         return f"Clipped({limits}, scale={self.scale})"
 
 
-def _at_limit(column: Array, name: str, limit: float, side: int) -> Array:
+def _at_limit(column: Floats, name: str, limit: float, side: int) -> Floats:
     """1 where a value is at the upper (`side` 1) or lower (-1) limit, and 0 elsewhere."""
     if np.isinf(limit):
         return np.zeros(len(column))
@@ -261,7 +261,7 @@ def _at_limit(column: Array, name: str, limit: float, side: int) -> Array:
     return is_clipped.astype(float)
 
 
-def _with_open_tails(column: Array, name: str, sides: Array, low: float, high: float) -> Banding:
+def _with_open_tails(column: Floats, name: str, sides: Floats, low: float, high: float) -> Banding:
     """Open bands beyond the limits that are in use, and bands of exact values that give the density its trend."""
     exact = np.unique(column[sides == 0])
     if len(exact) < FEWEST_BANDS:
@@ -280,7 +280,7 @@ def _with_open_tails(column: Array, name: str, sides: Array, low: float, high: f
     return Banding(edges, index, hides, column)
 
 
-def _is_nearer_lognormal(edges: Array, count: Array) -> bool:
+def _is_nearer_lognormal(edges: Floats, count: Indices) -> bool:
     """Whether the normal quantile plot of these inner edges is straighter on the logarithmic scale."""
     scores = special.ndtri(np.cumsum(count)[:-1] / count.sum())
     plain, logarithmic = np.corrcoef([scores, edges, np.log(edges)])[0, 1:]

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from cvxstat.core.errors import InputError, listed
-from cvxstat.core.types import Array
+from cvxstat.core.types import Floats, Indices
 from cvxstat.data.columns import Columns
 from cvxstat.data.formulas.blocks import Block, dense_matrix
 from cvxstat.data.formulas.codings import Coding, Numbers, Numeric, value_of
@@ -27,12 +27,12 @@ class Transform:
     def term(self) -> str:
         return self.coding.expression.text
 
-    def __call__(self, values: Array) -> Array:
+    def __call__(self, values: Floats) -> Floats:
         """Its values, which need not be finite."""
         frame = pd.DataFrame({self.coding.expression.variables[0]: values.ravel()})
         return _evaluated(self.coding, frame).reshape(values.shape)
 
-    def monotone_on(self, values: Array) -> Array:
+    def monotone_on(self, values: Floats) -> Floats:
         """Its values at points that rise along the last axis, where it must be finite and keep one direction."""
         result = self(values)
         if not np.isfinite(result).all():
@@ -56,15 +56,15 @@ class Variable:
     """
 
     name: str
-    positions: Array
-    loads: Array | None = None
+    positions: Indices
+    loads: Floats | None = None
     transform: Transform | None = None
 
-    def slopes(self, theta: Array) -> Array:
+    def slopes(self, theta: Floats) -> Floats:
         """The slope of each row's response in the variable, or one for all."""
         return theta[self.positions] if self.loads is None else theta[self.positions] @ self.loads
 
-    def move(self, design: Array, error: Array) -> None:
+    def move(self, design: Floats, error: Floats) -> None:
         """Add an error to the transposed model matrix."""
         if self.loads is None:
             design[self.positions[0]] += error
@@ -97,7 +97,7 @@ def named_by(keys: Iterable[Hashable], names: Sequence[str], argument: str, othe
     return found
 
 
-def recorded_values(columns: Columns, H: Array, names: Sequence[str]) -> Array:
+def recorded_values(columns: Columns, H: Floats, names: Sequence[str]) -> Floats:
     """These variables, or columns of H, as they were recorded: rows × names."""
     if columns.terms is None and len(names) == H.shape[1] and tuple(names) == columns.names:
         return H
@@ -164,7 +164,7 @@ def _require_separate(terms: Terms, holders: Mapping[str, Sequence[Coding]]) -> 
 
 def _slopes(
     name: str, codings: Sequence[Coding], frame: pd.DataFrame, uncertain: Sequence[str]
-) -> tuple[dict[Coding, Array], Transform | None]:
+) -> tuple[dict[Coding, Floats], Transform | None]:
     """The slope of each expression in the variable; or 1 for a single one that is not linear, and its transform."""
     texts = [coding.expression.text for coding in codings]
     wide = [coding.expression.text for coding in codings if not isinstance(coding, Numeric) or len(coding.names) > 1]
@@ -187,7 +187,7 @@ def _slopes(
     return linear, None
 
 
-def _linear_slope(coding: Coding, frame: pd.DataFrame, name: str) -> Array | None:
+def _linear_slope(coding: Coding, frame: pd.DataFrame, name: str) -> Floats | None:
     """Each row's slope of an expression in a variable; None if it is not linear in it."""
     if coding.expression.is_column:
         return np.ones(len(frame))
@@ -207,7 +207,7 @@ def _spread(values: pd.Series) -> float:
     return float(values.to_numpy(float).std()) or 1.0
 
 
-def _evaluated(coding: Coding, frame: pd.DataFrame) -> Array:
+def _evaluated(coding: Coding, frame: pd.DataFrame) -> Floats:
     with np.errstate(all="ignore"):
         value = value_of(coding.expression, frame, "the values that the operator allows")
     return value.values[:, 0] if isinstance(value, Numbers) else np.full(len(frame), np.nan)

@@ -7,7 +7,7 @@ import numpy as np
 from scipy import linalg
 
 from cvxstat.core.errors import NoEstimateError, listed
-from cvxstat.core.types import Array
+from cvxstat.core.types import Floats
 from cvxstat.linalg.arrays import without_zeros
 from cvxstat.linalg.blocks import row_blocks, triangular_factor
 from cvxstat.linalg.factor import COLLINEAR, WELL_CONDITIONED, Cholesky, Spectrum
@@ -26,17 +26,17 @@ class Basis:
     `total_weight`.
     """
 
-    origin: Array
-    T: Array
-    Q: Array
-    residuals: Array
-    shares: Array
+    origin: Floats
+    T: Floats
+    Q: Floats
+    residuals: Floats
+    shares: Floats
     total_weight: float
 
-    def parameters(self, z: Array) -> Array:
+    def parameters(self, z: Floats) -> Floats:
         return self.origin + self.T @ z
 
-    def residuals_at(self, z: Array) -> Array:
+    def residuals_at(self, z: Floats) -> Floats:
         return self.residuals - z[: len(self.Q)] @ self.Q
 
 
@@ -44,22 +44,22 @@ class Basis:
 class LeastSquares:
     """A weighted fit. `T` whitens it, and the columns of `null` are moves that it cannot see."""
 
-    estimate: Array
-    T: Array
-    null: Array
-    norms: Array  # of the weighted columns
+    estimate: Floats
+    T: Floats
+    null: Floats
+    norms: Floats  # of the weighted columns
 
     def at_deviation(self, factor: float) -> "LeastSquares":
         """The fit if every row's deviation were `factor` times as large."""
         return replace(self, T=self.T * factor)
 
-    def whiten(self, design: Array) -> Array:
+    def whiten(self, design: Floats) -> Floats:
         """``T.T @ design``, in the memory of `design`."""
         for rows in row_blocks(*design.T.shape):
             design[:, rows] = self.T.T @ design[:, rows]
         return design
 
-    def require_identified(self, names: Sequence[str], free: Array | None = None) -> None:
+    def require_identified(self, names: Sequence[str], free: Floats | None = None) -> None:
         """Refuse if some move within the span of `free` (by default, any move) leaves the fit as it is."""
         norms = self.norms[: len(names), None]
         null = self.null[: len(names)] * norms
@@ -76,13 +76,13 @@ class LeastSquares:
             )
 
 
-def shares_of(weights: Array | None, n_rows: int) -> tuple[Array, float]:
+def shares_of(weights: Floats | None, n_rows: int) -> tuple[Floats, float]:
     """The rows' shares of their total weight, and that total."""
     total = float(n_rows if weights is None else weights.sum())
     return np.full(n_rows, 1 / total) if weights is None else weights / total, total
 
 
-def design_matrix(H: Array, intercept: bool, n_spare: int = 0) -> Array:
+def design_matrix(H: Floats, intercept: bool, n_spare: int = 0) -> Floats:
     """The model matrix with its intercept first, transposed, in new memory. `n_spare` rows are left at the end."""
     first = int(intercept)
     design = np.ones((first + H.shape[1] + n_spare, len(H)))
@@ -92,7 +92,7 @@ def design_matrix(H: Array, intercept: bool, n_spare: int = 0) -> Array:
 
 
 def least_squares(
-    design: Array, y: Array, weights: Array, extra: Array | None = None, *, least_rcond: float = WELL_CONDITIONED
+    design: Floats, y: Floats, weights: Floats, extra: Floats | None = None, *, least_rcond: float = WELL_CONDITIONED
 ) -> LeastSquares:
     """Fit rows with these `weights`, and `extra` rows ``[A b]`` that ask for ``A @ x = b``.
 
@@ -101,7 +101,7 @@ def least_squares(
     p, m = design.shape
     roots = np.sqrt(weights)
 
-    def weighted() -> Iterator[Array]:
+    def weighted() -> Iterator[Floats]:
         for rows in row_blocks(m, p):
             yield (np.vstack([design[:, rows], y[rows]]) * roots[rows]).T
         if extra is not None:

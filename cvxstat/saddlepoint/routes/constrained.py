@@ -11,14 +11,14 @@ from cvxstat.conic.constraints import Constraints, Evaluation, Prices
 from cvxstat.conic.form import ConicForm
 from cvxstat.conic.subproblem import ConicPoint
 from cvxstat.core.errors import InputError
-from cvxstat.core.types import Array
+from cvxstat.core.types import Floats
 from cvxstat.data.model_data import ModelData
 from cvxstat.linalg.arrays import without_zeros
 from cvxstat.problems.run import Run
 from cvxstat.saddlepoint.routes.basis import Basis
 from cvxstat.saddlepoint.routes.newton import project
 
-ROUNDING = 1e-11  # of the terms that add up to a coefficient: what is left of them where it is held at 0
+CANCELLED = 1e-11  # of the terms that add up to a coefficient: what is left of them where it is held at 0
 PINNED = 1e-8  # of a coefficient's fastest change in any direction: its change along the free ones, if it has none
 
 
@@ -41,27 +41,27 @@ class FeasibleSet:
         form = ConicForm.stack(users, *(own.balanced() for own in self._own))
         return replace(form, row_map=form.row_map[:, : users.rows] @ users.row_map)
 
-    def nearest(self, z: Array, run: Run) -> ConicPoint:
+    def nearest(self, z: Floats, run: Run) -> ConicPoint:
         """A feasible point near z."""
         found = project(self.form, z)
         if found.status != "solved":
             self._constraints.require_feasible(self._prepared, self._given, run.remaining)
         return found
 
-    def parameters(self, at: ConicPoint) -> Array:
+    def parameters(self, at: ConicPoint) -> Floats:
         """The parameters at a point, with exact zeros where the form holds a coefficient at 0."""
         theta = self._basis.parameters(at.x)
         T = self._basis.T
         if self.form.rows:
-            is_rounding = np.abs(theta) <= ROUNDING * (np.abs(self._basis.origin) + np.abs(T) @ (1 + np.abs(at.x)))
+            is_rounding = np.abs(theta) <= CANCELLED * (np.abs(self._basis.origin) + np.abs(T) @ (1 + np.abs(at.x)))
             is_pinned = np.abs(T @ self.free_directions(at)).max(axis=1, initial=0) <= PINNED * np.abs(T).max(axis=1)
             theta[is_rounding & is_pinned] = 0.0
         return theta
 
-    def free_directions(self, at: ConicPoint) -> Array:
+    def free_directions(self, at: ConicPoint) -> Floats:
         return self.form.free_directions(at.point, at.multipliers)
 
-    def evaluate(self, theta: Array) -> Evaluation:
+    def evaluate(self, theta: Floats) -> Evaluation:
         """The user's own expressions."""
         return self._constraints.evaluate(theta[self._order], None, self._sizes) if self._constraints else Evaluation()
 
@@ -72,7 +72,7 @@ class FeasibleSet:
             self._constraints.require_feasible(scaled, time_limit=run.remaining)
 
     @cached_property
-    def _sizes(self) -> Array:
+    def _sizes(self) -> Floats:
         """A coefficient's typical size is the one at which its column alone explains y."""
         H = self._data.X.to_dense()
         if self._data.columns.has_intercept:

@@ -7,14 +7,14 @@ import numpy as np
 
 from cvxstat.conic.subproblem import ConicPoint
 from cvxstat.core.errors import NoEstimateError, listed
-from cvxstat.core.types import Array
+from cvxstat.core.types import Floats
 from cvxstat.problems.run import Run
 from cvxstat.saddlepoint.density.terms import NOISE_SCALE, Term, row_variances
 from cvxstat.saddlepoint.model import ErrorModel
 from cvxstat.saddlepoint.routes.constrained import FeasibleSet
-from cvxstat.saddlepoint.routes.likelihood import Likelihood, RowExpansion
-from cvxstat.saddlepoint.routes.newton import MOST_STEPS, Expansion, Iterate, SmoothFunction, descend, examine
-from cvxstat.saddlepoint.routes.objective import Objective
+from cvxstat.saddlepoint.routes.likelihood import LikelihoodDerivatives, RowLikelihood
+from cvxstat.saddlepoint.routes.newton import MOST_STEPS, Derivatives, Iterate, SmoothFunction, descend, examine
+from cvxstat.saddlepoint.routes.objective import AMLObjective
 
 STARTS = 8
 FEW_STARTS = 3  # are enough if they agree, and there are MANY_ROWS for each coefficient
@@ -32,8 +32,8 @@ class Route:
     """One solve of `likelihood`, which is the objective's own or the saddle-point version of it."""
 
     errors: ErrorModel
-    objective: Objective
-    likelihood: Likelihood
+    objective: AMLObjective
+    likelihood: RowLikelihood
     feasible: FeasibleSet
     run: Run
 
@@ -46,7 +46,7 @@ class Route:
             starts = [self._with_noise(found.at, self.likelihood.basis.origin[NOISE_SCALE] / 2).x]
         return self._best_from(starts)
 
-    def _best_from(self, starts: list[Array]) -> Iterate:
+    def _best_from(self, starts: list[Floats]) -> Iterate:
         p, m = self.likelihood.basis.Q.shape
         tol = self.run.tol
         reached: list[Iterate] = []
@@ -70,7 +70,7 @@ class Route:
             )
         return min(_lowest(reached, tol), key=lambda iterate: iterate.error)
 
-    def _starts(self) -> Iterator[Array]:
+    def _starts(self) -> Iterator[Floats]:
         """Least squares; then, if the operator's errors have exponential tails, fixed points scattered around it.
 
         Such errors can explain a far residual in more than one way, and each way is a local optimum.
@@ -136,7 +136,7 @@ class Route:
         return bool(np.any(self._variances(end.at) < COLLAPSE**2 * first))
 
     def _touches_edge(self, end: Iterate) -> bool:
-        assert isinstance(end.expansion, RowExpansion)
+        assert isinstance(end.expansion, LikelihoodDerivatives)
         return bool(np.max(np.abs(end.expansion.saddle_points) * np.sqrt(self._variances(end.at))) > FARTHEST_SADDLE)
 
     def _along_edge(self, at: ConicPoint) -> Iterate | None:
@@ -167,7 +167,7 @@ class Route:
         inner = self._descend(self.likelihood, best.at, tol, best, steps=3)  # the optimum may be inside after all
         return inner if inner and inner.error <= tol and not self._touches_edge(inner) else best
 
-    def _variances(self, at: ConicPoint) -> Array:
+    def _variances(self, at: ConicPoint) -> Floats:
         return row_variances(self.likelihood.terms, self.likelihood.basis.parameters(at.x))
 
     def _deviation(self, at: ConicPoint) -> float:
@@ -188,19 +188,24 @@ class Route:
         return self._descend(smoothed, self._with_noise(at, deviation), tol, steps=STEPS_NEAR_EDGE)
 
     def _descend(
-        self, likelihood: Likelihood, at: ConicPoint, tol: float, near: Iterate | None = None, steps: int = MOST_STEPS
+        self,
+        likelihood: RowLikelihood,
+        at: ConicPoint,
+        tol: float,
+        near: Iterate | None = None,
+        steps: int = MOST_STEPS,
     ) -> Iterate | None:
         function = self._with_penalty(likelihood)
         start = examine(function, self.feasible.form, at, near)
         return start and descend(function, self.feasible.form, start, self.run, tol, steps)
 
-    def _with_penalty(self, likelihood: Likelihood) -> SmoothFunction:
+    def _with_penalty(self, likelihood: RowLikelihood) -> SmoothFunction:
         if self.objective.penalty is None:
             return likelihood
         A, b = self.objective.penalty_in_z()
         gram = A.T @ A
 
-        def penalized(z: Array, near: Expansion | None) -> Expansion | None:
+        def penalized(z: Floats, near: Derivatives | None) -> Derivatives | None:
             if (own := likelihood(z, near)) is None:
                 return None
             miss = A @ z - b

@@ -6,13 +6,13 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy import sparse
 
-from cvxstat.core.types import Array
+from cvxstat.core.types import Floats, Indices
 from cvxstat.saddlepoint.density.inversion import Inversion, inversion_blocks
 from cvxstat.saddlepoint.density.random_sum import RandomSum
 from cvxstat.saddlepoint.density.saddle import Saddles
 from cvxstat.saddlepoint.density.terms import Term, blocks
 from cvxstat.saddlepoint.routes.basis import Basis
-from cvxstat.saddlepoint.routes.newton import Expansion
+from cvxstat.saddlepoint.routes.newton import Derivatives
 
 TABLE_SIZES = (400, 800, 3200, 12_800)
 ROWS_PER_POINT = 3  # with fewer, a table saves nothing
@@ -22,12 +22,12 @@ _CUBICS = np.linalg.inv(np.vander([-1.0, 0.0, 1.0, 2.0], increasing=True))
 
 
 @dataclass(frozen=True)
-class RowExpansion(Expansion):
+class LikelihoodDerivatives(Derivatives):
     """An expansion, with each row's saddle point, and the slope and curvature of its cost in its residual."""
 
-    saddle_points: Array
-    slopes: Array
-    curvatures: Array
+    saddle_points: Floats
+    slopes: Floats
+    curvatures: Floats
     table_size: int | None  # of the table that they came from
 
 
@@ -39,14 +39,14 @@ class _Sums:
     """
 
     cost: float
-    gradient: Array
-    hessian: Array
-    cross: Array
-    by_row: Array
+    gradient: Floats
+    hessian: Floats
+    cross: Floats
+    by_row: Floats
 
 
 @dataclass(frozen=True)
-class Likelihood:
+class RowLikelihood:
     """The objective as a function of z, which gives None outside the support.
 
     The density is the saddle-point approximation, unless it `is_corrected`. Where all rows share their terms, a row's
@@ -65,12 +65,12 @@ class Likelihood:
         sizes = TABLE_SIZES if self.is_corrected else TABLE_SIZES[1:2]
         return [size for size in sizes if ROWS_PER_POINT * size < len(self.basis.residuals)]
 
-    def outside(self, z: Array) -> Array:
+    def outside(self, z: Floats) -> Indices:
         """The rows whose residual the model cannot produce."""
         total, r = self._random_parts(z)
         return np.flatnonzero(~total.contains(r))
 
-    def __call__(self, z: Array, near: Expansion | None = None) -> RowExpansion | None:
+    def __call__(self, z: Floats, near: Derivatives | None = None) -> LikelihoodDerivatives | None:
         total, r = self._random_parts(z)
         if not total.contains(r).all():
             return None
@@ -83,7 +83,7 @@ class Likelihood:
             if self.table_size:
                 sums = self._tabulated_sums(total, r)
             else:
-                guess = near.saddle_points * unit if isinstance(near, RowExpansion) else None
+                guess = near.saddle_points * unit if isinstance(near, LikelihoodDerivatives) else None
                 sums = self._sums(total, r, shares, Q, shares, guess)
             t, slopes, curvatures = sums.by_row / [[unit], [unit], [unit * unit]]
             gradient = sums.gradient @ to_factors
@@ -97,9 +97,9 @@ class Likelihood:
         value = sums.cost + np.log(unit) + sum(np.sum(shares * term.log_mass) for term in self.terms)
         if not (np.isfinite(value) and np.isfinite(hessian).all()):
             return None
-        return RowExpansion(float(value), gradient, hessian, t, slopes, curvatures, self.table_size)
+        return LikelihoodDerivatives(float(value), gradient, hessian, t, slopes, curvatures, self.table_size)
 
-    def row_gradients(self, z: Array, at: RowExpansion) -> Array:
+    def row_gradients(self, z: Floats, at: LikelihoodDerivatives) -> Floats:
         """The gradient of each row's own cost, unweighted: rows × coordinates."""
         total, r = self._random_parts(z)
         to_factors = self._to_factors(total.unit)
@@ -113,21 +113,21 @@ class Likelihood:
         gradients[:, : len(self.basis.Q)] -= (self.basis.Q * at.slopes).T
         return gradients
 
-    def _random_parts(self, z: Array) -> tuple[RandomSum, Array]:
+    def _random_parts(self, z: Floats) -> tuple[RandomSum, Floats]:
         """The rows' laws, and the values that they have to produce."""
         total = RandomSum.at(self.terms, self.basis.parameters(z))
         return total, self.basis.residuals_at(z) / total.unit
 
-    def _to_factors(self, unit: float) -> Array:
+    def _to_factors(self, unit: float) -> Floats:
         return np.vstack([term.size[:, None] * self.basis.T[term.columns] for term in self.terms]) / unit
 
-    def _costs(self, total: RandomSum, r: Array, guess: Array | None) -> Iterator[tuple[slice, Saddles | Inversion]]:
+    def _costs(self, total: RandomSum, r: Floats, guess: Floats | None) -> Iterator[tuple[slice, Saddles | Inversion]]:
         density = Inversion if self.is_corrected else Saddles
         for rows in inversion_blocks(len(r), total) if self.is_corrected else blocks(len(r), total.n_factors):
             yield rows, density(total.rows(rows), r[rows], None if guess is None else guess[rows])
 
     def _sums(
-        self, total: RandomSum, r: Array, shares: Array, Q: Array, Q_shares: Array, guess: Array | None = None
+        self, total: RandomSum, r: Floats, shares: Floats, Q: Floats, Q_shares: Floats, guess: Floats | None = None
     ) -> _Sums:
         k = total.n_factors
         sums = _Sums(0.0, np.zeros(k), np.zeros((k, k)), np.zeros((len(Q), k)), np.empty((3, len(r))))
@@ -140,7 +140,7 @@ class Likelihood:
             sums.by_row[:, rows] = costs.t, costs.slope, costs.curvature
         return sums
 
-    def _tabulated_sums(self, total: RandomSum, r: Array) -> _Sums:
+    def _tabulated_sums(self, total: RandomSum, r: Floats) -> _Sums:
         """The sums over a table's points, each weighted by the rows around it."""
         assert self.table_size
         points, spreads = _table(r, self.table_size)
@@ -151,7 +151,7 @@ class Likelihood:
         return replace(sums, by_row=np.vstack([spread @ sums.by_row.T for _, spread in spreads]).T)
 
 
-def _table(r: Array, size: int) -> tuple[Array, list[tuple[slice, sparse.csr_array]]]:
+def _table(r: Floats, size: int) -> tuple[Floats, list[tuple[slice, sparse.csr_array]]]:
     """Points that span `r` and thin out towards its outliers; and for each block of rows, how to interpolate to it."""
     positions = np.arcsinh(r / TABLE_CORE)
     low = positions.min()
@@ -161,7 +161,7 @@ def _table(r: Array, size: int) -> tuple[Array, list[tuple[slice, sparse.csr_arr
     return points, [(rows, _interpolation(positions[rows], size)) for rows in blocks(len(r), 3)]
 
 
-def _interpolation(positions: Array, size: int) -> sparse.csr_array:
+def _interpolation(positions: Floats, size: int) -> sparse.csr_array:
     """The matrix of cubic interpolation from the points 0, 1, ..., `size` - 1 to these positions."""
     left = positions.astype(np.int32).clip(1, size - 3)
     offset = positions - left

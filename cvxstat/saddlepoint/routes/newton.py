@@ -11,7 +11,7 @@ import numpy as np
 
 from cvxstat.conic.form import ConicForm
 from cvxstat.conic.subproblem import ConicPoint, Subproblem
-from cvxstat.core.types import Array
+from cvxstat.core.types import Floats
 from cvxstat.linalg.factor import Cholesky
 from cvxstat.linalg.quadratic import Quadratic
 from cvxstat.problems.run import Run
@@ -31,16 +31,16 @@ STIFFNESS = 10  # times the Hessian's norm
 
 
 @dataclass(frozen=True)
-class Expansion:
+class Derivatives:
     """A function's value and derivatives at a point."""
 
     value: float
-    gradient: Array
-    hessian: Array
+    gradient: Floats
+    hessian: Floats
 
 
 # From z, and the expansion at a point nearby if there is one, to the expansion at z; or None outside the domain.
-SmoothFunction = Callable[[Array, Expansion | None], Expansion | None]
+SmoothFunction = Callable[[Floats, Derivatives | None], Derivatives | None]
 
 
 @dataclass(frozen=True)
@@ -48,13 +48,13 @@ class Iterate:
     """A point with its multipliers, the smooth part's expansion there, the whole value, and its `stationarity`."""
 
     at: ConicPoint
-    expansion: Expansion
+    expansion: Derivatives
     value: float
     error: float
     on_edge: bool = False  # whether the edge of the objective's domain holds it back
 
 
-def project(form: ConicForm, z: Array) -> ConicPoint:
+def project(form: ConicForm, z: Floats) -> ConicPoint:
     """The proximal point of z: the nearest feasible one, where the form is a set."""
     if not form.rows:
         return _unconstrained(z)
@@ -116,7 +116,7 @@ def _is_feasible(form: ConicForm, proposal: ConicPoint, current: Iterate, tol: f
     return form.violation(proposal.point) <= max(MARGIN * tol, SOLVER_VIOLATION, form.violation(current.at.point))
 
 
-def _stiffened(current: Iterate, form: ConicForm) -> Array:
+def _stiffened(current: Iterate, form: ConicForm) -> Floats:
     """The Hessian, made convex across the binding constraints if it is not, which leaves steps along them alone."""
     hessian = current.expansion.hessian
     if not form.rows or Cholesky.of(hessian):
@@ -125,5 +125,5 @@ def _stiffened(current: Iterate, form: ConicForm) -> Array:
     return hessian + STIFFNESS * np.linalg.norm(hessian, 2) * (np.eye(len(free)) - free @ free.T)
 
 
-def _unconstrained(z: Array) -> ConicPoint:
+def _unconstrained(z: Floats) -> ConicPoint:
     return ConicPoint("solved", z, np.zeros(0), np.zeros(0))

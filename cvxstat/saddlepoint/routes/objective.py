@@ -16,13 +16,13 @@ from typing import Literal, Self
 import numpy as np
 from scipy import linalg
 
-from cvxstat.core.types import Array
+from cvxstat.core.types import Floats
 from cvxstat.distributions import Gaussian
 from cvxstat.saddlepoint.density.terms import NOISE_SCALE, Term, row_variances
-from cvxstat.saddlepoint.effects import Effects
+from cvxstat.saddlepoint.effects import MeanCorrections
 from cvxstat.saddlepoint.model import ErrorModel
 from cvxstat.saddlepoint.routes.basis import Basis, LeastSquares, least_squares, shares_of
-from cvxstat.saddlepoint.routes.likelihood import Likelihood
+from cvxstat.saddlepoint.routes.likelihood import RowLikelihood
 from cvxstat.saddlepoint.routes.start import LEAST_VARIANCE, gaussian_start
 from cvxstat.saddlepoint.row_model import RowModel, add_means
 
@@ -63,22 +63,22 @@ def _drops_stated_shapes(errors: ErrorModel) -> bool:
 
 
 @dataclass(frozen=True)
-class Objective:
+class AMLObjective:
     """The mean cost of the rows under `likelihood`, plus ``‖A θ - b‖² / 2`` for the rows ``[A b]`` of `penalty`.
 
     `identifying` are the fits that say which coefficients the data identify.
     """
 
     method: Method
-    likelihood: Likelihood
-    penalty: Array | None
-    effects: Effects
+    likelihood: RowLikelihood
+    penalty: Floats | None
+    effects: MeanCorrections
     identifying: list[LeastSquares]
     estimates_scale: bool
     may_have_edge: bool
 
     @classmethod
-    def of(cls, errors: ErrorModel, method: Method, prior_rows: Array | None, pilot: Array | None = None) -> Self:
+    def of(cls, errors: ErrorModel, method: Method, prior_rows: Floats | None, pilot: Floats | None = None) -> Self:
         """`prior_rows` are those of a Gaussian prior, for the sum of the costs. `pilot` is an estimate of θ."""
         weights = errors.data.weights
         total_weight = len(errors.y) if weights is None else weights.sum()
@@ -90,13 +90,13 @@ class Objective:
             penalty = _with_effects(penalty, effects, errors.n_counted)
         else:
             model = errors.in_full()
-            effects = Effects.none(errors)
+            effects = MeanCorrections.none(errors)
             estimate = None
         start = gaussian_start(model, penalty, estimate)
         is_corrected = method is not Method.SADDLE_POINT and not _are_gaussian(model.terms)
         return cls(
             method,
-            Likelihood(model.terms, start.basis(model), is_corrected),
+            RowLikelihood(model.terms, start.basis(model), is_corrected),
             penalty,
             effects,
             [*identifying, start.fit],
@@ -108,12 +108,12 @@ class Objective:
     def basis(self) -> Basis:
         return self.likelihood.basis
 
-    def require_identified(self, names: Sequence[str], free: Array | None = None) -> None:
+    def require_identified(self, names: Sequence[str], free: Floats | None = None) -> None:
         """Refuse if some move within the span of `free` (by default, any move) leaves the rows' means as they are."""
         for fit in self.identifying:
             fit.require_identified(names, free)
 
-    def penalty_in_z(self) -> tuple[Array, Array]:
+    def penalty_in_z(self) -> tuple[Floats, Floats]:
         """A and b for which the penalty is ``‖A z - b‖² / 2``."""
         basis = self.basis
         p = len(basis.Q)
@@ -125,11 +125,11 @@ def _are_gaussian(terms: tuple[Term, ...]) -> bool:
     return all(isinstance(term.law, Gaussian) for term in terms)
 
 
-def _plain_fit(errors: ErrorModel, penalty: Array | None) -> LeastSquares:
+def _plain_fit(errors: ErrorModel, penalty: Floats | None) -> LeastSquares:
     return least_squares(errors.design(), errors.y, np.full(len(errors.y), 1 / len(errors.y)), penalty)
 
 
-def _with_effects(penalty: Array | None, effects: Effects, n_counted: float) -> Array | None:
+def _with_effects(penalty: Floats | None, effects: MeanCorrections, n_counted: float) -> Floats | None:
     """The penalty, with the effects' standard normal prior."""
     if not len(effects):
         return penalty
@@ -139,8 +139,8 @@ def _with_effects(penalty: Array | None, effects: Effects, n_counted: float) -> 
 
 
 def _calibrated(
-    errors: ErrorModel, penalty: Array | None, keeps_stated: bool, pilot: Array | None
-) -> tuple[RowModel, Effects, Array]:
+    errors: ErrorModel, penalty: Floats | None, keeps_stated: bool, pilot: Floats | None
+) -> tuple[RowModel, MeanCorrections, Floats]:
     """The model in which estimated laws enter by their means, and stated ones too unless it `keeps_stated`.
 
     Their variances, and the effects' columns, are those at a pilot estimate, which is returned last. Without a
@@ -149,29 +149,29 @@ def _calibrated(
     kept = errors.stated_terms if keeps_stated else ()
     replaced = () if keeps_stated else errors.stated_terms
 
-    def design_with(effects: Effects) -> Array:
+    def design_with(effects: MeanCorrections) -> Floats:
         design = errors.design(errors.stated, len(effects))
         for calibration, j, variable in errors.calibrated():
             variable.move(design, calibration.shift(j))
         add_means(design, replaced)
         return design
 
-    def variances_at(theta: Array, effects: Effects) -> Array:
+    def variances_at(theta: Floats, effects: MeanCorrections) -> Floats:
         variances = row_variances(replaced, theta)
         for calibration, j, variable in errors.calibrated():
             variance = calibration.variance(j, effects.correction(variable, theta))
             variances = variances + variable.slopes(theta) ** 2 * variance
         return variances
 
-    def model_at(theta: Array, effects: Effects, design: Array) -> RowModel:
+    def model_at(theta: Floats, effects: MeanCorrections, design: Floats) -> RowModel:
         effects.fill(design, theta)
         return errors.row_model(design, [*kept, Term.gaussian(np.sqrt(variances_at(theta, effects)))])
 
-    def refined(estimate: Array, effects: Effects, design: Array) -> Array:
+    def refined(estimate: Floats, effects: MeanCorrections, design: Floats) -> Floats:
         rows = _with_effects(penalty, effects, errors.n_counted)
         return gaussian_start(model_at(estimate, effects, design), rows, estimate).theta
 
-    effects = Effects.none(errors)
+    effects = MeanCorrections.none(errors)
     design = design_with(effects)
     theta = pilot
     if theta is None:
@@ -180,7 +180,7 @@ def _calibrated(
         theta = np.append(estimate, [1.0, 1.0]) if is_enough else refined(estimate, effects, design)
     if errors.calibrations:
         variances = variances_at(theta, effects) + row_variances([*kept, errors.noise_term], theta)
-        effects = Effects.chosen(errors, theta, np.maximum(variances, LEAST_VARIANCE * variances.max() or 1.0))
+        effects = MeanCorrections.chosen(errors, theta, np.maximum(variances, LEAST_VARIANCE * variances.max() or 1.0))
         del design  # before the larger one is made
         design = design_with(effects)
         theta = np.insert(theta, effects.first, np.zeros(len(effects)))

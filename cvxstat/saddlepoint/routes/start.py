@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from cvxstat.core.errors import NoEstimateError
-from cvxstat.core.types import Array
+from cvxstat.core.types import Floats
 from cvxstat.linalg.wrappers import lapack
 from cvxstat.saddlepoint.density.terms import CONSTANT, NOISE_SCALE, row_variances
 from cvxstat.saddlepoint.routes.basis import Basis, LeastSquares, least_squares
@@ -19,14 +19,14 @@ LEAST_NOISE = 0.1  # the noise starts at no less than this share of the residual
 
 
 @dataclass(frozen=True)
-class Start:
+class WeightedStart:
     """The `fit` of a Gaussian model with the same means and variances, and its noise's `scale`."""
 
     fit: LeastSquares
     scale: float
 
     @property
-    def theta(self) -> Array:
+    def theta(self) -> Floats:
         return np.append(self.fit.estimate, [self.scale, 1.0])
 
     def basis(self, model: RowModel) -> Basis:
@@ -39,7 +39,7 @@ class Start:
         return Basis(self.theta, T, self.fit.whiten(model.design), residuals, model.shares, model.total_weight)
 
 
-def gaussian_start(model: RowModel, penalty: Array | None, pilot: Array | None = None) -> Start:
+def gaussian_start(model: RowModel, penalty: Floats | None, pilot: Floats | None = None) -> WeightedStart:
     """Reweighted least squares from the estimate `pilot`. The rows ``[A b]`` of `penalty` add ``‖A x - b‖² / 2``."""
     design = model.design
     *operator_terms, noise = model.terms
@@ -52,6 +52,7 @@ def gaussian_start(model: RowModel, penalty: Array | None, pilot: Array | None =
     scale = 1.0
     variances = np.ones(1)
     for _ in range(1 if is_plain or is_settled else REWEIGHTINGS):
+        assert estimate is not None
         residuals = model.y - estimate @ design
         from_operator = row_variances(operator_terms, np.r_[estimate, scale, 1.0])
         if model.estimates_scale:
@@ -68,7 +69,7 @@ def gaussian_start(model: RowModel, penalty: Array | None, pilot: Array | None =
     if is_plain and not model.estimates_scale:
         fit = _shrunk(fit, model, float(model.shares @ residuals**2), float(variances[0]))
     add_means(design, operator_terms, -1.0)
-    return Start(fit, scale)
+    return WeightedStart(fit, scale)
 
 
 def _shrunk(fit: LeastSquares, model: RowModel, mean_square: float, variance: float) -> LeastSquares:
@@ -97,7 +98,7 @@ def _shrunk(fit: LeastSquares, model: RowModel, mean_square: float, variance: fl
 
 
 def _noise_deviation(
-    model: RowModel, residuals: Array, from_operator: Array, variances: Array, penalty: Array | None
+    model: RowModel, residuals: Floats, from_operator: Floats, variances: Floats, penalty: Floats | None
 ) -> float:
     """What the operator leaves of the residuals' deviation, and at least a part of it, since 0 is always stationary."""
     m = len(residuals)
