@@ -15,7 +15,8 @@ from cvxstat.data.columns import Columns
 from cvxstat.data.formulas.reading import INTERCEPT, Evaluated, Formula, formula_columns
 from cvxstat.data.frames import collected, column_names, holds_numbers, n_rows_of, named_columns, pandas_index
 from cvxstat.data.responses import ResponseKind, read_response
-from cvxstat.data.row_values import RowValues, cluster_list, renumbered
+from cvxstat.data.row_values import RowValues, groupings, renumbered
+from cvxstat.data.sampling import Sampling
 from cvxstat.data.tables import Table, complete_rows, numbered_names, read_sparse, read_table
 from cvxstat.linalg.matrix import Dense, Matrix, Sparse
 
@@ -45,6 +46,8 @@ class ModelData:
         The one numeric variable on which the model depends, if it has just one and no offset.
     clusters
         For each way of clustering, the rows' clusters, numbered from 0.
+    sampling
+        The rows' order in time, or the design of their survey.
     n_dropped
         The number of rows that were left out for a missing value or a weight of zero.
     """
@@ -60,6 +63,7 @@ class ModelData:
     variable: Array | None = None
     index: pd.Index | None = None
     clusters: tuple[Array, ...] = ()
+    sampling: Sampling = None
     absorbed: tuple[Absorbed, ...] = ()
     n_dropped: int = 0
 
@@ -86,6 +90,7 @@ class ModelData:
             rows=positions if self.rows is None else self.rows[positions],
             variable=taken(self.variable),
             clusters=tuple(renumbered(codes[positions]) for codes in self.clusters),
+            sampling=self.sampling and self.sampling.take(positions),
             absorbed=tuple(replace(factor, codes=factor.codes[positions]) for factor in self.absorbed),
         )
 
@@ -121,6 +126,9 @@ def read_model(
     weights: Any = None,
     offset: Any = None,
     cluster: Any = None,
+    strata: Any = None,
+    time: Any = None,
+    lags: Any = None,
     response: ResponseKind = "numbers",
     absorb: bool = False,
     argument: str = "X",
@@ -133,8 +141,8 @@ def read_model(
     """
     choice(intercept, "intercept", (None, True, False))
     choice(missing, "missing", ("raise", "drop"))
-    clusters = cluster_list(cluster)
-    reserved = [value for value in (weights, offset, *clusters) if isinstance(value, str)]
+    groups = groupings(cluster, strata, time, lags)
+    reserved = [value for value in (weights, offset, *groups.values()) if isinstance(value, str)]
     X = collected(X)
     if isinstance(X, str):
         data = collected(y)
@@ -149,11 +157,11 @@ def read_model(
             data=data,
         )
         given = Table.of_rows(n_rows_of(data, "data"), pandas_index(data))
-        sides = RowValues.read(weights, offset, clusters, data, len(given.values))
+        sides = RowValues.read(weights, offset, groups, data, len(given.values), lags)
         found = formula.evaluate(data, missing, sides.wanted({"data": given}, missing))
         return formula_data(found, response, sides, offset_record(offset), given)
     matrix, given, names = _read_matrix(X, argument, reserved, copy)
-    sides = RowValues.read(weights, offset, clusters, X, len(matrix))
+    sides = RowValues.read(weights, offset, groups, X, len(matrix), lags)
     outcome = read_response(y, response)
     keep = sides.wanted({argument: given, "bounds" if response == "bounds" else "y": outcome.table}, missing)
     rows = None if keep is None else np.flatnonzero(keep)
@@ -237,6 +245,7 @@ def _model_data(
         variable=_only_variable(columns, X),
         index=index,
         clusters=sides.clusters(rows),
+        sampling=sides.sampling(rows),
         absorbed=absorbed,
         n_dropped=n_given - len(y),
     )

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import cvxpy as cp
 
 from cvxstat.core.types import Array
+from cvxstat.data.sampling import Sampling
 from cvxstat.inference.evidence.base import Errors
 from cvxstat.linear.absorption import Absorption
 
@@ -26,6 +27,10 @@ class Presentation:
         x and y of a model in one variable, for its plot.
     errors, clusters
         The kind of standard errors, and each row's cluster in up to two ways.
+    sampling
+        The rows' order in time, or the design of their survey.
+    believes_priors : bool
+        Whether the priors are as the user stated them. On a path they are not.
     counts_rows : bool
         Whether the weights are frequencies.
     mixing : ndarray or None
@@ -44,6 +49,8 @@ class Presentation:
     points: tuple[Array, Array] | None = None
     errors: Errors | None = None
     clusters: tuple[Array, ...] = ()
+    sampling: Sampling = None
+    believes_priors: bool = True
     counts_rows: bool = False
     n_dropped: int = 0
     mixing: Array | None = None

@@ -8,15 +8,14 @@ from cvxstat.core.types import Array
 from cvxstat.inference.evidence.optimum import Optimum
 from cvxstat.inference.fit import Fit
 from cvxstat.inference.inference import Inference
-from cvxstat.inference.reports.goodness import Goodness
-from cvxstat.inference.sample import Later, Sample
+from cvxstat.inference.reports.fitted_rows import sample_of
 from cvxstat.linear.estimate import Estimate
 from cvxstat.linear.presentation import Presentation
 from cvxstat.linear.prices import n_free_parameters, prices_of
 from cvxstat.linear.refits.relaxing import relaxed_fit
 from cvxstat.linear.routes.snapping import reported_variables
 from cvxstat.problems.run import Run
-from cvxstat.rows.observations import Observations, Rows
+from cvxstat.rows.observations import Rows
 
 
 def fit_of(found: Estimate, shown: Presentation, run: Run) -> Fit:
@@ -34,6 +33,8 @@ def fit_of(found: Estimate, shown: Presentation, run: Run) -> Fit:
     n_estimated = None if model.priors else n_free_parameters(found) + n_absorbed
     n_nuisance = likelihood.n_nuisance if found.scale is None else 1
     certified = run.conclude(found.certificate, found.method, prices)
+    is_optimal = certified["status"] == "optimal"
+    optimum = _optimum(found, rows, shown)
     return Fit(
         **certified,
         coef=coef,
@@ -47,8 +48,8 @@ def fit_of(found: Estimate, shown: Presentation, run: Run) -> Fit:
         n_params=None if n_estimated is None else n_estimated + n_nuisance,
         classes=shown.classes,
         _columns=model.columns,
-        _inference=_inference(found, rows, shown, variables, is_optimal=certified["status"] == "optimal"),
-        _sample=_sample(rows, found.theta, shown, n_estimated),
+        _inference=Inference(variables[optimum.order], optimum, found.prepared.constraints, optimum.order, is_optimal),
+        _sample=sample_of(optimum, shown.offset, shown.mixing, n_estimated),
         _likelihood=likelihood,
         _outputs=shown.outputs,
         _points=shown.points,
@@ -74,34 +75,17 @@ def _effects(rows: Rows, theta: Array, shown: Presentation) -> dict:
     return {name: unit * values for name, values in shown.absorption.labelled(rows.effects).items()}
 
 
-def _inference(found: Estimate, rows: Rows, shown: Presentation, variables: Array, is_optimal: bool) -> Inference:
+def _optimum(found: Estimate, rows: Rows, shown: Presentation) -> Optimum:
     model = found.prepared.model
-    order = params_order(len(variables), len(model.layout.intercepts))
-    refit = partial(relaxed_fit, model)
-    optimum = Optimum(rows, found.theta, order, refit, model.priors, shown.errors, shown.clusters, shown.counts_rows)
-    return Inference(variables[order], optimum, found.prepared.constraints, order, is_optimal)
-
-
-def _sample(rows: Rows, theta: Array, shown: Presentation, n_estimated: int | None) -> Sample:
-    is_here = isinstance(rows, Observations)
-    return Sample(
-        size=rows.total_weight if shown.counts_rows else len(rows),
-        residuals=Later(partial(_residuals, rows, theta, shown.mixing)) if is_here else Later.known(None),
-        loglik=Later(partial(_log_likelihood, rows, theta, shown.counts_rows, shown.mixing)),
-        goodness=Later(partial(Goodness.of, rows, theta, shown.counts_rows)),
-        weights=rows.weights if is_here else 1.0,
-        offset=shown.offset,
-        mean_weight=1.0 if shown.counts_rows else rows.total_weight / len(rows),
-        n_estimated=n_estimated,
-        entries=rows.entries if is_here else np.inf,
+    return Optimum(
+        data=rows,
+        theta=found.theta,
+        order=params_order(model.layout.n_variables, len(model.layout.intercepts)),
+        refit=partial(relaxed_fit, model),
+        priors=model.priors,
+        believes_priors=shown.believes_priors,
+        errors=shown.errors,
+        clusters=shown.clusters,
+        sampling=shown.sampling,
+        counts_rows=shown.counts_rows,
     )
-
-
-def _residuals(data: Observations, theta: Array, mixing: Array | None) -> Array:
-    residuals = data.likelihood.residuals(data, data.eta(theta))
-    return residuals if mixing is None else mixing @ residuals
-
-
-def _log_likelihood(rows: Rows, theta: Array, counts_rows: bool, mixing: Array | None) -> float | None:
-    value = rows.likelihood.log_likelihood(rows.at(theta), counts_rows)
-    return value if mixing is None or value is None else value - float(np.log(mixing.diagonal()).sum())

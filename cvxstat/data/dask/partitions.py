@@ -13,6 +13,7 @@ from cvxstat.core.arguments import choice
 from cvxstat.core.errors import InputError
 from cvxstat.core.parts import Outcome, Part, Parts, added
 from cvxstat.core.types import Array, Missing
+from cvxstat.data.calibrated import CalibratedWeights
 from cvxstat.data.columns import Columns
 from cvxstat.data.dask.readers import RESPONSE, FormulaReader, PartitionReader, TableReader, require_row_wise
 from cvxstat.data.dask.survey import Survey
@@ -24,6 +25,7 @@ from cvxstat.data.frames import is_dask, plain_column
 from cvxstat.data.levels import require_levels_meant
 from cvxstat.data.model_data import ModelData, offset_record, read_model, require_estimable
 from cvxstat.data.responses import ResponseKind, read_response
+from cvxstat.data.row_values import groupings
 
 if TYPE_CHECKING:
     from dask.delayed import Delayed
@@ -108,6 +110,9 @@ def read_partitions(
     weights: Any = None,
     offset: Any = None,
     cluster: Any = None,
+    strata: Any = None,
+    time: Any = None,
+    lags: Any = None,
     response: ResponseKind = "numbers",
     argument: str = "X",
 ) -> Partitions:
@@ -119,6 +124,8 @@ def read_partitions(
     choice(missing, "missing", ("raise", "drop"))
     if cluster is not None:
         raise needs_compute("Clustered errors cannot be worked out")
+    if groupings(cluster, strata, time, lags) or isinstance(weights, CalibratedWeights):
+        raise needs_compute("Errors for a time series or a survey cannot be worked out")
     if not isinstance(X, str):
         shares = _shares(X, argument, y=y, weights=weights, offset=offset)
         reader: PartitionReader = TableReader(missing, response, None, intercept, argument)

@@ -144,7 +144,7 @@ class FormulaReader(PartitionReader):
     def _clean(self, partition: Partition) -> tuple[pd.DataFrame, dict[Source, Value], Array, RowValues]:
         """The kept rows. The transforms that learn have no say in which those are, since they learn from them."""
         data = partition.X
-        sides = RowValues.read(partition.weights, partition.offset, [], data, len(data))
+        sides = RowValues.read(partition.weights, partition.offset, {}, data, len(data))
         wanted = sides.wanted({"data": Table.of_rows(len(data), data.index)}, self.missing)
         frame, values, rows, _ = self.formula.clean(data, self.missing, wanted, skipped=self.learning)
         return frame, values, rows, sides

@@ -7,8 +7,10 @@ import pandas as pd
 
 from cvxstat.core.errors import NoEstimateError
 from cvxstat.core.types import Array
+from cvxstat.data.sampling import SurveyDesign, TimeSeries
 from cvxstat.inference.covariances.approximation import Approximation
 from cvxstat.inference.covariances.bread import Bread
+from cvxstat.inference.covariances.dependence import newey_west, within_strata
 from cvxstat.inference.covariances.influence import FEW_UNITS, LIGHT, Influence
 from cvxstat.inference.covariances.meat import Adjustment, total
 from cvxstat.inference.evidence.base import Evidence
@@ -107,6 +109,11 @@ def _sandwich(evidence: Evidence, bread: Bread, dispersion: float, prior_share: 
     nothing = np.zeros((bread.rank, bread.rank))
     if not bread.rank:
         return Sandwich(nothing, nothing, "none, since the equalities fix every parameter", np.inf)
+    sampling = evidence.sampling
+    if errors != "model" and isinstance(sampling, SurveyDesign):
+        return _of_survey(evidence, bread, sampling)
+    if errors != "model" and isinstance(sampling, TimeSeries) and sampling.lags is not None:
+        return _of_series(evidence, bread, sampling.periods, sampling.lags, residual_df)
     if evidence.clusters and errors != "model":
         return _clustered(evidence, bread, residual_df)
     df = residual_df if evidence.has_dispersion else np.inf
@@ -119,6 +126,29 @@ def _sandwich(evidence: Evidence, bread: Bread, dispersion: float, prior_share: 
         return replace(sandwich, label="HC2, with Bell and McCaffrey's degrees of freedom", df=residual_df)
     factor = evidence.sample_size / residual_df if errors == "HC1" else 1.0
     return replace(sandwich, meat=factor * sandwich.meat, label=str(errors), df=df)
+
+
+def _of_survey(evidence: Evidence, bread: Bread, design: SurveyDesign) -> Sandwich:
+    """The units' leverages only limit the degrees of freedom, and show what no residual can check."""
+    units = _of_units(evidence, bread, evidence.clusters[0] if evidence.clusters else None, POWERS[evidence.errors])
+    fitted = np.unique(design.units[design.rows])
+    n_strata = len(np.unique(design.strata[fitted]))
+    label = f"the design's, on {len(fitted):,} units" + (f" in {n_strata:,} strata" if n_strata > 1 else "")
+    if design.calibration is not None:
+        label += ", calibrated"
+    return replace(units, meat=within_strata(evidence, bread, design), label=label, df=len(fitted) - n_strata)
+
+
+def _of_series(evidence: Evidence, bread: Bread, periods: Array, lags: int, residual_df: float) -> Sandwich:
+    meat = newey_west(evidence, bread, periods, lags)
+    if evidence.errors != "HC0":
+        meat *= evidence.sample_size / residual_df
+    rows = _of_units(evidence, bread, None, POWERS[evidence.errors])
+    df = residual_df if evidence.has_dispersion else np.inf
+    if evidence.errors is None:  # Tukey's, for Bartlett's weights
+        n_periods = len(np.unique(periods))
+        df = min(residual_df, n_periods - 1, 1.5 * n_periods / (lags + 1))
+    return replace(rows, meat=meat, label=f"Newey and West's, with lags={lags}", df=df)
 
 
 def _clustered(evidence: Evidence, bread: Bread, residual_df: float) -> Sandwich:
@@ -145,9 +175,10 @@ def _clustered(evidence: Evidence, bread: Bread, residual_df: float) -> Sandwich
         factor = 1.0 if power else count / (count - 1)
         meats.append(part.meat * factor * small_sample)
     counts = " and ".join(f"{np.count_nonzero(size):,}" for size in sizes)
-    label = f"{errors} on {counts} clusters"
+    kinds = "clusters" if evidence.sampling is None else "clusters and " * (len(sizes) - 1) + "blocks of time"
+    label = f"{errors} on {counts} {kinds}"
     if errors is None:
-        label = f"CR2 on {counts} clusters, with Bell and McCaffrey's degrees of freedom"
+        label = f"CR2 on {counts} {kinds}, with Bell and McCaffrey's degrees of freedom"
     if len(ways) == 1:
         return replace(parts[0], meat=meats[0], label=label, df=df)
     # The difference can be too small, or even negative. So the default takes no less than either way alone would

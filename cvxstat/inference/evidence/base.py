@@ -10,6 +10,7 @@ from scipy import sparse
 
 from cvxstat.core.arguments import choice
 from cvxstat.core.types import Array
+from cvxstat.data.sampling import Sampling
 from cvxstat.linalg.arrays import Explicit, Selection
 from cvxstat.linalg.quadratic import Quadratic
 
@@ -60,6 +61,7 @@ class Evidence(ABC):
         None is HC2 with Bell and McCaffrey's degrees of freedom.
     clusters : tuple of ndarray
         For each way of clustering, the rows' codes from 0.
+    sampling : TimeSeries or SurveyDesign, optional
     prior : (ndarray, Quadratic or ndarray), optional
         The gradient and the Hessian of a Gaussian prior's penalty.
     bias : ndarray, optional
@@ -81,6 +83,7 @@ class Evidence(ABC):
     params: Array | None = None
     errors: Errors | None = None
     clusters: tuple[Array, ...] = ()
+    sampling: Sampling = None
     prior: tuple[Array, Quadratic | Array] | None = None
     bias: Array | None = None
     is_shrunk: bool = False

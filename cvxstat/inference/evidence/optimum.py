@@ -10,6 +10,7 @@ import numpy as np
 from cvxstat.conic.form import ConicForm
 from cvxstat.core.errors import NoEstimateError
 from cvxstat.core.types import Array
+from cvxstat.data.sampling import Sampling
 from cvxstat.inference.evidence.base import Errors, Evidence
 from cvxstat.inference.evidence.partitioned import PartitionedEvidence
 from cvxstat.inference.evidence.rows import RowEvidence, separate_trials
@@ -42,7 +43,9 @@ class Optimum:
     refit: Refit
     priors: tuple[Prior, ...] = ()
     errors: Errors | None = None
+    believes_priors: bool = True
     clusters: tuple[Array, ...] = ()
+    sampling: Sampling = None
     counts_rows: bool = False
 
     def __call__(self, equalities: ConicForm, is_held: bool) -> Evidence:
@@ -56,7 +59,7 @@ class Optimum:
             raise NoEstimateError("perfect measurements have no noise.")
         if not likelihood.is_regular:
             raise NoEstimateError("under noise with a hard edge, estimates are not normal. Use problem.bootstrap().")
-        believed = gaussian_priors(self.priors)
+        believed = gaussian_priors(self.priors) if self.believes_priors else ()
         is_shrunk = len(believed) < len(self.priors)
         is_moved = is_held or is_shrunk
         if is_shrunk and self._is_wide(believed, equalities):
@@ -93,7 +96,7 @@ class Optimum:
 
     def _evidence(self, rows: Rows, theta: Array, believed: tuple[SmoothPrior, ...], is_stationary: bool) -> Evidence:
         errors = self.errors
-        if errors is None and not self.clusters:
+        if errors is None and not self.clusters and self.sampling is None:
             is_trusted = rows.parts.total(partial(_is_trusted, self.counts_rows, bool(self.priors)), min)
             errors = "model" if is_trusted else None if rows.effects is None else "HC1"
         prior = None
@@ -107,7 +110,7 @@ class Optimum:
             "is_shrunk": len(believed) < len(self.priors),
             "is_stationary": is_stationary,
         }
-        of_part = partial(_row_evidence, theta, self.counts_rows, self.clusters, shared)
+        of_part = partial(_row_evidence, theta, self.counts_rows, self.clusters, self.sampling, shared)
         if isinstance(rows, Observations):
             return of_part(rows)
         dispersed = rows.likelihood.has_dispersion
@@ -123,16 +126,25 @@ def _is_trusted(counts_rows: bool, has_prior: bool, data: Observations) -> bool:
     has_weights = isinstance(data.weights, np.ndarray)
     if counts_rows and has_weights and data.likelihood.has_trials:
         data, _ = separate_trials(data)
-    return data.likelihood.is_trusted(data.y, has_weights and not counts_rows, has_prior)
+    is_weighted = has_weights and not counts_rows
+    if is_weighted and not data.likelihood.is_additive:  # only noise of a stated scale gives their size a meaning
+        return False
+    return data.likelihood.is_trusted(data.y, is_weighted, has_prior)
 
 
 def _row_evidence(
-    theta: Array, counts_rows: bool, clusters: tuple[Array, ...], shared: dict[str, Any], data: Observations
+    theta: Array,
+    counts_rows: bool,
+    clusters: tuple[Array, ...],
+    sampling: Sampling,
+    shared: dict[str, Any],
+    data: Observations,
 ) -> RowEvidence:
     counts_rows = counts_rows and isinstance(data.weights, np.ndarray)
     if counts_rows and data.likelihood.has_trials:
         data, rows = separate_trials(data)
         clusters = tuple(codes[rows] for codes in clusters)
+        sampling = sampling and sampling.take(rows)
     working = data.likelihood.working(data, data.eta(theta), data.weights if counts_rows else 1.0)
     absorbed = nested = 0
     if (effects := data.effects) is not None:
@@ -145,6 +157,7 @@ def _row_evidence(
         working=working,
         counts_rows=counts_rows,
         clusters=clusters,
+        sampling=sampling,
         absorbed=absorbed,
         nested=nested,
         df=working.df,

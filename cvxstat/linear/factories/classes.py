@@ -25,6 +25,9 @@ def ordinal(
     offset: Any = None,
     errors: ErrorKind = None,
     cluster: Any = None,
+    strata: Any = None,
+    time: Any = None,
+    lags: int | None = None,
     missing: Missing = "raise",
 ) -> LinearProblem:
     """Regression on ordered levels, by cumulative links.
@@ -38,7 +41,7 @@ def ordinal(
         `y` holds numbers, or an ordered categorical.
     link : {"logit", "probit", "cloglog"}
         The inverse of F. The logit gives proportional odds.
-    prior, weights, weight_type, offset, errors, cluster, missing
+    prior, weights, weight_type, offset, errors, cluster, strata, time, lags, missing
         As in `regression`.
 
     Returns
@@ -52,7 +55,8 @@ def ordinal(
     >>> fit.classes, fit.thresholds.round(4)  # the log odds of 1/4 and 3/4
     ((1, 2, 3), array([-1.0986,  1.0986]))
     """
-    options = {"missing": missing, "weights": weights, "offset": offset, "cluster": cluster}
+    options = {"missing": missing, "weights": weights, "offset": offset}
+    options |= {"cluster": cluster, "strata": strata, "time": time, "lags": lags}
     data = read_rows(X, y, response="ordered", **options)
     data = replace(data, columns=replace(data.columns, has_intercept=False))
     n_levels = len(data.classes or ())
@@ -71,6 +75,9 @@ def multinomial(
     weight_type: WeightType = None,
     errors: ErrorKind = None,
     cluster: Any = None,
+    strata: Any = None,
+    time: Any = None,
+    lags: int | None = None,
     missing: Missing = "raise",
 ) -> LinearProblem:
     """Logistic regression on several classes in no order.
@@ -82,7 +89,7 @@ def multinomial(
     ----------
     X, y : array, sparse matrix or frame, and vector; or str and frame
         `y` holds labels. A categorical's order decides which class is first.
-    prior, intercept, weights, weight_type, errors, cluster, missing
+    prior, intercept, weights, weight_type, errors, cluster, strata, time, lags, missing
         As in `regression`.
 
     Returns
@@ -97,7 +104,8 @@ def multinomial(
     >>> fit.classes, fit.intercept.round(4) + 0
     (('bus', 'car', 'rail'), array([0.    , 0.6931, 0.    ]))
     """
-    options = {"intercept": intercept, "missing": missing, "weights": weights, "cluster": cluster}
+    options = {"intercept": intercept, "missing": missing, "weights": weights}
+    options |= {"cluster": cluster, "strata": strata, "time": time, "lags": lags}
     data = read_rows(X, y, response="classes", **options)
     likelihood = Multinomial(len(data.classes or ()))
     return LinearProblem(*state(data, likelihood, prior, errors=errors, weight_type=weight_type, outputs=data.classes))

@@ -26,6 +26,9 @@ def glm(
     offset: Any = None,
     errors: ErrorKind = None,
     cluster: Any = None,
+    strata: Any = None,
+    time: Any = None,
+    lags: int | None = None,
     missing: Missing = "raise",
 ) -> LinearProblem:
     """A generalised linear model.
@@ -39,7 +42,7 @@ def glm(
         A response that the family cannot give is refused by its row.
     family : Family
         `Binomial`, `Poisson`, `NegativeBinomial`, `Gamma` or `Tweedie`.
-    prior, intercept, weights, weight_type, offset, errors, cluster, missing
+    prior, intercept, weights, weight_type, offset, errors, cluster, strata, time, lags, missing
         As in `regression`.
 
     Returns
@@ -58,7 +61,8 @@ def glm(
             "family must be one of Binomial(), Poisson(), NegativeBinomial(), Gamma() and Tweedie(power=...), with its "
             f"brackets, not {family!r}. For Gaussian noise, use regression."
         )
-    options = {"intercept": intercept, "missing": missing, "weights": weights, "offset": offset, "cluster": cluster}
+    options: dict[str, Any] = {"intercept": intercept, "missing": missing, "weights": weights, "offset": offset}
+    options |= {"cluster": cluster, "strata": strata, "time": time, "lags": lags}
     data = read_rows(X, y, response="labels" if family.has_trials else "numbers", **options)
     data = data.supported(family.supports, family.support)
     return LinearProblem(*state(data, family, prior, errors=errors, weight_type=weight_type))
@@ -76,6 +80,9 @@ def logistic(
     offset: Any = None,
     errors: ErrorKind = None,
     cluster: Any = None,
+    strata: Any = None,
+    time: Any = None,
+    lags: int | None = None,
     missing: Missing = "raise",
 ) -> LinearProblem:
     """Logistic regression.
@@ -89,7 +96,7 @@ def logistic(
         `y` holds proportions in [0, 1], booleans, or two labels, of which the later in order counts as 1.
     weights : vector or str, optional
         The number of trials behind each proportion.
-    prior, intercept, weight_type, offset, errors, cluster, missing
+    prior, intercept, weight_type, offset, errors, cluster, strata, time, lags, missing
         As in `regression`.
 
     Returns
@@ -103,7 +110,8 @@ def logistic(
     >>> cs.logistic("cured ~ dose", data, weights="patients").solve().predict({"dose": [0, 0.5]}).round(9)
     array([0.2, 0.5])
     """
-    options = {"intercept": intercept, "missing": missing, "weights": weights, "offset": offset, "cluster": cluster}
+    options: dict[str, Any] = {"intercept": intercept, "missing": missing, "weights": weights, "offset": offset}
+    options |= {"cluster": cluster, "strata": strata, "time": time, "lags": lags}
     return glm(X, y, family=Binomial(), prior=prior, weight_type=weight_type, errors=errors, **options)
 
 
@@ -119,6 +127,9 @@ def poisson(
     offset: Any = None,
     errors: ErrorKind = None,
     cluster: Any = None,
+    strata: Any = None,
+    time: Any = None,
+    lags: int | None = None,
     missing: Missing = "raise",
 ) -> LinearProblem:
     """Poisson regression with the log link.
@@ -132,7 +143,7 @@ def poisson(
         `y` holds counts, or any numbers that are not negative.
     offset : vector or str, optional
         Usually the logarithm of the exposure.
-    prior, intercept, weights, weight_type, errors, cluster, missing
+    prior, intercept, weights, weight_type, errors, cluster, strata, time, lags, missing
         As in `regression`.
 
     Returns
@@ -146,5 +157,6 @@ def poisson(
     >>> cs.poisson("faults ~ shift", data).solve().predict({"shift": ["day", "night"]}).round(9)
     array([2., 6.])
     """
-    options = {"intercept": intercept, "missing": missing, "weights": weights, "offset": offset, "cluster": cluster}
+    options: dict[str, Any] = {"intercept": intercept, "missing": missing, "weights": weights, "offset": offset}
+    options |= {"cluster": cluster, "strata": strata, "time": time, "lags": lags}
     return glm(X, y, family=Poisson(), prior=prior, weight_type=weight_type, errors=errors, **options)

@@ -26,6 +26,9 @@ def interval_regression(
     offset: Any = None,
     errors: ErrorKind = None,
     cluster: Any = None,
+    strata: Any = None,
+    time: Any = None,
+    lags: int | None = None,
     missing: Missing = "raise",
 ) -> LinearProblem:
     """Regression on responses that lie in intervals, such as Tobit and Weibull regression.
@@ -40,7 +43,7 @@ def interval_regression(
         Each response's low and high end. An infinite end is censoring. A formula reads ``"low + high ~ x"``.
     noise : Gaussian, Logistic or Gumbel
         On the logarithms of times, ``Gumbel(tail="left")`` gives Weibull regression.
-    prior, intercept, weights, weight_type, offset, errors, cluster, missing
+    prior, intercept, weights, weight_type, offset, errors, cluster, strata, time, lags, missing
         As in `regression`.
 
     Returns
@@ -56,7 +59,8 @@ def interval_regression(
     >>> round(fit.intercept, 6), round(fit.scale, 4)  # the quartiles of the fitted law are 1, 2 and 3
     (2.0, 1.4826)
     """
-    options = {"intercept": intercept, "missing": missing, "weights": weights, "offset": offset, "cluster": cluster}
+    options = {"intercept": intercept, "missing": missing, "weights": weights, "offset": offset}
+    options |= {"cluster": cluster, "strata": strata, "time": time, "lags": lags}
     data = read_rows(X, bounds, response="bounds", **options)
     noise = checked_law(noise, data, has_prior=prior is not None)
     detail = f" with noise {noise}"

@@ -27,6 +27,9 @@ def quantiles(
     offset: Any = None,
     errors: ErrorKind = None,
     cluster: Any = None,
+    strata: Any = None,
+    time: Any = None,
+    lags: int | None = None,
     missing: Missing = "raise",
 ) -> LinearProblem:
     """Quantile regressions that do not cross.
@@ -40,7 +43,7 @@ def quantiles(
         The columns and the response, or a formula and its data.
     taus : sequence of float
         Probabilities between 0 and 1, in rising order.
-    prior, intercept, weights, weight_type, offset, errors, cluster, missing
+    prior, intercept, weights, weight_type, offset, errors, cluster, strata, time, lags, missing
         As in `regression`.
 
     Returns
@@ -57,7 +60,8 @@ def quantiles(
     levels = np.atleast_1d(read_array(taus, "taus"))
     if levels.ndim != 1 or not len(levels) or not (np.diff(levels, prepend=0.0, append=1.0) > 0).all():
         raise InputError(f"taus must be distinct probabilities between 0 and 1, in rising order, not {taus!r}.")
-    options = {"intercept": intercept, "missing": missing, "weights": weights, "offset": offset, "cluster": cluster}
+    options = {"intercept": intercept, "missing": missing, "weights": weights, "offset": offset}
+    options |= {"cluster": cluster, "strata": strata, "time": time, "lags": lags}
     data = read_rows(X, y, **options)
     outputs = tuple(levels.tolist())
     return LinearProblem(

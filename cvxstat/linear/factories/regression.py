@@ -39,6 +39,9 @@ def regression(
     offset: Any = None,
     errors: ErrorKind = None,
     cluster: Any = None,
+    strata: Any = None,
+    time: Any = None,
+    lags: int | None = None,
     missing: Missing = "raise",
 ) -> LinearProblem:
     """Maximum likelihood or MAP regression under any noise law.
@@ -58,7 +61,7 @@ def regression(
         list add. A coefficient is free if its scale is infinite, or if a dict of scales leaves it out.
     intercept : bool, optional
         By default a formula decides, and arrays and frames get one.
-    weights : vector or str, optional
+    weights : vector or str, or the result of `calibrate`, optional
         A weight for each row, or the name of their column. A zero weight drops its row.
     weight_type : {"precision", "frequency"}, optional
         Weights count rows only if they are frequencies. Otherwise only their ratios matter to the default intervals.
@@ -68,6 +71,12 @@ def regression(
         The kind of standard errors. The default does not rely on the model's variance.
     cluster : vector or str, or a list of two, optional
         Rows of the same cluster may have correlated errors.
+    strata : vector or str, optional
+        The strata of a survey, in each of which rows or clusters were sampled apart.
+    time : vector or str, optional
+        Each row's time. Rows that are near in time may have correlated errors, within a unit of a panel or across.
+    lags : int, optional
+        With `time`, use Newey and West's covariance over so many periods.
     missing : {"raise", "drop"}
         What to do about rows with NaN.
 
@@ -83,7 +92,9 @@ def regression(
     >>> fit.status, fit.params.round(9), round(fit.dual_value, 9)
     ('optimal', array([1., 2.]), 91.0)
     """
-    data = read_rows(X, y, intercept=intercept, missing=missing, weights=weights, offset=offset, cluster=cluster)
+    options = {"intercept": intercept, "missing": missing, "weights": weights, "offset": offset}
+    options |= {"cluster": cluster, "strata": strata, "time": time, "lags": lags}
+    data = read_rows(X, y, **options)
     if isinstance(noise, Penalty):
         likelihood = PenaltyNoise(_checked_penalty(noise, data))
     else:
@@ -97,8 +108,11 @@ def regression(
     if isinstance(noise, Gaussian) and noise.cov is not None:
         if shown.absorption is not None:
             raise InputError("Effects cannot be absorbed under noise Gaussian(cov=...). Write them as C(...) terms.")
-        if shown.clusters:
-            raise InputError("cluster has no meaning with noise Gaussian(cov=...), which states every correlation.")
+        if shown.clusters or shown.sampling:
+            raise InputError(
+                "cluster has no meaning with noise Gaussian(cov=...), which states every correlation. Nor have time "
+                "and strata."
+            )
         return LinearProblem(_decorrelated(model, noise), replace(shown, mixing=noise.cholesky))
     return LinearProblem(model, shown)
 

@@ -15,6 +15,7 @@ from cvxstat.data.columns import Columns
 from cvxstat.data.dask.partitions import Partitions
 from cvxstat.data.dask.transforms import needs_compute
 from cvxstat.data.model_data import ModelData
+from cvxstat.data.sampling import Sampling, SurveyDesign, TimeSeries
 from cvxstat.distributions import Gaussian, Law, Uniform
 from cvxstat.inference.evidence.base import Errors, read_errors
 from cvxstat.likelihoods.base import Likelihood
@@ -84,8 +85,18 @@ def _observe(
         observations = with_effects(observations, data)
     if columns.fitted is None:
         columns = replace(columns, fitted=_own_columns(observations))
-    facts = {"points": data.points, "clusters": data.clusters, "n_dropped": data.n_dropped}
+    _require_known_errors(data.sampling, shown)
+    facts = {"points": data.points, "clusters": data.clusters, "sampling": data.sampling, "n_dropped": data.n_dropped}
     return observations, columns, replace(shown, **facts, offset=offset, absorption=absorption)
+
+
+def _require_known_errors(sampling: Sampling, shown: Presentation) -> None:
+    is_survey = isinstance(sampling, SurveyDesign)
+    if is_survey and shown.counts_rows:
+        raise InputError('weight_type="frequency" cannot go with strata or a calibration, whose rows are the sample.')
+    has_lags = isinstance(sampling, TimeSeries) and sampling.lags is not None
+    if shown.errors in ("HC2", "HC3") and (is_survey or has_lags):
+        raise InputError(f"errors={shown.errors!r} is not offered with lags, strata or a calibration. Leave it out.")
 
 
 def checked_law(law: Any, data: ModelData | Partitions, has_prior: bool) -> Law:

@@ -93,7 +93,7 @@ class PenalisedRegression(PathModel[Fit]):
         if start is not None and not layout.is_perspective:
             theta = layout.parameters(np.roll(start.params, -len(layout.intercepts)), prepared.objective.start)
         for found, run in along(prepared, strengths, theta, self._new_run):
-            fit = fit_of(found, self.shown, run)
+            fit = fit_of(found, replace(self.shown, believes_priors=False), run)
             run.warn_if_inaccurate(fit)
             yield fit
 

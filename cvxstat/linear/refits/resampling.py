@@ -7,6 +7,7 @@ import numpy as np
 
 from cvxstat.core.errors import InfeasibleError, InputError, NoEstimateError
 from cvxstat.core.types import Array
+from cvxstat.data.sampling import SurveyDesign
 from cvxstat.inference.evidence.optimum import gaussian_priors
 from cvxstat.inference.evidence.rows import separate_trials
 from cvxstat.inference.intervals.bootstrap import Resample
@@ -64,6 +65,10 @@ class Resampling:
         data = model.observations.in_memory("Rows cannot be resampled")
         if not model.likelihood.is_random:
             raise InputError("Perfect measurements have no noise to resample.")
+        if isinstance(shown.sampling, SurveyDesign):
+            raise InputError(
+                "There is no bootstrap within strata or of a calibration. The fit's own table counts them."
+            )
         require_exchangeable(data, found.theta)
         stated = Refitting(model, found.prepared.restrictions, tol, found.theta)
         form = found.prepared.constraints.form.without_idle_rows()
