@@ -11,7 +11,7 @@ import numpy as np
 from scipy import sparse
 
 from cvxstat.conic.faces import linked_rows
-from cvxstat.conic.feasibility import proved_infeasible
+from cvxstat.conic.feasibility import minimal_conflict, proved_infeasible
 from cvxstat.conic.form import ConicForm
 from cvxstat.conic.modeling.compiling import (
     Compiled,
@@ -24,7 +24,7 @@ from cvxstat.conic.modeling.compiling import (
 from cvxstat.conic.modeling.evaluation import Evaluation, Evaluator
 from cvxstat.conic.modeling.expressions import Values
 from cvxstat.conic.modeling.multipliers import Multipliers
-from cvxstat.conic.modeling.stating import ConstraintFunction, stated
+from cvxstat.conic.modeling.stating import ConstraintFunction, Stated
 from cvxstat.core.errors import InfeasibleError, InputError, listed
 from cvxstat.core.types import Array
 
@@ -55,6 +55,7 @@ class Constraints:
     size: int
     variables: tuple[cp.Variable, ...] = ()
     named: Mapping[str, tuple[cp.Constraint, ...]] = field(default_factory=dict)
+    parameters: Values = field(default_factory=dict)  # the values that the user's Parameters had
 
     def __bool__(self) -> bool:
         return any(self.named.values())
@@ -62,24 +63,19 @@ class Constraints:
     def __iter__(self) -> Iterator[str]:
         return iter(self.named)
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (self.size, self.variables, self.named)  # without the cached compilation
+    def __reduce__(self) -> tuple[type[Self], tuple[object, ...]]:
+        return type(self), (self.size, self.variables, self.named, self.parameters)  # without the cached compilation
 
-    def extended(self, variables: Sequence[cp.Variable], functions: Sequence[tuple[Any, ConstraintFunction]]) -> Self:
+    def extended(self, variables: Sequence[cp.Variable], functions: Sequence[tuple[str, ConstraintFunction]]) -> Self:
         """These constraints and more. Each function is called now, on the first of the variables."""
-        templates = self.variables or tuple(variables)
-        named = dict(self.named)
-        for name, function in functions:
-            if not isinstance(name, str):
-                raise InputError(f"A constraint's name must be a string, not {name!r}.")
-            if name in named:
-                raise InputError(f"There is already a constraint named {name!r}. Give each its own name.")
-            named[name] = stated(name, function, templates)
-        return type(self)(self.size, templates, named)
+        more = Statements(self.size).extended(self.variables or variables, functions, taken=self.named).read()
+        return type(self)(
+            self.size, more.variables, {**self.named, **more.named}, {**self.parameters, **more.parameters}
+        )
 
     def only(self, names: Collection[str]) -> Self:
         """The constraints with these names."""
-        return type(self)(self.size, self.variables, {name: self.named[name] for name in names})
+        return type(self)(self.size, self.variables, {name: self.named[name] for name in names}, self.parameters)
 
     def on(self, *expressions: cp.Expression) -> list[cp.Constraint]:
         """Fresh cvxpy constraints, with `expressions` in place of the variables and new auxiliary variables."""
@@ -103,7 +99,8 @@ class Constraints:
         `auxiliary` holds the auxiliary variables of `form`. They matter only if the user brought in variables, and
         with None the best ones are found. `sizes` holds a typical magnitude for each entry of x.
         """
-        return self._evaluator.at(x, auxiliary, sizes)
+        found = self._evaluator.at(x, auxiliary, sizes)
+        return replace(found, auxiliary={**found.auxiliary, **self.parameters}) if self.parameters else found
 
     def violation(self, x: Array, auxiliary: Array | None, sizes: Array) -> float:
         """The largest of the violations that `evaluate` finds."""
@@ -154,7 +151,6 @@ class Constraints:
 
         `prepare` takes a form like `self.form` to one in variables of size 1, with any restrictions that the model
         itself makes; `given` describes those for the message. If time runs out, the set named may not be minimal.
-        This is the deletion filter of Chinneck and Dravnieks (1991), on ever smaller groups.
         """
         deadline = time.perf_counter() + time_limit
 
@@ -164,14 +160,7 @@ class Constraints:
 
         if not proved_infeasible(prepare(self.form), time_limit):
             return
-        conflict = list(self)
-        group = max(len(conflict) // 2, 1)
-        while group:
-            for start in reversed(range(0, len(conflict), group)):
-                rest = conflict[:start] + conflict[start + group :]
-                if conflicting(rest, prepare):
-                    conflict = rest
-            group //= 2
+        conflict = minimal_conflict(list(self), lambda names: conflicting(names, prepare))
         if not conflict:
             raise InfeasibleError(f"No point satisfies {given}.")
         subject = f"constraints {listed(conflict)}" if len(conflict) > 1 else f"constraint {listed(conflict)}"
@@ -206,6 +195,59 @@ class Constraints:
         return {name: [_plain(next(values)) for _ in group] for name, group in self.named.items()}
 
 
+class Statements:
+    """A problem's named constraints as the user stated them, which `read` turns into `Constraints`."""
+
+    def __init__(self, size: int, variables: Sequence[cp.Variable] = (), stated: Sequence[Stated] = ()) -> None:
+        self._size = size
+        self._variables = tuple(variables)
+        self._stated = tuple(stated)
+        self._last: Constraints | None = None
+
+    @classmethod
+    def fixed(cls, constraints: Constraints) -> Self:
+        """Those that always read as `constraints`."""
+        stated = [Stated(name, group, ()) for name, group in constraints.named.items()]
+        statements = cls(constraints.size, constraints.variables, stated)
+        statements._last = constraints
+        return statements
+
+    def __iter__(self) -> Iterator[str]:
+        return (one.name for one in self._stated)
+
+    @cached_property
+    def has_parameters(self) -> bool:
+        return any(one.parameters for one in self._stated)
+
+    def extended(
+        self,
+        variables: Sequence[cp.Variable],
+        functions: Sequence[tuple[Any, ConstraintFunction]],
+        taken: Collection[str] = (),
+    ) -> Self:
+        """These statements and more. Each function is called now, on the first of the variables."""
+        templates = self._variables or variables
+        stated = list(self._stated)
+        names = {*self, *taken}
+        for name, function in functions:
+            if not isinstance(name, str):
+                raise InputError(f"A constraint's name must be a string, not {name!r}.")
+            if name in names:
+                raise InputError(f"There is already a constraint named {name!r}. Give each its own name.")
+            names.add(name)
+            stated.append(Stated.of(name, function, templates))
+        return type(self)(self._size, templates, stated)
+
+    def read(self) -> Constraints:
+        """The constraints at the Parameters' present values. They are compiled again only if one of those changed."""
+        last = self._last
+        values = {key: value for one in self._stated if one.parameters for key, value in one.read().items()}
+        if last is None or not all(np.array_equal(value, last.parameters[key]) for key, value in values.items()):
+            named = {one.name: one.at(values) for one in self._stated}
+            last = self._last = Constraints(self._size, self._variables, named, values)
+        return last
+
+
 def _parts(value: DualValue) -> list[Array | float]:
     return list(value) if isinstance(value, list) else [np.zeros(0) if value is None else value]
 
@@ -213,4 +255,4 @@ def _parts(value: DualValue) -> list[Array | float]:
 def _plain(value: Any) -> Any:
     if isinstance(value, list):
         return [_plain(part) for part in value]
-    return value if value is None or np.ndim(value) else float(value)
+    return value if value is None or np.ndim(value) else np.asarray(value).item()

@@ -1,6 +1,8 @@
 """Whether a conic form has a point at all, and the auxiliary variables that best complete a given x."""
 
 import time
+from collections.abc import Callable
+from typing import TypeVar
 
 import numpy as np
 from scipy import sparse
@@ -10,6 +12,8 @@ from cvxstat.conic.form import ConicForm
 from cvxstat.conic.scaling import column_sizes, smallest_sizes
 from cvxstat.conic.subproblem import Subproblem
 from cvxstat.core.types import Array
+
+Name = TypeVar("Name")
 
 SMALLER = 1e-3  # than x
 
@@ -28,6 +32,21 @@ def proved_infeasible(form: ConicForm, time_limit: float = np.inf) -> bool:
         Subproblem(one).minimize(None, origin, origin, time_limit=deadline - time.perf_counter()) for one in trials
     )
     return any(point.status == "infeasible" for point in found)
+
+
+def minimal_conflict(conflict: list[Name], conflicts: Callable[[list[Name]], bool]) -> list[Name]:
+    """A part of `conflict` that still `conflicts`, and from which nothing can be left out.
+
+    This is the deletion filter of Chinneck and Dravnieks (1991), on ever smaller groups.
+    """
+    group = max(len(conflict) // 2, 1)
+    while group:
+        for start in reversed(range(0, len(conflict), group)):
+            rest = conflict[:start] + conflict[start + group :]
+            if conflicts(rest):
+                conflict = rest
+        group //= 2
+    return conflict
 
 
 def best_auxiliary(form: ConicForm, x: Array, x_sizes: Array) -> Array:

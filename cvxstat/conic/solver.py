@@ -9,9 +9,8 @@ from typing import Any
 
 import cvxpy as cp
 import numpy as np
-from cvxpy.reductions.solvers.defines import SOLVER_MAP_CONIC, SOLVER_MAP_QP
-from cvxpy.reductions.solvers.solver import Solver
 
+from cvxstat.conic.modeling.internals import KNOWN_SOLVERS, Solver
 from cvxstat.core.errors import InputError, listed
 
 _TIME_OPTION = {"CLARABEL": "time_limit", "SCS": "time_limit_secs", "OSQP": "time_limit", "HIGHS": "time_limit"}
@@ -61,11 +60,7 @@ def _kind(solver: str | Solver) -> str:
     """The name of cvxpy's own solver whose settings apply: a subclass of its interface takes the same ones."""
     if isinstance(solver, str):
         return solver
-    bases = [
-        known.name()
-        for known in (*SOLVER_MAP_CONIC.values(), *SOLVER_MAP_QP.values())
-        if isinstance(solver, type(known))
-    ]
+    bases = [known.name() for known in KNOWN_SOLVERS if isinstance(solver, type(known))]
     return next(iter(bases), solver.name())
 
 

@@ -15,6 +15,8 @@ from cvxstat.core.types import Seed
 
 Option = TypeVar("Option")
 
+SURELY_FITS = 2**22  # bytes: so little that asking the system would cost more than the work
+
 
 def number(value: Any, argument: str, low: float = -np.inf, high: float = np.inf, *, closed: bool = False) -> float:
     """A finite real number between `low` and `high`, which count as allowed when `closed`."""
@@ -54,6 +56,8 @@ def generator(rng: Seed) -> np.random.Generator:
 
 def require_memory(size: float, what: str, advice: str) -> None:
     """Refuse work of `size` bytes that would take more than half of the memory that this process may use."""
+    if size < SURELY_FITS:
+        return
     total = memory_limit()
     if size > total / 2:
         raise InputError(

@@ -1,5 +1,6 @@
 """What every plot needs: axes, labels that stay text, and the table of drawing functions."""
 
+import re
 from functools import singledispatch
 from typing import TYPE_CHECKING, Any
 
@@ -8,6 +9,8 @@ from cvxstat.core.errors import InputError
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
+
+_UNLABELLED = re.compile(r"|_nolegend_|_(child|container)\d+")  # what matplotlib calls an artist without a label
 
 
 @singledispatch
@@ -26,6 +29,16 @@ class Plottable:
             ax = pyplot.subplots(layout="constrained")[1]
         draw(self, ax, **options)
         return ax
+
+
+def legend(ax: "Axes", **options: Any) -> None:
+    """The legend of all that has a label. matplotlib's own would leave out a user's name that starts with ``_``."""
+    kinds = {*ax.lines, *ax.patches, *ax.collections}
+    drawn = [one for one in ax.get_children() if one in kinds]  # in the order of drawing
+    handles = [one for one in (*drawn, *ax.containers) if not _UNLABELLED.fullmatch(str(one.get_label() or ""))]
+    shown = ax.legend(handles, ["label"] * len(handles), **options)
+    for entry, handle in zip(shown.get_texts(), handles, strict=True):
+        entry.set_text(handle.get_label())
 
 
 def text(label: object) -> str:

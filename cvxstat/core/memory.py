@@ -6,8 +6,20 @@ from pathlib import Path
 import psutil
 
 
+def memory_limit() -> int:
+    """The bytes that this process may use: the machine's, a container's, or what ``ulimit`` still leaves it."""
+    limits = [machine_limit()]
+    if hasattr(psutil, "RLIMIT_AS"):  # only Linux and FreeBSD enforce these
+        process = psutil.Process()
+        for kind, field in ((psutil.RLIMIT_AS, "vms"), (psutil.RLIMIT_DATA, "data")):
+            allowed = process.rlimit(kind)[0]
+            if allowed != psutil.RLIM_INFINITY:
+                limits.append(max(allowed - getattr(process.memory_info(), field), 0))
+    return min(limits)
+
+
 @cache
-def memory_limit(root: Path = Path("/")) -> int:
+def machine_limit(root: Path = Path("/")) -> int:
     """The machine's memory in bytes, or less where a container or a batch job sets a limit through Linux's cgroups."""
     limits = [psutil.virtual_memory().total]
     for line in _text(root / "proc/self/cgroup").splitlines():

@@ -8,6 +8,7 @@ from typing import TypeVar
 
 import numpy as np
 from joblib import Parallel, delayed
+from joblib.parallel import get_active_backend
 from threadpoolctl import ThreadpoolController
 
 from cvxstat.core.arguments import count, generator, require_memory
@@ -40,8 +41,9 @@ def parallel_map(
     size = max(-(-len(items) // MOST_BATCHES), 1)
     batches = (delayed(_batch)(task, items[start : start + size]) for start in range(0, len(items), size))
     outcomes: list[Outcome] = []
+    return_as = "generator" if get_active_backend()[0].supports_return_generator else "list"
     with _one_blas_thread(), progress_bar(progress, total=len(items), desc=label) as bar:
-        for batch in Parallel(workers(n_jobs), return_as="generator")(batches):
+        for batch in Parallel(workers(n_jobs), return_as=return_as)(batches):
             outcomes += batch
             bar.update(len(batch))
     return outcomes

@@ -7,14 +7,10 @@ from typing import Any, Self
 
 import cvxpy as cp
 import numpy as np
-from cvxpy.atoms.affine.add_expr import AddExpression
-from cvxpy.atoms.affine.binary_operators import DivExpression, MulExpression
-from cvxpy.atoms.affine.promote import Promote
-from cvxpy.atoms.affine.sum import Sum
-from cvxpy.atoms.pnorm import Pnorm
 
-from cvxstat.conic.modeling.expressions import as_array
-from cvxstat.conic.modeling.freezing import frozen
+from cvxstat.conic.modeling.expressions import Values, as_array
+from cvxstat.conic.modeling.freezing import Freezer
+from cvxstat.conic.modeling.internals import AddExpression, DivExpression, MulExpression, Pnorm, Promote, Sum
 from cvxstat.core.errors import InputError
 from cvxstat.core.types import Array
 from cvxstat.distributions.base import Distribution
@@ -28,7 +24,8 @@ class Penalty(Distribution):
     Parameters
     ----------
     fn : callable
-        Maps a cvxpy vector to a convex expression. With weights it must give one entry a row.
+        Maps a cvxpy vector to a convex expression. With weights it must give one entry a row. A cvxpy
+        Parameter in it is read at each solve.
 
     Examples
     --------
@@ -43,11 +40,24 @@ class Penalty(Distribution):
             raise InputError("Penalty takes a function of a cvxpy vector, such as lambda v: v**4.")
         self.fn = fn
         self._name = str(getattr(fn, "__name__", fn))
+        self.parameters: tuple[cp.Parameter, ...] = ()  # known once it is frozen
+        self._template: cp.Variable | None = None
 
     def frozen_on(self, v: cp.Variable) -> Self:
-        """The penalty as it reads now on `v`, whatever becomes of the values that its function refers to."""
-        terms, fixed = self._terms(v), copy.copy(self)
-        fixed.fn = partial(_substituted, frozen(terms, "Penalty"), v)
+        """The penalty as it reads now on `v`, whatever becomes of the lists and arrays that its function refers to."""
+        return self._frozen(self._terms(v), v, {})
+
+    def at(self, values: Values) -> Self:
+        """A frozen penalty with these values in place of its `parameters`."""
+        assert self._template is not None
+        return self._frozen(self.fn(self._template), self._template, values)
+
+    def _frozen(self, terms: cp.Expression, template: cp.Variable, values: Values) -> Self:
+        freezer = Freezer("Penalty", values)
+        fixed = copy.copy(self)
+        fixed.fn = partial(_substituted, freezer.frozen(terms), template)
+        fixed.parameters = tuple(freezer.parameters.values())
+        fixed._template = template
         return fixed
 
     def _terms(self, v: cp.Expression) -> cp.Expression:

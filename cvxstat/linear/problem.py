@@ -1,9 +1,12 @@
 """The problem that every linear factory returns."""
 
-from typing import Any
+import copy
+from dataclasses import replace
+from typing import Any, Self
 
 import cvxpy as cp
 
+from cvxstat.conic.modeling.expressions import Values
 from cvxstat.core.arguments import count, generator
 from cvxstat.core.errors import InputError
 from cvxstat.core.types import Seed
@@ -12,6 +15,7 @@ from cvxstat.inference.intervals.bootstrap import Bootstrap, bootstrap
 from cvxstat.linear.estimate import Estimate, estimate
 from cvxstat.linear.given_point import judged, read_variables
 from cvxstat.linear.model import Model
+from cvxstat.linear.parameters import with_parameters_read
 from cvxstat.linear.prepared import Prepared
 from cvxstat.linear.presentation import Presentation
 from cvxstat.linear.refits.path import PenalisedRegression
@@ -41,6 +45,7 @@ class LinearProblem(Problem[Fit]):
         super().__init__(model.layout.n_variables)
         self._linear_model = model
         self._presentation = presentation
+        self._penalty_parameters: Values = {}
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -57,15 +62,30 @@ class LinearProblem(Problem[Fit]):
         rows = len(self._linear_model.observations)
         return f"{self._presentation.description}, {rows} rows, {len(self.names)} columns"
 
+    def _snapshot(self) -> Self:
+        problem = super()._snapshot()
+        model, values = with_parameters_read(self._linear_model)
+        if values:
+            problem = copy.copy(problem)
+            problem._linear_model = model
+            problem._penalty_parameters = values
+        return problem
+
+    def _fit(self, found: Estimate, run: Run) -> Fit:
+        fit = fit_of(found, self._presentation, run)
+        if not self._penalty_parameters:
+            return fit
+        return replace(fit, _auxiliary={**fit._auxiliary, **self._penalty_parameters})
+
     def _estimate(self, run: Run) -> Estimate:
         return estimate(Prepared.of(self._linear_model, self._constraints), run)
 
     def _solve(self, run: Run) -> Fit:
-        return fit_of(self._estimate(run), self._presentation, run)
+        return self._fit(self._estimate(run), run)
 
     def _certify(self, point: Any, run: Run) -> Fit:
         variables = read_variables(point, self._linear_model)
-        return fit_of(judged(variables, self._estimate(run)), self._presentation, run)
+        return self._fit(judged(variables, self._estimate(run)), run)
 
     def path(
         self,
@@ -104,13 +124,14 @@ class LinearProblem(Problem[Fit]):
         >>> [fit.coef.round(9).tolist() for fit in lasso.path([4, 2])]
         [[1.0, 0.0, 0.0], [3.0, 1.0, 0.0]]
         """
-        model = self._linear_model
+        problem = self._snapshot()
+        model = problem._linear_model
         if not model.priors:
             raise InputError("A path varies the prior's strength, so it needs one, such as prior=Laplace(scale=1).")
         model.observations.in_memory("A path cannot be cross-validated")
         Run(tol=tol, time_limit=time_limit)  # checks them before any work is done
         seed = int(generator(rng).integers(2**63))
-        prepared = Prepared.of(model, self._constraints)
+        prepared = Prepared.of(model, problem._constraints)
         fits = PenalisedRegression(
             model, prepared.restrictions, self._presentation, count(cv, "cv", 2), seed, tol, time_limit, [prepared]
         )
@@ -159,10 +180,11 @@ class LinearProblem(Problem[Fit]):
         Intercept       4.0     1.0  1.6   5.2
         """
         self._linear_model.observations.in_memory("Rows cannot be resampled")
+        problem = self._snapshot()
         with Run(tol=tol, progress=False) as run:
-            found = self._estimate(run)
-            fit = fit_of(found, self._presentation, run)
-        task = Resampling.of(self._linear_model, found, self._presentation, tol)
+            found = problem._estimate(run)
+            fit = problem._fit(found, run)
+        task = Resampling.of(problem._linear_model, found, self._presentation, tol)
         return bootstrap(
             fit, task, n, centre=task.centre, clusters=task.clusters, rng=rng, n_jobs=n_jobs, progress=progress
         )

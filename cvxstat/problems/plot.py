@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
-from cvxstat.core.canvas import draw, text
+from cvxstat.core.canvas import draw, legend, text
 from cvxstat.problems.path import Path
 
 if TYPE_CHECKING:
@@ -54,6 +54,6 @@ def _estimates(path: Path, ax: "Axes") -> None:
     if path.selection.best is not None:
         ax.axvline(path.best_strength, color="C3", linestyle=":")
     if largest.size:
-        ax.legend(fontsize="x-small", loc="lower center", bbox_to_anchor=(0.5, 1), ncols=3, frameon=False)
+        legend(ax, fontsize="x-small", loc="lower center", bbox_to_anchor=(0.5, 1), ncols=3, frameon=False)
     ax.set_ylabel(path.model.estimate_name)
     ax.tick_params(labelbottom=False)

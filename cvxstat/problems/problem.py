@@ -6,9 +6,9 @@ from collections.abc import Mapping
 from typing import Any, Generic, Self, TypeVar
 
 import cvxpy as cp
-from cvxpy.reductions.solvers.solver import Solver
 
-from cvxstat.conic.constraints import ConstraintFunction, Constraints
+from cvxstat.conic.constraints import ConstraintFunction, Constraints, Statements
+from cvxstat.conic.modeling.internals import Solver
 from cvxstat.conic.modeling.multipliers import Multipliers
 from cvxstat.conic.modeling.naming import abbreviated
 from cvxstat.core.arguments import choice
@@ -24,7 +24,24 @@ class Solvable(ABC, Generic[Result]):
     """An immutable minimisation problem that takes convex constraints, whether or not its objective is convex."""
 
     def __init__(self, size: int) -> None:
-        self._constraints = Constraints(size)
+        self._statements = Statements(size)
+
+    @property
+    def _constraints(self) -> Constraints:
+        """The named constraints, at the present values of any Parameters in them."""
+        return self._statements.read()
+
+    @_constraints.setter
+    def _constraints(self, constraints: Constraints) -> None:
+        self._statements = Statements.fixed(constraints)
+
+    def _snapshot(self) -> Self:
+        """The problem with its Parameters read once and for all, so that a result may keep it."""
+        if not self._statements.has_parameters:
+            return self
+        problem = copy.copy(self)
+        problem._constraints = self._constraints
+        return problem
 
     @abstractmethod
     def _variables(self) -> tuple[cp.Variable, ...]:
@@ -49,7 +66,7 @@ class Solvable(ABC, Generic[Result]):
             Constraints whose names are not Python identifiers.
         **named : callable
             Each maps the problem's variable to a cvxpy constraint or a list of them, and is called at once. It may
-            use auxiliary variables.
+            use auxiliary variables. Its lists and arrays are copied, and a cvxpy Parameter is read at each solve.
 
         Raises
         ------
@@ -66,7 +83,7 @@ class Solvable(ABC, Generic[Result]):
         if mapping is not None and not isinstance(mapping, Mapping):
             raise InputError("subject_to takes named functions, such as subject_to(positive=lambda x: x >= 0).")
         problem = copy.copy(self)
-        problem._constraints = self._constraints.extended(self._variables(), [*(mapping or {}).items(), *named.items()])
+        problem._statements = self._statements.extended(self._variables(), [*(mapping or {}).items(), *named.items()])
         return problem
 
     def solve(
@@ -115,12 +132,12 @@ class Solvable(ABC, Generic[Result]):
         with Run(
             solver=solver, tol=tol, time_limit=time_limit, progress=progress, solver_options=solver_options
         ) as run:
-            solution = self._solve(run)
+            solution = self._snapshot()._solve(run)
         run.warn_if_inaccurate(solution)
         return solution
 
     def __repr__(self) -> str:
-        constraints = f", subject to {listed(self._constraints)}" if self._constraints else ""
+        constraints = f", subject to {listed(self._statements)}" if any(self._statements) else ""
         return f"<{type(self).__name__}: {self._describe()}{constraints}>"
 
 
@@ -151,7 +168,7 @@ class Problem(Solvable[Result]):
         return None
 
     def _repr_markdown_(self) -> str | None:
-        is_constrained = bool(self._constraints)
+        is_constrained = any(self._statements)
         mathematics = self._mathematics(SLOPE if is_constrained else "")
         if mathematics is None:
             return None
@@ -201,7 +218,7 @@ class Problem(Solvable[Result]):
         ('inaccurate', 0.25)
         """
         with Run(tol=tol, time_limit=time_limit, progress=progress) as run:
-            return self._certify(point, run)
+            return self._snapshot()._certify(point, run)
 
     def to_cvxpy(self, *, dual: bool = False) -> cp.Problem:
         """A fresh DCP problem in the user's units, whose optimal value is the solution's ``primal_value``.
@@ -222,9 +239,10 @@ class Problem(Solvable[Result]):
         >>> round(float(plain.solve(solver="CLARABEL")), 6), plain.var_dict["coef"].value.round(6)
         (0.75, array([2.5]))
         """
+        problem = self._snapshot()
         if choice(dual, "dual", (True, False)):
-            multipliers = self._constraints.multipliers()
-            return abbreviated(multipliers.completed(*self._dual(multipliers)))
+            multipliers = problem._constraints.multipliers()
+            return abbreviated(multipliers.completed(*problem._dual(multipliers)))
         variables = self._variables()
-        objective, constraints = self._model(*variables)
-        return abbreviated(cp.Problem(cp.Minimize(objective), [*constraints, *self._constraints.on(*variables)]))
+        objective, constraints = problem._model(*variables)
+        return abbreviated(cp.Problem(cp.Minimize(objective), [*constraints, *problem._constraints.on(*variables)]))

@@ -9,10 +9,10 @@ from typing import Any, Self
 
 import cvxpy as cp
 import numpy as np
-from cvxpy.reductions.solvers.solver import Solver
 from tqdm import tqdm
 
 from cvxstat.conic.constraints import Prices
+from cvxstat.conic.modeling.internals import Solver
 from cvxstat.conic.solver import SolverClaim, call_solver, installed, name_of
 from cvxstat.core.arguments import choice, number
 from cvxstat.core.errors import AccuracyWarning, InputError

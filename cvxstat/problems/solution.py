@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from cvxstat.conic.modeling.expressions import Values, value_at
+from cvxstat.conic.modeling.freezing import Freezer
 from cvxstat.core.canvas import Plottable
 from cvxstat.core.errors import InputError, listed
 from cvxstat.core.summary import Summarized
@@ -82,7 +83,7 @@ class Solution(Summarized, Plottable):
         """The value at the answer of a cvxpy expression in the auxiliary variables that the constraints brought in.
 
         The objective does not depend on those variables. Where the constraints leave them room, these are one choice
-        among many.
+        among many. A constraint's Parameter has the value with which the problem was solved.
 
         Examples
         --------
@@ -95,10 +96,11 @@ class Solution(Summarized, Plottable):
         """
         if not isinstance(expression, cp.Expression):
             raise InputError(f"value takes a cvxpy variable or expression, not {type(expression).__name__}.")
-        unknown = [variable.name() for variable in expression.variables() if variable.id not in self._auxiliary]
+        leaves = [*expression.variables(), *expression.parameters()]
+        unknown = [leaf.name() for leaf in leaves if leaf.id not in self._auxiliary]
         if unknown:
-            raise InputError(f"No constraint of this problem has the auxiliary variable {listed(unknown)}.")
-        value = np.array(value_at(expression, self._auxiliary))
+            raise InputError(f"No constraint here has the parameter or auxiliary variable {listed(unknown)}.")
+        value = np.array(value_at(Freezer("The expression", self._auxiliary).frozen(expression), self._auxiliary))
         return value if value.ndim else value.item()
 
     def to_frame(self) -> pd.DataFrame:

@@ -142,7 +142,7 @@ def test_constraints_share_an_auxiliary_variable_and_survive_pickling():
     np.testing.assert_allclose(found.x, np.minimum(TARGET, 1), atol=1e-12)
 
 
-def test_later_changes_to_arrays_and_parameters_do_not_reach_a_constraint():
+def test_later_changes_to_arrays_and_parameters_do_not_reach_constraints_once_read():
     cap, floor = np.ones(4), cp.Parameter(value=0.0)
     constraints = stated(cap=lambda x: x <= cap, floor=lambda x: x >= floor)
     cap[:], floor.value = 9, -9

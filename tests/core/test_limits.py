@@ -7,11 +7,13 @@ import time
 
 import joblib
 import numpy as np
+import psutil
 import pytest
 from threadpoolctl import threadpool_info, threadpool_limits
 
 import cvxstat as cs
-from cvxstat.core.memory import memory_limit
+from cvxstat.core.arguments import require_memory
+from cvxstat.core.memory import machine_limit
 from cvxstat.core.parallel import parallel_map, seeded_map
 
 
@@ -28,7 +30,7 @@ def test_a_containers_limit_counts(tmp_path, membership, files):
     for name, text in texts.items():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(text + "\n")
-    assert memory_limit(tmp_path) == 4096
+    assert machine_limit(tmp_path) == 4096
 
 
 def test_results_too_many_to_hold_are_refused():
@@ -66,3 +68,26 @@ assert threadpool_info() == before
 """
     # In a process of its own, since this one's limit belongs to the main thread.
     subprocess.run([sys.executable, "-c", script], env=os.environ | {"OPENBLAS_NUM_THREADS": "2"}, check=True)
+
+
+def test_the_multiprocessing_backend_gives_the_same_answers():
+    with joblib.parallel_config(backend="multiprocessing"):
+        assert parallel_map(abs, [-1, -2, -3], n_jobs=2) == [1, 2, 3]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems do not enforce the limit")
+def test_a_limit_on_the_address_space_counts():
+    import resource
+
+    before = resource.getrlimit(resource.RLIMIT_AS)
+    resource.setrlimit(resource.RLIMIT_AS, (psutil.Process().memory_info().vms + 2**30, before[1]))
+    try:
+        with pytest.raises(cs.InputError, match="GiB"):
+            require_memory(0.7 * 2**30, "This", "")
+    finally:
+        resource.setrlimit(resource.RLIMIT_AS, before)
+
+
+def test_an_ordinal_response_of_countless_levels_is_refused():
+    with pytest.raises(cs.InputError, match="200,000 levels"):
+        cs.ordinal(np.ones((200_000, 1)), np.arange(200_000.0))

@@ -88,3 +88,17 @@ def test_folds_keep_clusters_whole_and_spread_rare_classes():
     assert set(assign_folds(4, 5, 0, clusters=np.array([7, 7, 3, 3]))) == {0, 1}
     rare = np.arange(60) < 5
     assert sorted(assign_folds(60, 5, 0, strata=rare)[rare]) == list(range(5))
+
+
+def test_a_name_that_starts_with_an_underscore_is_in_the_legend():
+    pyplot = pytest.importorskip("matplotlib.pyplot")
+    rng = np.random.default_rng(0)
+    X = pd.DataFrame(rng.normal(size=(30, 2)), columns=["_hidden", "plain"])
+    figure = (
+        cs.regression(X, X.sum(axis=1), prior=cs.Gaussian(scale=1), noise=cs.Gaussian(scale=1))
+        .path([2, 1])
+        .plot()
+        .figure
+    )
+    assert {entry.get_text() for entry in figure.axes[1].get_legend().get_texts()} == {"_hidden", "plain"}
+    pyplot.close(figure)

@@ -7,11 +7,7 @@ from itertools import groupby
 
 import cvxpy as cp
 import numpy as np
-from cvxpy.atoms.affine.affine_atom import AffAtom
 from cvxpy.constraints import Equality, Inequality
-from cvxpy.lin_ops.lin_utils import get_id
-from cvxpy.reductions.solution import Solution
-from cvxpy.reductions.solvers.solving_chain import SolvingChain
 from scipy import sparse
 
 from cvxstat.conic.cones import (
@@ -24,13 +20,11 @@ from cvxstat.conic.cones import (
     Semidefinite,
     Zero,
 )
-from cvxstat.conic.embedding import Embedded
 from cvxstat.conic.form import ConicForm
 from cvxstat.conic.modeling.expressions import combination, constant_part, nodes, split
 from cvxstat.conic.modeling.freezing import stated_attributes
+from cvxstat.conic.modeling.internals import AffAtom, PerspectiveAtom, Reduction, with_new_id
 from cvxstat.core.types import Array
-
-__all__ = ["Compiled", "Embedded", "compile_constraints", "compile_form"]
 
 DualValue = Array | float | list[Array] | None
 
@@ -67,15 +61,14 @@ class _Reduced(Compiled):
     """What cvxpy's reduction for SCS made. The form has its columns in another `order`, and `rotation` on its rows."""
 
     constraints: Sequence[cp.Constraint]
-    chain: SolvingChain
-    inverse_data: list[object]
+    reduction: Reduction
     order: Array
     rotation: sparse.csr_array | None
     originals: Mapping[int, int]  # the id of the user's variable, by that of its copy
 
     def dual_values(self, multipliers: Array) -> list[DualValue]:
         multipliers = multipliers if self.rotation is None else multipliers @ self.rotation
-        found = self._inverted(np.zeros(len(self.order)), multipliers).dual_vars
+        _, found = self.reduction.inverted(np.zeros(len(self.order)), multipliers)
         values: list[DualValue] = []
         for constraint in self.constraints:
             value = found.get(constraint.id)
@@ -89,12 +82,8 @@ class _Reduced(Compiled):
         return values
 
     def auxiliary_values(self, point: Array) -> dict[int, Array]:
-        found = self._inverted(point[np.argsort(self.order)], np.zeros(self.form.rows)).primal_vars
+        found, _ = self.reduction.inverted(point[np.argsort(self.order)], np.zeros(self.form.rows))
         return {original: found[copy] for copy, original in self.originals.items()}
-
-    def _inverted(self, point: Array, multipliers: Array) -> Solution:
-        info = {"status_val": 1, "pobj": 0.0, "solve_time": 0.0, "setup_time": 0.0, "iter": 0}
-        return self.chain.invert({"x": point, "y": multipliers, "info": info}, self.inverse_data)
 
 
 def compile_constraints(variables: Sequence[cp.Variable], constraints: Sequence[cp.Constraint]) -> Compiled:
@@ -112,8 +101,12 @@ def compile_constraints(variables: Sequence[cp.Variable], constraints: Sequence[
         parts[variable.id] = cp.symmetric_wrap(part) if variable.attributes["symmetric"] else part
         start += variable.size
     fresh = {variable.id: fresh_variable(variable) for variable in auxiliary}
-    copies = [substituted(constraint, parts | fresh) for constraint in constraints]
-    return compile_form(x, copies, originals={copy.id: original for original, copy in fresh.items()})
+    # cvxpy wants a variable of its own, and no part of x, as the scale of a perspective.
+    atoms = [node for constraint in constraints for node in nodes(constraint) if isinstance(node, PerspectiveAtom)]
+    scales = {atom.args[0].id: fresh_variable(atom.args[0]) for atom in atoms if atom.args[0].id in parts}
+    links = [scale == parts[key] for key, scale in scales.items()]
+    copies = [substituted(constraint, parts | fresh | scales) for constraint in constraints]
+    return compile_form(x, [*copies, *links], originals={copy.id: original for original, copy in fresh.items()})
 
 
 def compile_form(
@@ -125,13 +118,13 @@ def compile_form(
     """The conic form of `objective` plus the indicator of `constraints`, as a function of the plain vector `x`."""
     anchor = 0 * x[0] <= 1  # SCS needs a constraint, and cvxpy drops a variable that none mentions
     problem = cp.Problem(cp.Minimize(objective), [*constraints, anchor])
-    data, chain, inverse_data = problem.get_problem_data(cp.SCS, solver_opts={"use_quad_obj": False})
-    start = data[cp.settings.PARAM_PROB].var_id_to_col[x.id]
-    columns = np.arange(len(data["c"]))
+    reduction = Reduction(problem)
+    start = reduction.first_columns[x.id]
+    columns = np.arange(len(reduction.c))
     order = np.concatenate([columns[start : start + x.size], columns[:start], columns[start + x.size :]])
-    A = sparse.csr_array(data["A"] if start == 0 else data["A"][:, order])
-    b = data["b"]
-    dims = data["dims"]
+    A = sparse.csr_array(reduction.A if start == 0 else reduction.A[:, order])
+    b = reduction.b
+    dims = reduction.dimensions
     second_order, rotation = _second_order_cones(A, dims.zero + dims.nonneg, dims.soc)
     if rotation is not None:
         A = rotation @ A
@@ -140,8 +133,8 @@ def compile_form(
     cones += [Semidefinite(side) for side in dims.psd]
     cones += [Exponential(dims.exp)]
     cones += [Power(len(list(run)), float(exponent)) for exponent, run in groupby(dims.p3d)]
-    form = ConicForm.of(x.size, A, b, cones, data["c"][order], float(inverse_data[-1][cp.settings.OFFSET]))
-    return _Reduced(form, constraints, chain, inverse_data, order, rotation, originals)
+    form = ConicForm.of(x.size, A, b, cones, reduction.c[order], reduction.offset)
+    return _Reduced(form, constraints, reduction, order, rotation, originals)
 
 
 def auxiliary_variables(variables: Sequence[cp.Variable], constraints: Sequence[cp.Constraint]) -> list[cp.Variable]:
@@ -159,9 +152,7 @@ def fresh_variable(variable: cp.Variable) -> cp.Variable:
 def substituted(constraint: cp.Constraint, replacements: Mapping[int, cp.Expression]) -> cp.Constraint:
     """A new constraint, with expressions in place of the variables whose ids are the keys."""
     leaves = [*constraint.variables(), *(node for node in nodes(constraint) if isinstance(node, cp.Variable))]
-    copy = constraint.tree_copy({id(leaf): replacements[leaf.id] for leaf in leaves})
-    copy.id = get_id()  # cvxpy finds duals by id, and a copy keeps the original's
-    return copy
+    return with_new_id(constraint.tree_copy({id(leaf): replacements[leaf.id] for leaf in leaves}))
 
 
 def is_affine(constraint: cp.Constraint) -> bool:

@@ -10,11 +10,6 @@ from typing import Literal
 
 import cvxpy as cp
 import numpy as np
-from cvxpy.atoms.affine.affine_atom import AffAtom
-from cvxpy.atoms.atom import Atom
-from cvxpy.atoms.elementwise.power import Power
-from cvxpy.atoms.perspective import PerspectiveAtom
-from cvxpy.atoms.suppfunc import SuppFuncAtom
 
 from cvxstat.conic.modeling.expressions import (
     Term,
@@ -27,6 +22,7 @@ from cvxstat.conic.modeling.expressions import (
     nodes,
     value_at,
 )
+from cvxstat.conic.modeling.internals import AffAtom, Atom, PerspectiveAtom, Power, SuppFuncAtom, own_domain
 from cvxstat.core.types import Array
 
 # A constant below this share of the terms beside it is lost among their errors, and so cannot serve as the unit.
@@ -159,7 +155,7 @@ def _stated(constraint: cp.Constraint) -> list[Condition] | None:
 def _domain(atom: Atom) -> list[cp.Constraint]:
     if type(atom) is Power and leaf_value(atom.p) > 0 and leaf_value(atom.p) % 2 == 0:
         return []  # cvxpy's exact reduction of an even power allows any sign, whatever its stated domain
-    return atom._domain()
+    return own_domain(atom)
 
 
 def _absolute_sum(expression: cp.Expression, term: TermValue) -> Array:

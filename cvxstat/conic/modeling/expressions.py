@@ -5,19 +5,13 @@ from typing import Any
 
 import cvxpy as cp
 import numpy as np
-from cvxpy.atoms.affine.affine_atom import AffAtom
-from cvxpy.atoms.affine.binary_operators import BinaryOperator
-from cvxpy.atoms.affine.unary_operators import NegExpression
-from cvxpy.atoms.atom import Atom
-from cvxpy.atoms.elementwise.elementwise import Elementwise
-from cvxpy.atoms.geo_mean import GeoMean
-from cvxpy.atoms.pnorm import Pnorm
 from scipy import sparse
 
 from cvxstat.conic.cones import TINY
+from cvxstat.conic.modeling.internals import AffAtom, Atom, BinaryOperator, Elementwise, GeoMean, NegExpression, Pnorm
 from cvxstat.core.types import Array
 
-Values = Mapping[int, Array]  # by the variables' ids
+Values = Mapping[int, Array]  # by the ids of variables and parameters
 Term = cp.Variable | Atom
 TermValue = Callable[[Term], Array]
 
@@ -47,7 +41,7 @@ def nodes(tree: Atom | cp.Constraint) -> Iterator[cp.Expression]:
 
 def value_at(expression: cp.Expression, values: Values) -> Array:
     """The expression's value. An argument just below an atom's domain, as in ``sqrt(-1e-17)``, counts as 0."""
-    if isinstance(expression, cp.Variable):
+    if isinstance(expression, cp.Variable | cp.Parameter):
         return values[expression.id]
     if not isinstance(expression, Atom):
         return leaf_value(expression)

@@ -4,6 +4,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
+from cvxstat.core.arguments import require_memory
 from cvxstat.core.types import Missing
 from cvxstat.data.dask.partitions import read_rows
 from cvxstat.likelihoods.multinomial import Multinomial
@@ -11,6 +12,8 @@ from cvxstat.likelihoods.ordinal import Ordinal
 from cvxstat.linear.factories.statement import ErrorKind, WeightType, state
 from cvxstat.linear.problem import LinearProblem
 from cvxstat.priors.reading import PriorArgument
+
+BYTES_PER_PAIR = 80  # of thresholds, in their layout, the Hessian and its factors
 
 
 def ordinal(
@@ -60,6 +63,11 @@ def ordinal(
     data = read_rows(X, y, response="ordered", **options)
     data = replace(data, columns=replace(data.columns, has_intercept=False))
     n_levels = len(data.classes or ())
+    require_memory(
+        BYTES_PER_PAIR * n_levels**2,
+        f"An ordinal response with {n_levels:,} levels",
+        "Group its values into fewer levels, or use regression.",
+    )
     model, shown = state(data, Ordinal(n_levels, link), prior, errors=errors, weight_type=weight_type)
     return LinearProblem(model, replace(shown, variables=partial(model.columns.with_thresholds, n_levels - 1)))
 
