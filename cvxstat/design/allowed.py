@@ -8,7 +8,7 @@ from scipy import sparse
 from cvxstat.conic.cones import Exponential, Nonnegative, Zero
 from cvxstat.conic.form import ConicForm
 from cvxstat.conic.subproblem import minimize_quadratic
-from cvxstat.core.types import Array
+from cvxstat.core.types import Floats, Indices
 from cvxstat.design.presolve import presolved
 
 FEASIBLE = 1e-7  # a balanced form that a solver meets this well counts as met
@@ -19,11 +19,11 @@ class ConstraintPoint:
     """The constraints on some candidates' weights, with a solver's point and its multipliers for their rows."""
 
     form: ConicForm
-    point: Array
-    multipliers: Array
+    point: Floats
+    multipliers: Floats
 
 
-class Region:
+class AllowedWeights:
     """The `stated` conic form in all the weights, followed by a `cap` on each. False when it has no rows.
 
     A candidate is `barred` if a row of its own holds its weight at 0. It never enters a working set, and that row's
@@ -64,14 +64,14 @@ class Region:
         """What holds besides the stated constraints, for a message."""
         return "weights that are non-negative and sum to 1" + ", with repeats=False" * (self.cap is not None)
 
-    def on(self, chosen: Array) -> ConicForm:
+    def on(self, chosen: Indices) -> ConicForm:
         """The balanced form in the weights of the `chosen` candidates, when all others are 0."""
         if not self:
             return ConicForm.everywhere(len(chosen))
         selection = sparse.csc_array((np.ones(len(chosen)), chosen, np.arange(len(chosen) + 1)), (self.m, len(chosen)))
         return presolved(self.form.substitute(selection), self._row_sums).balanced()
 
-    def charges(self, held: ConstraintPoint | None) -> Array | None:
+    def charges(self, held: ConstraintPoint | None) -> Floats | None:
         """What the multipliers charge for each candidate: ``charges @ weights <= 0`` for all allowed weights."""
         if held is None or not self:
             return None
@@ -79,7 +79,7 @@ class Region:
         assert minorant is not None
         return self._matrix.T @ (held.form.row_map.T @ minorant.multipliers) + minorant.offset
 
-    def as_stated(self, held: ConstraintPoint, excess: Array) -> ConstraintPoint:
+    def as_stated(self, held: ConstraintPoint, excess: Floats) -> ConstraintPoint:
         """`held`, mapped to the stated rows. Those that bar candidates cancel the `excess` of their scores."""
         bars = ConicForm.inequalities(sparse.csr_array((len(excess), held.form.n)), np.zeros(len(excess)))
         row_map = sparse.vstack([held.form.row_map, self._bars], format="csr")[:, : self.stated.rows]
@@ -93,7 +93,7 @@ def simplex(k: int) -> ConicForm:
     return ConicForm.of(k, A, np.r_[1.0, np.zeros(k)], [Zero(1), Nonnegative(k)])
 
 
-def nearest(form: ConicForm, weights: Array) -> ConstraintPoint:
+def nearest(form: ConicForm, weights: Floats) -> ConstraintPoint:
     """`weights`, with the auxiliary variables and the multipliers of the nearest point that the form allows."""
     k, identity = len(weights), sparse.eye_array(len(weights))
     A = sparse.hstack([sparse.vstack([identity, -identity]), -np.ones((2 * k, 1))])

@@ -11,9 +11,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from cvxstat.conic.constraints import Evaluation, Prices
-from cvxstat.core.types import Array
+from cvxstat.core.types import Floats, Indices
 from cvxstat.design.allowed import ConstraintPoint
-from cvxstat.design.information.whitening import reach_of
+from cvxstat.design.information.whitening import sensitivity_of
 from cvxstat.design.model import DesignModel, ProposedDesign
 from cvxstat.problems.run import Certificate
 
@@ -29,24 +29,24 @@ class DualBound:
     """
 
     loss: float
-    losses: Array
-    ellipsoids: Array
-    reach: Array
-    scores: Array
-    barred_scores: Array
+    losses: Floats
+    ellipsoids: Floats
+    sensitivity: Floats
+    scores: Floats
+    barred_scores: Floats
     held: ConstraintPoint | None
 
 
 def bound(model: DesignModel, proposal: ProposedDesign) -> DualBound:
     """Scale the proposal's ellipsoid until it is feasible. This takes one pass over the candidates."""
-    space, region, held = model.space, model.region, proposal.held
-    reach = space.reach(proposal.factor)
-    charges = region.charges(held)
+    space, allowed, held = model.space, model.allowed, proposal.held
+    sensitivity = space.sensitivity(proposal.factor)
+    charges = allowed.charges(held)
     if space.prior.size:
-        reach += np.sum((space.prior @ proposal.factor) ** 2)
-    scores = reach if not region else reach - (0.0 if charges is None else charges)
-    barred = scores[region.barred]
-    scores[region.barred] = -np.inf
+        sensitivity += np.sum((space.prior @ proposal.factor) ** 2)
+    scores = sensitivity if not allowed else sensitivity - (0.0 if charges is None else charges)
+    barred = scores[allowed.barred]
+    scores[allowed.barred] = -np.inf
     level = float(scores.max())
     if not LEAST_LEVEL < level < np.inf:
         nothing = np.full(space.n_scenarios, -np.inf)
@@ -54,44 +54,50 @@ def bound(model: DesignModel, proposal: ProposedDesign) -> DualBound:
         return DualBound(
             -np.inf, nothing, ellipsoids, np.zeros(space.m), np.zeros(space.m), np.zeros(len(barred)), None
         )
-    reach /= level
-    if scores is not reach:
+    sensitivity /= level
+    if scores is not sensitivity:
         scores /= level
     factor = proposal.factor / np.sqrt(level)
     held = held and replace(held, multipliers=held.multipliers / level)
     losses = model.criterion.dual_losses(factor)
     unwhitened = space.transform @ factor
     return DualBound(
-        float(model.pooling.dual_loss(losses)), losses, unwhitened @ unwhitened.mT, reach, scores, barred / level, held
+        float(model.pooling.dual_loss(losses)),
+        losses,
+        unwhitened @ unwhitened.mT,
+        sensitivity,
+        scores,
+        barred / level,
+        held,
     )
 
 
-def partial_scores(model: DesignModel, factor: Array, charges: Array | None, chosen: Array, rows: Array) -> Array:
+def partial_scores(model: DesignModel, factor: Floats, charges: Floats | None, chosen: Indices, rows: Floats) -> Floats:
     """The unscaled scores of the `chosen` candidates, whose whitened regressors are `rows`."""
-    scores = reach_of(rows, factor) + np.sum((model.space.prior @ factor) ** 2)
+    scores = sensitivity_of(rows, factor) + np.sum((model.space.prior @ factor) ** 2)
     return scores if charges is None else scores - charges[chosen]
 
 
-def with_best_charges(model: DesignModel, proposal: ProposedDesign) -> tuple[ProposedDesign, Array | None]:
+def with_best_charges(model: DesignModel, proposal: ProposedDesign) -> tuple[ProposedDesign, Floats | None]:
     """The proposal with its multipliers a little larger, if that lowers its own largest score, and their charges.
 
     A candidate that is held to a minute weight has a huge variance and a huge charge, so the solver's error in their
     difference would spoil the bound. Overcharging it costs the bound no more than the factor itself.
     """
-    charges = model.region.charges(proposal.held)
+    charges = model.allowed.charges(proposal.held)
     if charges is None or proposal.held is None:
         return proposal, None
-    reach = reach_of(model.space.rows(proposal.chosen), proposal.factor)
-    markup = 1 + MARKUPS[np.argmin([(reach - (1 + extra) * charges[proposal.chosen]).max() for extra in MARKUPS])]
+    sensitivity = sensitivity_of(model.space.rows(proposal.chosen), proposal.factor)
+    markup = 1 + MARKUPS[np.argmin([(sensitivity - (1 + extra) * charges[proposal.chosen]).max() for extra in MARKUPS])]
     held = replace(proposal.held, multipliers=markup * proposal.held.multipliers)
     return replace(proposal, held=held), markup * charges
 
 
-def check_constraints(model: DesignModel, chosen: Array, weights: Array) -> Evaluation:
+def check_constraints(model: DesignModel, chosen: Indices, weights: Floats) -> Evaluation:
     """The user's own expressions, at these weights on the `chosen` candidates and 0 on all others."""
     if not model.constraints:
         return Evaluation()
-    m = model.region.m
+    m = model.allowed.m
     return model.constraints.evaluate(np.bincount(chosen, weights, m), None, np.full(m, 1 / max(len(chosen), 1)))
 
 
@@ -103,11 +109,11 @@ def certify(model: DesignModel, loss: float, check: Evaluation, dual: DualBound)
 
 def prices(model: DesignModel, dual: DualBound, check: Evaluation) -> Prices:
     """The multipliers behind a bound, in the user's units. Only what is tight in `check` can be listed as binding."""
-    if dual.held is None or not model.region:
+    if dual.held is None or not model.allowed:
         form = model.constraints.form
         found = model.constraints.prices(form, np.zeros(form.A.shape[1]), np.zeros(form.rows), at=check)
         return replace(found, binding=())
-    held = model.region.as_stated(dual.held, np.maximum(dual.barred_scores - 1, 0))
+    held = model.allowed.as_stated(dual.held, np.maximum(dual.barred_scores - 1, 0))
     return model.constraints.prices(held.form, held.point, held.multipliers, model.unit(dual.loss), at=check)
 
 

@@ -4,7 +4,7 @@ import cvxpy as cp
 import numpy as np
 
 from cvxstat.core.arguments import require_memory
-from cvxstat.core.types import Array
+from cvxstat.core.types import Floats
 from cvxstat.design.factories.aim import Aim
 from cvxstat.design.factories.inputs import Candidates
 from cvxstat.design.information.spectrum import root_of
@@ -12,7 +12,7 @@ from cvxstat.design.information.whitening import flattened
 
 
 def objective(
-    candidates: Candidates, aim: Aim, prior: Array, least_losses: Array | None, weights: cp.Variable
+    candidates: Candidates, aim: Aim, prior: Floats, least_losses: Floats | None, weights: cp.Variable
 ) -> tuple[cp.Expression, list[cp.Constraint]]:
     """The mean criterion over the scenarios, or given their `least_losses`, the reciprocal of the least efficiency."""
     regressors, n = candidates.points.regressors, len(candidates.names)
@@ -33,7 +33,7 @@ def objective(
     return cp.max(cp.multiply(np.exp(-least_losses), cp.hstack(values))), constraints
 
 
-def _criterion(name: str, M: cp.Expression, K: Array) -> tuple[cp.Expression, list[cp.Constraint]]:
+def _criterion(name: str, M: cp.Expression, K: Floats) -> tuple[cp.Expression, list[cp.Constraint]]:
     """A function of ``Kᵀ M⁻ K``. Matrix inequalities bound that, even where M is singular."""
     n, q = K.shape
     if name == "D" and q == n:

@@ -7,7 +7,7 @@ import numpy as np
 from scipy.special import gammaln
 
 from cvxstat.core.canvas import Plottable
-from cvxstat.core.types import Array
+from cvxstat.core.types import Floats, Mask
 from cvxstat.data.tables import read_like
 
 SURFACE = 1e-9  # a point this far outside, relative to the radius, is on the surface but for rounding
@@ -35,22 +35,22 @@ class Ellipsoid(Plottable):
     (array([2., 1.]), 6.283185, array([ True, False]))
     """
 
-    center: Array
-    root: Array
+    center: Floats
+    root: Floats
     names: tuple[str, ...]
     labelled: bool = False
 
     @property
-    def matrix(self) -> Array:
+    def matrix(self) -> Floats:
         return self.root.T @ self.root
 
     @property
-    def axes(self) -> Array:
+    def axes(self) -> Floats:
         """The directions of the axes as rows, the longest first."""
         return np.linalg.svd(self.root)[2][::-1]
 
     @property
-    def semi_axes(self) -> Array:
+    def semi_axes(self) -> Floats:
         """Their half lengths, which are infinite where the ellipsoid is a cylinder."""
         values = np.linalg.svd(self.root, compute_uv=False)[::-1]
         values[: np.count_nonzero(~self.root.any(axis=1))] = 0
@@ -67,7 +67,7 @@ class Ellipsoid(Plottable):
         with np.errstate(over="ignore"):
             return float(np.exp(self.log_volume))
 
-    def contains(self, points: Any) -> Array:
+    def contains(self, points: Any) -> Mask:
         """Whether each row of `points`, or the one point, lies inside, up to rounding error."""
         single = np.shape(points) == self.center.shape
         values = read_like([list(points)] if single else points, "points", self.names, self.labelled).values

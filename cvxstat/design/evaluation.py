@@ -11,12 +11,12 @@ from cvxstat.core.arguments import number
 from cvxstat.core.canvas import Plottable
 from cvxstat.core.errors import InputError
 from cvxstat.core.summary import Summarized
-from cvxstat.core.types import Array
+from cvxstat.core.types import Floats, Mask
 from cvxstat.design.certificate import check_constraints
 from cvxstat.design.exact.blocks import BlockEffects
 from cvxstat.design.factories.aim import coefficient_vector
 from cvxstat.design.factories.inputs import Runs
-from cvxstat.design.information.spectrum import Spectrum, residuals
+from cvxstat.design.information.spectrum import Information, residuals
 from cvxstat.design.information.whitening import flattened, weighted_rows
 from cvxstat.design.model import DesignModel
 from cvxstat.design.result import Design, by_scenario
@@ -69,15 +69,15 @@ class Evaluation(Summarized, Plottable):
     n_runs: float
     value: float
     efficiency: float
-    efficiencies: Array
+    efficiencies: Floats
     violation: float
-    cov_params: Array
-    prediction_variance: Array
+    cov_params: Floats
+    prediction_variance: Floats
     df_resid: float
     optimum: Design
 
     @property
-    def stderr(self) -> Array:
+    def stderr(self) -> Floats:
         """The coefficients' standard errors."""
         return np.sqrt(np.linalg.diagonal(self.cov_params))
 
@@ -162,8 +162,8 @@ def evaluate(
         rows[..., :0] if runs.blocks is None else BlockEffects.of(candidates, runs, np.zeros(0, int)).made_effects()
     )
     rows = residuals(rows, effects)
-    n_fitted = Spectrum.of(rows).rank + effects.shape[2]
-    spectrum = Spectrum.of(np.concatenate([rows, space.prior], axis=1))
+    n_fitted = Information.of(rows).rank + effects.shape[2]
+    spectrum = Information.of(np.concatenate([rows, space.prior], axis=1))
     losses = model.criterion.losses_of(spectrum)
     loss = float(model.pooling.loss(losses))
     efficiency = float(np.exp(least_loss - loss))
@@ -183,29 +183,29 @@ def evaluate(
     )
 
 
-def _covariance(roots: Array, lost: Array) -> Array:
+def _covariance(roots: Floats, lost: Mask) -> Floats:
     covariance = np.where(lost[:, :, None] | lost[:, None], np.nan, roots @ roots.mT)
     scenarios, terms = np.nonzero(lost)
     covariance[scenarios, terms, terms] = np.inf
     return covariance
 
 
-def _prediction_variance(model: DesignModel, spectrum: Spectrum, errors: Array) -> Array:
+def _prediction_variance(model: DesignModel, spectrum: Information, errors: Floats) -> Floats:
     variances = np.empty((model.space.n_scenarios, model.space.m))
     deviations = model.candidates.points.deviations
     for scenario, variance in enumerate(variances):
         space = model.space.only(scenario)
         if deviations is not None:
             space = replace(space, stored=space.stored * deviations[scenario])
-        variance[:] = space.reach(errors[[scenario]])
+        variance[:] = space.sensitivity(errors[[scenario]])
         if spectrum.is_singular:
-            unseen = space.reach(spectrum.null[[scenario]])
-            variance[unseen > UNSEEN * space.reach(np.eye(space.n)[None])] = np.inf
+            unseen = space.sensitivity(spectrum.null[[scenario]])
+            variance[unseen > UNSEEN * space.sensitivity(np.eye(space.n)[None])] = np.inf
     return variances
 
 
-def _violation(model: DesignModel, runs: Runs, weights: Array) -> float:
-    if not model.region:
+def _violation(model: DesignModel, runs: Runs, weights: Floats) -> float:
+    if not model.allowed:
         return 0.0
     positions = model.candidates.positions(runs)
     if positions is None:

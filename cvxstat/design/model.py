@@ -7,13 +7,13 @@ import numpy as np
 
 from cvxstat.conic.constraints import Constraints
 from cvxstat.core.errors import listed
-from cvxstat.core.types import Array
-from cvxstat.design.allowed import ConstraintPoint, Region
-from cvxstat.design.criteria import Criterion
+from cvxstat.core.types import Floats, Indices, Mask
+from cvxstat.design.allowed import AllowedWeights, ConstraintPoint
+from cvxstat.design.criteria import DesignCriterion
 from cvxstat.design.criteria.pooling import ArithmeticMean, GeometricMean, Pooling, WorstCase
 from cvxstat.design.factories.aim import Aim
 from cvxstat.design.factories.inputs import Candidates
-from cvxstat.design.information.spectrum import Spectrum
+from cvxstat.design.information.spectrum import Information
 from cvxstat.design.information.whitening import WhitenedCandidates
 
 
@@ -21,9 +21,9 @@ from cvxstat.design.information.whitening import WhitenedCandidates
 class ProposedDesign:
     """A route's `weights` on the `chosen` candidates, its ellipsoids' `factor`, and its view of the constraints."""
 
-    chosen: Array
-    weights: Array
-    factor: Array
+    chosen: Indices
+    weights: Floats
+    factor: Floats
     held: ConstraintPoint | None = None
 
 
@@ -36,26 +36,32 @@ class DesignModel:
     """
 
     candidates: Candidates
-    regressors: Array
-    prior: Array
+    regressors: Floats
+    prior: Floats
     space: WhitenedCandidates
     name: str
-    criterion: Criterion
+    criterion: DesignCriterion
     pooling: Pooling
     constraints: Constraints
-    region: Region
-    local_floors: Array | None = None
+    allowed: AllowedWeights
+    local_floors: Floats | None = None
 
     @classmethod
     def of(
-        cls, candidates: Candidates, regressors: Array, prior: Array, aim: Aim, constraints: Constraints, region: Region
+        cls,
+        candidates: Candidates,
+        regressors: Floats,
+        prior: Floats,
+        aim: Aim,
+        constraints: Constraints,
+        allowed: AllowedWeights,
     ) -> Self:
         """With the mean of the criterion over the scenarios."""
         space = WhitenedCandidates.of(regressors, prior, candidates.collinear)
         criterion = aim.criterion(space, candidates)
         mean = GeometricMean if criterion.is_determinant or space.n_scenarios == 1 else ArithmeticMean
         pooling = mean(candidates.probabilities)
-        return cls(candidates, regressors, prior, space, aim.name, criterion, pooling, constraints, region)
+        return cls(candidates, regressors, prior, space, aim.name, criterion, pooling, constraints, allowed)
 
     def only(self, scenario: int) -> Self:
         """As the routes would see it if one scenario were known to hold."""
@@ -66,17 +72,17 @@ class DesignModel:
     def is_maximin(self) -> bool:
         return isinstance(self.pooling, WorstCase)
 
-    def spectrum(self, chosen: Array, weights: Array) -> Spectrum:
+    def spectrum(self, chosen: Indices, weights: Floats) -> Information:
         return self.space.spectrum(self.space.rows(chosen), weights)
 
-    def losses(self, chosen: Array, weights: Array) -> Array:
+    def losses(self, chosen: Indices, weights: Floats) -> Floats:
         """In each scenario."""
         return self.criterion.losses_of(self.spectrum(chosen, weights))
 
-    def loss(self, chosen: Array, weights: Array) -> float:
+    def loss(self, chosen: Indices, weights: Floats) -> float:
         return self.loss_of(self.spectrum(chosen, weights))
 
-    def loss_of(self, spectrum: Spectrum) -> float:
+    def loss_of(self, spectrum: Information) -> float:
         return float(self.pooling.loss(self.criterion.losses_of(spectrum)))
 
     def value(self, loss: float) -> float:
@@ -91,13 +97,13 @@ class DesignModel:
     def _is_logarithmic(self) -> bool:
         return self.criterion.is_determinant and not self.is_maximin
 
-    def lost(self, spectrum: Spectrum) -> Array:
+    def lost(self, spectrum: Information) -> Mask:
         """Scenarios × terms: which a design cannot estimate."""
         transform = self.space.transform
         estimable = self.space.spans(np.eye(transform.shape[1])) & spectrum.estimable(transform)
         return ~estimable[:, : len(self.candidates.names)]
 
-    def unestimable(self, spectrum: Spectrum) -> str:
+    def unestimable(self, spectrum: Information) -> str:
         """What a design lacks, for a message."""
         terms = np.array(self.candidates.names)[self.lost(spectrum).any(axis=0)].tolist()
         return "the target" if self.name == "c" else listed(terms)

@@ -9,7 +9,7 @@ import pandas as pd
 from cvxstat.core.arguments import choice
 from cvxstat.core.canvas import draw, text
 from cvxstat.core.errors import InputError, listed
-from cvxstat.core.types import Array
+from cvxstat.core.types import Floats, Indices
 from cvxstat.design.ellipsoid import Ellipsoid
 from cvxstat.design.evaluation import Evaluation
 from cvxstat.design.information.spectrum import TINY
@@ -68,7 +68,7 @@ def draw_evaluation(score: Evaluation, ax: Any, **style: Any) -> None:
     ax.set(xlabel="share of the candidates", ylabel="prediction variance")
 
 
-def _plane(design: Design, regressors: Array, ax: Any) -> None:
+def _plane(design: Design, regressors: Floats, ax: Any) -> None:
     shown, used = regressors[_thinned(len(regressors))].reshape(-1, 2), regressors[design.support]
     ax.scatter(*shown.T, s=12, color="0.65", label="candidates")
     extent = np.abs(np.vstack([shown, used.reshape(-1, 2)])).max(axis=0)
@@ -87,7 +87,7 @@ def _plane(design: Design, regressors: Array, ax: Any) -> None:
         ax.set_aspect("equal", adjustable="datalim")
 
 
-def _upright_outline(values: Array) -> Array:
+def _upright_outline(values: Floats) -> Floats:
     """The curve ``values @ x**2 = 1``, for rising values."""
     half_width = 1 / np.sqrt(values[1])
     if values[0] < FLAT**2 * values[1]:
@@ -121,7 +121,7 @@ def _variance_function(design: Design, ax: Any) -> None:
     ax.set_ylabel(REACH)
 
 
-def _curves(sample: pd.DataFrame, factor: Any) -> dict[str, Array] | None:
+def _curves(sample: pd.DataFrame, factor: Any) -> dict[str, Indices] | None:
     """The rows of each curve along `factor`, by label; None if there would be too many."""
     if sample[factor].is_unique:
         return {"candidates": np.arange(len(sample))} if _follows(sample, factor) else None
@@ -141,7 +141,7 @@ def _follows(sample: pd.DataFrame, factor: Any) -> bool:
     return bool((np.abs(np.diff(values, axis=0)).sum(axis=0) <= 6 * np.ptp(values, axis=0)).all())
 
 
-def _mark_support(design: Design, x: Array, y: Array, ax: Any, responses: int = 1) -> None:
+def _mark_support(design: Design, x: Floats, y: Floats, ax: Any, responses: int = 1) -> None:
     exact = isinstance(design, ExactDesign)
     weights = np.repeat(design.weights[design.support], responses)
     sizes = 15 + 120 * weights / weights.max() / max(len(weights) / MOST_LABELS, 1)
@@ -153,7 +153,7 @@ def _mark_support(design: Design, x: Array, y: Array, ax: Any, responses: int = 
         ax.annotate(label, point, xytext=(0, 10), textcoords="offset points", ha="center", color="C3", bbox=BACKING)
 
 
-def _thinned(count: int) -> Array:
+def _thinned(count: int) -> Indices:
     return np.unique(np.linspace(0, count - 1, MOST_POINTS).round().astype(int))
 
 
@@ -168,7 +168,7 @@ def _pair(names: tuple[str, ...], terms: Sequence[str | int] | None) -> list[int
     return pair
 
 
-def _shadow(ellipsoid: Ellipsoid, pair: list[int]) -> Array:
+def _shadow(ellipsoid: Ellipsoid, pair: list[int]) -> Floats:
     """The map from the unit circle to the shadow's outline."""
     sizes = np.maximum(np.linalg.norm(ellipsoid.root, axis=0), TINY)
     root = (ellipsoid.root / sizes)[ellipsoid.root.any(axis=1)]

@@ -3,17 +3,20 @@
 from dataclasses import replace
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy import sparse
 
 from cvxstat.conic.cones import Cone, Nonnegative, RotatedSecondOrder, SecondOrder
 from cvxstat.conic.form import ConicForm
-from cvxstat.core.types import Array
+from cvxstat.core.types import Floats, Mask
+
+Hashes = NDArray[np.uint64]
 
 FEW_AUXILIARIES = 50
 MOST_REFINEMENTS = 10
 
 
-def presolved(form: ConicForm, charges: Array) -> ConicForm:
+def presolved(form: ConicForm, charges: Floats) -> ConicForm:
     """The same set of weights, in fewer rows. `charges` says how much each row would charge the absent candidates."""
     if form.is_polyhedral and not form.n_auxiliary:
         return form
@@ -21,9 +24,9 @@ def presolved(form: ConicForm, charges: Array) -> ConicForm:
     return _merged(form) if form.n_auxiliary > FEW_AUXILIARIES else form
 
 
-def _without_echoes(form: ConicForm, charges: Array) -> ConicForm:
+def _without_echoes(form: ConicForm, charges: Floats) -> ConicForm:
     """Drop zeros from a norm, and of equal bounds on a variable, keep the one that best keeps absent candidates out."""
-    kept: list[Array] = []
+    kept: list[Mask] = []
     cones: list[Cone] = []
     for cone, A, b, charge in form.blocks(form.A, form.b, charges):
         keep, entries = np.ones(cone.rows, bool), np.diff(A.indptr)
@@ -67,7 +70,7 @@ def _merged(form: ConicForm) -> ConicForm:
     return replace(form, A=A, b=form.b[kept], cones=tuple(cones), c=form.c @ joining, row_map=row_map)
 
 
-def _colours(form: ConicForm) -> tuple[Array, Array] | None:
+def _colours(form: ConicForm) -> tuple[Hashes, Hashes] | None:
     """Colour refinement: rows, or columns, keep one colour while they hold the same entries in the same colours."""
     entries = form.A.tocoo()
     (row, column), values = entries.coords, _mixed(entries.data.view(np.uint64))
@@ -88,7 +91,7 @@ def _colours(form: ConicForm) -> tuple[Array, Array] | None:
     return None
 
 
-def _mixed(keys: Array) -> Array:
+def _mixed(keys: Hashes) -> Hashes:
     """A hash of 64-bit words that is one to one, and whose sums hardly ever collide."""
     for odd in (0x9E3779B97F4A7C15, 0xD1B54A32D192ED03, 0x9E3779B97F4A7C15):
         keys = (keys + np.uint64(1)) * np.uint64(odd)

@@ -12,7 +12,7 @@ from cvxstat.core.arguments import choice, count, generator, number, require_mem
 from cvxstat.core.errors import AccuracyWarning, InputError, NoEstimateError, listed
 from cvxstat.core.types import Seed
 from cvxstat.data.variables import NamedVariable
-from cvxstat.design.allowed import Region
+from cvxstat.design.allowed import AllowedWeights
 from cvxstat.design.certificate import DualBound, certify, check_constraints, prices, prices_of_relaxation
 from cvxstat.design.cvxpy_form import objective
 from cvxstat.design.evaluation import Evaluation, evaluate
@@ -136,11 +136,11 @@ class DesignProblem(Problem[Design]):
             made = self._existing(existing)
             is_blocked = blocks is not None or (made is not None and made.blocks is not None)
             effects = BlockEffects.of(self._candidates, made, sizes) if is_blocked else None
-            region = Region(self._constraints.form, None if repeats else 1 / n_runs)
-            whole = self._for_runs(n_runs, region, made, effects)
+            allowed = AllowedWeights(self._constraints.form, None if repeats else 1 / n_runs)
+            whole = self._for_runs(n_runs, allowed, made, effects)
             _require_enough_runs(whole, n_runs)
             model = (
-                whole if effects is None or len(sizes) == 1 else self._for_runs(n_runs, region, made, effects.merged())
+                whole if effects is None or len(sizes) == 1 else self._for_runs(n_runs, allowed, made, effects.merged())
             )
             first_half = Run(time_limit=time_limit and max(run.remaining / 2, 0), progress=False)
             model = with_local_optima(model, self._robust, first_half)
@@ -240,17 +240,21 @@ class DesignProblem(Problem[Design]):
             )
         return self._n_runs or 1
 
-    def _for_runs(self, n_runs: float, region: Region, made: Runs | None, effects: BlockEffects | None) -> DesignModel:
+    def _for_runs(
+        self, n_runs: float, allowed: AllowedWeights, made: Runs | None, effects: BlockEffects | None
+    ) -> DesignModel:
         regressors, prior = self._candidates.points.regressors, self._prior
         if effects is not None:
             regressors, prior = effects.regressors(), effects.prior(prior)
         elif made is not None:
             prior = np.concatenate([prior, weighted_rows(made.points.regressors, made.amounts)], axis=1)
         share = prior / np.sqrt(n_runs)
-        return DesignModel.of(self._candidates, regressors, share, self._aim, self._constraints, region)
+        return DesignModel.of(self._candidates, regressors, share, self._aim, self._constraints, allowed)
 
     def _standardised(self, n_runs: float, run: Run) -> DesignModel:
-        return with_local_optima(self._for_runs(n_runs, Region(self._constraints.form), None, None), self._robust, run)
+        return with_local_optima(
+            self._for_runs(n_runs, AllowedWeights(self._constraints.form), None, None), self._robust, run
+        )
 
     def _describe(self) -> str:
         n_scenarios = self._candidates.n_scenarios

@@ -10,11 +10,11 @@ from scipy.special import gammaincinv
 
 from cvxstat.core.arguments import count, number
 from cvxstat.core.errors import InputError
-from cvxstat.core.types import Array
+from cvxstat.core.types import Floats, Indices
 from cvxstat.design.certificate import DualBound
 from cvxstat.design.criteria.pooling import WorstCase
 from cvxstat.design.ellipsoid import Ellipsoid
-from cvxstat.design.factories.inputs import BLOCK
+from cvxstat.design.factories.inputs import BLOCK, Labels
 from cvxstat.design.information.spectrum import residuals, triangular
 from cvxstat.design.information.whitening import weighted_rows
 from cvxstat.design.model import DesignModel
@@ -66,19 +66,19 @@ class Design(Solution):
 
     criterion: str
     names: tuple[str, ...]
-    weights: Array
-    information: Array
-    ellipsoid: Array
-    reach: Array
+    weights: Floats
+    information: Floats
+    ellipsoid: Floats
+    reach: Floats
     efficiency: float
     scenarios: pd.DataFrame | None
-    efficiencies: Array
-    least_favourable: Array | None
+    efficiencies: Floats
+    least_favourable: Floats | None
     _factors: pd.DataFrame  # the problem's own, which must not be edited
-    _scores: Array
-    _root: Array  # of M without the prior, in each scenario, with any block effects last
-    _prior: Array  # a root of the total prior information
-    _plane: Array | None  # the regressors, where they can be drawn
+    _scores: Floats
+    _root: Floats  # of M without the prior, in each scenario, with any block effects last
+    _prior: Floats  # a root of the total prior information
+    _plane: Floats | None  # the regressors, where they can be drawn
 
     @cached_property
     def candidates(self) -> pd.DataFrame:
@@ -86,12 +86,12 @@ class Design(Solution):
         return self._factors.copy()
 
     @property
-    def support(self) -> Array:
+    def support(self) -> Indices:
         """The positions of the positive weights."""
         return np.flatnonzero(self.weights)
 
     @property
-    def slack(self) -> Array:
+    def slack(self) -> Floats:
         """``1 - reach``, plus what the constraints' prices charge for each candidate. It is never negative."""
         return 1 - self._scores
 
@@ -139,7 +139,7 @@ class Design(Solution):
         """The candidates in use, with their weights."""
         return self._table_of(self.support, "weight", self.weights[self.support])
 
-    def _table_of(self, positions: Array, name: str, amounts: Array) -> pd.DataFrame:
+    def _table_of(self, positions: Indices, name: str, amounts: Floats | Indices) -> pd.DataFrame:
         frame = self._factors.iloc[positions].copy()
         while name in frame.columns:
             name += "_"
@@ -182,9 +182,9 @@ class ExactDesign(Design):
     ('optimal', array([2, 0, 2, 0, 2]), [10.0, 10.0, 15.0, 15.0, 20.0, 20.0])
     """
 
-    counts: Array
-    order: Array
-    blocks: Array | None
+    counts: Indices
+    order: Indices
+    blocks: Labels | None
 
     @property
     def runs(self) -> pd.DataFrame:
@@ -218,7 +218,9 @@ class ExactDesign(Design):
         return (f"The dual value and the efficiency refer to the best weights, which may split runs.{proof}",)
 
 
-def design_fields(model: DesignModel, chosen: Array, weights: Array, dual: DualBound, n_runs: float) -> dict[str, Any]:
+def design_fields(
+    model: DesignModel, chosen: Indices, weights: Floats, dual: DualBound, n_runs: float
+) -> dict[str, Any]:
     """What a `Design` has beyond a `Solution`. `n_runs` is what the prior information was divided by.
 
     In several blocks, `model` has the candidates of each, and `dual` is that of the blocks merged into one.
@@ -230,9 +232,9 @@ def design_fields(model: DesignModel, chosen: Array, weights: Array, dual: DualB
     losses = model.losses(chosen, weights)
     efficiency = float(np.exp(dual.loss - model.pooling.loss(losses)))
     scores = dual.scores
-    if len(model.region.barred):
+    if len(model.allowed.barred):
         scores = scores.copy()
-        scores[model.region.barred] = np.minimum(dual.barred_scores, 1)
+        scores[model.allowed.barred] = np.minimum(dual.barred_scores, 1)
     is_planar = model.regressors.shape[::3] == (1, 2) and n == 2
     return {
         "criterion": model.name,
@@ -240,7 +242,7 @@ def design_fields(model: DesignModel, chosen: Array, weights: Array, dual: DualB
         "weights": np.bincount(chosen % len(candidates), weights, len(candidates)),
         "information": by_scenario(adjusted.mT @ adjusted),
         "ellipsoid": by_scenario(dual.ellipsoids[:, :n, :n]),
-        "reach": dual.reach,
+        "reach": dual.sensitivity,
         "efficiency": efficiency,
         "scenarios": None if candidates.scenarios is None else candidates.scenarios.copy(),
         "efficiencies": np.array([efficiency]) if model.local_floors is None else np.exp(model.local_floors - losses),
@@ -255,6 +257,6 @@ def design_fields(model: DesignModel, chosen: Array, weights: Array, dual: DualB
     }
 
 
-def by_scenario(stack: Array) -> Array:
+def by_scenario(stack: Floats) -> Floats:
     """As the user sees it: without the scenarios' axis if there is only one."""
     return stack[0] if len(stack) == 1 else stack

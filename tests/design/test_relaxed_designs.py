@@ -261,3 +261,12 @@ def test_a_term_that_may_have_only_a_minute_share(criterion, share):
     C = np.linalg.inv([[1, share, 0], [share, share, 0], [0, 0, 1]])
     best = {"D": np.linalg.slogdet(C)[1], "A": np.trace(C), "E": np.linalg.eigvalsh(C)[-1], "c": C[1, 1]}[criterion]
     assert (design.status, design.primal_value) == ("optimal", pytest.approx(best))
+
+
+def test_a_named_solver_is_judged_by_its_weights_and_not_its_multipliers():
+    V = np.random.default_rng(48).normal(size=(100, 4)) * np.geomspace(1e-4, 1e4, 4)
+    problem = cs.optimal_design(V, criterion="A")
+    found = problem.solve(solver="CLARABEL")
+    variance = np.trace(np.linalg.inv(V.T * found.weights @ V))
+    assert found.status == "optimal"
+    assert found.dual_value <= variance <= found.dual_value * (1 + 1e-6)

@@ -8,39 +8,39 @@ from scipy import sparse
 
 from cvxstat.conic.cones import SecondOrder, Semidefinite, Zero
 from cvxstat.conic.form import ConicForm
-from cvxstat.core.types import Array
-from cvxstat.design.criteria.base import ConicObjective, Criterion
+from cvxstat.core.types import Floats
+from cvxstat.design.criteria.base import ConicObjective, DesignCriterion
 from cvxstat.design.information.spectrum import root_of
 from cvxstat.design.information.whitening import moments
 
-ROUNDING = 1e-14  # of a target's largest entry
+TARGET_ROUNDING = 1e-14  # of a target's largest entry
 SOFTNESS = 8  # the norm of the eigenvalues that stands in for their largest
 
 
 @dataclass(frozen=True)
-class Variance(Criterion):
+class Variance(DesignCriterion):
     """A norm of ``Kᵀ M⁻ K``."""
 
     norm: ClassVar[Literal["fro", 2]]  # of Zᵀ K, whose square is the criterion
     dual_norm: ClassVar[Literal["nuc", "fro"]]  # of Fᵀ K
 
     @classmethod
-    def of(cls, targets: Array, needs_regular: bool) -> Self:
+    def of(cls, targets: Floats, needs_regular: bool) -> Self:
         sizes = np.linalg.norm(targets, axis=(1, 2))
         return cls(targets / sizes[:, None, None], 2 * np.log(sizes), needs_regular)
 
-    def losses(self, inverse_roots: Array) -> Array:
+    def losses(self, inverse_roots: Floats) -> Floats:
         return 2 * np.log(np.linalg.matrix_norm(inverse_roots.mT @ self.targets, ord=self.norm)) + self.offsets
 
-    def dual_losses(self, factors: Array) -> Array:
+    def dual_losses(self, factors: Floats) -> Floats:
         with np.errstate(divide="ignore"):
             return 2 * np.log(np.linalg.matrix_norm(factors.mT @ self.targets, ord=self.dual_norm)) + self.offsets
 
-    def _scaled_targets(self, loss: float) -> Array:
+    def _scaled_targets(self, loss: float) -> Floats:
         """The only scenario's targets, scaled so that the criterion is 1 at `loss`."""
         targets = self.targets[0]
         # What whitening leaves of a 0 would pass for a constant that sets the scale of the solver's variables.
-        targets = np.where(np.abs(targets) > ROUNDING * np.abs(targets).max(axis=0), targets, 0.0)
+        targets = np.where(np.abs(targets) > TARGET_ROUNDING * np.abs(targets).max(axis=0), targets, 0.0)
         return targets * np.exp((self.offsets[0] - loss) / 2)
 
 
@@ -51,11 +51,11 @@ class Trace(Variance):
     norm = "fro"
     dual_norm = "nuc"
 
-    def spread(self, inverse_roots: Array) -> Array:
+    def spread(self, inverse_roots: Floats) -> Floats:
         spread = inverse_roots.mT @ self.targets
         return spread / np.linalg.matrix_norm(spread, keepdims=True)
 
-    def conic(self, rows: Array, prior: Array, loss: float) -> ConicObjective:
+    def conic(self, rows: Floats, prior: Floats, loss: float) -> ConicObjective:
         """Minimise ``Σ ‖H_k‖² / λ_k`` subject to ``Σ v_k H_k = K``, where the prior has the weight 1 (Sagnol, 2011)."""
         k, responses, n = rows.shape
         q = self.q
@@ -84,24 +84,24 @@ class Eigenvalue(Variance):
     is_smooth = False
     has_exact_swaps = False
 
-    def tangents(self, inverse_roots: Array) -> tuple[Array, Array]:
+    def tangents(self, inverse_roots: Floats) -> tuple[Floats, Floats]:
         factors = inverse_roots @ self.spread(inverse_roots)
         return factors, self.dual_losses(factors)
 
-    def guided_losses(self, inverse_roots: Array) -> tuple[Array, Array]:
+    def guided_losses(self, inverse_roots: Floats) -> tuple[Floats, Floats]:
         """The largest eigenvalue is often repeated, and then no single swap lowers it."""
         roots = inverse_roots.mT @ self.targets
         values = np.linalg.eigvalsh(roots.mT @ roots)
         softened = np.linalg.vector_norm(values, axis=-1, ord=SOFTNESS)
         return np.log(values[..., -1]) + self.offsets, np.log(softened) + self.offsets
 
-    def spread(self, inverse_roots: Array) -> Array:
+    def spread(self, inverse_roots: Floats) -> Floats:
         """That of a smooth neighbour, in which the eigenvalues near the largest count too."""
         vectors, values, _ = np.linalg.svd(inverse_roots.mT @ self.targets, full_matrices=False)
         values = (values / values[..., :1])[..., None, :] ** 3
         return vectors * values / np.linalg.matrix_norm(values, keepdims=True)
 
-    def conic(self, rows: Array, prior: Array, loss: float) -> ConicObjective:
+    def conic(self, rows: Floats, prior: Floats, loss: float) -> ConicObjective:
         """Minimise t subject to ``M ⪰ s K Kᵀ`` and ``s t >= 1``."""
         k = len(rows)
         cone = Semidefinite(rows.shape[2])

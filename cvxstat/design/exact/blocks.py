@@ -13,13 +13,13 @@ import pandas as pd
 
 from cvxstat.core.arguments import count, require_memory
 from cvxstat.core.errors import InputError
-from cvxstat.core.types import Array
-from cvxstat.design.factories.inputs import BLOCK, Candidates, Runs
+from cvxstat.core.types import Floats, Indices
+from cvxstat.design.factories.inputs import BLOCK, Candidates, Labels, Runs
 from cvxstat.design.information.points import Points
 from cvxstat.design.information.whitening import WhitenedCandidates, weighted_rows
 
 
-def block_sizes(blocks: Any, n_runs: int) -> Array:
+def block_sizes(blocks: Any, n_runs: int) -> Indices:
     """From their number, as evenly as can be, or from a list of them."""
     if not pd.api.types.is_list_like(blocks, allow_sets=False):
         n_blocks = count(blocks, "blocks")
@@ -38,11 +38,11 @@ class BlockEffects:
 
     candidates: Candidates
     made: Runs | None
-    sizes: Array
+    sizes: Indices
     are_contrasts: bool
 
     @classmethod
-    def of(cls, candidates: Candidates, made: Runs | None, sizes: Array) -> Self:
+    def of(cls, candidates: Candidates, made: Runs | None, sizes: Indices) -> Self:
         if BLOCK in candidates.factors.columns:
             raise InputError(f"The candidates have a column {BLOCK!r}, which the run sheet needs. Rename it.")
         if candidates.responses > 1:
@@ -57,7 +57,7 @@ class BlockEffects:
         """
         return type(self)(self.candidates, self.made, self.sizes.sum(keepdims=True), self.are_contrasts)
 
-    def regressors(self) -> Array:
+    def regressors(self) -> Floats:
         """Of every candidate in the first new block, then in the second, and so on."""
         points = self.candidates.points
         coding = self._coding()[-len(self.sizes) :]
@@ -65,7 +65,7 @@ class BlockEffects:
         require_memory(size, f"A search in {len(coding)} blocks", "Use fewer candidates or scenarios.")
         return np.concatenate([_with_effects(points, row[None]) for row in coding], axis=1)
 
-    def prior(self, prior: Array) -> Array:
+    def prior(self, prior: Floats) -> Floats:
         """The root of the total information in hand, with that of the runs that were made."""
         prior = np.pad(prior, [(0, 0), (0, 0), (0, self._coding().shape[1])])
         if self.made is None:
@@ -73,13 +73,13 @@ class BlockEffects:
         rows = _with_effects(self.made.points, self._coding()[self._made_blocks()])
         return np.concatenate([prior, weighted_rows(rows, self.made.amounts)], axis=1)
 
-    def made_effects(self) -> Array:
+    def made_effects(self) -> Floats:
         """The columns of the effects in the weighted rows of the runs that were made."""
         assert self.made is not None
         effects = self.made.points.constant * self._coding()[self._made_blocks()][:, None]
         return weighted_rows(effects, self.made.amounts)
 
-    def labels(self) -> Array:
+    def labels(self) -> Labels:
         """Of the new blocks: text, which a formula takes for a factor, unless the earlier blocks have numbers."""
         taken = [] if self.made is None or self.made.blocks is None else list(pd.unique(self.made.blocks))
         if taken and all(isinstance(label, Integral) for label in taken):
@@ -89,20 +89,20 @@ class BlockEffects:
         labels = (f"B{number:0{len(str(last))}}" for number in range(first, last + len(taken) + 1))
         return np.array([label for label in labels if label not in taken][: len(self.sizes)], object)
 
-    def _made_blocks(self) -> Array:
+    def _made_blocks(self) -> Indices:
         """The block of each run that was made. Runs without labels are one block."""
         if self.made is None:
             return np.zeros(0, int)
         return np.zeros(len(self.made.amounts), int) if self.made.blocks is None else pd.factorize(self.made.blocks)[0]
 
-    def _coding(self) -> Array:
+    def _coding(self) -> Floats:
         """Blocks × effects."""
         sizes = np.r_[np.bincount(self._made_blocks(), None if self.made is None else self.made.amounts), self.sizes]
         indicators = np.eye(len(sizes))
         return (indicators - sizes / sizes.sum())[:, 1:] if self.are_contrasts else indicators
 
 
-def _with_effects(points: Points, coding: Array) -> Array:
+def _with_effects(points: Points, coding: Floats) -> Floats:
     return np.concatenate([points.regressors, points.constant * coding[:, None]], axis=3)
 
 

@@ -7,11 +7,11 @@ import numpy as np
 from scipy import sparse
 from scipy.optimize import Bounds, LinearConstraint, milp
 
-from cvxstat.core.types import Array
-from cvxstat.design.allowed import ConstraintPoint, Region, nearest
+from cvxstat.core.types import Floats, Indices, Mask
+from cvxstat.design.allowed import AllowedWeights, ConstraintPoint, nearest
 from cvxstat.design.routes.selection import ranges
 
-ROUNDING = 1e-11  # of a linear row, relative to its terms
+ROW_ROUNDING = 1e-11  # of a linear row, relative to its terms
 SOLVER_ERROR = 1e-8  # of a balanced row whose auxiliary variables a solver has to find
 MOST_CUTS = 40
 MOST_NODES = 2000
@@ -22,16 +22,16 @@ _MILP_INFEASIBLE = 2
 class Limits:
     """``low <= counts <= high`` and ``A @ counts <= b``. They are `complete` if they imply the constraints.
 
-    The counts are those of the region's m candidates in each block in turn, and must sum to the blocks' `sizes`. The
+    The counts are those of the m candidates in each block in turn, and must sum to the blocks' `sizes`. The
     constraints see their totals over the blocks, of which `most` are the upper bounds.
     """
 
-    def __init__(self, region: Region, sizes: Array) -> None:
-        self.region = region
+    def __init__(self, allowed: AllowedWeights, sizes: Indices) -> None:
+        self.allowed = allowed
         self.sizes = sizes
         self.n_runs = int(sizes.sum())
-        self.complete = bool(region.linear.all())
-        A, b = _linear_rows(region)
+        self.complete = bool(allowed.linear.all())
+        A, b = _linear_rows(allowed)
         b = b * self.n_runs
         entries = np.diff(A.indptr)
         least, self.most = _count_bounds(A[entries == 1], b[entries == 1], self.n_runs)
@@ -42,7 +42,7 @@ class Limits:
         else:  # a bound on a total is a row in the counts
             floored = least > 0
             capped = (self.most > 0) & (self.most < self.n_runs)
-            identity = sparse.eye_array(region.m, format="csr")
+            identity = sparse.eye_array(allowed.m, format="csr")
             A = sparse.hstack([sparse.vstack([A, -identity[floored], identity[capped]])] * len(sizes))
             b = np.r_[b, -least[floored], self.most[capped]]
             self.high = np.minimum.outer(sizes, self.most).ravel()
@@ -51,32 +51,32 @@ class Limits:
         self.n_cuts = 0
         self._n_lasting = len(b)
 
-    def block_of(self, chosen: Array) -> Array:
-        return chosen // self.region.m
+    def block_of(self, chosen: Indices) -> Indices:
+        return chosen // self.allowed.m
 
-    def membership(self, chosen: Array) -> Array:
+    def membership(self, chosen: Indices) -> Mask:
         """Blocks × `chosen`."""
         return self.block_of(chosen) == np.arange(len(self.sizes))[:, None]
 
-    def totals(self, chosen: Array, counts: Array) -> tuple[Array, Array]:
-        """The region's candidates that are in any block, and their counts in all."""
-        merged, positions = np.unique(chosen % self.region.m, return_inverse=True)
+    def totals(self, chosen: Indices, counts: Indices) -> tuple[Indices, Indices]:
+        """The candidates that are in any block, and their counts in all."""
+        merged, positions = np.unique(chosen % self.allowed.m, return_inverse=True)
         return merged, np.bincount(positions, counts).astype(int)
 
-    def allow(self, chosen: Array, counts: Array) -> bool:
+    def allow(self, chosen: Indices, counts: Indices) -> bool:
         """Whether a design satisfies the constraints. If only the cuts were lacking, it is cut off."""
         if (self.membership(chosen) @ counts != self.sizes).any():
             return False
-        if not self.region:
+        if not self.allowed:
             return True
-        every = np.zeros(len(self.low))
+        every = np.zeros(len(self.low), int)
         every[chosen] = counts
         if (every < self.low).any() or (every > self.high).any() or (excess(self.A, self.b, every) > 0).any():
             return False
         if self.complete:
             return True
         chosen, counts = self.totals(chosen, counts)
-        held = nearest(self.region.on(chosen), counts / self.n_runs)
+        held = nearest(self.allowed.on(chosen), counts / self.n_runs)
         if held.form.violation(held.point) <= SOLVER_ERROR:
             return True
         self.cut(held)
@@ -84,7 +84,7 @@ class Limits:
 
     def cut(self, held: ConstraintPoint, lasting: bool = False) -> None:
         """Add the row that the multipliers prove. The oldest cut that is not `lasting` may make way for it."""
-        charges = self.region.charges(held)
+        charges = self.allowed.charges(held)
         assert charges is not None
         usual = np.median(charges)  # the counts have a known sum, so this may move to the right side
         row = sparse.csr_array(np.tile(charges - usual, (1, len(self.sizes))))
@@ -93,11 +93,11 @@ class Limits:
         if len(kept) >= self._n_lasting + MOST_CUTS:
             kept = np.delete(kept, self._n_lasting)
         self.A = sparse.vstack([self.A[kept], row], format="csc")
-        self.b = np.r_[self.b[kept], (ROUNDING * size - usual) * self.n_runs]
+        self.b = np.r_[self.b[kept], (ROW_ROUNDING * size - usual) * self.n_runs]
         self.n_cuts += 1
         self._n_lasting += lasting
 
-    def whole_point(self, among: Array, time_limit: float) -> tuple[Array | None, bool]:
+    def whole_point(self, among: Indices, time_limit: float) -> tuple[Indices | None, bool]:
         """Counts on these candidates within the limits, by integer programming, and whether there provably are none."""
         A = self.A[:, among]
         sizes = _row_sizes(A)
@@ -113,10 +113,10 @@ class Limits:
         return None if found.x is None else np.rint(found.x).astype(int), found.status == _MILP_INFEASIBLE
 
 
-class Window:
+class PoolRows:
     """The linear rows on a few candidates, in units of what one run typically adds to them."""
 
-    def __init__(self, limits: Limits, pool: Array, sizes: Array | None = None) -> None:
+    def __init__(self, limits: Limits, pool: Indices, sizes: Floats | None = None) -> None:
         self.A = limits.A[:, pool]
         self.sizes = _row_sizes(self.A) if sizes is None else sizes
         self.A.data /= self.sizes[self.A.indices]
@@ -126,17 +126,17 @@ class Window:
         self._swing = np.zeros(len(self.b))
         np.maximum.at(self._swing, self.A.indices, self.A.data)
 
-    def excess(self, counts: Array) -> Array:
+    def excess(self, counts: Indices) -> Floats:
         return excess(self.A, self.b, counts, self._magnitudes)
 
-    def without(self, counts: Array, leaving: Array) -> Array:
+    def without(self, counts: Indices, leaving: Indices) -> Floats:
         """The rows' excess when one run is taken from each of the `leaving` candidates in turn, by column."""
         remainders = np.repeat(self.excess(counts)[:, None], len(leaving), axis=1)
         columns, entries = ranges(self.A.indptr[leaving], self.A.indptr[leaving + 1])
         remainders[self.A.indices[entries], columns] -= self.A.data[entries]
         return remainders
 
-    def violations(self, remainders: Array) -> tuple[Array, int]:
+    def violations(self, remainders: Floats) -> tuple[Floats, int]:
         """The summed violation when each candidate joins each column of `remainders`, and the entries that it took."""
         before = np.maximum(remainders, 0)
         live = np.flatnonzero((remainders.max(axis=1) + self._swing > 0)[self.A.indices])
@@ -150,33 +150,33 @@ class Window:
         return (summing @ changes + before.sum(axis=0)).T, changes.size
 
 
-def excess(A: sparse.csc_array, b: Array, counts: Array, magnitudes: sparse.csc_array | None = None) -> Array:
+def excess(A: sparse.csc_array, b: Floats, counts: Indices, magnitudes: sparse.csc_array | None = None) -> Floats:
     """``A @ counts - b``, less what rounding error could explain."""
     terms = (abs(A) if magnitudes is None else magnitudes) @ counts + np.abs(b)
-    return A @ counts - b - ROUNDING * terms
+    return A @ counts - b - ROW_ROUNDING * terms
 
 
-def _row_sizes(A: sparse.csc_array) -> Array:
+def _row_sizes(A: sparse.csc_array) -> Floats:
     entries, totals = (np.bincount(A.indices, terms, A.shape[0]) for terms in (None, np.abs(A.data)))
     return np.where(totals > 0, totals / np.maximum(entries, 1), 1.0)
 
 
-def _linear_rows(region: Region) -> tuple[sparse.csr_array, Array]:
+def _linear_rows(allowed: AllowedWeights) -> tuple[sparse.csr_array, Floats]:
     """Inequalities in the weights alone. Auxiliary variables, as in ``max`` and ``abs``, give way to their bounds."""
-    form, equal = region.form, np.flatnonzero(region.equal)
-    A = sparse.vstack([form.A[region.polyhedral], -form.A[equal]], format="csr")
+    form, equal = allowed.form, np.flatnonzero(allowed.equal)
+    A = sparse.vstack([form.A[allowed.polyhedral], -form.A[equal]], format="csr")
     A.eliminate_zeros()
-    b = np.r_[form.b[region.polyhedral], -form.b[equal]]
+    b = np.r_[form.b[allowed.polyhedral], -form.b[equal]]
     single = np.diff(A.indptr) == 1
     low, high = _bounds(A[single], b[single])
-    auxiliary = A[:, region.m :]
-    at_least = auxiliary.data * np.where(auxiliary.data > 0, low[region.m :][auxiliary.indices], 0)
-    at_least += auxiliary.data * np.where(auxiliary.data < 0, high[region.m :][auxiliary.indices], 0)
+    auxiliary = A[:, allowed.m :]
+    at_least = auxiliary.data * np.where(auxiliary.data > 0, low[allowed.m :][auxiliary.indices], 0)
+    at_least += auxiliary.data * np.where(auxiliary.data < 0, high[allowed.m :][auxiliary.indices], 0)
     b -= np.bincount(np.repeat(np.arange(len(b)), np.diff(auxiliary.indptr)), at_least, len(b))
-    return A[np.isfinite(b)][:, : region.m], b[np.isfinite(b)]
+    return A[np.isfinite(b)][:, : allowed.m], b[np.isfinite(b)]
 
 
-def _bounds(A: sparse.csr_array, b: Array) -> tuple[Array, Array]:
+def _bounds(A: sparse.csr_array, b: Floats) -> tuple[Floats, Floats]:
     """The bounds that ``A @ x <= b`` sets, where each row has one entry."""
     low, high = np.full(A.shape[1], -np.inf), np.full(A.shape[1], np.inf)
     ends, upper = b / A.data, A.data > 0
@@ -185,7 +185,7 @@ def _bounds(A: sparse.csr_array, b: Array) -> tuple[Array, Array]:
     return low, high
 
 
-def _count_bounds(A: sparse.csr_array, b: Array, n_runs: int) -> tuple[Array, Array]:
+def _count_bounds(A: sparse.csr_array, b: Floats, n_runs: int) -> tuple[Indices, Indices]:
     low, high = _bounds(A, b)
-    low, high = np.ceil(low * (1 - ROUNDING)), np.floor(high * (1 + ROUNDING))
+    low, high = np.ceil(low * (1 - ROW_ROUNDING)), np.floor(high * (1 + ROW_ROUNDING))
     return low.clip(0, n_runs + 1).astype(int), high.clip(-1, n_runs).astype(int)

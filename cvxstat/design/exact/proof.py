@@ -7,8 +7,8 @@ at a guess of the design's best completion, which the multiplicative algorithm i
 
 import numpy as np
 
-from cvxstat.core.types import Array
-from cvxstat.design.exact.limits import ROUNDING
+from cvxstat.core.types import Floats, Indices, Mask
+from cvxstat.design.exact.limits import ROW_ROUNDING
 from cvxstat.design.exact.task import RIDGE, Allocation, ExactTask
 from cvxstat.design.information.spectrum import TINY
 from cvxstat.design.routes.selection import ranges
@@ -44,7 +44,7 @@ def _spare_slack(task: ExactTask) -> float:
 class _Tree:
     """The candidates that may be in a better design, the most used first. Open designs are rows of `counts`."""
 
-    def __init__(self, task: ExactTask, alive: Array, most_work: float) -> None:
+    def __init__(self, task: ExactTask, alive: Indices, most_work: float) -> None:
         self.task = task
         self.most_work = most_work
         self.shape = task.model.space.n_scenarios, task.model.space.n, task.model.space.n  # of a design's information
@@ -57,15 +57,15 @@ class _Tree:
         self.moments = (rows.mT @ rows).swapaxes(0, 1).reshape(len(alive), np.prod(self.shape))
         self.known = (prior.mT @ prior + RIDGE * np.eye(task.model.space.n)).ravel()
         self.slack = 1 - dual.scores[alive]
-        self.charges = (dual.reach[alive] - dual.scores[alive]) / task.n_runs
-        self.room = limits.high[alive] - limits.low[alive]
+        self.charges = (dual.sensitivity[alive] - dual.scores[alive]) / task.n_runs
+        self.capacity = limits.high[alive] - limits.low[alive]
         self.blocks = limits.block_of(alive)
         self.A, self.b = limits.A[:, alive].toarray(), limits.b
         self.counts = limits.low[alive][None]
         self.guesses = weights[order][None]
 
     @property
-    def left(self) -> Array:
+    def left(self) -> Indices:
         return self.task.n_runs - self.counts.sum(axis=1)
 
     @property
@@ -85,14 +85,14 @@ class _Tree:
                 break
         return not self.stopped
 
-    def _keep(self, kept: Array) -> None:
+    def _keep(self, kept: Mask) -> None:
         self.counts, self.guesses = self.counts[kept], self.guesses[kept]
 
     def _branch(self, depth: int) -> bool:
         in_block = self.blocks == self.blocks[depth]
         left = self.task.limits.sizes[self.blocks[depth]] - self.counts @ in_block
-        least = np.maximum(left - (self.room * in_block)[depth + 1 :].sum(), 0)
-        most = np.minimum(left, self.room[depth])
+        least = np.maximum(left - (self.capacity * in_block)[depth + 1 :].sum(), 0)
+        most = np.minimum(left, self.capacity[depth])
         entries = np.maximum(most + 1 - least, 0).sum() * max(len(self.alive), len(self.known), len(self.b))
         if entries > MOST_ENTRIES:
             return False
@@ -102,18 +102,18 @@ class _Tree:
         self.task.work += 3e5 + 20 * entries
         return True
 
-    def _within_limits(self, depth: int) -> Array:
+    def _within_limits(self, depth: int) -> Mask:
         """Which designs could still satisfy each linear row, and that on the slack."""
         A, b = np.vstack([self.A, self.slack]), np.r_[self.b, _spare_slack(self.task)]
         cheapest = A[:, depth:].min(axis=1) if depth < len(self.alive) else np.zeros(len(b))
-        error = ROUNDING * (np.abs(A).max(axis=1) * self.task.n_runs + np.abs(b))
-        return (self.counts @ A.T + np.outer(self.left, cheapest) <= b + error).all(axis=1)
+        error = ROW_ROUNDING * (np.abs(A).max(axis=1) * self.task.n_runs + np.abs(b))
+        return np.all(self.counts @ A.T + np.outer(self.left, cheapest) <= b + error, axis=1)
 
-    def _inverse_roots(self, information: Array) -> Array:
+    def _inverse_roots(self, information: Floats) -> Floats:
         self.task.work += 1e5 + len(information) * (1e3 + 50 * len(self.known) + 20 * len(self.alive))
-        return np.linalg.inv(np.linalg.cholesky(information.reshape(-1, *self.shape))).mT
+        return np.linalg.inv(np.linalg.cholesky(information.reshape(-1, *self.shape))).mT.astype(float, copy=False)
 
-    def _offer(self, designs: Array) -> None:
+    def _offer(self, designs: Indices) -> None:
         task = self.task
         inverse_roots = self._inverse_roots(self.known + designs @ self.moments)
         losses = task.model.pooling.loss(task.model.criterion.triangular_losses(inverse_roots))
@@ -122,30 +122,32 @@ class _Tree:
                 break
             task.offer(Allocation.of(self.alive, designs[index]))
 
-    def _promising(self, depth: int) -> Array:
+    def _promising(self, depth: int) -> Mask:
         """Which designs might be completed to beat the best."""
         criterion, pooling = self.task.model.criterion, self.task.model.pooling
         goal = self.task.loss - self.task.run.tol
         exponent = 1 if criterion.is_determinant and criterion.needs_regular else 1 / 2  # Torsney (1983)
-        moments, room, charges = self.moments[depth:], self.room[depth:], self.charges[depth:]
+        moments, capacity, charges = self.moments[depth:], self.capacity[depth:], self.charges[depth:]
         fixed, left, charged = self.known + self.counts @ self.moments, self.left, self.counts @ self.charges
         self.guesses = self.guesses + REVIVAL * (self.guesses.mean(axis=1, keepdims=True) + NOISE)
         promising, doubtful = np.ones(len(left), bool), np.arange(len(left))
         for _ in range(MOST_GUESSES):
-            guesses = _shared_out(self.guesses[doubtful], left[doubtful], room)
+            guesses = _shared_out(self.guesses[doubtful], left[doubtful], capacity)
             inverse_roots = self._inverse_roots(fixed[doubtful] + guesses @ moments)
             factors, losses = criterion.tangents(inverse_roots)
             shares = np.maximum(pooling.shares(losses), TINY)
             losses = pooling.dual_loss(losses + np.log(shares))
             ellipsoids = (factors @ factors.mT * shares[..., None, None]).reshape(len(doubtful), -1)
-            reach = np.maximum(ellipsoids @ moments.T, 0)
+            sensitivity = np.maximum(ellipsoids @ moments.T, 0)
             own = np.einsum("ki,ki->k", ellipsoids, fixed[doubtful])
-            level = own + _most(reach, left[doubtful], room)
+            level = own + _most(sensitivity, left[doubtful], capacity)
             if self.charges.any():
-                level = np.minimum(level, own - charged[doubtful] + _most(reach - charges, left[doubtful], room))
+                level = np.minimum(
+                    level, own - charged[doubtful] + _most(sensitivity - charges, left[doubtful], capacity)
+                )
             beaten = losses - np.log(np.maximum(level, TINY)) >= goal
             promising[doubtful[beaten]] = False
-            growth = reach / np.maximum(1 + charges * self.task.n_runs, 0.1)
+            growth = sensitivity / np.maximum(1 + charges * self.task.n_runs, 0.1)
             self.guesses[doubtful] = guesses * (growth / growth.max(initial=TINY)) ** exponent + LEAST_GUESS
             doubtful = doubtful[~beaten & (losses >= goal)]  # a guess that beats the best shows that no bound will do
             if not len(doubtful) or self.stopped:
@@ -153,17 +155,17 @@ class _Tree:
         return promising
 
 
-def _shared_out(shares: Array, totals: Array, room: Array) -> Array:
-    """Amounts in rough proportion to the `shares`, within the `room`, that sum to at most the `totals`."""
-    for _ in range(4 if room.min() < totals.max() else 1):
-        shares = np.minimum(shares * (totals / np.maximum(shares.sum(axis=1), LEAST_GUESS))[:, None], room)
+def _shared_out(shares: Floats, totals: Indices, capacity: Indices) -> Floats:
+    """Amounts in rough proportion to the `shares`, within the `capacity`, that sum to at most the `totals`."""
+    for _ in range(4 if capacity.min() < totals.max() else 1):
+        shares = np.minimum(shares * (totals / np.maximum(shares.sum(axis=1), LEAST_GUESS))[:, None], capacity)
     return shares
 
 
-def _most(gains: Array, totals: Array, room: Array) -> Array:
-    """The most that `totals` runs gain, with at most `room` on each candidate."""
-    if room.min() >= totals.max():
+def _most(gains: Floats, totals: Indices, capacity: Indices) -> Floats:
+    """The most that `totals` runs gain, with at most `capacity` on each candidate."""
+    if capacity.min() >= totals.max():
         return totals * gains.max(axis=1)
     order = np.argsort(-gains, axis=1)
-    taken = np.diff(np.minimum(np.cumsum(room[order], axis=1), totals[:, None]), axis=1, prepend=0)
+    taken = np.diff(np.minimum(np.cumsum(capacity[order], axis=1), totals[:, None]), axis=1, prepend=0)
     return np.einsum("kj,kj->k", taken, np.take_along_axis(gains, order, axis=1))

@@ -5,8 +5,8 @@ from dataclasses import replace
 import numpy as np
 
 from cvxstat.core.errors import InfeasibleError, NoEstimateError, listed
-from cvxstat.core.types import Array
-from cvxstat.design.allowed import Region
+from cvxstat.core.types import Indices
+from cvxstat.design.allowed import AllowedWeights
 from cvxstat.design.exact.limits import Limits
 from cvxstat.design.exact.proof import prove
 from cvxstat.design.exact.task import IMPROVEMENT, Allocation, ExactTask
@@ -49,7 +49,7 @@ class Search:
             raise self._infeasible()
         for start in range(self.starts):
             last = self._explore(*self._start(start))
-            if start == 0 and task.best is None and task.model.region and not task.run.expired:
+            if start == 0 and task.best is None and task.model.allowed and not task.run.expired:
                 self._explore_from_program()
             if start == min(2, self.starts - 1) and not task.proved and not task.run.expired:
                 task.proved = prove(task, PROOF_WORK * max(self.starts / STARTS, 1))
@@ -59,14 +59,14 @@ class Search:
                 break
         return task.best or self._failed(last)
 
-    def _favoured(self) -> Array:
+    def _favoured(self) -> Indices:
         """Candidates that the relaxation nearly uses."""
         scores = self.task.dual.scores
         if len(self.usable) <= self.size:
             return self.usable
         return shortlist(scores + TIE_BREAK * self.rng.random(len(scores)), self.size, 0.0)
 
-    def _pool(self, *wanted: Array) -> Array:
+    def _pool(self, *wanted: Indices) -> Indices:
         """All the usable candidates if they are few; otherwise those `wanted`, some favoured ones and some others."""
         if len(self.usable) <= self.size:
             return np.union1d(self.usable, self.required)
@@ -162,7 +162,9 @@ class Search:
             rest = {other: stated for other, stated in conflict.items() if other != name}
             if not any(rest.values()) or task.run.expired:
                 continue
-            limits = Limits(Region(replace(constraints, named=rest).form, task.model.region.cap), task.limits.sizes)
+            limits = Limits(
+                AllowedWeights(replace(constraints, named=rest).form, task.model.allowed.cap), task.limits.sizes
+            )
             if limits.bounds_conflict or (
                 len(everything) <= MOST_PROGRAMMED and limits.whole_point(everything, task.run.remaining)[1]
             ):

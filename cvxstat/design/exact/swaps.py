@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from cvxstat.core.types import Array
+from cvxstat.core.types import Floats
 from cvxstat.design.model import DesignModel
 from cvxstat.linalg.wrappers import blas, lapack
 
@@ -22,11 +22,11 @@ class Position(ABC):
     """A design, by the `inverse_roots` Z of its information in each scenario, and its loss."""
 
     model: DesignModel
-    inverse_roots: Array
+    inverse_roots: Floats
     loss: float
 
     @abstractmethod
-    def changes(self, leaving: Array, entering: Array) -> Array:
+    def changes(self, leaving: Floats, entering: Floats) -> Floats:
         """Leaving × entering. A candidate of zeros in `leaving` gives the changes from adding a run."""
 
     @abstractmethod
@@ -43,7 +43,7 @@ class Position(ABC):
         return COLLAPSE if self.model.criterion.needs_regular else COLLAPSE**2
 
 
-def position_of(model: DesignModel, roots: Array, ridges: Array, spanning: bool = False) -> Position:
+def position_of(model: DesignModel, roots: Floats, ridges: Floats, spanning: bool = False) -> Position:
     """A design that must be regular and is not has an infinite loss, and follows the determinant until it is.
 
     With `spanning`, so does a design that need not be.
@@ -63,7 +63,7 @@ def position_of(model: DesignModel, roots: Array, ridges: Array, spanning: bool 
 class _ByDeterminant(Position):
     """Criterion D in one scenario. A change is the relative fall in the determinant, over n."""
 
-    def changes(self, leaving: Array, entering: Array) -> Array:
+    def changes(self, leaving: Floats, entering: Floats) -> Floats:
         Z = self.inverse_roots[0]
         ratios, _ = _swapped(_times(leaving[0], Z), _times(entering[0], Z))
         collapsed = ratios <= self.least_ratio
@@ -83,7 +83,7 @@ class _ByDeterminant(Position):
 class _Singular(Position):
     """A change is the relative fall in the determinant, over n, in the mean over the scenarios."""
 
-    def changes(self, leaving: Array, entering: Array) -> Array:
+    def changes(self, leaving: Floats, entering: Floats) -> Floats:
         scenarios = zip(leaving, entering, self.inverse_roots, strict=True)
         ratios = sum(_swapped(_times(old, Z), _times(new, Z))[0] for old, new, Z in scenarios) / len(leaving)
         return np.where(ratios > 0, (1 - ratios) / self.model.space.n, np.inf)
@@ -98,7 +98,7 @@ class _Singular(Position):
 class _ByTrace(Position):
     """A variance in one scenario. A change is its relative rise."""
 
-    def changes(self, leaving: Array, entering: Array) -> Array:
+    def changes(self, leaving: Floats, entering: Floats) -> Floats:
         Z = self.inverse_roots[0]
         spread = self.model.criterion.spread(self.inverse_roots)[0]
         ratios, falls = _swapped(_times(leaving[0], Z), _times(entering[0], Z), spread)
@@ -117,9 +117,9 @@ class _ByTrace(Position):
 class _Pooled(Position):
     """Several scenarios, or a subset's determinant. A change is the difference of the losses itself."""
 
-    losses: Array
+    losses: Floats
 
-    def changes(self, leaving: Array, entering: Array) -> Array:
+    def changes(self, leaving: Floats, entering: Floats) -> Floats:
         criterion = self.model.criterion
         spreads = criterion.spread(self.inverse_roots)
         losses = np.empty((len(spreads), leaving.shape[1], entering.shape[1]))
@@ -146,12 +146,12 @@ class _Pooled(Position):
         return len(self.losses) * (1e5 + 5 * for_pairs + for_rows)
 
 
-def _times(rows: Array, matrix: Array) -> Array:
+def _times(rows: Floats, matrix: Floats) -> Floats:
     """The rows times a matrix, stored term by term, which suits the products that follow."""
     return (matrix.T @ rows.reshape(-1, rows.shape[2]).T).T.reshape(*rows.shape[:2], matrix.shape[1])
 
 
-def _swapped(old: Array, new: Array, spread: Array | None = None) -> tuple[Array, Array]:
+def _swapped(old: Floats, new: Floats, spread: Floats | None = None) -> tuple[Floats, Floats]:
     """For each pair, the ratio of the determinants, and the relative fall in the trace that any `spread` weighs."""
     if old.shape[1] > 1:
         return _swapped_groups(old, new, spread)
@@ -172,7 +172,7 @@ def _swapped(old: Array, new: Array, spread: Array | None = None) -> tuple[Array
     return ratios, falls
 
 
-def _swapped_groups(old: Array, new: Array, spread: Array | None) -> tuple[Array, Array]:
+def _swapped_groups(old: Floats, new: Floats, spread: Floats | None) -> tuple[Floats, Floats]:
     """The same, where a run has several responses."""
     responses = old.shape[1]
     signs = np.diag(np.repeat([1.0, -1.0], responses))
@@ -185,11 +185,11 @@ def _swapped_groups(old: Array, new: Array, spread: Array | None) -> tuple[Array
     return ratios, np.trace(solved, axis1=2, axis2=3)
 
 
-def _squares(rows: Array) -> Array:
+def _squares(rows: Floats) -> Floats:
     return np.einsum("ki,ki->k", rows, rows)
 
 
-def _pair_grams(old: Array, new: Array) -> Array:
+def _pair_grams(old: Floats, new: Floats) -> Floats:
     """For each pair, the Gram matrix of the entering candidate's rows followed by the leaving one's."""
     r = old.shape[1]
     cross = np.tensordot(old, new, (2, 2)).transpose(0, 2, 1, 3)

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from cvxstat.core.types import Array
+from cvxstat.core.types import Floats, Indices
 from cvxstat.design.certificate import DualBound
 from cvxstat.design.exact.limits import Limits
 from cvxstat.design.model import DesignModel, ProposedDesign
@@ -18,30 +18,30 @@ IMPROVEMENT = 2e-7  # the least fall in loss that counts, which is more than the
 class Allocation:
     """`counts` runs of the `chosen` candidates, which are sorted."""
 
-    chosen: Array
-    counts: Array
+    chosen: Indices
+    counts: Indices
 
     @classmethod
-    def of(cls, among: Array, counts: Array) -> "Allocation":
+    def of(cls, among: Indices, counts: Indices) -> "Allocation":
         used = np.flatnonzero(counts)
         used = used[np.argsort(among[used])]
         return cls(among[used], counts[used])
 
-    def on(self, pool: Array) -> Array:
+    def on(self, pool: Indices) -> Indices:
         """The counts laid out on a sorted pool that holds the chosen candidates."""
         counts = np.zeros(len(pool), int)
         counts[np.searchsorted(pool, self.chosen)] = self.counts
         return counts
 
 
-def in_each_block(relaxed: ProposedDesign, dual: DualBound, sizes: Array) -> tuple[ProposedDesign, DualBound]:
+def in_each_block(relaxed: ProposedDesign, dual: DualBound, sizes: Indices) -> tuple[ProposedDesign, DualBound]:
     """The best weights and their scores, repeated for the candidates of each block."""
     if len(sizes) == 1:
         return relaxed, dual
     chosen = np.add.outer(len(dual.scores) * np.arange(len(sizes)), relaxed.chosen).ravel()
     weights = np.outer(sizes / sizes.sum(), relaxed.weights).ravel()
-    scores, reach = np.tile(dual.scores, len(sizes)), np.tile(dual.reach, len(sizes))
-    return replace(relaxed, chosen=chosen, weights=weights), replace(dual, scores=scores, reach=reach)
+    scores, sensitivity = np.tile(dual.scores, len(sizes)), np.tile(dual.sensitivity, len(sizes))
+    return replace(relaxed, chosen=chosen, weights=weights), replace(dual, scores=scores, sensitivity=sensitivity)
 
 
 class ExactTask:
@@ -50,13 +50,13 @@ class ExactTask:
     With blocks of several `sizes`, the model holds each candidate once for each block, one block after another.
     """
 
-    def __init__(self, model: DesignModel, sizes: Array, relaxed: ProposedDesign, dual: DualBound, run: Run) -> None:
+    def __init__(self, model: DesignModel, sizes: Indices, relaxed: ProposedDesign, dual: DualBound, run: Run) -> None:
         self.model = model
         self.n_runs = int(sizes.sum())
         self.relaxed = relaxed
         self.dual = dual
         self.run = run
-        self.limits = Limits(model.region, sizes)
+        self.limits = Limits(model.allowed, sizes)
         if not self.limits.complete and dual.held is not None:
             self.limits.cut(dual.held, lasting=True)
         self.best: Allocation | None = None
@@ -64,7 +64,7 @@ class ExactTask:
         self.work = 0.0
         self.proved = False
 
-    def rows(self, chosen: Array) -> Array:
+    def rows(self, chosen: Indices) -> Floats:
         """Whitened regressors, scaled so that a count of 1 adds their information to M."""
         return self.model.space.rows(chosen) / np.sqrt(self.n_runs)
 
@@ -81,6 +81,6 @@ class ExactTask:
         return loss
 
     def allows(self, plan: Allocation) -> bool:
-        form = self.model.region.form
+        form = self.model.allowed.form
         self.work += 10 * (form.A.nnz + form.n) if self.limits.complete else 5e6 + 5e3 * form.rows
         return self.limits.allow(plan.chosen, plan.counts)

@@ -7,8 +7,8 @@ A run is replaced within its block, so the blocks keep their sizes.
 
 import numpy as np
 
-from cvxstat.core.types import Array
-from cvxstat.design.exact.limits import Window
+from cvxstat.core.types import Floats, Indices
+from cvxstat.design.exact.limits import PoolRows
 from cvxstat.design.exact.swaps import Position, position_of
 from cvxstat.design.exact.task import IMPROVEMENT, RIDGE, Allocation, ExactTask
 from cvxstat.design.information.whitening import transformed, weighted_rows
@@ -27,7 +27,7 @@ MOST_PENALTY = 1e9
 class Walk:
     """A design on the sorted `pool`, and the best allowed one that it has passed through."""
 
-    def __init__(self, task: ExactTask, pool: Array, plan: Allocation, rng: np.random.Generator) -> None:
+    def __init__(self, task: ExactTask, pool: Indices, plan: Allocation, rng: np.random.Generator) -> None:
         self.task = task
         self.pool = pool
         self.counts = plan.on(pool)
@@ -38,7 +38,7 @@ class Walk:
         self._ridge = _ridge(task)
         self._blocks = task.limits.block_of(pool)
         self._low, self._high = task.limits.low[pool], task.limits.high[pool]
-        self._window = Window(task.limits, pool) if len(task.limits.b) else None
+        self._on_pool = PoolRows(task.limits, pool) if len(task.limits.b) else None
         self._penalty = 1 / task.n_runs
         self._may_enter, self._may_leave = np.zeros((2, len(pool)), int)  # from which step on
         # No one length of tabu suits all problems, so each walk draws its own.
@@ -48,20 +48,20 @@ class Walk:
     def fill(self, n_random: int) -> None:
         """Add runs until there are enough: `n_random` at random, and then each the best."""
         for added in range(self.task.n_runs - self.counts.sum()):
-            room = self._open()
+            vacancies = self._open()
             if added < n_random:
-                self.counts[self.rng.choice(room)] += 1
+                self.counts[self.rng.choice(vacancies)] += 1
             else:
                 changes = self._changes(self._position(spanning=True), 0 * self._rows[:, :1], self._rows)
-                self.counts[room[changes[0, room].argmin()]] += 1
+                self.counts[vacancies[changes[0, vacancies].argmin()]] += 1
 
-    def _open(self) -> Array:
+    def _open(self) -> Indices:
         """The candidates that can take another run."""
         limits = self.task.limits
         is_open = self.counts < self._high
         if len(limits.sizes) > 1:
             is_open &= (np.bincount(self._blocks, self.counts, len(limits.sizes)) < limits.sizes)[self._blocks]
-            plain = self.pool % limits.region.m
+            plain = self.pool % limits.allowed.m
             within_bound = is_open & (np.bincount(plain, self.counts)[plain] < limits.most[plain])
             is_open = within_bound if within_bound.any() else is_open
         return np.flatnonzero(is_open)
@@ -71,7 +71,7 @@ class Walk:
         task, step, idle = self.task, 0, 0
         while idle < (patience if task.work < most_work else min(patience, 10)):
             position = self._position()
-            inside = self._window is None or self._window.excess(self.counts).max() <= 0
+            inside = self._on_pool is None or self._on_pool.excess(self.counts).max() <= 0
             cuts = task.limits.n_cuts
             idle = 0 if inside and self._record(position) else idle + 1
             refused = task.limits.n_cuts > cuts
@@ -90,21 +90,21 @@ class Walk:
             if not self._swap(position, step, refused):
                 return
 
-    def newcomers(self, count: int) -> Array:
+    def newcomers(self, count: int) -> Indices:
         """About `count` candidates, out of all, that make the best swaps with the best design."""
         assert self.best is not None
         task, self.counts = self.task, self.best.on(self.pool)
         position, leaving = self._position(), self._leaving()
         if not len(leaving):
             return leaving
-        window = self._window and self._current_window()
-        remainders = window.without(self.counts, leaving) if window else np.zeros(0)
+        on_pool = self._on_pool and self._current_limits()
+        remainders = on_pool.without(self.counts, leaving) if on_pool else np.zeros(0)
         merits = np.full(task.model.space.m, np.inf)
         for block in np.array_split(np.arange(len(merits)), -(-len(merits) // SCAN_BLOCK)):
             changes = self._changes(position, self._rows[:, leaving], task.rows(block))
             self._keep_to_blocks(changes, leaving, block)
-            if window is not None:
-                changes += self._violations(Window(task.limits, block, window.sizes), remainders) * SCAN_PENALTY
+            if on_pool is not None:
+                changes += self._violations(PoolRows(task.limits, block, on_pool.sizes), remainders) * SCAN_PENALTY
             merits[block] = changes.min(axis=0)
             if task.run.expired:
                 break
@@ -117,7 +117,7 @@ class Walk:
         self.task.work += 2e5 + (len(root) - 1) * 3e4 + root.size * model.space.n / 2
         return position_of(model, root, self._ridge, spanning)
 
-    def _keep_to_blocks(self, changes: Array, leaving: Array, entering: Array) -> None:
+    def _keep_to_blocks(self, changes: Floats, leaving: Indices, entering: Indices) -> None:
         if len(self.task.limits.sizes) > 1:
             changes[self._blocks[leaving, None] != self.task.limits.block_of(entering)] = np.inf
 
@@ -132,24 +132,24 @@ class Walk:
         self.best, self.loss = plan, loss
         return True
 
-    def _changes(self, position: Position, leaving: Array, entering: Array) -> Array:
+    def _changes(self, position: Position, leaving: Floats, entering: Floats) -> Floats:
         _, k, responses, n = entering.shape
         each = 3 + n / 16 if responses == 1 else 200 * responses
         self.task.work += position.effort(k * leaving.shape[1] * each, k * responses * n * (2 + n / 16))
         return position.changes(leaving, entering)
 
-    def _current_window(self) -> Window:
-        assert self._window is not None
-        if self._window.n_cuts != self.task.limits.n_cuts:
-            self._window = Window(self.task.limits, self.pool)
-        return self._window
+    def _current_limits(self) -> PoolRows:
+        assert self._on_pool is not None
+        if self._on_pool.n_cuts != self.task.limits.n_cuts:
+            self._on_pool = PoolRows(self.task.limits, self.pool)
+        return self._on_pool
 
-    def _violations(self, window: Window, remainders: Array) -> Array:
-        violations, entries = window.violations(remainders)
+    def _violations(self, on_pool: PoolRows, remainders: Floats) -> Floats:
+        violations, entries = on_pool.violations(remainders)
         self.task.work += 3e5 + 8 * (entries + violations.size)
         return violations
 
-    def _leaving(self) -> Array:
+    def _leaving(self) -> Indices:
         """The candidates that can spare a run, or a sample of them."""
         leaving = np.flatnonzero(self.counts > self._low)
         responses = self._rows.shape[2]
@@ -166,13 +166,13 @@ class Walk:
         changes[:, self.counts >= self._high] = np.inf
         changes[np.arange(len(leaving)), leaving] = np.inf
         violations = None
-        if self._window is not None:
-            window = self._current_window()
-            remainders = window.without(self.counts, leaving)
+        if self._on_pool is not None:
+            on_pool = self._current_limits()
+            remainders = on_pool.without(self.counts, leaving)
             if refused:
-                remainders[-1] += 2 * abs(window.A[[-1]]).max()
+                remainders[-1] += 2 * abs(on_pool.A[[-1]]).max()
                 self._penalty = max(self._penalty, 1 / self.task.n_runs)
-            violations = self._violations(window, remainders)
+            violations = self._violations(on_pool, remainders)
         pair = self._choose(position, leaving, changes, violations, step)
         if pair is None:
             self._may_enter[:] = self._may_leave[:] = 0
@@ -185,7 +185,7 @@ class Walk:
         return True
 
     def _choose(
-        self, position: Position, leaving: Array, changes: Array, violations: Array | None, step: int
+        self, position: Position, leaving: Indices, changes: Floats, violations: Floats | None, step: int
     ) -> int | None:
         """The flat index of a swap to a new record if there is one, and otherwise of the best that is not tabu."""
         estimated = not self.task.model.criterion.has_exact_swaps and position.loss < np.inf
@@ -206,7 +206,7 @@ class Walk:
         pairs = pairs[merits.flat[pairs] < np.inf]
         return self._recheck(position, leaving, pairs, np.broadcast_to(penalties, merits.shape).flat[pairs])
 
-    def _recheck(self, position: Position, leaving: Array, pairs: Array, penalties: Array) -> int:
+    def _recheck(self, position: Position, leaving: Indices, pairs: Indices, penalties: Floats) -> int:
         model, Z = self.task.model, position.inverse_roots
         old = transformed(self._rows[:, leaving[pairs // len(self.pool)]], Z).swapaxes(0, 1)
         new = transformed(self._rows[:, pairs % len(self.pool)], Z).swapaxes(0, 1)
@@ -218,7 +218,7 @@ class Walk:
         return int(pairs[losses.argmin() if losses.min() < self.loss - IMPROVEMENT else (guides + penalties).argmin()])
 
 
-def _ridge(task: ExactTask) -> Array:
+def _ridge(task: ExactTask) -> Floats:
     """A root of the ridge, shaped like the relaxation's support, which constraints may confine to a sliver."""
     chosen = task.relaxed.chosen
     spectrum = task.model.spectrum(chosen, np.full(len(chosen), 1 / len(chosen)))

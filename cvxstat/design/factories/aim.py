@@ -9,11 +9,11 @@ import pandas as pd
 
 from cvxstat.core.arguments import choice
 from cvxstat.core.errors import InputError, NoEstimateError, listed
-from cvxstat.core.types import Array
+from cvxstat.core.types import Floats
 from cvxstat.data.tables import read_array
-from cvxstat.design.criteria import Criterion, Determinant, Eigenvalue, SubsetDeterminant, Trace
+from cvxstat.design.criteria import DesignCriterion, Determinant, Eigenvalue, SubsetDeterminant, Trace
 from cvxstat.design.factories.inputs import Candidates, assignments
-from cvxstat.design.information.spectrum import Spectrum, root_of
+from cvxstat.design.information.spectrum import Information, root_of
 from cvxstat.design.information.whitening import WhitenedCandidates, flattened, tall_root
 
 # A singular value below this is the candidates' rounding error, so terms are aliased and a target may do without them.
@@ -30,7 +30,7 @@ class Aim:
     """
 
     name: str
-    targets: Array | None
+    targets: Floats | None
     n_points: int = 1
 
     @classmethod
@@ -56,7 +56,7 @@ class Aim:
             targets = np.eye(len(candidates.names))[_positions(terms, candidates)]
         return cls(criterion, np.broadcast_to(targets, (candidates.n_scenarios, *targets.shape)))
 
-    def criterion(self, space: WhitenedCandidates, candidates: Candidates) -> Criterion:
+    def criterion(self, space: WhitenedCandidates, candidates: Candidates) -> DesignCriterion:
         """The criterion in `space`, whose columns are the candidates' terms and then any block effects."""
         n = len(candidates.names)
         n_nuisance = space.sizes.shape[2] - n
@@ -101,7 +101,7 @@ def _not_identified(space: WhitenedCandidates, scenarios: pd.DataFrame) -> NoEst
     )
 
 
-def coefficient_vector(given: Any, argument: str, names: Sequence[str], absent: float = 0.0) -> Array:
+def coefficient_vector(given: Any, argument: str, names: Sequence[str], absent: float = 0.0) -> Floats:
     """A number for each term, from a vector, a term's name, or a mapping from names to numbers."""
     given = {given: 1.0} if isinstance(given, str) else given
     if isinstance(given, Mapping) or (isinstance(given, pd.Series) and given.index.dtype.kind != "i"):
@@ -133,10 +133,10 @@ def _positions(terms: Any, candidates: Candidates) -> list[int]:
     return sorted({j for positions in found for j in positions or ()})
 
 
-def _prediction_variance(targets: Array, n_terms: int) -> Trace:
+def _prediction_variance(targets: Floats, n_terms: int) -> Trace:
     """Criterion I. If the predictions involve only some directions, the design need not estimate the others."""
     if not targets.any(axis=(1, 2)).all():
         raise NoEstimateError("Every prediction is 0, so every design predicts alike. Use another criterion.")
-    spectrum = Spectrum.of(targets.mT)
+    spectrum = Information.of(targets.mT)
     most = np.count_nonzero(spectrum.values, axis=1).max()
     return Trace.of(spectrum.root.mT[..., :most], needs_regular=spectrum.rank >= n_terms)

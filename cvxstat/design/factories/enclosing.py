@@ -7,7 +7,7 @@ import numpy as np
 
 from cvxstat.core.arguments import choice, number
 from cvxstat.core.errors import InputError, NoEstimateError, listed
-from cvxstat.core.types import Array
+from cvxstat.core.types import Floats, Indices
 from cvxstat.data.tables import read_array, read_matrix
 from cvxstat.design.ellipsoid import Ellipsoid
 from cvxstat.design.factories.linear import optimal_design
@@ -46,12 +46,12 @@ class EnclosingEllipsoid(Ellipsoid):
     (array([0, 1, 3]), 1.0)
     """
 
-    weights: Array
-    support: Array
+    weights: Floats
+    support: Indices
     efficiency: float
     violation: float
     status: str
-    _points: Array
+    _points: Floats
     _centered: bool
 
     def certify(self, center: Any, matrix: Any, *, tol: float = TOL) -> "EnclosingEllipsoid":
@@ -136,7 +136,7 @@ def min_volume_ellipsoid(points: Any, /, *, centered: bool = False) -> Enclosing
     center = origin + (weights @ used) * (not centered)
     # The triangular factor with the columns reversed has an inverse whose transpose is upper triangular too.
     scatter = triangular(((used - (center - origin)) * np.sqrt(n * weights)[:, None])[:, ::-1])[::-1, ::-1]
-    root = np.triu(np.linalg.inv(scatter.T))
+    root = np.triu(np.linalg.inv(scatter.T)).astype(float)
     stretch = _radius(table.values, center, root)
     return EnclosingEllipsoid(
         center=center,
@@ -153,7 +153,7 @@ def min_volume_ellipsoid(points: Any, /, *, centered: bool = False) -> Enclosing
     )
 
 
-def _radius(points: Array, center: Array, root: Array) -> float:
+def _radius(points: Floats, center: Floats, root: Floats) -> float:
     """Of the furthest point, where the ellipsoid has the radius 1."""
     return float(np.linalg.norm((points - center) @ root.T, axis=1).max())
 

@@ -10,8 +10,8 @@ import pandas as pd
 
 from cvxstat.core.arguments import count, number, require_memory
 from cvxstat.core.errors import InputError, listed
-from cvxstat.core.types import Array
-from cvxstat.design.factories.mixtures import COUNTLESS, Mixture
+from cvxstat.core.types import Floats
+from cvxstat.design.factories.mixtures import COUNTLESS, Blends
 
 DIGITS = 14  # significant ones in a level
 MOST_DECIMALS = 22  # higher powers of 10 are not exact
@@ -72,7 +72,7 @@ def candidates(
     levels = count(levels, "levels", 2)
     steps = count(steps, "steps")
     given = [*(mapping or {}).items(), *factors.items()]
-    region = None if mixture is None else Mixture.read(mixture, steps)
+    region = None if mixture is None else Blends.read(mixture, steps)
     names = pd.Index([*(name for name, _ in given), *(region.names if region else ())])
     if names.empty:
         raise InputError("Give at least one factor, such as candidates(kelvin=(300, 400)).")
@@ -80,10 +80,10 @@ def candidates(
         raise InputError(f"Give each factor once. Repeated: {listed(names[names.duplicated()])}.")
     axes = {name: _axis(name, value, levels) for name, value in given}
     sizes = [axis[2] if isinstance(axis, tuple) else len(axis) for axis in axes.values()]
-    _require_room(prod(sizes) * (region.lattice_size() if region else 1), len(names))
+    _require_grid_fits(prod(sizes) * (region.lattice_size() if region else 1), len(names))
     blends = region.blends() if region else np.zeros((1, 0))
     sizes.append(len(blends))
-    _require_room(prod(sizes), len(names))
+    _require_grid_fits(prod(sizes), len(names))
     columns = {}
     for place, (name, axis) in enumerate(axes.items()):
         values = _evenly(*axis) if isinstance(axis, tuple) else axis
@@ -94,13 +94,13 @@ def candidates(
     return pd.DataFrame(columns, copy=False)
 
 
-def _require_room(rows: int, columns: int) -> None:
+def _require_grid_fits(rows: int, columns: int) -> None:
     rows = min(rows, COUNTLESS)
     what = f"A grid of {'over ' * (rows == COUNTLESS)}{rows:.3g} candidates"
     require_memory(24.0 * rows * columns, what, "Use fewer levels or steps, or a random sample of the region.")
 
 
-def _axis(name: str, value: Any, levels: int) -> tuple[float, float, int] | Array | pd.Categorical:
+def _axis(name: str, value: Any, levels: int) -> tuple[float, float, int] | Floats | pd.Categorical:
     """A factor's levels, or the arguments of linspace, which may be too many to build."""
     if isinstance(value, range):
         require_memory(48.0 * len(value), f"Factor {name!r}", "Use fewer levels.")
@@ -126,7 +126,7 @@ def _axis(name: str, value: Any, levels: int) -> tuple[float, float, int] | Arra
     return column.to_numpy() if plain else pd.Categorical(column, categories=column)
 
 
-def _evenly(low: float, high: float, levels: int) -> Array:
+def _evenly(low: float, high: float, levels: int) -> Floats:
     """Even levels that read 0.3 on a run sheet, not 0.30000000000000004."""
     values = np.linspace(low, high, levels)
     decimals = DIGITS - 1 - int(np.floor(np.log10(max(abs(low), abs(high)))))

@@ -6,13 +6,16 @@ from typing import Any, Self
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
 from cvxstat.core.errors import InputError, listed
-from cvxstat.core.types import Array
+from cvxstat.core.types import Floats, Indices
 from cvxstat.data.formulas.reading import evaluate_formula
 from cvxstat.data.tables import as_frame, complete_rows, read_array, read_like, read_matrix
 from cvxstat.design.information.points import FormulaModel, Points, ResponseModel
 from cvxstat.linalg.factor import COLLINEAR
+
+Labels = NDArray[np.object_ | np.integer]
 
 CANDIDATE = "candidate"
 BLOCK = "block"
@@ -30,10 +33,10 @@ class Runs:
     """
 
     points: Points
-    amounts: Array
-    chosen: Array | None
+    amounts: Floats
+    chosen: Indices | None
     sheet: pd.DataFrame | None = None
-    blocks: Array | None = None
+    blocks: Labels | None = None
 
 
 @dataclass(frozen=True)
@@ -64,7 +67,7 @@ class Candidates:
     labelled: bool = False
     model: ResponseModel | None = None
     scenarios: pd.DataFrame | None = None
-    probabilities: Array = field(default_factory=lambda: np.ones(1))
+    probabilities: Floats = field(default_factory=lambda: np.ones(1))
     collinear: float = COLLINEAR
     has_known_variance: bool = False
 
@@ -112,7 +115,7 @@ class Candidates:
     def responses(self) -> int:
         return self.points.regressors.shape[2]
 
-    def prior_root(self, information: Any) -> Array:
+    def prior_root(self, information: Any) -> Floats:
         """For each scenario, rows whose Gram matrix is `information`: a matrix, a number s for sI, or None for 0."""
         n = len(self.names)
         if information is None:
@@ -187,7 +190,7 @@ class Candidates:
         chosen = self._listed_positions(frame, argument) if self.responses > 1 and not self.model else None
         return Runs(self.rows(design, argument), np.ones(len(frame)), chosen, frame, blocks)
 
-    def amounts(self, given: Any, argument: str) -> Array:
+    def amounts(self, given: Any, argument: str) -> Floats:
         """One number for each candidate."""
         amounts = read_array(given, argument)
         if amounts.shape != (len(self),):
@@ -198,7 +201,7 @@ class Candidates:
             raise InputError(f"The index of {argument} differs from that of the candidates. Align them.")
         return amounts
 
-    def positions(self, runs: Runs) -> Array | None:
+    def positions(self, runs: Runs) -> Indices | None:
         """Which candidate each run is, by its regressors and factors; None if one is no candidate."""
         if runs.chosen is not None:
             return runs.chosen
@@ -218,7 +221,7 @@ class Candidates:
             positions.append(matches[0])
         return np.array(positions)
 
-    def _listed_positions(self, frame: pd.DataFrame, argument: str) -> Array:
+    def _listed_positions(self, frame: pd.DataFrame, argument: str) -> Indices:
         if CANDIDATE not in frame or not frame[CANDIDATE].isin(range(len(self))).all():
             raise InputError(f"{argument} must have a column {CANDIDATE!r} of positions among the candidates.")
         return frame[CANDIDATE].to_numpy(int)

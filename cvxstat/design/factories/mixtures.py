@@ -15,7 +15,7 @@ import pandas as pd
 
 from cvxstat.core.arguments import number, require_memory
 from cvxstat.core.errors import InputError
-from cvxstat.core.types import Array
+from cvxstat.core.types import Floats, Indices
 from cvxstat.design.routes.selection import ranges
 
 COUNTLESS = 10**30  # counts stop here
@@ -25,12 +25,12 @@ ADVICE = "Use fewer components, or a random sample of the region."
 
 
 @dataclass(frozen=True)
-class Mixture:
+class Blends:
     """The shares between `low` and `high` that sum to 1, and a lattice on them in `steps`."""
 
     names: tuple[str, ...]
-    low: Array
-    high: Array
+    low: Floats
+    high: Floats
     steps: int
     is_bounded: bool
 
@@ -54,7 +54,7 @@ class Mixture:
         require_memory(48.0 * steps, f"A mixture in {steps} steps", "Use fewer steps.")
         return cls(tuple(mixture), lows, highs, steps, isinstance(mixture, Mapping))
 
-    def blends(self) -> Array:
+    def blends(self) -> Floats:
         """Blends × components, in lexical order."""
         lattice = self._lattice() / self.steps
         if not self.is_bounded:
@@ -73,12 +73,12 @@ class Mixture:
             ways = np.minimum(totals - np.r_[np.zeros(width + 1), totals][: len(ways)], float(COUNTLESS))
         return int(ways[-1]) if ways.max() < float(COUNTLESS) else COUNTLESS
 
-    def _bounds_in_steps(self) -> tuple[Array, Array]:
+    def _bounds_in_steps(self) -> tuple[Indices, Indices]:
         low = np.ceil((self.low - SAME_SHARE) * self.steps)
         high = np.floor((self.high + SAME_SHARE) * self.steps)
         return low.astype(int), high.astype(int)
 
-    def _lattice(self) -> Array:
+    def _lattice(self) -> Indices:
         """All whole vectors within the bounds that sum to `steps`."""
         low, high = self._bounds_in_steps()
         blends = np.zeros((1, 0), int)
@@ -90,7 +90,7 @@ class Mixture:
             blends = np.column_stack([blends[parents], values])
         return blends
 
-    def _vertices(self) -> Array:
+    def _vertices(self) -> Floats:
         """At a vertex every component but one is at a bound, and that one takes what is left."""
         q = len(self.names)
         found = []
@@ -109,7 +109,7 @@ class Mixture:
             found.append(blends)
         return _distinct(np.vstack(found))
 
-    def _centroids(self, vertices: Array) -> Iterator[Array]:
+    def _centroids(self, vertices: Floats) -> Iterator[Floats]:
         """The mean of the vertices of each edge, two-dimensional face and facet, and of the whole region.
 
         On a face of dimension d, all but d + 1 of the components are at their bounds.
@@ -128,11 +128,11 @@ class Mixture:
         yield _cleaned(vertices.mean(axis=0, keepdims=True)).clip(self.low, self.high)
 
 
-def _cleaned(shares: Array) -> Array:
+def _cleaned(shares: Floats) -> Floats:
     """Without rounding error where they are short decimals. Others keep all their digits, and so their sum."""
     short = shares.round(DECIMALS // 2)
     return np.where(np.abs(shares - short) < 10.0**-DECIMALS, short, shares) + 0.0  # adding 0 turns -0 into 0
 
 
-def _distinct(blends: Array) -> Array:
+def _distinct(blends: Floats) -> Floats:
     return blends[np.unique(np.rint(blends / SAME_SHARE).astype(np.int64), axis=0, return_index=True)[1]]

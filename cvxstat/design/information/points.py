@@ -5,7 +5,7 @@ from typing import Any, Protocol, Self
 
 import numpy as np
 
-from cvxstat.core.types import Array
+from cvxstat.core.types import Floats, Indices
 from cvxstat.data.formulas.reading import INTERCEPT, Terms
 from cvxstat.data.tables import Table
 
@@ -25,25 +25,25 @@ class Points:
         Likewise, the response's standard deviation, which takes the regressors to the gradient of the mean.
     """
 
-    regressors: Array
-    root_weights: Array | None = None
-    deviations: Array | None = None
+    regressors: Floats
+    root_weights: Floats | None = None
+    deviations: Floats | None = None
 
     def __len__(self) -> int:
         return self.regressors.shape[1]
 
-    def take(self, chosen: Array) -> Self:
+    def take(self, chosen: Indices) -> Self:
         parts = self.regressors, self.root_weights, self.deviations
         return type(self)(
             self.regressors[:, chosen], *(part if part is None else part[:, chosen] for part in parts[1:])
         )
 
     @property
-    def mean_gradients(self) -> Array:
+    def mean_gradients(self) -> Floats:
         return self.regressors if self.deviations is None else self.regressors * self.deviations
 
     @property
-    def constant(self) -> Array:
+    def constant(self) -> Floats:
         """The regressor of a constant added to the mean, or to η."""
         return np.ones((*self.regressors.shape[:3], 1)) if self.root_weights is None else self.root_weights
 

@@ -10,8 +10,8 @@ from typing import Self
 import numpy as np
 
 from cvxstat.core.errors import InputError
-from cvxstat.core.types import Array
-from cvxstat.design.information.spectrum import IN_RANGE, TINY, Spectrum
+from cvxstat.core.types import Floats, Indices, Mask
+from cvxstat.design.information.spectrum import IN_RANGE, TINY, Information
 from cvxstat.linalg.blocks import row_blocks, triangular_factor
 from cvxstat.linalg.factor import COLLINEAR, WELL_CONDITIONED
 
@@ -30,16 +30,16 @@ class WhitenedCandidates:
     cancel. Every field has the scenario as its first axis.
     """
 
-    stored: Array
-    pending: Array
-    prior: Array
-    sizes: Array  # of the columns: powers of 2, which divide exactly
-    values: Array  # the `Spectrum` of the uniform design, once the columns are divided by their sizes
-    vectors: Array
-    dropped: Array  # the largest of those values that was taken for 0, relative to the first
+    stored: Floats
+    pending: Floats
+    prior: Floats
+    sizes: Floats  # of the columns: powers of 2, which divide exactly
+    values: Floats  # the `Information` of the uniform design, once the columns are divided by their sizes
+    vectors: Floats
+    dropped: Floats  # the largest of those values that was taken for 0, relative to the first
 
     @classmethod
-    def of(cls, regressors: Array, prior: Array, collinear: float = COLLINEAR) -> Self:
+    def of(cls, regressors: Floats, prior: Floats, collinear: float = COLLINEAR) -> Self:
         n_scenarios, m, _, n = regressors.shape
         flat = flattened(regressors)
         with np.errstate(all="ignore"):
@@ -51,10 +51,10 @@ class WhitenedCandidates:
         squares, vectors = np.linalg.eigh(total / sizes / sizes.mT)
         is_benign = (squares[:, 0] > max(WELL_CONDITIONED, collinear**2) * squares[:, -1]).all()
         if is_benign:
-            spectrum = Spectrum(np.sqrt(squares[:, ::-1]), vectors[..., ::-1])
+            spectrum = Information(np.sqrt(squares[:, ::-1]), vectors[..., ::-1])
         else:
             roots = np.array([tall_root(rows) for rows in flat]) / np.sqrt(m)
-            spectrum = Spectrum.of(np.concatenate([roots, prior], axis=1) / sizes, collinear=0)
+            spectrum = Information.of(np.concatenate([roots, prior], axis=1) / sizes, collinear=0)
         ratios = spectrum.values / np.maximum(spectrum.values[:, :1], TINY)
         is_kept = ratios > collinear
         values = spectrum.values * is_kept
@@ -88,27 +88,27 @@ class WhitenedCandidates:
         return self.pending.shape[2]
 
     @property
-    def transform(self) -> Array:
+    def transform(self) -> Floats:
         """T."""
         return self._scaled_transform / self.sizes.mT
 
     @property
-    def _scaled_transform(self) -> Array:
-        uniform = Spectrum(self.values, self.vectors)
+    def _scaled_transform(self) -> Floats:
+        uniform = Information(self.values, self.vectors)
         return uniform.inverse_root[..., : uniform.rank]
 
     @property
-    def log_determinant(self) -> Array:
+    def log_determinant(self) -> Floats:
         """Of T, where it is square."""
         return -np.log(self.sizes[:, 0] * self.values).sum(axis=1)
 
-    def spans(self, targets: Array) -> Array:
+    def spans(self, targets: Floats) -> Mask:
         """Scenarios × rows: which rows of `targets`, in the user's units, are combinations of the candidates."""
         condition = np.max(self.values[:, :1] / self.values[:, : self.n], initial=1)
         tolerance = np.clip(SPAN_ROUNDING * condition, IN_RANGE, LOOSEST_SPAN)
-        return Spectrum(self.values, self.vectors).estimable(targets / self.sizes, tolerance)
+        return Information(self.values, self.vectors).estimable(targets / self.sizes, tolerance)
 
-    def apply(self, rows: Array) -> Array:
+    def apply(self, rows: Floats) -> Floats:
         """``rows @ T`` in extended precision, for rows whose first axis is the scenario."""
         flat = rows.reshape(len(rows), np.prod(rows.shape[1:-1], dtype=int), rows.shape[-1])
         matrices = self._scaled_transform
@@ -118,11 +118,11 @@ class WhitenedCandidates:
                 product[scenario, block] = accurate_product(flat[scenario, block] / self.sizes[scenario], matrix)
         return product.reshape(*rows.shape[:-1], matrices.shape[2])
 
-    def rows(self, chosen: Array) -> Array:
+    def rows(self, chosen: Indices) -> Floats:
         """The whitened regressors of the `chosen` candidates."""
         return transformed(self.stored[:, chosen], self.pending)
 
-    def uniform_information(self) -> Array:
+    def uniform_information(self) -> Floats:
         """Without the prior's."""
         total = np.zeros((self.n_scenarios, self.n, self.n))
         for scenario, rows in enumerate(flattened(self.stored)):
@@ -130,7 +130,7 @@ class WhitenedCandidates:
                 total[scenario] += _gram(rows[block] @ self.pending[scenario])
         return total / self.m
 
-    def reach(self, factor: Array) -> Array:
+    def sensitivity(self, factor: Floats) -> Floats:
         """``v_kᵀ W v_k`` for every candidate, summed over the scenarios, where ``W = factor factorᵀ``: one pass."""
         flat = flattened(self.stored)
         mappings = (self.pending @ factor).mT.copy()
@@ -141,34 +141,34 @@ class WhitenedCandidates:
                 squares[block] += np.einsum("ik,ik->k", image, image)
         return by_candidate(squares, self.responses)
 
-    def spectrum(self, rows: Array, weights: Array) -> Spectrum:
+    def spectrum(self, rows: Floats, weights: Floats) -> Information:
         """Of the information of a design on whitened `rows`, with the prior's."""
-        return Spectrum.of(np.concatenate([weighted_rows(rows, weights), self.prior], axis=1))
+        return Information.of(np.concatenate([weighted_rows(rows, weights), self.prior], axis=1))
 
 
-def flattened(regressors: Array) -> Array:
+def flattened(regressors: Floats) -> Floats:
     """Scenarios × rows × terms: a row for each response of each candidate."""
     n_scenarios, m, responses, n = regressors.shape
     return regressors.reshape(n_scenarios, m * responses, n)
 
 
-def transformed(regressors: Array, matrices: Array) -> Array:
+def transformed(regressors: Floats, matrices: Floats) -> Floats:
     """Each scenario's regressors times its matrix."""
     return (flattened(regressors) @ matrices).reshape(*regressors.shape[:3], matrices.shape[-1])
 
 
-def weighted_rows(regressors: Array, weights: Array) -> Array:
+def weighted_rows(regressors: Floats, weights: Floats | Indices) -> Floats:
     """For each scenario, rows whose Gram matrix is ``Σ weights[k] v_k v_kᵀ``."""
     return flattened(regressors * np.sqrt(weights)[:, None, None])
 
 
-def reach_of(rows: Array, factor: Array) -> Array:
+def sensitivity_of(rows: Floats, factor: Floats) -> Floats:
     """``v_kᵀ W v_k`` for a few whitened candidates, summed over the scenarios."""
     image = factor.mT @ flattened(rows).mT
     return by_candidate(np.einsum("sik,sik->k", image, image), rows.shape[2])
 
 
-def by_candidate(values: Array, responses: int) -> Array:
+def by_candidate(values: Floats, responses: int) -> Floats:
     """A vector or matrix over the responses of candidates, summed over each candidate's along every axis."""
     if responses == 1:
         return values
@@ -176,23 +176,23 @@ def by_candidate(values: Array, responses: int) -> Array:
     return values.reshape(shape).sum(axis=(1, 3)[: values.ndim])
 
 
-def moments(rows: Array) -> Array:
+def moments(rows: Floats) -> Floats:
     """Each candidate's information, packed as a semidefinite cone packs it."""
     i, j = np.triu_indices(rows.shape[-1])
     return np.einsum("...rp,...rp->...p", rows[..., i], rows[..., j]) * np.where(i == j, 1, np.sqrt(2))
 
 
-def tall_root(rows: Array) -> Array:
+def tall_root(rows: Floats) -> Floats:
     """A square matrix with the Gram matrix of many rows."""
     return triangular_factor((rows[block] for block in row_blocks(*rows.shape)), rows.shape[1])
 
 
-def power_of_two(sizes: Array) -> Array:
+def power_of_two(sizes: Floats) -> Floats:
     """The next power of 2 above each size, or 1 for a size of 0."""
     return np.ldexp(1.0, np.frexp(sizes)[1])
 
 
-def accurate_product(rows: Array, matrix: Array) -> Array:
+def accurate_product(rows: Floats, matrix: Floats) -> Floats:
     """``rows @ matrix``, from leading parts whose product is exact, and remainders whose errors are negligible.
 
     This is the first level of the splitting of Ozaki, Ogita, Oishi and Rump (2012).
@@ -202,11 +202,11 @@ def accurate_product(rows: Array, matrix: Array) -> Array:
     return leading @ head + (leading @ (matrix - head) + (rows - leading) @ matrix)
 
 
-def _leading(rows: Array) -> Array:
+def _leading(rows: Floats) -> Floats:
     """Rows rounded to so few bits that their inner products are exact."""
     shift = power_of_two(np.abs(rows) @ np.ones((rows.shape[-1], 1))) * 2.0**TRAILING_BITS
     return (rows + shift) - shift
 
 
-def _gram(rows: Array) -> Array:
+def _gram(rows: Floats) -> Floats:
     return sum((rows[block].T @ rows[block] for block in row_blocks(*rows.shape)), np.zeros((rows.shape[1],) * 2))

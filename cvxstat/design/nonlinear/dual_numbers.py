@@ -9,10 +9,10 @@ import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 from scipy import special
 
-from cvxstat.core.types import Array
+from cvxstat.core.types import Floats
 
 # For each argument of a function, its partial derivative from the function's value y and the arguments.
-SLOPES: dict[np.ufunc, tuple[Callable[..., Array | float], ...]] = {
+SLOPES: dict[np.ufunc, tuple[Callable[..., Floats | float], ...]] = {
     np.add: (lambda y, a, b: 1.0, lambda y, a, b: 1.0),
     np.subtract: (lambda y, a, b: 1.0, lambda y, a, b: -1.0),
     np.multiply: (lambda y, a, b: b, lambda y, a, b: a),
@@ -53,8 +53,8 @@ COMPARISONS = (np.less, np.less_equal, np.greater, np.greater_equal)
 class DualNumber(NDArrayOperatorsMixin):
     """A `value`, with its derivative in each parameter that it depends on."""
 
-    value: Array
-    derivatives: dict[str, Array]
+    value: Floats
+    derivatives: dict[str, Floats]
 
     def __array_ufunc__(self, function: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
         values = [_value(one) for one in inputs]
@@ -63,7 +63,7 @@ class DualNumber(NDArrayOperatorsMixin):
         if function not in SLOPES or method != "__call__" or options:
             raise TypeError(f"{function.__name__} cannot be differentiated here; pass the model as a function")
         value = function(*values)
-        derivatives: dict[str, Array] = {}
+        derivatives: dict[str, Floats] = {}
         for one, slope_at in zip(inputs, SLOPES[function], strict=True):
             if isinstance(one, DualNumber):
                 slope = slope_at(value, *values)
@@ -83,11 +83,11 @@ class DualNumber(NDArrayOperatorsMixin):
         return DualNumber(np.where(condition, *map(_value, arguments[1:])), derivatives)
 
 
-def _value(operand: DualNumber | Array) -> Array:
+def _value(operand: DualNumber | Floats) -> Floats:
     return operand.value if isinstance(operand, DualNumber) else operand
 
 
-def _times(first: Array | float, second: Array | float) -> Array:
+def _times(first: Floats | float, second: Floats | float) -> Floats:
     """The product, in which 0 times anything is 0. That gives a power of a dose of 0 its limiting derivative."""
     for one, other in ((first, second), (second, first)):
         if np.ndim(one) == 0 and one == 1:

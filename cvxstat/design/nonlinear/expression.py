@@ -8,7 +8,7 @@ from typing import Self
 import numpy as np
 
 from cvxstat.core.errors import InputError, listed
-from cvxstat.core.types import Array
+from cvxstat.core.types import Floats
 from cvxstat.design.nonlinear.dual_numbers import SLOPES, DualNumber
 
 BUILT_IN: dict[str, object] = {
@@ -22,7 +22,7 @@ BUILT_IN: dict[str, object] = {
 
 
 @dataclass(frozen=True)
-class Expression:
+class MeanExpression:
     """Python's arithmetic on the `factors` and the parameters."""
 
     text: str
@@ -50,7 +50,7 @@ class Expression:
             raise InputError(f"at= has a guess for {listed(unused)}, which the model does not use.")
         return cls(text, tuple(name for name in used if name in columns))
 
-    def linearised(self, factors: Mapping[str, Array], guess: Mapping[str, float]) -> tuple[Array, list[Array]]:
+    def linearised(self, factors: Mapping[str, Floats], guess: Mapping[str, float]) -> tuple[Floats, list[Floats]]:
         """The value, and its derivative in each parameter."""
         parameters = {name: DualNumber(np.array(value), {name: np.ones(())}) for name, value in guess.items()}
         result = eval(self.text, {"__builtins__": {}}, {**BUILT_IN, **factors, **parameters})

@@ -9,7 +9,7 @@ from typing import Any, Self
 import numpy as np
 
 from cvxstat.core.errors import InputError, listed
-from cvxstat.core.types import Array
+from cvxstat.core.types import Floats
 from cvxstat.linalg.arrays import EPSILON
 
 FIRST_STEP = 2.0**-9  # relative to the guess: near the best for a function that varies on that scale
@@ -20,7 +20,7 @@ STEP_POWERS = (0, -2, -4, 4, -7, -10, 10, -14, -18, 18, -23, -28, 28, -34, -40, 
 
 
 @dataclass(frozen=True)
-class Function:
+class MeanFunction:
     """A function of the `factors` and the parameters, which it takes by name.
 
     Its `steps`, by guess and parameter, are chosen on the candidates, where they leave a relative `error` at most.
@@ -48,7 +48,7 @@ class Function:
             raise InputError(f"at= has a guess for {listed(unused)}, which the model does not take by name.")
         return cls(call, tuple(name for name in columns if name in taken and isinstance(name, str)))
 
-    def tuned(self, factors: Mapping[str, Array], guesses: list[dict[str, float]]) -> Self:
+    def tuned(self, factors: Mapping[str, Floats], guesses: list[dict[str, float]]) -> Self:
         """With the best step found for each parameter at each guess."""
         steps, worst = {}, 0.0
         for guess in guesses:
@@ -65,7 +65,7 @@ class Function:
                 worst = max(worst, error)
         return replace(self, steps=steps, error=worst)
 
-    def linearised(self, factors: Mapping[str, Array], guess: Mapping[str, float]) -> tuple[Array, list[Array]]:
+    def linearised(self, factors: Mapping[str, Floats], guess: Mapping[str, float]) -> tuple[Floats, list[Floats]]:
         """The value, and its derivative in each parameter."""
         derivatives = []
         for name in guess:
@@ -73,16 +73,16 @@ class Function:
             derivatives.append(_extrapolated(*(self._slope(factors, guess, name, h) for h in (step, 2 * step))))
         return self._at(factors, guess), derivatives
 
-    def _at(self, factors: Mapping[str, Array], guess: Mapping[str, float]) -> Array:
+    def _at(self, factors: Mapping[str, Floats], guess: Mapping[str, float]) -> Floats:
         own = {name: column.copy() for name, column in factors.items()}  # the function may work in place
         return np.asarray(self.call(**own, **guess)).astype(float, casting="same_kind")
 
-    def _slope(self, factors: Mapping[str, Array], guess: Mapping[str, float], name: str, step: float) -> Array:
+    def _slope(self, factors: Mapping[str, Floats], guess: Mapping[str, float], name: str, step: float) -> Floats:
         above, below = guess[name] + step, guess[name] - step
         return (self._at(factors, {**guess, name: above}) - self._at(factors, {**guess, name: below})) / (above - below)
 
     def _best_step(
-        self, factors: Mapping[str, Array], guess: Mapping[str, float], name: str, size: float
+        self, factors: Mapping[str, Floats], guess: Mapping[str, float], name: str, size: float
     ) -> tuple[float, float]:
         """A step and its relative error, from rounding in a function of this `size` and from halving the step.
 
@@ -117,6 +117,6 @@ class Function:
         return best, 0.0 if is_constant else least
 
 
-def _extrapolated(fine: Array, coarse: Array) -> Array:
+def _extrapolated(fine: Floats, coarse: Floats) -> Floats:
     """Richardson's extrapolation of central differences at a step and at twice that step."""
     return (4 * fine - coarse) / 3

@@ -10,11 +10,11 @@ import pandas as pd
 
 from cvxstat.core.arguments import require_memory
 from cvxstat.core.errors import CvxstatError, InputError, listed
-from cvxstat.core.types import Array
+from cvxstat.core.types import Floats
 from cvxstat.design.factories.inputs import assignments, read_frame
 from cvxstat.design.information.points import Points
-from cvxstat.design.nonlinear.expression import Expression
-from cvxstat.design.nonlinear.function import Function
+from cvxstat.design.nonlinear.expression import MeanExpression
+from cvxstat.design.nonlinear.function import MeanFunction
 from cvxstat.likelihoods.family import Family
 from cvxstat.linalg.factor import COLLINEAR
 
@@ -25,7 +25,7 @@ ERROR_MARGIN = 10  # singular values within this multiple of the derivatives' er
 class NonlinearModel:
     """A `mean` function, which with a `family` is η, at each of the `guesses`."""
 
-    mean: Expression | Function
+    mean: MeanExpression | MeanFunction
     guesses: list[dict[str, float]]
     family: Family | None
 
@@ -37,10 +37,10 @@ class NonlinearModel:
             raise InputError(f"{listed(both)} is both a column of the candidates and a parameter. Rename one of them.")
         guesses = [dict(zip(parameters, row, strict=True)) for row in scenarios.to_numpy().tolist()]
         if isinstance(mean, str):
-            return cls(Expression.read(mean, columns, parameters), guesses, family)
+            return cls(MeanExpression.read(mean, columns, parameters), guesses, family)
         if not callable(mean):
             raise InputError(f"The model must be an expression or a function, not {type(mean).__name__}.")
-        function = Function.read(mean, columns, parameters)
+        function = MeanFunction.read(mean, columns, parameters)
         model = cls(function, guesses, family)
         with _explained("candidates"):
             return replace(model, mean=function.tuned(model._factors(settings, "candidates"), guesses))
@@ -51,7 +51,7 @@ class NonlinearModel:
 
     @property
     def collinear(self) -> float:
-        return max(COLLINEAR, ERROR_MARGIN * self.mean.error) if isinstance(self.mean, Function) else COLLINEAR
+        return max(COLLINEAR, ERROR_MARGIN * self.mean.error) if isinstance(self.mean, MeanFunction) else COLLINEAR
 
     def points(self, settings: Any, argument: str) -> Points:
         frame = read_frame(settings, argument)
@@ -87,7 +87,7 @@ class NonlinearModel:
         regressors = np.moveaxis(np.empty((shape[0], len(self.guesses[0]), m, responses)), 1, -1)
         return Points(regressors) if self.family is None else Points(regressors, *np.empty((2, *shape, 1)))
 
-    def _factors(self, frame: pd.DataFrame, argument: str) -> dict[str, Array]:
+    def _factors(self, frame: pd.DataFrame, argument: str) -> dict[str, Floats]:
         """The columns that the model uses. Numbers become floats, since powers of integers overflow."""
         absent = [name for name in self.mean.factors if name not in frame.columns]
         if absent:
@@ -105,7 +105,13 @@ class NonlinearModel:
         return factors
 
     def _require_defined(
-        self, frame: pd.DataFrame, argument: str, guess: dict[str, float], value: Array, gradient: Array, also: str = ""
+        self,
+        frame: pd.DataFrame,
+        argument: str,
+        guess: dict[str, float],
+        value: Floats,
+        gradient: Floats,
+        also: str = "",
     ) -> None:
         if np.isfinite(value).all() and np.isfinite(gradient).all():
             return
@@ -121,7 +127,7 @@ class NonlinearModel:
         )
 
 
-def _by_response(values: Array, m: int) -> Array:
+def _by_response(values: Floats, m: int) -> Floats:
     """Settings × responses."""
     values = np.asarray(values)
     if values.ndim > 2 or (values.ndim and len(values) != m):

@@ -10,7 +10,7 @@ import pandas as pd
 
 from cvxstat.core.arguments import require_memory
 from cvxstat.core.errors import InputError
-from cvxstat.core.types import Array
+from cvxstat.core.types import Floats
 from cvxstat.data.tables import as_frame, read_array, read_matrix
 
 
@@ -34,7 +34,7 @@ def read_scenarios(at: Any) -> pd.DataFrame:
     return scenarios
 
 
-def read_probabilities(weights: Any, scenarios: pd.DataFrame) -> Array:
+def read_probabilities(weights: Any, scenarios: pd.DataFrame) -> Floats:
     """The scenarios' weights, scaled to sum to 1."""
     given = np.ones(len(scenarios)) if weights is None else np.atleast_1d(read_array(weights, "weights"))
     if given.shape != (len(scenarios),) or given.min() <= 0:

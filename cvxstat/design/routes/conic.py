@@ -13,12 +13,12 @@ from cvxstat.conic.embedding import Embedded
 from cvxstat.conic.form import ConicForm
 from cvxstat.conic.subproblem import ConicPoint, minimize_quadratic
 from cvxstat.core.arguments import require_memory
-from cvxstat.core.types import Array
+from cvxstat.core.types import Floats, Indices
 from cvxstat.design.allowed import ConstraintPoint, simplex
 from cvxstat.design.certificate import check_constraints
 from cvxstat.design.criteria import Trace
 from cvxstat.design.criteria.pooling import WorstCase
-from cvxstat.design.information.spectrum import Spectrum
+from cvxstat.design.information.spectrum import Information
 from cvxstat.design.information.whitening import transformed
 from cvxstat.design.model import DesignModel, ProposedDesign
 from cvxstat.design.routes.start import BARELY_SPANNED
@@ -30,7 +30,9 @@ UNIFORM_TRACES = (0, 1e-11, 1e-9, 1e-7)  # shares of the uniform design, from no
 NEGLIGIBLE = 1e-7  # a loss that is not worth a larger trace, or a violation that a trace may cause
 
 
-def conic_step(model: DesignModel, chosen: Array, losses: Array, attainable: Spectrum, run: Run) -> ProposedDesign:
+def conic_step(
+    model: DesignModel, chosen: Indices, losses: Floats, attainable: Information, run: Run
+) -> ProposedDesign:
     """The best allowed weights on a working set.
 
     `losses` is a guess at theirs, and `attainable` is the information of allowed weights that estimate all they can.
@@ -41,7 +43,7 @@ def conic_step(model: DesignModel, chosen: Array, losses: Array, attainable: Spe
     return _propose(model, chosen, losses, attainable, solve)
 
 
-def whole_problem(model: DesignModel, attainable: Spectrum, run: Run) -> ProposedDesign:
+def whole_problem(model: DesignModel, attainable: Information, run: Run) -> ProposedDesign:
     """What the named solver makes of all the candidates."""
     space = model.space
     require_memory(400 * space.stored.size * space.n, "The whole conic problem", "Name no solver.")
@@ -60,10 +62,10 @@ def whole_problem(model: DesignModel, attainable: Spectrum, run: Run) -> Propose
         x = np.zeros(form.n) if weights.value is None else np.asarray(weights.value)
         return ConicPoint("stalled", x, part.auxiliary(), part.multipliers())
 
-    return _propose(model, np.setdiff1d(np.arange(space.m), model.region.barred), losses, attainable, solve)
+    return _propose(model, np.setdiff1d(np.arange(space.m), model.allowed.barred), losses, attainable, solve)
 
 
-def _references(model: DesignModel, losses: Array) -> Array:
+def _references(model: DesignModel, losses: Floats) -> Floats:
     """The losses at which the scenarios' forms have the size 1. In the worst case all are equally efficient there."""
     losses = np.where(np.isfinite(losses), losses, model.criterion.offsets)
     if isinstance(model.pooling, WorstCase):
@@ -72,9 +74,13 @@ def _references(model: DesignModel, losses: Array) -> Array:
 
 
 def _propose(
-    model: DesignModel, chosen: Array, losses: Array, attainable: Spectrum, solve: Callable[[ConicForm], ConicPoint]
+    model: DesignModel,
+    chosen: Indices,
+    losses: Floats,
+    attainable: Information,
+    solve: Callable[[ConicForm], ConicPoint],
 ) -> ProposedDesign:
-    allowed = model.region.on(chosen)
+    allowed = model.allowed.on(chosen)
     shares = simplex(len(chosen))
     rows, prior, criterion = model.space.rows(chosen), model.space.prior, model.criterion
     Z = np.eye(model.space.n)
@@ -97,12 +103,12 @@ def _propose(
     return ProposedDesign(chosen, weights, Z @ factor_of(multipliers[allowed.rows :][: objective.rows]), held)
 
 
-def _is_starved(model: DesignModel, attainable: Spectrum) -> bool:
+def _is_starved(model: DesignModel, attainable: Information) -> bool:
     """Whether the constraints leave only minute weights for some candidates that the model needs."""
-    return bool(model.region) and not attainable.is_singular and attainable.values.min() < BARELY_SPANNED
+    return bool(model.allowed) and not attainable.is_singular and attainable.values.min() < BARELY_SPANNED
 
 
-def _with_trace(model: DesignModel, chosen: Array, weights: Array) -> Array:
+def _with_trace(model: DesignModel, chosen: Indices, weights: Floats) -> Floats:
     """Weights that should be minute drown in the solver's error, and a trace of every candidate stands in for them."""
     rows = model.space.rows(chosen)
     mixes = [(1 - share) * weights + share / len(chosen) for share in UNIFORM_TRACES]
@@ -115,8 +121,8 @@ def _with_trace(model: DesignModel, chosen: Array, weights: Array) -> Array:
 
 
 def _objective(
-    model: DesignModel, rows: Array, prior: Array, references: Array
-) -> tuple[ConicForm, Callable[[Array], Array]]:
+    model: DesignModel, rows: Floats, prior: Floats, references: Floats
+) -> tuple[ConicForm, Callable[[Floats], Floats]]:
     """The pooled criterion as a form in the weights, and the map from its multipliers to the scenarios' factors."""
     parts = [model.criterion.only(s).conic(rows[s], prior[s], loss) for s, loss in enumerate(references)]
     forms = [form for form, _ in parts]
@@ -127,7 +133,7 @@ def _objective(
     else:
         objective = ConicForm.stack(*(form.times(share) for form, share in zip(forms, shares, strict=True)))
 
-    def factor_of(multipliers: Array) -> Array:
+    def factor_of(multipliers: Floats) -> Floats:
         *own, of_maximum = np.split(multipliers, ends)
         factors = []
         for (_, to_factor), z, share in zip(parts, own, of_maximum if model.is_maximin else shares, strict=True):

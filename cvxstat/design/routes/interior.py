@@ -9,8 +9,8 @@ from itertools import islice
 
 import numpy as np
 
-from cvxstat.core.types import Array
-from cvxstat.design.information.spectrum import Spectrum
+from cvxstat.core.types import Floats, Indices
+from cvxstat.design.information.spectrum import Information
 from cvxstat.design.information.whitening import by_candidate, flattened
 from cvxstat.design.model import DesignModel, ProposedDesign
 from cvxstat.linalg.wrappers import lapack
@@ -33,16 +33,18 @@ HESSIAN_RIDGE = 1e-13  # relative: it covers the rounding error of a semidefinit
 class _Iterate:
     """Weights and ellipsoids, and how far apart their losses are on the working set."""
 
-    weights: Array
-    factor: Array
+    weights: Floats
+    factor: Floats
     gap: float
 
 
-def interior_point(model: DesignModel, chosen: Array, accuracy: float, run: Run) -> ProposedDesign | None:
+def interior_point(
+    model: DesignModel, chosen: Indices, _weights: Floats, accuracy: float, run: Run
+) -> ProposedDesign | None:
     """The best weights on the simplex; None if the candidates do not span.
 
     Predictor-corrector steps are fast, but can cycle where the optimum is nearly singular. Then the central path is
-    followed closely instead.
+    followed closely instead. Both start from the centre, whatever weights are known.
     """
     bold = _predictor_corrector if model.criterion.is_determinant else _elfving_steps
     best, least = None, np.inf
@@ -59,15 +61,15 @@ def interior_point(model: DesignModel, chosen: Array, accuracy: float, run: Run)
     return best
 
 
-def trusted_length(changes: Array) -> float:
+def trusted_length(changes: Floats) -> float:
     """The share of a change in M = I, in every scenario, over which the quadratic model holds."""
     return MOST_SHRINKING / max(-np.linalg.eigvalsh(changes).min(), MOST_SHRINKING)
 
 
 class _Point:
-    """Positive weights of regular information. `reach` is minus the gradient, less its mean under the weights."""
+    """Positive weights of regular information. `sensitivity` is minus the gradient, less its mean under the weights."""
 
-    def __init__(self, model: DesignModel, rows: Array, weights: Array, spectrum: Spectrum) -> None:
+    def __init__(self, model: DesignModel, rows: Floats, weights: Floats, spectrum: Information) -> None:
         inverse_root = spectrum.inverse_root
         spread = model.criterion.spread(inverse_root)
         self._shares = np.ones(1) if len(rows) == 1 else model.pooling.shares(model.criterion.losses(inverse_root))
@@ -76,48 +78,48 @@ class _Point:
         self._local = flattened(rows) @ inverse_root
         self._image = self._local @ spread
         self.weights = weights
-        self.reach = by_candidate(self._shares @ np.vecdot(self._image, self._image), self._responses)
-        self.reach -= weights @ self.reach
+        self.sensitivity = by_candidate(self._shares @ np.vecdot(self._image, self._image), self._responses)
+        self.sensitivity -= weights @ self.sensitivity
         factor = inverse_root @ spread * np.sqrt(self._shares)[:, None, None]
-        self.iterate = _Iterate(weights, factor, self.reach.max())
+        self.iterate = _Iterate(weights, factor, self.sensitivity.max())
 
     @classmethod
-    def at(cls, model: DesignModel, rows: Array, weights: Array) -> "_Point | None":
+    def at(cls, model: DesignModel, rows: Floats, weights: Floats) -> "_Point | None":
         weights = weights / weights.sum()
         spectrum = model.space.spectrum(rows, weights)
         return None if spectrum.is_singular else cls(model, rows, weights, spectrum)
 
-    def cholesky(self, slacks: Array) -> Array | None:
+    def cholesky(self, slacks: Floats) -> Floats | None:
         """The factor of the Hessian plus the barrier's."""
         products = self._criterion.curvature(self._local @ self._local.mT, self._image @ self._image.mT)
         hessian = products[0] if len(products) == 1 else np.tensordot(self._shares, products, 1)
         return _cholesky(by_candidate(hessian, self._responses), slacks / self.weights)
 
-    def moved(self, move: Array) -> Array:
+    def moved(self, move: Floats) -> Floats:
         """The weights after as much of the move as is safe."""
         changes = self._local.mT @ (self._local * np.repeat(move, self._responses)[:, None])
         return self.weights + min(_step_length(self.weights, move), trusted_length(changes)) * move
 
 
-def _predictor_corrector(model: DesignModel, rows: Array) -> Iterator[_Iterate]:
+def _predictor_corrector(model: DesignModel, rows: Floats) -> Iterator[_Iterate]:
     k = rows.shape[1]
     point = _Point.at(model, rows, np.ones(k))
     if point is None:
         return
-    slacks = 1.5 * point.iterate.gap - point.reach
+    slacks = 1.5 * point.iterate.gap - point.sensitivity
     while point is not None:
         yield point.iterate
         weights = point.weights
         if (cholesky := point.cholesky(slacks)) is None:
             return
-        move, slack_move = _direction(cholesky, point.reach, weights, slacks, np.zeros(k))
+        move, slack_move = _direction(cholesky, point.sensitivity, weights, slacks, np.zeros(k))
         products = _corrected_products(weights, slacks, move, slack_move, point.iterate.gap)
-        move, slack_move = _direction(cholesky, point.reach, weights, slacks, products)
+        move, slack_move = _direction(cholesky, point.sensitivity, weights, slacks, products)
         point = _Point.at(model, rows, point.moved(move))
         slacks = slacks + _step_length(slacks, slack_move) * slack_move
 
 
-def _elfving_steps(model: DesignModel, rows: Array) -> Iterator[_Iterate]:
+def _elfving_steps(model: DesignModel, rows: Floats) -> Iterator[_Iterate]:
     """For a trace: maximise ``2 tr Kᵀ F - tr Fᵀ M₀ F - t`` subject to ``‖Fᵀ v_k‖² <= t`` (after Elfving, 1952).
 
     The weights are the multipliers. F is an iterate of its own, and equals M⁻¹ K only in the end. So it stays moderate
@@ -126,7 +128,7 @@ def _elfving_steps(model: DesignModel, rows: Array) -> Iterator[_Iterate]:
     flat, prior = flattened(rows), model.space.prior
     _, k, responses, _ = rows.shape
 
-    def products(first: Array, second: Array) -> Array:
+    def products(first: Floats, second: Floats) -> Floats:
         return by_candidate(np.einsum("ski,ski->k", first, second), responses)
 
     weights = np.full(k, 1 / k)
@@ -138,13 +140,13 @@ def _elfving_steps(model: DesignModel, rows: Array) -> Iterator[_Iterate]:
     K = model.criterion.targets
     K = K * (np.sqrt(shares) / np.linalg.matrix_norm(Z.mT @ K))[:, None, None]  # the criterion starts at 1
     factor = Z @ (Z.mT @ K)
-    reach = products(flat @ factor, flat @ factor)
-    slacks = 1.5 * reach.max() - reach
+    sensitivity = products(flat @ factor, flat @ factor)
+    slacks = 1.5 * sensitivity.max() - sensitivity
     while not spectrum.is_singular:
         Z = spectrum.inverse_root
         local, image, spread = flat @ Z, flat @ factor, Z.mT @ K
-        reach = products(image, image)
-        level = reach.max() + np.sum((prior @ factor) ** 2)
+        sensitivity = products(image, image)
+        level = sensitivity.max() + np.sum((prior @ factor) ** 2)
         value = np.vdot(spread, spread)
         gap = value * level / np.vdot(K, factor) ** 2 - 1
         yield _Iterate(weights, factor / np.sqrt(level), gap)
@@ -152,11 +154,11 @@ def _elfving_steps(model: DesignModel, rows: Array) -> Iterator[_Iterate]:
         hessian = 2 * by_candidate(((local @ local.mT) * (image @ image.mT)).sum(axis=0), responses)
         if (cholesky := _cholesky(hessian, slacks / weights)) is None:
             return
-        predicted_reach = 2 * products(image, local @ spread) - reach
-        predicted_reach -= weights @ predicted_reach
-        move, slack_move = _direction(cholesky, predicted_reach, weights, slacks, np.zeros(k))
+        predicted = 2 * products(image, local @ spread) - sensitivity
+        predicted -= weights @ predicted
+        move, slack_move = _direction(cholesky, predicted, weights, slacks, np.zeros(k))
         wanted = _corrected_products(weights, slacks, move, slack_move, value * min(gap, 1))
-        move, slack_move = _direction(cholesky, predicted_reach, weights, slacks, wanted)
+        move, slack_move = _direction(cholesky, predicted, weights, slacks, wanted)
         ideal = Z @ (spread - local.mT @ (image * np.repeat(move, responses)[:, None]))
         length = min(_step_length(weights, move), _step_length(slacks, slack_move))
         weights = weights + length * move
@@ -166,7 +168,7 @@ def _elfving_steps(model: DesignModel, rows: Array) -> Iterator[_Iterate]:
         spectrum = model.space.spectrum(rows, weights)
 
 
-def _path_following(model: DesignModel, rows: Array) -> Iterator[_Iterate]:
+def _path_following(model: DesignModel, rows: Floats) -> Iterator[_Iterate]:
     """Damped Newton steps on ``loss - barrier · Σ log weights``. The barrier falls once they are short."""
     k = rows.shape[1]
     point = _Point.at(model, rows, np.ones(k))
@@ -177,7 +179,7 @@ def _path_following(model: DesignModel, rows: Array) -> Iterator[_Iterate]:
         slacks = centred_for / point.weights
         if (cholesky := point.cholesky(slacks)) is None:
             return
-        move = _direction(cholesky, point.reach, point.weights, slacks, np.full(k, barrier))[0]
+        move = _direction(cholesky, point.sensitivity, point.weights, slacks, np.full(k, barrier))[0]
         shrinking = -(move / point.weights).min()
         is_centred = centred_for == barrier and np.abs(move / point.weights).max() < SHORT
         length = 1 if centred_for > barrier and shrinking < 0.95 else 0.5 / max(shrinking, 0.5)
@@ -187,14 +189,14 @@ def _path_following(model: DesignModel, rows: Array) -> Iterator[_Iterate]:
             barrier /= FALL
 
 
-def _cholesky(hessian: Array, barrier: Array) -> Array | None:
+def _cholesky(hessian: Floats, barrier: Floats) -> Floats | None:
     """The factor of `hessian`, which is overwritten, plus a diagonal."""
     hessian.flat[:: len(barrier) + 1] = hessian.diagonal() * (1 + HESSIAN_RIDGE) + barrier
     factor, failed = lapack.dpotrf(hessian.T, overwrite_a=True, clean=False)
     return None if failed else factor
 
 
-def _corrected_products(weights: Array, slacks: Array, move: Array, slack_move: Array, gap: float) -> Array:
+def _corrected_products(weights: Floats, slacks: Floats, move: Floats, slack_move: Floats, gap: float) -> Floats:
     """Mehrotra's aim for ``weights * slacks``, from the moves that would take them all to 0."""
     length = _step_length(weights, move)
     predicted = (weights + length * move) @ (slacks + _step_length(slacks, slack_move) * slack_move)
@@ -202,14 +204,16 @@ def _corrected_products(weights: Array, slacks: Array, move: Array, slack_move: 
     return barrier - length * move * slack_move
 
 
-def _direction(cholesky: Array, reach: Array, weights: Array, slacks: Array, products: Array) -> tuple[Array, Array]:
+def _direction(
+    cholesky: Floats, sensitivity: Floats, weights: Floats, slacks: Floats, products: Floats
+) -> tuple[Floats, Floats]:
     """The Newton step to the point where ``weights * slacks = products``, which keeps the weights' sum."""
-    sides = np.array([reach + products / weights, np.ones(len(reach))]).T
+    sides = np.array([sensitivity + products / weights, np.ones(len(sensitivity))]).T
     free, balancing = lapack.dpotrs(cholesky, sides)[0].T
     move = free - balancing * (free.sum() / balancing.sum())
     return move, (products - slacks * move) / weights - slacks
 
 
-def _step_length(positive: Array, move: Array) -> float:
+def _step_length(positive: Floats, move: Floats) -> float:
     """The step, up to 1, that goes most of the way to the boundary."""
     return TO_BOUNDARY / max(-(move / positive).min(), TO_BOUNDARY)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from cvxstat.core.types import Array
+from cvxstat.core.types import Floats, Indices
 from cvxstat.design.information.spectrum import TINY
 
 LEAST_GAIN = 1e-6  # relative to the best: what is left of a candidate that duplicates the picks
@@ -13,12 +13,12 @@ def pool_size(m: int) -> int:
     return min(max(m // 100, 3000), 10_000)
 
 
-def largest(scores: Array, count: int) -> Array:
+def largest(scores: Floats | Indices, count: int) -> Indices:
     """The positions of the `count` largest scores, in no order."""
     return np.arange(len(scores)) if count >= len(scores) else np.argpartition(-scores, count)[:count]
 
 
-def shortlist(scores: Array, count: int, level: float = 1.0) -> Array:
+def shortlist(scores: Floats, count: int, level: float = 1.0) -> Indices:
     """About `count` of the best candidates above `level`, and as many that are the best of their neighbours.
 
     On a fine grid the best all crowd around one peak, and the neighbourhoods find the others.
@@ -35,7 +35,7 @@ def shortlist(scores: Array, count: int, level: float = 1.0) -> Array:
     return listed[scores[listed] > -np.inf]
 
 
-def varied(rows: Array, gains: Array, count: int) -> Array:
+def varied(rows: Floats, gains: Floats, count: int) -> Indices:
     """Up to `count` positions of positive gain. Each pick lowers the gains of the candidates that point its way."""
     hopeful = np.flatnonzero(gains > 0)
     if not len(hopeful):
@@ -53,7 +53,7 @@ def varied(rows: Array, gains: Array, count: int) -> Array:
     return hopeful[picks]
 
 
-def ranges(starts: Array, stops: Array) -> tuple[Array, Array]:
+def ranges(starts: Indices, stops: Indices) -> tuple[Indices, Indices]:
     """The members of all ``range(starts[i], stops[i])`` in a row, after the i of each."""
     lengths = np.maximum(stops - starts, 0)
     parents = np.repeat(np.arange(len(lengths)), lengths)

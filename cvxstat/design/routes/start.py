@@ -10,8 +10,8 @@ from cvxstat.conic.cones import Nonnegative
 from cvxstat.conic.form import ConicForm
 from cvxstat.conic.subproblem import ConicPoint, minimize_quadratic
 from cvxstat.core.errors import NoEstimateError, listed
-from cvxstat.core.types import Array
-from cvxstat.design.allowed import FEASIBLE, ConstraintPoint, Region, simplex
+from cvxstat.core.types import Floats, Indices
+from cvxstat.design.allowed import FEASIBLE, AllowedWeights, ConstraintPoint, simplex
 from cvxstat.design.information.whitening import WhitenedCandidates, transformed
 from cvxstat.design.model import DesignModel
 from cvxstat.design.routes.selection import largest, pool_size, shortlist, varied
@@ -27,36 +27,36 @@ CLEAR_PROOF = 1e-3  # by how much a candidate must break a proof of infeasibilit
 
 
 @dataclass(frozen=True)
-class Start:
+class FirstWorkingSet:
     """Allowed `weights` on the `chosen` candidates, among which the `basis` spans, and a `pool` of likely others."""
 
-    basis: Array
-    pool: Array
-    chosen: Array
-    weights: Array
+    basis: Indices
+    pool: Indices
+    chosen: Indices
+    weights: Floats
 
     @classmethod
     def of(cls, model: DesignModel, run: Run) -> Self:
-        basis, pool = _spanning(model.space, model.region.barred)
-        if model.region:
+        basis, pool = _spanning(model.space, model.allowed.barred)
+        if model.allowed:
             return cls(basis, pool, *_allowed_start(model, basis, run))
         return cls(basis, pool, basis, np.full(len(basis), 1 / len(basis)))
 
-    def joined(self, others: Array) -> Self:
+    def joined(self, others: Indices) -> Self:
         """With more candidates, at the weight 0."""
         chosen = np.union1d(self.chosen, others)
         return replace(self, chosen=chosen, weights=padded(self.chosen, self.weights, chosen))
 
 
-def _spanning(space: WhitenedCandidates, barred: Array) -> tuple[Array, Array]:
+def _spanning(space: WhitenedCandidates, barred: Indices) -> tuple[Indices, Indices]:
     """A few long candidates that span as much as those not `barred` do, and a pool of other long ones."""
     chosen = pool = np.zeros(0, int)
     weak = np.broadcast_to(np.eye(space.n), (space.n_scenarios, space.n, space.n))
     for _ in range(space.n + space.n_scenarios - 1):
-        reach = space.reach(weak)
-        reach[barred] = -np.inf
-        found = shortlist(reach, pool_size(space.m), 0.0)
-        picks = found[varied(transformed(space.rows(found), weak), reach[found], 2 * space.n)]
+        sensitivity = space.sensitivity(weak)
+        sensitivity[barred] = -np.inf
+        found = shortlist(sensitivity, pool_size(space.m), 0.0)
+        picks = found[varied(transformed(space.rows(found), weak), sensitivity[found], 2 * space.n)]
         chosen = np.union1d(chosen, picks if len(picks) else found[:1])
         pool = np.union1d(pool, found) if len(pool) else found
         weak = space.spectrum(space.rows(chosen), np.ones(len(chosen))).weaker_than(WELL_SPANNED)
@@ -65,10 +65,10 @@ def _spanning(space: WhitenedCandidates, barred: Array) -> tuple[Array, Array]:
     return chosen, pool
 
 
-def _allowed_start(model: DesignModel, chosen: Array, run: Run) -> tuple[Array, Array]:
+def _allowed_start(model: DesignModel, chosen: Indices, run: Run) -> tuple[Indices, Floats]:
     """More candidates, and allowed weights on them that estimate as much as any allowed weights do."""
-    space, region = model.space, model.region
-    chosen, weights = _linear_optimum(region, chosen, None, run)
+    space, allowed = model.space, model.allowed
+    chosen, weights = _linear_optimum(allowed, chosen, None, run)
     if weights is None:
         _require_feasible(model, chosen, run)
         return chosen, np.full(len(chosen), 1 / len(chosen))
@@ -77,10 +77,10 @@ def _allowed_start(model: DesignModel, chosen: Array, run: Run) -> tuple[Array, 
         for count in range(1, space.n + space.n_scenarios):
             spectrum = model.spectrum(chosen, weights)
             weak = model.criterion.missed(spectrum) if polish else spectrum.weaker_than(BARELY_SPANNED)
-            if not weak.any() or not (gains := space.reach(weak)).any():
+            if not weak.any() or not (gains := space.sensitivity(weak)).any():
                 break
             gains[gains < COLLINEAR**2 * gains.max()] = 0
-            more, extreme = _linear_optimum(region, chosen, gains / gains.max(), run, polish)
+            more, extreme = _linear_optimum(allowed, chosen, gains / gains.max(), run, polish)
             if extreme is None and polish:  # nothing is proved, so the route may try
                 _require_feasible(model, chosen, run)
                 return chosen, weights
@@ -97,18 +97,18 @@ def _allowed_start(model: DesignModel, chosen: Array, run: Run) -> tuple[Array, 
     return chosen, weights
 
 
-def _require_feasible(model: DesignModel, chosen: Array, run: Run) -> None:
+def _require_feasible(model: DesignModel, chosen: Indices, run: Run) -> None:
     def deciding_form(form: ConicForm) -> ConicForm:
         """A small form that is feasible if any weights are. Running out of time proves nothing."""
-        region = Region(form, model.region.cap)
-        more = _linear_optimum(region, chosen, None, run, polish=True)[0]
-        return simplex(1) if run.expired else ConicForm.stack(region.on(more), simplex(len(more)))
+        allowed = AllowedWeights(form, model.allowed.cap)
+        more = _linear_optimum(allowed, chosen, None, run, polish=True)[0]
+        return simplex(1) if run.expired else ConicForm.stack(allowed.on(more), simplex(len(more)))
 
     if not run.expired:
-        model.constraints.require_feasible(deciding_form, model.region.given, time_limit=run.remaining)
+        model.constraints.require_feasible(deciding_form, model.allowed.given, time_limit=run.remaining)
 
 
-def padded(chosen: Array, weights: Array, others: Array) -> Array:
+def padded(chosen: Indices, weights: Floats, others: Indices) -> Floats:
     """The weights of the sorted `chosen` candidates, laid out on the sorted `others`."""
     result = np.zeros(len(others))
     result[np.isin(others, chosen)] = weights[np.isin(chosen, others)]
@@ -129,18 +129,18 @@ def _least_infeasible(form: ConicForm, run: Run) -> ConicPoint:
 
 
 def _linear_optimum(
-    region: Region, chosen: Array, gains: Array | None, run: Run, polish: bool = False
-) -> tuple[Array, Array | None]:
+    allowed: AllowedWeights, chosen: Indices, gains: Floats | None, run: Run, polish: bool = False
+) -> tuple[Indices, Floats | None]:
     """Allowed weights with at least half the best ``gains @ weights``, or None, by adding to the `chosen` candidates.
 
     While no weights on them are allowed, the proof of that shows which candidates could mend it. Without `polish`, the
     answer lies in the middle of the optimal face, where it estimates the most.
     """
-    chosen = np.union1d(chosen if len(chosen) else np.zeros(1, int), region.needed)
+    chosen = np.union1d(chosen if len(chosen) else np.zeros(1, int), allowed.needed)
     jitter = np.random.default_rng(0)  # equal scores come in runs of like candidates
     noise = POLISHED_NOISE if polish else NOISE
     while True:
-        form = region.on(chosen)
+        form = allowed.on(chosen)
         whole = ConicForm.stack(form, simplex(len(chosen)))
         cost = None if gains is None else -gains[chosen]
         found = minimize_quadratic(None, cost, whole, polish=polish, time_limit=run.remaining)
@@ -150,12 +150,12 @@ def _linear_optimum(
         weights = np.where(found.x > noise, found.x, 0.0) if feasible else None
         if (feasible and gains is None) or run.expired:
             return chosen, weights
-        charges = region.charges(ConstraintPoint(form, found.point, found.multipliers[: form.rows]))
+        charges = allowed.charges(ConstraintPoint(form, found.point, found.multipliers[: form.rows]))
         assert charges is not None
         scores = gains - charges if feasible and gains is not None else -charges
         level = scores[chosen].max()
         scores -= level + (abs(level) + noise if feasible else CLEAR_PROOF * abs(level))
-        scores[region.barred] = 0
+        scores[allowed.barred] = 0
         scores[chosen] = 0
         hopeful = np.flatnonzero(scores > 0)
         if not len(hopeful):

@@ -1,12 +1,13 @@
 """The default route: solve on a few candidates, and bring in those that lie outside the ellipsoid."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 from scipy.optimize import nnls
 
-from cvxstat.core.types import Array
+from cvxstat.core.types import Floats, Indices, Mask
 from cvxstat.design.certificate import DualBound, bound, check_constraints, partial_scores, with_best_charges
 from cvxstat.design.criteria.pooling import WorstCase
 from cvxstat.design.information.whitening import moments
@@ -15,7 +16,7 @@ from cvxstat.design.routes.conic import conic_step, whole_problem
 from cvxstat.design.routes.interior import interior_point
 from cvxstat.design.routes.quadratic import quadratic_steps
 from cvxstat.design.routes.selection import largest, pool_size, shortlist, varied
-from cvxstat.design.routes.start import NOISE, Start, padded
+from cvxstat.design.routes.start import NOISE, FirstWorkingSet, padded
 from cvxstat.problems.run import Run
 
 NEWTON_GOAL = 1e-10  # the gap at which rounds stop, where Newton's method solves them
@@ -37,7 +38,7 @@ def with_local_optima(model: DesignModel, robust: str, run: Run) -> DesignModel:
     if model.space.n_scenarios == 1:
         return model
     floors, ceilings = np.empty((2, model.space.n_scenarios))
-    start = first = Start.of(model, run)
+    start = first = FirstWorkingSet.of(model, run)
     for scenario in range(len(floors)):
         local = model.only(scenario)
         proposal, dual = _generate(local, start, min(LOCAL_GOAL, run.tol / 100), run)
@@ -50,12 +51,18 @@ def with_local_optima(model: DesignModel, robust: str, run: Run) -> DesignModel:
 
 def relax(model: DesignModel, run: Run) -> tuple[ProposedDesign, DualBound]:
     """The optimal weights and their bound, by the route that `run` names."""
-    start = Start.of(model, run)
-    if run.solver:
-        proposal = whole_problem(model, model.spectrum(start.chosen, start.weights), run)
-        return proposal, bound(model, proposal)
-    proposal, dual = _generate(model, start, min(NEWTON_GOAL, run.tol / 10), run)
-    return _sparsest(model, start, proposal, dual, run), dual
+    start = FirstWorkingSet.of(model, run)
+    goal = min(NEWTON_GOAL, run.tol / 10)
+    if not run.solver:
+        proposal, dual = _generate(model, start, goal, run)
+        return _sparsest(model, start, proposal, dual, run), dual
+    proposal = whole_problem(model, model.spectrum(start.chosen, start.weights), run)
+    dual = bound(model, proposal)
+    if model.loss(proposal.chosen, proposal.weights) - dual.loss > run.tol / 2 and not run.expired:
+        # A solver's multipliers are often rougher than its weights, and the verdict is on the weights.
+        repaired = _generate(model, start, goal, run)[1]
+        dual = max(dual, repaired, key=lambda found: found.loss)
+    return proposal, dual
 
 
 def _takes_newton(model: DesignModel) -> bool:
@@ -64,20 +71,35 @@ def _takes_newton(model: DesignModel) -> bool:
     return model.criterion.is_smooth and not is_one_combination
 
 
+class Method(NamedTuple):
+    """A way to find the best weights on a working set. It gives None if it fails."""
+
+    applies: Callable[[DesignModel], bool]
+    solve: Callable[[DesignModel, Indices, Floats, float, Run], ProposedDesign | None]
+
+
+def _is_on_simplex(model: DesignModel) -> bool:
+    return not model.allowed and not model.is_maximin
+
+
+METHODS = (
+    Method(lambda model: _takes_newton(model) and _is_on_simplex(model), interior_point),
+    Method(lambda model: _takes_newton(model) and not _is_on_simplex(model), quadratic_steps),
+)
+
+
 def _solve_on(
-    model: DesignModel, start: Start, chosen: Array, weights: Array, accuracy: float, run: Run
+    model: DesignModel, start: FirstWorkingSet, chosen: Indices, weights: Floats, accuracy: float, run: Run
 ) -> ProposedDesign:
-    proposal = None
-    if _takes_newton(model) and (model.region or model.is_maximin):
-        proposal = quadratic_steps(model, chosen, weights, accuracy, run)
-    elif _takes_newton(model):
-        proposal = interior_point(model, chosen, accuracy, run)
-    return proposal or conic_step(
-        model, chosen, model.losses(chosen, weights), model.spectrum(start.chosen, start.weights), run
-    )
+    """By the first method that applies and succeeds. The conic solver takes any problem."""
+    for method in METHODS:
+        if method.applies(model) and (proposal := method.solve(model, chosen, weights, accuracy, run)):
+            return proposal
+    attainable = model.spectrum(start.chosen, start.weights)
+    return conic_step(model, chosen, model.losses(chosen, weights), attainable, run)
 
 
-def _generate(model: DesignModel, start: Start, goal: float, run: Run) -> tuple[ProposedDesign, DualBound]:
+def _generate(model: DesignModel, start: FirstWorkingSet, goal: float, run: Run) -> tuple[ProposedDesign, DualBound]:
     """Column generation. Most rounds look only at a pool of candidates, which a pass renews when it runs dry."""
     space = model.space
     pool, chosen, weights = start.pool, start.chosen, start.weights
@@ -108,7 +130,7 @@ def _generate(model: DesignModel, start: Start, goal: float, run: Run) -> tuple[
         idle = _idle(model, proposal.weights, 1 - own / level)
         in_use = int(np.count_nonzero(~idle))
         entering = varied(pool_rows, gains, max(ENTERING * space.n, min(in_use, MOST_ENTERING)))
-        if model.region:  # constraints may need many candidates that are alike
+        if model.allowed:  # constraints may need many candidates that are alike
             entering = np.r_[entering, largest(gains, min(in_use, int(np.count_nonzero(gains))))]
         # No candidate leaves twice, so the rounds cannot cycle.
         leaving = np.setdiff1d(chosen[idle], np.r_[dropped, start.basis])
@@ -120,14 +142,16 @@ def _generate(model: DesignModel, start: Start, goal: float, run: Run) -> tuple[
     return proposal, bound(model, proposal)
 
 
-def _idle(model: DesignModel, weights: Array, slacks: Array) -> Array:
+def _idle(model: DesignModel, weights: Floats, slacks: Floats) -> Mask:
     """Which candidates can leave. An interior point gives each a weight that falls as its slack grows."""
-    if model.region or model.is_maximin:
+    if not _is_on_simplex(model):
         return (slacks > CLEAR_SLACK) & (weights < NOISE)
     return slacks > 10 * weights + CLEAR_SLACK
 
 
-def _sparsest(model: DesignModel, start: Start, proposal: ProposedDesign, dual: DualBound, run: Run) -> ProposedDesign:
+def _sparsest(
+    model: DesignModel, start: FirstWorkingSet, proposal: ProposedDesign, dual: DualBound, run: Run
+) -> ProposedDesign:
     """The same optimum with exact zeros: solved again on the fewest candidates that lose nothing."""
     loss = model.loss(proposal.chosen, proposal.weights)
     allowance = min(NEWTON_GOAL / 10 if _takes_newton(model) else CONIC_GOAL, run.tol / 10)
@@ -143,11 +167,13 @@ def _sparsest(model: DesignModel, start: Start, proposal: ProposedDesign, dual: 
 
 
 def _violation(model: DesignModel, proposal: ProposedDesign) -> float:
-    beyond_cap = 0.0 if model.region.cap is None else proposal.weights.max() - model.region.cap
+    beyond_cap = 0.0 if model.allowed.cap is None else proposal.weights.max() - model.allowed.cap
     return max(check_constraints(model, proposal.chosen, proposal.weights).violation, beyond_cap)
 
 
-def _supports(model: DesignModel, proposal: ProposedDesign, slacks: Array, run: Run) -> Iterator[tuple[Array, Array]]:
+def _supports(
+    model: DesignModel, proposal: ProposedDesign, slacks: Floats, run: Run
+) -> Iterator[tuple[Indices, Floats]]:
     """Guesses at the support, the boldest first, with weights on them."""
     size = 0
     for least_ratio in LEAST_RATIOS:
@@ -159,7 +185,7 @@ def _supports(model: DesignModel, proposal: ProposedDesign, slacks: Array, run: 
         entries = size * model.space.n_scenarios * model.space.n**2 / 2
         if size <= MOST_THINNED and entries * size * THINNING_SECONDS < run.remaining:
             # Where the optimum is not unique, a vertex has the same information, and the same constraint values.
-            rows = model.region.on(chosen).A[:, :size]
+            rows = model.allowed.on(chosen).A[:, :size]
             information = moments(model.space.rows(chosen)).mT
             system = np.vstack([*information, np.ones(size), rows[rows.count_nonzero(1) > 0].toarray()])
             if np.linalg.matrix_rank(system) < size:
