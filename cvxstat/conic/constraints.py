@@ -22,11 +22,11 @@ from cvxstat.conic.modeling.compiling import (
     substituted,
 )
 from cvxstat.conic.modeling.evaluation import Evaluation, Evaluator
-from cvxstat.conic.modeling.expressions import Values
+from cvxstat.conic.modeling.expressions import Values, split
 from cvxstat.conic.modeling.multipliers import Multipliers
 from cvxstat.conic.modeling.stating import ConstraintFunction, Stated
 from cvxstat.core.errors import InfeasibleError, InputError, listed
-from cvxstat.core.types import Array
+from cvxstat.core.types import Array, Indices
 
 __all__ = ["ConstraintFunction", "Constraints", "Evaluation", "Prices"]
 
@@ -39,6 +39,8 @@ class Prices:
     binding: tuple[str, ...] = ()
     auxiliary: Values = field(default_factory=dict)
     imposed: dict[str, Any] = field(default_factory=dict)
+    constraints: "Constraints | None" = None  # those that were priced
+    at: Evaluation | None = None  # and how they stand at the answer
 
     def with_imposed(self, **prices: Any) -> Self:
         """With the prices of the factory's own constraints, each under its argument's name, and 0 where it is slack."""
@@ -131,16 +133,23 @@ class Constraints:
             {name: values[0] if len(values) == 1 else values for name, values in duals.items()},
             tuple(name for name in self if name in binding),
             {} if at is None else at.auxiliary,
+            constraints=self,
+            at=at,
         )
 
-    def require_consistent(self, time_limit: float = np.inf) -> None:
-        """As `require_feasible`, for the constraints alone.
+    def require_consistent(self, time_limit: float = np.inf, sizes: Array | None = None) -> None:
+        """As `require_feasible`, for the constraints alone, where the entries of x have these typical `sizes`.
 
         Beside a model's own restriction, such as a sum of 1, rounding error hides a conflict between tiny constants.
         """
+        if not self:
+            return
+        sizes = np.ones(self.size) if sizes is None else sizes
+        unknowns = _unknowns(self.variables)
+        T = sparse.csc_array((sizes[unknowns], (np.arange(self.size), unknowns)), shape=(self.size, self.size))
 
         def in_touched_entries(form: ConicForm) -> ConicForm:
-            return form.substitute(sparse.eye_array(form.n, format="csc")[:, form.touched()])
+            return form.substitute(T[:, np.unique(unknowns[form.touched()])])
 
         self.require_feasible(in_touched_entries, time_limit=time_limit)
 
@@ -246,6 +255,16 @@ class Statements:
             named = {one.name: one.at(values) for one in self._stated}
             last = self._last = Constraints(self._size, self._variables, named, values)
         return last
+
+
+def _unknowns(variables: Sequence[cp.Variable]) -> Indices:
+    """For each entry of x, the first entry that is the same unknown, as those across a symmetric matrix are."""
+    positions = split(np.arange(sum(variable.size for variable in variables)), variables)
+    parts = []
+    for variable in variables:
+        own = positions[variable.id]
+        parts.append(np.minimum(own, own.T) if variable.attributes["symmetric"] else own)
+    return np.concatenate(parts, axis=None)
 
 
 def _parts(value: DualValue) -> list[Array | float]:

@@ -1,26 +1,19 @@
 """The face of a convex set on which an optimum lies: the rows that bind there, and the moves that they leave free."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING
-
 import numpy as np
 from scipy import linalg, sparse
 from scipy.sparse.csgraph import connected_components
 
 from cvxstat.conic.cones import Zero
 from cvxstat.conic.cones.base import positive
-from cvxstat.conic.scaling import RowScaling, row_scaling
+from cvxstat.conic.scaling import RowScaling, SizedData, row_scaling
 from cvxstat.core.types import Array
-
-if TYPE_CHECKING:
-    from cvxstat.conic.form import ConicForm
 
 DEPENDENT = 1e-9  # a singular value of unit normals below which they are linearly dependent
 ROUGHLY_DEPENDENT = 1e-4  # the same for curved cones, whose normals are only as good as the square root of the gap
 
 
-def binding_rows(form: ConicForm, point: Array, multipliers: Array) -> Array:
+def binding_rows(form: SizedData, point: Array, multipliers: Array) -> Array:
     """Which rows hold the optimum back."""
     _, scaling = _units(form, point)
     slack = scaling.apply(form.slack(point))
@@ -28,7 +21,7 @@ def binding_rows(form: ConicForm, point: Array, multipliers: Array) -> Array:
     return np.concatenate([np.zeros(0, bool), *parts])
 
 
-def free_directions(form: ConicForm, point: Array, multipliers: Array) -> Array:
+def free_directions(form: SizedData, point: Array, multipliers: Array) -> Array:
     """An orthonormal basis of the moves of x that keep the binding rows binding, to first order."""
     if not form.rows:
         return np.eye(form.n)
@@ -44,7 +37,7 @@ def free_directions(form: ConicForm, point: Array, multipliers: Array) -> Array:
     return vectors[np.count_nonzero(values > DEPENDENT) :].T
 
 
-def dimension(form: ConicForm, point: Array, multipliers: Array) -> int:
+def dimension(form: SizedData, point: Array, multipliers: Array) -> int:
     """The number of `free_directions`."""
     if form.is_polyhedral and not form.n_auxiliary:
         row, column, _ = form.entries
@@ -57,7 +50,7 @@ def dimension(form: ConicForm, point: Array, multipliers: Array) -> int:
     return free_directions(form, point, multipliers).shape[1]
 
 
-def linked_rows(form: ConicForm, marked: Array) -> Array:
+def linked_rows(form: SizedData, marked: Array) -> Array:
     """Which rows are linked to the `marked` ones, through shared cones and auxiliary variables."""
     row, column, _ = form.entries
     auxiliary = column >= form.n
@@ -68,7 +61,7 @@ def linked_rows(form: ConicForm, marked: Array) -> Array:
     return np.isin(components, components[marked])
 
 
-def _units(form: ConicForm, point: Array) -> tuple[Array, RowScaling]:
+def _units(form: SizedData, point: Array) -> tuple[Array, RowScaling]:
     sizes = np.maximum(np.abs(point), form.sizes)
     if not len(point):
         return sizes, RowScaling.of(form, np.ones(form.rows))  # the rows are slacks that the caller has scaled

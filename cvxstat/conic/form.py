@@ -1,41 +1,33 @@
 """Convex sets and functions as conic data, which routes can transform and certificates can check."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 from scipy import sparse
 
 from cvxstat.conic import faces, minorants
 from cvxstat.conic.cones import Cone, Nonnegative, RotatedSecondOrder, Zero
+from cvxstat.conic.data import SMALL
 from cvxstat.conic.minorants import Minorant
-from cvxstat.conic.scaling import RowScaling, column_sizes, row_scaling
+from cvxstat.conic.scaling import RowScaling, SizedData, row_scaling
 from cvxstat.core.types import Array
-from cvxstat.linalg.arrays import Explicit, dense
+from cvxstat.linalg.arrays import dense
 
 AnyMatrix = Array | sparse.csr_array | sparse.csc_array | sparse.coo_array | sparse.dia_array
 
-SMALL = 40_000  # entries: below this, SciPy's overhead outweighs what sparsity saves
 FEW_PRODUCTS = 1_000_000  # multiplications: the same for a product of matrices
-MOSTLY_FULL = 0.25  # the share of non-zero entries from which a dense matrix is quicker at any size
 
 
 @dataclass(frozen=True)
-class ConicForm:
+class ConicForm(SizedData):
     """The convex function ``h(x) = min over u of c @ (x, u) + constant, where b - A @ (x, u) lies in the cones``.
 
     With ``c = 0`` it is the indicator of a set. `x` has `n` entries, `u` are auxiliary variables, and a *point* is
     the two together. The rows are ``row_map`` times those of the form that this one was derived from.
     """
 
-    n: int
-    A: sparse.csr_array
-    b: Array
-    cones: tuple[Cone, ...]
-    c: Array
-    constant: float
     row_map: sparse.csr_array
 
     @classmethod
@@ -82,79 +74,6 @@ class ConicForm:
         c = np.concatenate([np.sum([form.c[:n] for form in forms], axis=0), *(form.c[n:] for form in forms)])
         cones = [cone for form in forms for cone in form.cones]
         return cls.of(n, A, np.concatenate([form.b for form in forms]), cones, c, sum(f.constant for f in forms))
-
-    @property
-    def rows(self) -> int:
-        return len(self.b)
-
-    @property
-    def n_auxiliary(self) -> int:
-        return self.A.shape[1] - self.n
-
-    @cached_property
-    def is_polyhedral(self) -> bool:
-        return all(isinstance(cone, Zero | Nonnegative) for cone in self.cones)
-
-    @cached_property
-    def matrix(self) -> Explicit:
-        """`A`, as a dense array where that is quicker."""
-        entries = self.A.shape[0] * self.A.shape[1]
-        return self.A.toarray() if entries <= SMALL or self.A.nnz >= MOSTLY_FULL * entries else self.A
-
-    @cached_property
-    def magnitudes(self) -> Explicit:
-        """``abs(matrix)``, which gives the sizes of the terms that a row or a column adds up."""
-        return abs(self.matrix)
-
-    @cached_property
-    def entries(self) -> tuple[Array, Array, Array]:
-        """The row, the column and the absolute value of each entry of `A` that is not 0."""
-        row = np.repeat(np.arange(self.rows), np.diff(self.A.indptr))
-        present = self.A.data != 0
-        return row[present], self.A.indices[present].astype(np.intp), np.abs(self.A.data[present])
-
-    @cached_property
-    def is_empty(self) -> Array:
-        """Whether each row is 0, whatever the point."""
-        return (np.bincount(self.entries[0], minlength=self.rows) == 0) & (self.b == 0)
-
-    @cached_property
-    def member_of(self) -> Array:
-        """For each row, the number of the single cone that it belongs to."""
-        dimensions = np.repeat([cone.dimension for cone in self.cones], [cone.count for cone in self.cones] or 0)
-        return np.repeat(np.arange(len(dimensions)), dimensions.astype(int))
-
-    @cached_property
-    def heads(self) -> Array:
-        """The first row of each single cone."""
-        return np.flatnonzero(np.diff(self.member_of, prepend=-1))
-
-    @cached_property
-    def sizes(self) -> Array:
-        """Typical sizes for a point, when x has size 1."""
-        return column_sizes(self)
-
-    @cached_property
-    def scaling(self) -> RowScaling:
-        """The scaling that gives each row size 1, when x has size 1."""
-        return row_scaling(self, self.sizes)
-
-    def blocks(self, *arrays: Explicit) -> Iterator[tuple[Any, ...]]:
-        """Each cone, followed by its rows of each of the arrays."""
-        start = 0
-        for cone in self.cones:
-            yield cone, *(array[start : start + cone.rows] for array in arrays)
-            start += cone.rows
-
-    def rows_in(self, kind: type[Cone]) -> Array:
-        """Whether each row belongs to a cone of this kind."""
-        kinds = np.array([isinstance(cone, kind) for cone in self.cones], bool)
-        return np.repeat(kinds, np.array([cone.rows for cone in self.cones], int))
-
-    def touched(self) -> Array:
-        """The indices of the entries of x on which the form depends."""
-        used = np.union1d(self.entries[1], np.flatnonzero(self.c))
-        return used[used < self.n]
 
     def substitute(self, T: AnyMatrix, origin: Array | None = None) -> Self:
         """The form in the variable y, where ``x = origin + T @ y``. The auxiliary variables stay as they are."""
@@ -229,21 +148,6 @@ class ConicForm:
         constant = np.bincount(self.entries[0], minlength=self.rows) == 0
         holds = (self.rows_in(Zero) & (self.b == 0)) | (self.rows_in(Nonnegative) & (self.b >= 0))
         return self.only(~(constant & holds))
-
-    def slack(self, point: Array) -> Array:
-        return self.b - self.matrix @ point
-
-    def distance(self, slack: Array) -> float:
-        """How far the worst single cone's rows are from it."""
-        return max((cone.distance(part) for cone, part in self.blocks(slack)), default=0.0)
-
-    def into_dual(self, multipliers: Array) -> Array:
-        """A point of the dual cones near the multipliers."""
-        return np.concatenate([np.zeros(0), *(cone.into_dual(part) for cone, part in self.blocks(multipliers))])
-
-    def violation(self, point: Array) -> float:
-        """How far the worst row is from its cone, in the rows' units. It guides routes; see `Constraints.evaluate`."""
-        return self.distance(self.slack(point)) if np.isfinite(point).all() else np.inf
 
     def binds(self, point: Array, multipliers: Array) -> Array:
         """Which rows hold the optimum back. The objective and x should have size 1."""

@@ -9,10 +9,7 @@ that, and it makes the result exact for a matrix A that differs from the given o
 off-diagonal entry of a semidefinite multiplier counts as large as its two diagonal entries let it be.)
 """
 
-from __future__ import annotations
-
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 import numpy as np
 from scipy import linalg, sparse
@@ -20,11 +17,9 @@ from scipy import linalg, sparse
 from cvxstat.conic.bordered import bordered_solver
 from cvxstat.conic.cones import Semidefinite, Zero
 from cvxstat.conic.cones.base import positive
+from cvxstat.conic.scaling import SizedData
 from cvxstat.core.types import Array
 from cvxstat.linalg.arrays import Explicit, dense
-
-if TYPE_CHECKING:
-    from cvxstat.conic.form import ConicForm
 
 ROUNDING = 1e-13  # of the sum of a column's absolute terms: what a few hundred roundings can leave
 CLEAR_MARGIN = 1e-10  # of a ray's terms: the contradiction must be far beyond what counts as cancelled
@@ -44,7 +39,7 @@ class Minorant:
     multipliers: Array
 
 
-def minorant(form: ConicForm, guess: Array, flat: Array | sparse.sparray | None = None) -> Minorant | None:
+def minorant(form: SizedData, guess: Array, flat: Array | sparse.sparray | None = None) -> Minorant | None:
     """The minorant of multipliers near `guess`, with no slope along the columns of `flat`; None if there are none."""
     n = form.n
     columns, cost = form.matrix[:, n:], form.c[n:]
@@ -58,7 +53,7 @@ def minorant(form: ConicForm, guess: Array, flat: Array | sparse.sparray | None 
     return Minorant((form.c + z @ form.matrix)[:n], float(form.constant - form.b @ z), z)
 
 
-def farkas_ray(form: ConicForm, guess: Array) -> Array | None:
+def farkas_ray(form: SizedData, guess: Array) -> Array | None:
     """Multipliers near `guess` which prove that no point satisfies the rows; None if there are none."""
     scaled = np.abs(form.scaling.to_scaled(guess))
     for attempt in (guess, np.where(scaled < TRACE * scaled.max(initial=0), 0, guess)):
@@ -68,7 +63,7 @@ def farkas_ray(form: ConicForm, guess: Array) -> Array | None:
     return None
 
 
-def inconsistent_equalities(form: ConicForm) -> Array:
+def inconsistent_equalities(form: SizedData) -> Array:
     """A guess at a Farkas ray from the equalities alone: their least-squares residual, by QR with pivoting."""
     rows = np.flatnonzero(form.rows_in(Zero))
     A = dense(form.matrix[rows])
@@ -83,7 +78,7 @@ def inconsistent_equalities(form: ConicForm) -> Array:
     return guess
 
 
-def _cancelling(form: ConicForm, guess: Array, columns: Explicit, cost: Array) -> Array | None:
+def _cancelling(form: SizedData, guess: Array, columns: Explicit, cost: Array) -> Array | None:
     """A z in the dual cones, near `guess`, with ``z @ columns + cost = 0``.
 
     Each correction is a least-squares step, weighted so that it stays near the cones.

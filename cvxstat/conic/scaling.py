@@ -5,21 +5,18 @@ A constraint's constants say how large its auxiliary variables may be: ``t <= 10
 They only guide the routes. No bound, status or error rests on them.
 """
 
-from __future__ import annotations
-
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, TypeVar
+from functools import cached_property
+from typing import Self, TypeVar
 
 import numpy as np
 from scipy import sparse
 
 from cvxstat.conic.cones import Exponential, Semidefinite
 from cvxstat.conic.cones.base import filled, positive
+from cvxstat.conic.data import ConicData
 from cvxstat.core.types import Array
 from cvxstat.linalg.arrays import Explicit
-
-if TYPE_CHECKING:
-    from cvxstat.conic.form import ConicForm
 
 Rows = TypeVar("Rows", bound=Explicit)
 
@@ -37,7 +34,7 @@ class RowScaling:
     shifts: Array
 
     @classmethod
-    def of(cls, form: ConicForm, terms: Array) -> RowScaling:
+    def of(cls, form: ConicData, terms: Array) -> Self:
         """The scaling that gives size 1 to rows whose terms have these sizes."""
         if form.is_polyhedral:
             return cls(1 / positive(terms), np.zeros(0, int), np.zeros(0))
@@ -75,34 +72,49 @@ class RowScaling:
         return z * self.factors
 
 
-def row_scaling(form: ConicForm, sizes: Array) -> RowScaling:
+@dataclass(frozen=True)
+class SizedData(ConicData):
+    """Conic data that keep their units, once those are worked out."""
+
+    @cached_property
+    def sizes(self) -> Array:
+        """Typical sizes for a point, when x has size 1."""
+        return column_sizes(self)
+
+    @cached_property
+    def scaling(self) -> RowScaling:
+        """The scaling that gives each row size 1, when x has size 1."""
+        return row_scaling(self, self.sizes)
+
+
+def row_scaling(form: ConicData, sizes: Array) -> RowScaling:
     """The scaling that gives each row size 1, when x and the auxiliary variables have these `sizes`."""
     return RowScaling.of(form, _largest_terms(form, sizes, np.abs(form.b)))
 
 
-def column_sizes(form: ConicForm, x_sizes: Array | float = 1.0) -> Array:
+def column_sizes(form: ConicData, x_sizes: Array | float = 1.0) -> Array:
     """The sizes of x, as given, followed by those of the auxiliary variables."""
     sizes = _from_constants(form, np.full(form.n_auxiliary, np.nan))[0] if form.n_auxiliary else np.empty(form.n)
     sizes[: form.n] = x_sizes
     return _from_x(form, sizes, form.b != 0)
 
 
-def tight_sizes(form: ConicForm, x_sizes: Array) -> Array:
+def tight_sizes(form: ConicData, x_sizes: Array) -> Array:
     """Like `column_sizes`, but with auxiliary variables only as large as x needs them, whatever room they are given."""
     sizes = np.concatenate([x_sizes, np.full(form.n_auxiliary, np.nan)])
     return _from_x(form, sizes, _has_x(form) | _is_curved(form))
 
 
-def _has_x(form: ConicForm) -> Array:
+def _has_x(form: ConicData) -> Array:
     row, column, _ = form.entries
     return np.bincount(row[column < form.n], minlength=form.rows) > 0
 
 
-def _is_curved(form: ConicForm) -> Array:
+def _is_curved(form: ConicData) -> Array:
     return np.bincount(form.member_of)[form.member_of] > 1
 
 
-def _from_x(form: ConicForm, sizes: Array, has_constant: Array) -> Array:
+def _from_x(form: ConicData, sizes: Array, has_constant: Array) -> Array:
     """The sizes, with those that are NaN filled in from the others, and from the constants that count."""
     while np.isnan(sizes).any():
         rows = _inferred(form, _known_rows(form, sizes, has_constant))
@@ -116,19 +128,19 @@ def _from_x(form: ConicForm, sizes: Array, has_constant: Array) -> Array:
     return sizes
 
 
-def natural_sizes(form: ConicForm, objective_size: float) -> Array:
+def natural_sizes(form: ConicData, objective_size: float) -> Array:
     """For each entry of x, the size at which it fills a cone or makes a cost as large as the objective; else NaN."""
     cost = np.abs(form.c[form.n :])
     _, rows = _from_constants(form, objective_size / np.where(cost > 0, cost, np.nan))
     return _least_sizes(form, np.maximum(rows, np.abs(form.b)))[: form.n]
 
 
-def smallest_sizes(form: ConicForm) -> Array:
+def smallest_sizes(form: ConicData) -> Array:
     """For each entry of x, the least size, from 1 down, at which it has as much weight in a row as the constant."""
     return np.fmin(_least_sizes(form, np.abs(form.b))[: form.n], 1.0)
 
 
-def largest_sizes(form: ConicForm) -> Array:
+def largest_sizes(form: ConicData) -> Array:
     """For each entry of x, the greatest size, from 1 up, at which it has as much weight in a row as the constants."""
     rows = np.fmax(_from_constants(form, np.full(form.n_auxiliary, np.nan))[1], np.abs(form.b))
     row, column, magnitude = form.entries
@@ -139,7 +151,7 @@ def largest_sizes(form: ConicForm) -> Array:
     return sizes
 
 
-def _from_constants(form: ConicForm, auxiliary: Array) -> tuple[Array, Array]:
+def _from_constants(form: ConicData, auxiliary: Array) -> tuple[Array, Array]:
     """The sizes of columns and rows that follow from these `auxiliary` sizes and from the rows without x."""
     has_x = _has_x(form)
     curved = _is_curved(form)
@@ -155,27 +167,27 @@ def _from_constants(form: ConicForm, auxiliary: Array) -> tuple[Array, Array]:
         sizes = filled(sizes, votes)
 
 
-def _largest_terms(form: ConicForm, sizes: Array, least: Array) -> Array:
+def _largest_terms(form: ConicData, sizes: Array, least: Array) -> Array:
     row, column, magnitude = form.entries
     terms = least.copy()
     np.maximum.at(terms, row, magnitude * sizes[column])
     return terms
 
 
-def _known_rows(form: ConicForm, sizes: Array, has_constant: Array) -> Array:
+def _known_rows(form: ConicData, sizes: Array, has_constant: Array) -> Array:
     """Each row's largest known term; NaN if it has none, and 0 if it has no terms at all."""
     terms = _largest_terms(form, np.nan_to_num(sizes), np.abs(form.b) * has_constant)
     return np.where((terms > 0) | form.is_empty, terms, np.nan)
 
 
-def _inferred(form: ConicForm, rows: Array) -> Array:
+def _inferred(form: ConicData, rows: Array) -> Array:
     if form.is_polyhedral:
         return rows
     with np.errstate(all="ignore"):
         return np.concatenate([cone.inferred(part) for cone, part in form.blocks(rows)])
 
 
-def _fitted_sizes(form: ConicForm, rows: Array) -> Array:
+def _fitted_sizes(form: ConicData, rows: Array) -> Array:
     """For each column, the size that best fills the known rows. Least squares ignores entries that are noise."""
     row, column, magnitude = form.entries
     weights = np.where(rows[row] > 0, magnitude, 0)
@@ -184,7 +196,7 @@ def _fitted_sizes(form: ConicForm, rows: Array) -> Array:
     return np.bincount(column, weights * np.nan_to_num(rows)[row], width) / positive(total)
 
 
-def _least_sizes(form: ConicForm, rows: Array) -> Array:
+def _least_sizes(form: ConicData, rows: Array) -> Array:
     """For each column, the least size at which it would fill a known row."""
     row, column, magnitude = form.entries
     votes = np.full(form.A.shape[1], np.nan)
@@ -192,11 +204,11 @@ def _least_sizes(form: ConicForm, rows: Array) -> Array:
     return votes
 
 
-def _as_inferred(form: ConicForm, rows: Array) -> Array:
+def _as_inferred(form: ConicData, rows: Array) -> Array:
     return rows
 
 
-def _tied_diagonals(form: ConicForm, rows: Array) -> Array:
+def _tied_diagonals(form: ConicData, rows: Array) -> Array:
     """In ``log_det``, entries (i, i) and (i, j) are one auxiliary variable, which so takes its size from (j, j)."""
     rows = rows.copy()
     for cone, sizes, indices in form.blocks(rows, np.arange(form.rows)):
@@ -211,11 +223,11 @@ def _tied_diagonals(form: ConicForm, rows: Array) -> Array:
     return rows
 
 
-def _even_cones(form: ConicForm, rows: Array) -> Array:
+def _even_cones(form: ConicData, rows: Array) -> Array:
     """An exponential cone's rows say least about each other, so they are the last to be guessed."""
     return np.where(form.rows_in(Exponential), rows, _even_exponentials(form, rows))
 
 
-def _even_exponentials(form: ConicForm, rows: Array) -> Array:
+def _even_exponentials(form: ConicData, rows: Array) -> Array:
     """Each unknown row is as large as the largest of its cone."""
     return filled(rows, np.fmax.reduceat(rows, form.heads)[form.member_of]) if form.rows else rows

@@ -132,8 +132,13 @@ class Run:
     def conclude(
         self, certificate: Certificate, method: str, prices: Prices | None = None, status: str | None = None
     ) -> dict[str, Any]:
-        """The fields that every Solution has. `status` is for the two claims that are weaker than "optimal"."""
+        """The fields that every Solution has. `status` is for the two claims that are weaker than "optimal".
+
+        Raises InfeasibleError if the answer leaves a doubt that the priced constraints can hold, and they cannot.
+        """
         claim, prices = self._claim, prices or Prices()
+        if prices.constraints and prices.at and prices.at.may_conflict(self.tol):
+            prices.constraints.require_consistent(self.remaining, prices.at.sizes)
         imposed = {name: price for name, price in prices.imposed.items() if name not in prices.duals}
         return {
             "status": status or ("optimal" if certificate.error <= self.tol else "inaccurate"),

@@ -9,7 +9,7 @@ import pytest
 import cvxstat as cs
 from cvxstat.conic.constraints import Constraints
 from cvxstat.conic.embedding import Embedded
-from cvxstat.conic.modeling.compiling import compile_form
+from cvxstat.conic.modeling.compiling import compile_constraints, compile_form
 from cvxstat.conic.solver import call_solver
 from cvxstat.conic.subproblem import minimize_quadratic
 from cvxstat.data.variables import NamedVariable
@@ -214,3 +214,12 @@ def test_a_solver_without_cones_takes_an_elastic_net(solver):
     optimum = np.sum((shrunk - TARGET) ** 2 / 2 + np.abs(shrunk) + shrunk**2)
     assert problem.value == pytest.approx(optimum, rel=1e-8)
     assert bound(form.minorant(part.multipliers())) == pytest.approx(optimum, rel=1e-8)
+
+
+def test_bounds_read_directly_have_the_rows_of_cvxpys_reduction():
+    x, cap = cp.Variable((9, 8)), np.arange(72.0).reshape(9, 8)
+    constraints = [x <= cap, x[[3, 1], 2:4] == 1, x[1:][0] >= -cap[0], x[0, 0] <= [1, 2], x[2, 2] >= cap[:2, :2]]
+    direct = compile_constraints([x], constraints).form
+    reduced = compile_constraints([x], [*constraints, 0 * x[0, 0] <= 1]).form.without_idle_rows()
+    np.testing.assert_array_equal(direct.A.toarray(), reduced.A.toarray())
+    np.testing.assert_array_equal(direct.b, reduced.b)

@@ -35,6 +35,8 @@ class Evaluation:
     hides_constants : bool
         Whether some constraint holds only as nearly as its terms are known, and not as nearly as its constant. A
         contradiction among such constants would not show in the violations.
+    sizes : ndarray
+        The typical size of each entry of x, against which the violations were measured.
     """
 
     violations: dict[str, float] = field(default_factory=dict)
@@ -42,6 +44,7 @@ class Evaluation:
     at_edge: frozenset[str] = frozenset()
     auxiliary: Values = field(default_factory=dict)
     hides_constants: bool = False
+    sizes: Array | None = None
 
     @property
     def violation(self) -> float:
@@ -88,7 +91,7 @@ class Evaluator:
                 hides = hides or (excess > 0 and condition.hides_constant(point))
                 if excess >= -TIGHT:
                     (at_edge if condition.implied else tight).add(name)
-        return Evaluation(violations, frozenset(tight), frozenset(at_edge), own, hides)
+        return Evaluation(violations, frozenset(tight), frozenset(at_edge), own, hides, sizes)
 
     def _own_values(self, x: Array, auxiliary: Array | None, sizes: Array) -> tuple[dict[int, Array], dict[int, Array]]:
         """The values and the typical sizes of the user's auxiliary variables."""

@@ -87,7 +87,7 @@ class Freezer:
         value = self._values[leaf.id] if isinstance(leaf, cp.Parameter) else leaf_value(leaf)
         if not np.isfinite(value.data if sparse.issparse(value) else value).all():
             raise InputError(f"{self._subject} holds NaN, or an infinity that is not simply the absence of a bound.")
-        return cp.Constant(copy.deepcopy(value))
+        return cp.Constant(value)  # which makes its own copy
 
 
 def read_parameters(parameters: Iterable[cp.Parameter], subject: str) -> dict[int, Floats]:
