@@ -1,5 +1,6 @@
 """The result of a regression."""
 
+import warnings
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -10,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from cvxstat.core.arguments import number
-from cvxstat.core.errors import InputError
+from cvxstat.core.errors import AccuracyWarning, InputError
 from cvxstat.core.types import Array
 from cvxstat.data.columns import Columns
 from cvxstat.data.dask.transforms import needs_compute
@@ -162,6 +163,11 @@ class Fit(Solution):
         """The share of the deviance that the coefficients explain: R² for least squares, and McFadden's for classes."""
         return self._sample.goodness.value.r_squared
 
+    @property
+    def assumptions(self) -> dict[str, HypothesisTest]:
+        """Tests of what the model assumes and no interval can repair, such as the noise law of a censored response."""
+        return {check.assumption: check.test for check in self._sample.checks.value}
+
     def predict(self, X: Any, *, offset: Any = None) -> Array:
         """The mean response at new rows: a probability for logistic fits, a rate for Poisson ones.
 
@@ -188,8 +194,16 @@ class Fit(Solution):
             ``1 - level`` just where the interval leaves 0 out.
         exp : bool
             Show odds or rate ratios: the exponentials of the estimate and its limits, with the delta method's error.
+
+        Warns
+        -----
+        AccuracyWarning
+            If the data plainly contradict one of the model's `assumptions`.
         """
         table = self._coefficients(slice(None), _level(level), tests)
+        for check in self._sample.checks.value:
+            if check.fails:
+                warnings.warn(check.warning, AccuracyWarning, stacklevel=2)
         if exp:
             with np.errstate(over="ignore"):
                 table[["estimate", "low", "high"]] = np.exp(table[["estimate", "low", "high"]])
@@ -377,6 +391,7 @@ class Fit(Solution):
             "dispersion": None if self._likelihood.is_additive or not self._is_quick else self.dispersion,
             "R²": self.r_squared,
             "standard errors": law and law.label,
+            **{f"test of {name}": f"p = {test.p_value:.2g}" for name, test in self.assumptions.items()},
         }
 
     def _table(self) -> pd.DataFrame:
@@ -392,6 +407,7 @@ class Fit(Solution):
         params = self.params
         notes = ["The answer is not certified."] * (self.status == "inaccurate")
         notes += ["The counts show no overdispersion, so this is the Poisson fit."] * (self.theta == np.inf)
+        notes += [check.warning for check in self._sample.checks.value if check.fails]
         if len(params) > MOST_ROWS:
             notes.append(
                 f"These are {MOST_ROWS} of {len(params):,} parameters, of which {np.count_nonzero(params):,} are not 0 "

@@ -8,6 +8,7 @@ from typing import Generic, Self, TypeVar
 import numpy as np
 
 from cvxstat.core.types import Array
+from cvxstat.inference.assumptions.check import Check
 from cvxstat.inference.reports.goodness import Goodness
 from cvxstat.linalg.arrays import Weights
 
@@ -53,6 +54,8 @@ class Sample:
         The parameters of the mean that no binding constraint fixes; None under a prior.
     entries : float
         The numbers in the model matrix, if the rows can be pickled.
+    checks : Later
+        The tests of the model's assumptions.
     """
 
     size: float
@@ -64,6 +67,7 @@ class Sample:
     mean_weight: float = 1.0
     n_estimated: int | None = None
     entries: float = float("inf")
+    checks: Later[tuple[Check, ...]] = field(default_factory=lambda: Later.known(()))
 
     def without_rows(self) -> Self:
         return replace(
@@ -71,4 +75,5 @@ class Sample:
             residuals=Later.known(self.residuals.value),
             loglik=Later.known(self.loglik.value),
             goodness=Later.known(self.goodness.value),
+            checks=Later.known(self.checks.value),
         )

@@ -1,13 +1,17 @@
 """The figures of a linear model that need its rows, each worked out on first use."""
 
+from contextlib import suppress
 from functools import partial
 
 import numpy as np
 
 from cvxstat.core.types import Floats
+from cvxstat.inference.assumptions.check import Check
+from cvxstat.inference.assumptions.noise_law import noise_law_check
 from cvxstat.inference.evidence.optimum import Optimum
 from cvxstat.inference.reports.goodness import Goodness
 from cvxstat.inference.sample import Later, Sample
+from cvxstat.likelihoods.interval import Interval
 from cvxstat.linalg.arrays import Weights
 from cvxstat.rows.observations import Observations, Rows
 
@@ -26,7 +30,16 @@ def sample_of(optimum: Optimum, offset: Weights, mixing: Floats | None, n_estima
         mean_weight=1.0 if counts_rows else rows.total_weight / len(rows),
         n_estimated=n_estimated,
         entries=rows.entries if is_here else np.inf,
+        checks=Later(partial(_checks, optimum)),
     )
+
+
+def _checks(optimum: Optimum) -> tuple[Check, ...]:
+    data = optimum.data
+    if isinstance(data, Observations) and isinstance(data.likelihood, Interval):
+        with suppress(ValueError):  # the information at an answer that is not certified need not be finite
+            return (noise_law_check(data, optimum.theta, optimum.clusters, optimum.counts_rows),)
+    return ()
 
 
 def _residuals(data: Observations, theta: Floats, mixing: Floats | None) -> Floats:
