@@ -163,6 +163,7 @@ def test_a_price_is_the_rate_at_which_the_objective_falls(name):
 
 
 @every_model
+@pytest.mark.filterwarnings("ignore:The data contradict")
 def test_frequencies_are_repeated_rows_and_sparse_columns_are_dense_ones(name):
     counts = np.resize([1, 0, 3], 150)
     fit = stated(name, X=sparse.csr_array(X), weights=counts, weight_type="frequency").solve()
