@@ -27,11 +27,13 @@ def test_the_score_test_of_an_added_column_is_wooldridges():
 @pytest.mark.parametrize("noise", [cs.Gaussian(), cs.Gaussian(scale=1)])
 def test_a_true_noise_law_is_seldom_rejected(noise):
     p_values = [tobit(seed, 0, noise=noise).assumptions["noise law"].p_value for seed in range(20)]
-    assert min(p_values) > 0.001 and 0.3 < np.mean(p_values) < 0.7
+    assert min(p_values) > 0.001
+    assert 0.3 < np.mean(p_values) < 0.7
 
 
 def test_uneven_noise_under_censoring_warns_beside_the_table():
     fit = tobit(0, 0.6)
-    assert "test of noise law" in repr(fit) and "contradict the model's noise law" in repr(fit)
+    assert "test of noise law" in repr(fit)
+    assert "contradict the model's noise law" in repr(fit)
     with pytest.warns(cs.AccuracyWarning, match="noise law"):
         fit.to_frame()
