@@ -1,10 +1,11 @@
 """A model's columns: their names and terms, the variables behind them, and their values on other rows."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Self
 
+import cvxpy as cp
 import numpy as np
 import pandas as pd
 from scipy import sparse
@@ -12,12 +13,13 @@ from scipy import sparse
 from cvxstat.core.errors import InputError, listed
 from cvxstat.core.types import Array
 from cvxstat.data.covariates import Covariate
+from cvxstat.data.formulas.penalized import Penalized
 from cvxstat.data.formulas.reading import INTERCEPT
 from cvxstat.data.formulas.terms import Terms, frame_of
-from cvxstat.data.frames import collected, holds_numbers, pandas_index
+from cvxstat.data.frames import collected, holds_numbers, pandas_index, require_one_query
 from cvxstat.data.row_values import read_row_values
 from cvxstat.data.tables import Table, complete_rows, read_like, read_sparse
-from cvxstat.data.variables import Coefficients, NamedVariable
+from cvxstat.data.variables import Labels, NamedVariable
 from cvxstat.linalg.matrix import Dense, Matrix, Sparse, side_by_side
 
 THRESHOLDS = "thresholds"
@@ -51,12 +53,20 @@ class Columns:
             return self.names
         return tuple(block.term for block in self.terms.blocks for _ in range(block.width))
 
+    @property
+    def penalized(self) -> tuple[Penalized, ...]:
+        """The smooth and pooled terms. Their columns come after all the others."""
+        return () if self.terms is None else self.terms.penalized
+
     def positions(self, name: str) -> list[int]:
         """The position of the column of that name, or those of the term's columns. Spaces in a term do not count."""
         if name in self.names:
             return [self.names.index(name)]
         wanted = _unspaced(name)
         terms = {term for term in set(self.term_of) if _unspaced(term) == wanted} if self.terms else set()
+        named = [term.columns for term in self.penalized if _unspaced(term.name) == wanted]
+        if named and not terms:
+            return list(range(named[0].start, named[0].stop))
         return [j for j, term in enumerate(self.term_of) if term in terms]
 
     def reading(self, name: str) -> list[int]:
@@ -90,6 +100,7 @@ class Columns:
 
     def read(self, X: Any, offset: Any = None) -> tuple[Matrix, Array | float]:
         """The model matrix and the offset of new rows."""
+        require_one_query({"X": X, "offset": offset})
         X = collected(X)
         matrix = self.matrix(X)
         offset = self.offset if offset is None else offset
@@ -187,6 +198,41 @@ class Columns:
         j = self.names.index(name)
         new = Dense(column.to_numpy(float)[:, None])
         return side_by_side([rows.columns(slice(j)), new, rows.columns(slice(j + 1, None))])
+
+
+class Coefficients(NamedVariable):
+    """The coefficients of a linear predictor, as a constraint receives them: a vector, or columns × outputs.
+
+    ``b["age"]`` is a column's coefficient, ``b["bs(age, df=5)"]`` are a term's, and ``b["Intercept"]`` is
+    the intercept.
+    """
+
+    def __init__(
+        self, columns: Columns, shape: tuple[int, ...], labels: Labels, others: Mapping[str, cp.Expression]
+    ) -> None:
+        super().__init__(shape, "coef", labels, others)
+        self.columns = columns
+
+    def at(self, X: Any) -> cp.Expression:
+        """The linear predictor at the rows of `X`, with the intercept and without the offset.
+
+        Examples
+        --------
+        >>> import cvxstat as cs
+        >>> problem = cs.regression("y ~ x", {"x": [0, 1, 2], "y": [1, 3, 5]})
+        >>> problem.subject_to(cap=lambda b: b.at({"x": [10]}) <= 12).solve().predict({"x": [10]}).round(6)
+        array([12.])
+        """
+        if self.columns.terms is not None and self.columns.terms.absorbed:
+            raise InputError("b.at needs every effect to be a coefficient. Write the absorbed factors as C(...) terms.")
+        predictor = self.columns.matrix(X, "the argument of b.at").explicit() @ self
+        if not self.columns.has_intercept:
+            return predictor
+        (intercept,) = self._others.values()
+        return predictor + (cp.outer(np.ones(predictor.shape[0]), intercept) if self.ndim > 1 else intercept)
+
+    def _group(self, name: str, axis: int) -> list[int]:
+        return (axis == 0 and self.columns.positions(name)) or super()._group(name, axis)
 
 
 def _unspaced(term: str) -> str:

@@ -46,6 +46,10 @@ def like_fitted(column: pd.Series, fitted: pd.Series, subject: str) -> pd.Series
         return _categorical_like(column, fitted.dtype, subject)
     if isinstance(column.dtype, pd.CategoricalDtype):
         column = column.astype(column.cat.categories.dtype)
+    if fitted.dtype.kind in "mM":
+        return _times_like(column, fitted, subject)
+    if column.dtype.kind == "M" and pd.api.types.infer_dtype(fitted.head(1)) == "date":
+        return column.dt.date
     was_numeric = holds_numbers(fitted.head(1))
     if was_numeric != holds_numbers(column):
         expected = "numbers" if was_numeric else f"values such as {fitted.iloc[0]!r}"
@@ -55,6 +59,19 @@ def like_fitted(column: pd.Series, fitted: pd.Series, subject: str) -> pd.Series
     if fitted.dtype.kind == "f":
         return column.astype(float)
     return column
+
+
+def _times_like(column: pd.Series, fitted: pd.Series, subject: str) -> pd.Series:
+    """The same instants or durations in the fitted zone and unit, on which an hour or a count of ticks depends."""
+    zone = getattr(fitted.dtype, "tz", None)
+    if pd.api.types.infer_dtype(column) in ("date", "datetime"):
+        column = pd.to_datetime(column, utc=getattr(column.iloc[0], "tzinfo", None) is not None)
+    if column.dtype.kind != fitted.dtype.kind or hasattr(column.dtype, "tz") != (zone is not None):
+        raise InputError(
+            f"{subject} must hold times such as {fitted.iloc[0]}, {'without' if zone is None else 'with'} a time zone "
+            f"as in the fit, but it holds {column.tolist()[0]!r}."
+        )
+    return (column if zone is None else column.dt.tz_convert(zone)).dt.as_unit(fitted.dt.unit)
 
 
 def _categorical_like(column: pd.Series, dtype: pd.CategoricalDtype, subject: str) -> pd.Series:

@@ -1,6 +1,8 @@
 """Frames and series of any library as pandas ones, with the meaning of their categories and integers intact."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Hashable, Iterable, Mapping
+from difflib import get_close_matches
+from importlib import import_module
 from typing import Any
 
 import narwhals.stable.v2 as nw
@@ -15,12 +17,27 @@ def is_dask(data: Any) -> bool:
     return type(data).__module__.partition(".")[0] in ("dask", "dask_expr")
 
 
+def is_query(data: Any) -> bool:
+    """Whether this is a lazy frame other than Dask's. Each run of it may give the rows in another order."""
+    if data is None or isinstance(data, np.ndarray | pd.DataFrame | pd.Series | str | dict | list) or is_dask(data):
+        return False
+    return isinstance(nw.from_native(data, pass_through=True), nw.LazyFrame)
+
+
 def collected(data: Any) -> Any:
-    """A lazy frame's rows, or anything else as it is. Each run of a query may give the rows in another order."""
-    if isinstance(data, np.ndarray | pd.DataFrame | pd.Series | str) or is_dask(data):
-        return data
-    frame = nw.from_native(data, pass_through=True)
-    return frame.collect().to_native() if isinstance(frame, nw.LazyFrame) else data
+    """A lazy frame's rows, or anything else as it is."""
+    return nw.from_native(data).collect().to_native() if is_query(data) else data
+
+
+def require_one_query(arguments: Mapping[str, Any]) -> None:
+    """Refuse a lazy frame beside any other argument that has rows, since nothing makes them line up."""
+    with_rows = [name for name, value in arguments.items() if value is not None and not np.isscalar(value)]
+    for name in with_rows if len(with_rows) > 1 else ():
+        if is_query(arguments[name]):
+            raise InputError(
+                f"{name} is a lazy frame, whose rows may come in any order, so {listed(with_rows)} need not line up. "
+                "Call .collect() once and take them all from that, or pass a formula and the names of columns."
+            )
 
 
 def as_frame(data: Any, argument: str, only: Collection[str] | None = None) -> pd.DataFrame | None:
@@ -34,16 +51,17 @@ def as_frame(data: Any, argument: str, only: Collection[str] | None = None) -> p
         return data.to_frame(argument if data.name is None else data.name)
     if isinstance(data, pd.DataFrame):
         return data
-    if isinstance(data, dict | pd.Categorical):
-        try:
-            return pd.DataFrame(data if isinstance(data, dict) else {argument: data})
-        except ValueError as error:
-            raise InputError(f"{argument} cannot be read as a frame: {error}") from error
+    if isinstance(data, dict):
+        return _frame_of_dict(data, argument)
+    if isinstance(data, pd.Categorical | pd.CategoricalIndex):
+        return pd.DataFrame({argument: pd.Categorical(data)})
     if is_dask(data):
         raise InputError(
             f"{argument} is a Dask collection, and here its rows would all be brought into this process. "
             "If they fit in memory, call .compute() on it first."
         )
+    if type(data).__module__.startswith("pyarrow") and hasattr(data, "buffers"):  # narwhals takes only chunked arrays
+        data = import_module("pyarrow").chunked_array([data])
     frame = nw.from_native(data, allow_series=True, pass_through=True)
     if isinstance(frame, nw.Series):
         return pd.DataFrame({frame.name or argument: _pandas_column(frame)})
@@ -58,6 +76,23 @@ def as_frame(data: Any, argument: str, only: Collection[str] | None = None) -> p
     return pd.DataFrame({column.name or argument: _pandas_column(column) for column in frame.iter_columns()})
 
 
+def _frame_of_dict(data: dict[Hashable, Any], argument: str) -> pd.DataFrame:
+    """Columns match by position, as they do in separate arguments. pandas would sort series by their labels."""
+    index = pandas_index(data)
+    columns = {}
+    for name, column in data.items():
+        subject = f"column {name!r} of {argument}"
+        column = pd.Series(column) if isinstance(column, dict) else column
+        if isinstance(column, pd.Series) and index is not None:
+            require_aligned(column.index, subject, index, "the first series there")
+        frame = None if np.isscalar(column) else as_frame(column, subject)
+        columns[name] = frame.iloc[:, 0].array if frame is not None and frame.shape[1] == 1 else column
+    try:
+        return pd.DataFrame(columns, index=index)
+    except ValueError as error:
+        raise InputError(f"{argument} cannot be read as a frame: {error}") from error
+
+
 def _pandas_column(column: nw.Series) -> np.ndarray | pd.api.extensions.ExtensionArray | pd.Series:
     dtype = column.dtype
     if isinstance(dtype, nw.Enum):
@@ -68,6 +103,9 @@ def _pandas_column(column: nw.Series) -> np.ndarray | pd.api.extensions.Extensio
         return column.to_native().to_pandas().array if is_arrow else pd.Categorical(column.to_numpy())
     if (dtype == nw.Boolean or dtype.is_integer()) and column.null_count():
         return pd.array(column.to_list())  # NumPy would make floats of them
+    if isinstance(dtype, nw.Datetime) and dtype.time_zone:
+        instants = pd.DatetimeIndex(column.dt.convert_time_zone("UTC").dt.replace_time_zone(None).to_numpy(), tz="UTC")
+        return instants.tz_convert(dtype.time_zone).array
     if dtype.is_nested():
         return pd.Series(column.to_list(), dtype=object)
     return column.to_numpy()
@@ -100,12 +138,33 @@ def named_columns(data: Any, argument: str, names: Iterable[str]) -> pd.DataFram
     position = {label: index for index, label in enumerate(labels)}
     absent = [name for name in names if name not in position]
     if absent:
-        raise InputError(f"{argument} lacks the column{'s' * (len(absent) > 1)} {listed(absent)}.")
+        raise no_such_column(
+            absent[0],
+            column_names(data, argument) or (),
+            f"{argument} lacks the column{'s' * (len(absent) > 1)} {listed(absent)}: it",
+        )
     wanted = set(names)
     require_distinct([label for label in labels if label in wanted], argument)
     if labels == names:
         return frame.set_axis(names, axis="columns") if list(frame.columns) != names else frame
     return frame.iloc[:, [position[name] for name in names]].set_axis(names, axis="columns")
+
+
+def no_such_column(name: str, columns: Collection[str], opening: str) -> InputError:
+    """The error for a column that is not there. The `opening` ends by naming the frame."""
+    by_form = {column.casefold().strip(): column for column in columns}
+    nearest = get_close_matches(name.casefold(), by_form, n=1)
+    guess = f" Did you mean {by_form[nearest[0]]!r}?" if nearest else ""
+    return InputError(f"{opening} has only {listed(columns, 30) or 'no columns'}.{guess}")
+
+
+def require_aligned(index: pd.Index, argument: str, other_index: pd.Index, other: str) -> None:
+    """Rows match by position, so their labels must agree."""
+    if not index.equals(other_index):
+        raise InputError(
+            f"The index of {argument} differs from the index of {other}. "
+            "Align them, or pass .to_numpy() to match rows by position."
+        )
 
 
 def require_distinct(names: Collection[str], argument: str) -> None:
@@ -117,6 +176,9 @@ def require_distinct(names: Collection[str], argument: str) -> None:
 
 def pandas_index(data: Any) -> pd.Index | None:
     """The row labels, where the user's object has any."""
+    if isinstance(data, dict):
+        labelled = (pd.Series(column) for column in data.values() if isinstance(column, pd.Series | dict))
+        return next((column.index for column in labelled), None)
     return data.index if isinstance(data, pd.Series | pd.DataFrame) else None
 
 
@@ -125,8 +187,9 @@ def plain_column(column: pd.Series, subject: str) -> pd.Series:
     dtype = column.dtype
     if isinstance(dtype, pd.CategoricalDtype) or (isinstance(dtype, np.dtype) and dtype.kind in "biumM"):
         return column
-    if isinstance(dtype, pd.ArrowDtype) and hasattr(dtype.pyarrow_dtype, "ordered"):  # a dictionary
-        return nw.from_native(column, series_only=True).to_arrow().to_pandas().set_axis(column.index)
+    if isinstance(dtype, pd.ArrowDtype) and (dtype.kind in "mM" or hasattr(dtype.pyarrow_dtype, "ordered")):
+        times_or_levels = nw.from_native(column, series_only=True).to_arrow()
+        return times_or_levels.to_pandas(date_as_object=False).set_axis(column.index)
     kind = pd.api.types.infer_dtype(column)
     if kind == "boolean":
         return column.astype(bool)

@@ -2,22 +2,29 @@
 
 import re
 import unicodedata
+from collections import Counter
+from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
 
 from cvxstat.core.errors import InputError, listed
-from cvxstat.core.types import Array
+from cvxstat.core.types import Array, Mask
 
 # Above this share of its rows or of its distinct values, text holds numbers or dates with a few stray cells.
 NEARLY_ALL = 0.8
+FEWEST_MEASUREMENTS = 3  # two values give the same fit as levels and as numbers
 
 _NUMBER = re.compile(r"\(?[-+−]?[$€£¥]? ?[-+−]?[.,]?\d(?:[\d.,'’ ]*)(?:e[-+]?\d+)? ?[%$€£¥]?\)?")
+_WITH_UNIT = re.compile(_NUMBER.pattern + r" ?(?P<unit>°?[^\W\d]{1,8}[23]?(?:/[^\W\d]{1,4}[23]?)?)\.?")
+# Stops that belong to no number, and what joins two words.
+_PUNCTUATION = re.compile(r"""[.,;:](?!\d)|(?<=[^\W\d])[-_](?=[^\W\d])""")
 _MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
 _DATE = re.compile(
     rf"(?:\d{{1,4}}([-/.])\d{{1,2}}\1\d{{1,4}}|\d{{1,2}}[-. ]+{_MONTH}[-, ]+\d{{2,4}}|{_MONTH} \d{{1,2}},? \d{{4}})"
     r"(?:[t ]\d{1,2}:\d\d.*)?"
 )
+_ORDINAL_ENDINGS = ("st", "nd", "rd", "th")
 _DATE_KINDS = ("datetime64", "datetime", "date", "time", "timedelta64", "timedelta", "period")
 
 
@@ -55,17 +62,26 @@ def normal_form(text: str) -> str:
     return " ".join(text.casefold().split())
 
 
+def _spelling(text: str) -> str:
+    """The normal form without punctuation, unless the text is nothing else."""
+    form = normal_form(text)
+    if form.isalnum():
+        return form
+    unquoted = form.strip("\"'") if form[:1] in "\"'" else form
+    return " ".join(_PUNCTUATION.sub(" ", unquoted).split()) or form
+
+
 def require_no_twins(levels: pd.Index, subject: str, on_purpose: str) -> None:
     """Refuse text levels that differ only in typing. `on_purpose` says how to keep them apart."""
     if levels.inferred_type != "string":
         return
     first: dict[str, str] = {}
     for level in levels:
-        twin = first.setdefault(normal_form(level), level)
+        twin = first.setdefault(_spelling(level), level)
         if twin != level:
             shown = listed([twin, level]) if twin.casefold() == level.casefold() else f"{twin!a} and {level!a}"
             raise InputError(
-                f"{subject} has levels that differ only in case, spaces or Unicode form, such as {shown}. "
+                f"{subject} has levels that differ only in case, spaces, punctuation or Unicode form, such as {shown}. "
                 f"Make them the same, or {on_purpose} if they are different levels."
             )
 
@@ -84,12 +100,32 @@ def require_levels_meant(name: str, rows_by_level: pd.Series, argument: str) -> 
             f"{subject} holds dates or durations, such as {str(levels[-1])!r}. Convert it to numbers in the unit that "
             f"you mean, or {on_purpose} to make each one a level."
         )
-    is_number = np.array([bool(_NUMBER.fullmatch(form)) for form in forms])
+    is_number = np.array([bool(_NUMBER.fullmatch(form)) for form in forms], bool) | _are_measurements(forms)
     if is_text and _nearly_all(is_number, counts):
         strays = "" if is_number.all() else f", apart from {listed(levels[~is_number], 3)}"
         raise InputError(
             f"{subject} holds numbers as text, such as {levels[is_number][0]!r}{strays}. Convert it to numbers, "
             f"or {on_purpose} to make each one a level."
+        )
+    require_no_twins(levels, subject, on_purpose)
+
+
+def _are_measurements(forms: Sequence[str]) -> Mask:
+    """Which texts are a number and a unit, as "39.1 mm" is and "2b" is not. A unit comes with three or more numbers."""
+    units = [found["unit"] if (found := _WITH_UNIT.fullmatch(form)) else None for form in forms]
+    n_numbers = Counter(units)
+    has_unit = any(unit not in (None, *_ORDINAL_ENDINGS) and n >= FEWEST_MEASUREMENTS for unit, n in n_numbers.items())
+    return np.array([has_unit and unit is not None for unit in units], bool)
+
+
+def require_groups_meant(name: str, levels: pd.Index, argument: str) -> None:
+    """Refuse to absorb or pool a variable that nobody declared to be a factor, if it is continuous or has slips."""
+    subject = f"{name!r} in {argument}"
+    on_purpose = f"write C({quoted(name)})"
+    if levels.dtype.kind == "f" and (fractions := levels[levels.to_numpy() % 1 != 0]).size:
+        raise InputError(
+            f"{subject} is continuous, with values such as {fractions[0]:g}, but only a factor may follow a '|'. "
+            f"Move it before the '|', or {on_purpose} to make each value a level."
         )
     require_no_twins(levels, subject, on_purpose)
 

@@ -13,11 +13,19 @@ from cvxstat.core.errors import InputError
 from cvxstat.core.types import Array, Missing
 from cvxstat.data.columns import Columns
 from cvxstat.data.formulas.reading import INTERCEPT, Evaluated, Formula, formula_columns
-from cvxstat.data.frames import collected, column_names, holds_numbers, n_rows_of, named_columns, pandas_index
+from cvxstat.data.frames import (
+    collected,
+    column_names,
+    holds_numbers,
+    n_rows_of,
+    named_columns,
+    pandas_index,
+    require_one_query,
+)
 from cvxstat.data.responses import ResponseKind, read_response
 from cvxstat.data.row_values import RowValues, groupings, renumbered
 from cvxstat.data.sampling import Sampling
-from cvxstat.data.tables import Table, complete_rows, numbered_names, read_sparse, read_table
+from cvxstat.data.tables import Table, complete_rows, numbered_names, read_sparse, read_table, require_enough_left
 from cvxstat.linalg.matrix import Dense, Matrix, Sparse
 
 
@@ -131,19 +139,28 @@ def read_model(
     lags: Any = None,
     response: ResponseKind = "numbers",
     absorb: bool = False,
+    penalize: bool = False,
     argument: str = "X",
     copy: bool = True,
+    is_partition: bool = False,
 ) -> ModelData:
     """Read ``X, y`` or ``formula, frame``. A zero weight drops its row.
 
-    A formula may have factors after a ``|`` only with `absorb`. Without `copy`, the result's X may be the user's own
-    array, for a caller that copies it anyway.
+    A formula may have factors after a ``|`` only with `absorb`, and smooth or pooled terms only with `penalize`.
+    Without `copy`, the result's X may be the user's own array, for a caller that copies it anyway. Of a partition,
+    any share of the rows may be dropped.
     """
     choice(intercept, "intercept", (None, True, False))
     choice(missing, "missing", ("raise", "drop"))
+    is_plain = weights is offset is cluster is strata is time is lags is None and response == "numbers"
+    if is_plain and _are_ready(X, y):
+        matrix = Dense(X.copy() if copy else X)
+        names = numbered_names(X.shape[1])
+        columns = Columns(names, intercept is None or bool(intercept), fitted=matrix if copy else None)
+        return ModelData(matrix, y.copy(), columns, weights=None, offset=None, classes=None, rows=None, n_given=len(y))
     groups = groupings(cluster, strata, time, lags)
-    reserved = [value for value in (weights, offset, *groups.values()) if isinstance(value, str)]
-    X = collected(X)
+    beside = {"weights": weights, "offset": offset, **groups}
+    reserved = [value for value in beside.values() if isinstance(value, str)]
     if isinstance(X, str):
         data = collected(y)
         formula = Formula.of(
@@ -153,18 +170,24 @@ def read_model(
             n_responses=2 if response == "bounds" else 1,
             intercept=intercept,
             absorb=absorb,
+            penalize=penalize,
             reserved=reserved,
             data=data,
         )
+        require_one_query({"data": y, **beside, **formula.vectors})
         given = Table.of_rows(n_rows_of(data, "data"), pandas_index(data))
         sides = RowValues.read(weights, offset, groups, data, len(given.values), lags)
         found = formula.evaluate(data, missing, sides.wanted({"data": given}, missing))
+        require_enough_left(len(found.rows), _n_weighted(sides, given), lambda: formula.given(data).isna().sum())
         return formula_data(found, response, sides, offset_record(offset), given)
+    require_one_query({argument: X, "y": y, **beside})
     matrix, given, names = _read_matrix(X, argument, reserved, copy)
     sides = RowValues.read(weights, offset, groups, X, len(matrix), lags)
     outcome = read_response(y, response)
     keep = sides.wanted({argument: given, "bounds" if response == "bounds" else "y": outcome.table}, missing)
     rows = None if keep is None else np.flatnonzero(keep)
+    if rows is not None and not is_partition:
+        require_enough_left(len(rows), _n_weighted(sides, given), given.n_missing)
     matrix = matrix if rows is None else matrix.rows(rows)
     is_owned = copy or rows is not None or isinstance(matrix, Sparse)
     columns = Columns(
@@ -178,6 +201,20 @@ def read_model(
     require_estimable(columns, argument)
     index = pandas_index(y) if given.index is None else given.index
     return _model_data(matrix, *outcome.on(keep), columns, sides, rows, len(given.values), index)
+
+
+def _are_ready(X: Any, y: Any) -> bool:
+    """Whether these are finite floats, in several columns and one, which need no more reading."""
+    if type(X) is not np.ndarray or type(y) is not np.ndarray or X.dtype != float or y.dtype != float:
+        return False
+    fit_together = X.ndim == 2 and X.shape[1] > 1 and len(X) > 0 and y.shape == X.shape[:1]
+    return fit_together and bool(np.isfinite(X).all() and np.isfinite(y).all())
+
+
+def _n_weighted(sides: RowValues, given: Table) -> int:
+    """The number of rows that no weight of zero has left out on purpose."""
+    weights = sides.vector("weights", None)
+    return len(given.values) if weights is None else int(np.count_nonzero(weights))
 
 
 def formula_data(
@@ -204,7 +241,7 @@ def require_estimable(columns: Columns, argument: str) -> None:
     """Refuse a model with no coefficients, or with two that would both be called the intercept."""
     if columns.has_intercept and INTERCEPT in columns.names:
         raise InputError(f"{argument} has a column named {INTERCEPT!r}. Drop it, or pass intercept=False.")
-    if not (columns.names or columns.has_intercept):
+    if not (columns.names or columns.has_intercept or (columns.terms and columns.terms.absorbed)):
         raise InputError(f"The model has nothing to estimate: {argument} gives no columns, and there is no intercept.")
 
 

@@ -1,6 +1,6 @@
 """Reading arrays, series and frames as floats. Errors name the argument, and the column and row."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, replace
 from decimal import Decimal
 from functools import lru_cache
@@ -14,7 +14,9 @@ from scipy import sparse
 from cvxstat.core.arguments import choice
 from cvxstat.core.errors import InputError
 from cvxstat.core.types import Array, Missing
-from cvxstat.data.frames import as_frame, named_columns, pandas_index, require_distinct
+from cvxstat.data.frames import as_frame, named_columns, pandas_index, require_aligned, require_distinct
+
+LEAST_SHARE_LEFT = 0.1  # of the rows, after those with a missing value are dropped
 
 
 class NoRowsError(InputError):
@@ -38,6 +40,9 @@ class Table:
     def label(self, row: int) -> Hashable:
         """A row's label in the index, or else its position."""
         return row if self.index is None else self.index[row]
+
+    def n_missing(self) -> pd.Series:
+        return pd.Series(np.isnan(self.values).sum(axis=0), self.names)
 
     def rows(self, keep: Array) -> Self:
         return replace(self, values=self.values[keep], index=None if self.index is None else self.index[keep])
@@ -167,20 +172,26 @@ def complete_rows(tables: dict[str, Table], missing: Missing | None) -> Array | 
     return keep
 
 
-def require_aligned(index: pd.Index, argument: str, other_index: pd.Index, other: str) -> None:
-    """Rows match by position, so their labels must agree."""
-    if not index.equals(other_index):
-        raise InputError(
-            f"The index of {argument} differs from the index of {other}. "
-            "Align them, or pass .to_numpy() to match rows by position."
-        )
+def require_enough_left(n_left: int, n_given: int, n_missing: Callable[[], pd.Series] | None = None) -> None:
+    """Refuse what ``missing="drop"`` has left, if that is almost nothing. `n_missing` counts the gaps by column."""
+    if n_left >= LEAST_SHARE_LEFT * n_given:
+        return
+    worst = pd.Series() if n_missing is None else n_missing().nlargest(3)
+    gaps = ", ".join(f"{name!r} lacks {n:,}" for name, n in worst.items() if n)
+    raise InputError(
+        f'missing="drop" would leave only {n_left:,} of {n_given:,} rows{f" ({gaps})" if gaps else ""}. '
+        "Leave out the columns with the most gaps, or drop the rows yourself if those few are meant."
+    )
 
 
 def read_matrix(data: Any, argument: str, missing: Missing | None = None) -> Table:
     """A matrix with only complete rows."""
     table = read_table(data, argument)
     keep = complete_rows({argument: table}, missing)
-    return table if keep is None else table.rows(keep)
+    if keep is None:
+        return table
+    require_enough_left(int(keep.sum()), len(keep), table.n_missing)
+    return table.rows(keep)
 
 
 def read_like(data: Any, argument: str, names: Sequence[str], labelled: bool) -> Table:

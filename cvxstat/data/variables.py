@@ -2,16 +2,13 @@
 
 import sys
 from collections.abc import Hashable, Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import cvxpy as cp
 import numpy as np
 import pandas as pd
 
 from cvxstat.core.errors import InputError, listed
-
-if TYPE_CHECKING:
-    from cvxstat.data.columns import Columns
 
 Labels = Sequence[Sequence[Hashable] | None]
 
@@ -109,41 +106,6 @@ class NamedVariable(cp.Variable):
         known = [*self._others, *self._lookup(axis)] if axis == 0 else list(self._lookup(axis))
         choices = f"The names are {listed(known, 30)}." if known else "Select by position."
         raise InputError(f"{self.name()} has no entry named {name!r}. {choices}")
-
-
-class Coefficients(NamedVariable):
-    """The coefficients of a linear predictor, as a constraint receives them: a vector, or columns × outputs.
-
-    ``b["age"]`` is a column's coefficient, ``b["bs(age, df=5)"]`` are a term's, and ``b["Intercept"]`` is
-    the intercept.
-    """
-
-    def __init__(
-        self, columns: "Columns", shape: tuple[int, ...], labels: Labels, others: Mapping[str, cp.Expression]
-    ) -> None:
-        super().__init__(shape, "coef", labels, others)
-        self.columns = columns
-
-    def at(self, X: Any) -> cp.Expression:
-        """The linear predictor at the rows of `X`, with the intercept and without the offset.
-
-        Examples
-        --------
-        >>> import cvxstat as cs
-        >>> problem = cs.regression("y ~ x", {"x": [0, 1, 2], "y": [1, 3, 5]})
-        >>> problem.subject_to(cap=lambda b: b.at({"x": [10]}) <= 12).solve().predict({"x": [10]}).round(6)
-        array([12.])
-        """
-        if self.columns.terms is not None and self.columns.terms.absorbed:
-            raise InputError("b.at needs every effect to be a coefficient. Write the absorbed factors as C(...) terms.")
-        predictor = self.columns.matrix(X, "the argument of b.at").explicit() @ self
-        if not self.columns.has_intercept:
-            return predictor
-        (intercept,) = self._others.values()
-        return predictor + (cp.outer(np.ones(predictor.shape[0]), intercept) if self.ndim > 1 else intercept)
-
-    def _group(self, name: str, axis: int) -> list[int]:
-        return (axis == 0 and self.columns.positions(name)) or super()._group(name, axis)
 
 
 def _is_names(key: Any) -> bool:

@@ -3,6 +3,7 @@
 import math
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
+from string import ascii_letters
 
 import formulaic
 import numpy as np
@@ -37,15 +38,15 @@ def matrix(formula, data=DATA, **options):
 @pytest.mark.parametrize(
     "terms",
     [
-        "0 + g:C(k) + on",
+        "0 + g:C(k) + z",
         "g * C(k) * x",
         "bs(x, df=5) * g",
         "0 + bs(x, df=5, include_intercept=True):g + g",
         "C(g, Sum) * C(k, Helmert) * z",
         "C(k, contr.poly):x + C(g, contr.SAS) + hashed(g, levels=4)",
-        "2:x + 3:g",
+        "on + x:g",
         "C(g, levels=['c', 'b', 'a']) / z",
-        "C(g, {'p': [1, 0, -1], 'q': [1, 1, -2]}) + C(k, Treatment(6)):on",
+        "C(g, {'p': [1, 0, -1], 'q': [1, 1, -2]}) + C(k, Treatment(6)):z",
         "(x + z + g)**2",
     ],
 )
@@ -68,10 +69,10 @@ def test_a_large_factor_is_never_dense(term):
     assert peak < 0.1 * 8 * 40_000 * 1000
 
 
-@pytest.mark.parametrize("terms", ["C(a):C(b):C(c)", "poly(a, 10**9)", "bs(a, df=10**9)", "(a + b + c)**30"])
+@pytest.mark.parametrize("terms", ["C(a):C(b):C(c)", "poly(a, 10**9)", "bs(a, df=10**9)", ".**30"])
 def test_a_formula_too_large_for_memory_is_refused(terms):
     with pytest.raises(cs.InputError, match="GiB"):
-        read_model(f"y ~ {terms}", dict.fromkeys("abcy", np.arange(5000)))
+        read_model(f"y ~ {terms}", dict.fromkeys(ascii_letters, np.arange(5000)))
 
 
 @pytest.mark.parametrize(

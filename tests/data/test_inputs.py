@@ -42,7 +42,7 @@ FORMS = {
     "float32": lambda: (FRAME.astype(np.float32), Y),
     "one-column y": lambda: (FRAME, Y.to_frame()),
     "polars": lambda: (as_polars(FRAME), pl.Series("y", Y.to_numpy())),
-    "lazy polars": lambda: (as_polars(FRAME).lazy(), as_polars(Y.to_frame())),
+    "lazy polars": lambda: (f"{Y.name} ~ .", as_polars(FRAME.join(Y)).lazy()),
     "dict": lambda: (FRAME.to_dict("list"), Y.tolist()),
     "lists": lambda: (FRAME.to_numpy(float).tolist(), Y.tolist()),
     "Fortran order": lambda: (np.asfortranarray(FRAME.to_numpy(float)), Y.to_numpy()[:, None]),

@@ -55,7 +55,7 @@ def assert_same(partitions, whole):
         "y ~ site * holed + grade + C(ties) + I(grade > 'low')",
         "scale(y) ~ center(x) + scale(ties, center=False) + standardize(np.log(x)) + scale(center(x)**2)",
         "y ~ poly(x, 4) + poly(ties, 2, raw=True)",
-        "y ~ bs(x, df=7) + bs(ties, df=5) + bs(x, knots=[1001], degree=1)",
+        "y ~ bs(x, df=7) + bs(ties, df=5) + bs(np.maximum(ties, 3), df=9) + bs(x, knots=[1001], degree=1)",
         "y ~ bs(x, df=5, upper_bound=1002, extrapolation='clip')",
         "y ~ cr(x, knots=[1001, 1002], constraints='center') + cc(ties, knots=[2, 4])",
         "y ~ np.log(holed) + center(x)",

@@ -171,3 +171,21 @@ def test_a_bound_on_predictions_leaves_out_the_offset():
     far = pd.DataFrame({"x": [20.0], "side": ["m"]})
     fit = cs.regression("y ~ x + side", DATA, offset="z").subject_to(cap=lambda b: b.at(far) <= 3).solve()
     assert_allclose(fit.predict(far, offset=0), 3, rtol=1e-6)
+
+
+def test_a_shape_on_a_stated_range():
+    x = np.linspace(0, 4, 41)
+    problem = cs.regression("y ~ x + I(x**2)", {"x": x, "y": -((x - 5) ** 2)})
+    fit = problem.subject_to(up=cs.increasing("x", over=(1, 8))).solve()
+    expected = np.polyfit((x - 8) ** 2, -((x - 5) ** 2), 1)[0]  # the peak moves to the end of the range
+    np.testing.assert_allclose(fit.coef, [-16 * expected, expected], rtol=1e-6)
+    steps = cs.regression("y ~ C(x)", {"x": [1, 2, 3], "y": [9.0, 4.0, 2.0]}).subject_to(
+        up=cs.increasing("x", over=(2, 5))
+    )
+    np.testing.assert_allclose(steps.solve().predict({"x": [1, 2, 3]}), [9, 3, 3], rtol=1e-6)
+    with pytest.raises(cs.InputError, match="finite ends"):
+        problem.subject_to(up=cs.increasing("x", over=(1, np.inf)))
+    with pytest.raises(cs.InputError, match="extrapolation"):
+        cs.regression("y ~ bs(x, df=4)", {"x": x, "y": x}).subject_to(up=cs.increasing("x", over=(1, 8)))
+    with pytest.raises(cs.InputError, match="over must be"):
+        cs.increasing("x", over=(3, 1))

@@ -1,13 +1,11 @@
-"""Reading a Dask frame or array where it lies. Only summaries reach this process, and Dask is imported only here."""
+"""Reading a Dask frame or array where it lies. Only summaries reach this process."""
 
 from collections.abc import Callable, Hashable, Sequence
-from copy import deepcopy
 from dataclasses import dataclass, replace
-from functools import cache, partial, reduce
-from typing import TYPE_CHECKING, Any
+from functools import partial, reduce
+from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from cvxstat.core.arguments import choice
 from cvxstat.core.errors import InputError
@@ -15,22 +13,19 @@ from cvxstat.core.parts import Outcome, Part, Parts, added
 from cvxstat.core.types import Array, Missing
 from cvxstat.data.calibrated import CalibratedWeights
 from cvxstat.data.columns import Columns
+from cvxstat.data.dask.graphs import reduced, shares_of, tasks
 from cvxstat.data.dask.readers import RESPONSE, FormulaReader, PartitionReader, TableReader, require_row_wise
 from cvxstat.data.dask.survey import Survey
-from cvxstat.data.dask.transforms import Request, lessons, needs_compute
+from cvxstat.data.dask.transforms import Request, fit_transforms, needs_compute
 from cvxstat.data.formulas.reading import Formula
-from cvxstat.data.formulas.syntax import sources_of
+from cvxstat.data.formulas.sources import sources_of
 from cvxstat.data.formulas.terms import frame_of
 from cvxstat.data.frames import is_dask, plain_column
 from cvxstat.data.levels import require_levels_meant
 from cvxstat.data.model_data import ModelData, offset_record, read_model, require_estimable
 from cvxstat.data.responses import ResponseKind, read_response
 from cvxstat.data.row_values import groupings
-
-if TYPE_CHECKING:
-    from dask.delayed import Delayed
-
-FAN_IN = 8  # summaries that one task merges
+from cvxstat.data.tables import require_enough_left
 
 
 @dataclass(frozen=True, eq=False)
@@ -127,7 +122,7 @@ def read_partitions(
     if groupings(cluster, strata, time, lags) or isinstance(weights, CalibratedWeights):
         raise needs_compute("Errors for a time series or a survey cannot be worked out")
     if not isinstance(X, str):
-        shares = _shares(X, argument, y=y, weights=weights, offset=offset)
+        shares = shares_of(X, argument, y=y, weights=weights, offset=offset)
         reader: PartitionReader = TableReader(missing, response, None, intercept, argument)
         survey = _survey(reader, shares, argument)
         assert survey.columns is not None
@@ -137,9 +132,11 @@ def read_partitions(
         formula = _formula(X, y, response, intercept, reserved)
         needed = {*formula.variables, *reserved}
         frame = y[[label for label in y.columns if str(label) in needed]]
-        shares = _shares(frame, "data", y=None, weights=weights, offset=offset)
+        shares = shares_of(frame, "data", y=None, weights=weights, offset=offset)
         reader, survey, columns = _learn_formula(formula, shares, missing, response)
         columns = replace(columns, offset=offset_record(offset))
+    if weights is None:
+        require_enough_left(sum(survey.sizes), survey.n_given)
     if response not in ("numbers", "bounds"):
         reader = replace(reader, classes=read_response(survey.factor(RESPONSE), response).on(None)[1])
     kept = [share for share, size in zip(shares, survey.sizes, strict=True) if size]
@@ -154,8 +151,17 @@ def _formula(text: str, data: Any, response: ResponseKind, intercept: bool | Non
     labels = [str(label) for label in data.columns]
     n_responses = 2 if response == "bounds" else 1
     formula = Formula.of(
-        text, labels, "data", n_responses=n_responses, intercept=intercept, absorb=True, reserved=reserved
+        text,
+        labels,
+        "data",
+        n_responses=n_responses,
+        intercept=intercept,
+        absorb=True,
+        penalize=True,
+        reserved=reserved,
     )
+    if formula.syntax.pooled:
+        raise needs_compute("Levels cannot be pooled")
     if formula.syntax.absorbed:
         raise needs_compute("Factors cannot be absorbed", "Write them as C(...) terms. ")
     return formula
@@ -166,8 +172,8 @@ def _learn_formula(
 ) -> tuple[FormulaReader, Survey, Columns]:
     learning = [source for source, expression in formula.expressions.items() if any(expression.learners())]
     reader = FormulaReader(missing, response, None, formula, learning)
-    _teach_transforms(reader, shares)
-    taught = {source: set(expression.state) for source, expression in formula.expressions.items()}
+    _fit_all_transforms(reader, shares)
+    fitted = {source: set(expression.state) for source, expression in formula.expressions.items()}
     survey = _survey(reader, shares, "data")
     assert survey.examples is not None
     for source in sources_of(formula.syntax.terms):
@@ -177,28 +183,28 @@ def _learn_formula(
     examples = frame_of(variables, len(survey.examples))
     terms, _ = formula.learn(examples, formula.values(examples, formula.expressions))
     for source, expression in formula.expressions.items():
-        # A transform that was not taught would learn afresh in each partition.
-        require_row_wise(source.text, expression not in terms.tied and set(expression.state) == taught[source])
-    name = " + ".join(term.name for term in formula.syntax.response or ())
+        # A transform that was not fitted here would learn afresh in each partition.
+        require_row_wise(source.text, expression not in terms.tied and set(expression.state) == fitted[source])
+    name = " + ".join(source.text for source in formula.syntax.response)
     columns = Columns(terms.names, terms.has_intercept, True, terms, response=name)
     require_estimable(columns, "data")
     return replace(reader, terms=terms), survey, columns
 
 
-def _teach_transforms(reader: FormulaReader, shares: Sequence[tuple[Any, ...]]) -> None:
+def _fit_all_transforms(reader: FormulaReader, shares: Sequence[tuple[Any, ...]]) -> None:
     """Answer the transforms' requests for summaries. One pass over the rows serves all the terms."""
-    pupils = [lessons(reader.formula.expressions[source]) for source in reader.learning]
-    answers: list[Any] | None = [None] * len(pupils)
+    fits = [fit_transforms(reader.formula.expressions[source]) for source in reader.learning]
+    answers: list[Any] | None = [None] * len(fits)
     while answers:
         requests = {}
-        for pupil, answer in zip(pupils, answers, strict=True):
+        for fit, answer in zip(fits, answers, strict=True):
             try:
-                requests[pupil] = pupil.send(answer)
+                requests[fit] = fit.send(answer)
             except StopIteration:
                 continue
         if not requests:
             return
-        pupils = list(requests)
+        fits = list(requests)
         asked = list(requests.values())
         answers = reduced(partial(_merged_summaries, asked), tasks(partial(reader.summaries, asked), shares))
     if answers is None:
@@ -217,83 +223,3 @@ def _survey(reader: PartitionReader, shares: Sequence[tuple[Any, ...]], argument
     if not any(survey.sizes):
         raise InputError(f"{argument} has no complete row of positive weight.")
     return survey
-
-
-def tasks(function: Callable[..., Any], shares: Sequence[Sequence[Any]]) -> list["Delayed"]:
-    """A task for each share. The function is stored once in the graph, however many tasks call it."""
-    from dask import delayed
-
-    stored = delayed(_Stored(function), traverse=False)
-    return [delayed(_Stored.call)(stored, *share) for share in shares]
-
-
-class _Stored:
-    """A function as plain data, which Dask does not look into."""
-
-    def __init__(self, function: Callable[..., Any]) -> None:
-        self._function = function
-
-    def call(self, *arguments: Any) -> Any:
-        return self._function(*arguments)
-
-
-def reduced(merge: Callable[..., Any], results: list["Delayed"]) -> Any:
-    """The merger of delayed results, worked out in a tree on the workers."""
-    while len(results) > 1:
-        results = tasks(merge, [results[start : start + FAN_IN] for start in range(0, len(results), FAN_IN)])
-    return results[0].compute()
-
-
-def _shares(X: Any, argument: str, **others: Any) -> list[tuple[Any, ...]]:
-    """For each partition of X, its share of X and of the other arguments."""
-    parts = _row_partitions(X, argument)
-    lengths = cache(lambda: _row_chunks(X) or reduced(_joined, tasks(_length, [[part] for part in parts])))
-    columns = [parts]
-    for name, value in others.items():
-        if value is None or np.isscalar(value):
-            columns.append([value] * len(parts))
-        elif is_dask(value) and not _row_chunks(value):
-            columns.append(_row_partitions(value, name))
-        elif len(value) != sum(lengths()):
-            raise InputError(f"{name} has {len(value)} rows, but {argument} has {sum(lengths())}.")
-        else:
-            columns.append(_cut(value, name, lengths()))
-        if len(columns[-1]) != len(parts):
-            raise InputError(
-                f"{name} has {len(columns[-1])} partitions, but {argument} has {len(parts)}. Repartition one."
-            )
-    return list(zip(*columns, strict=True))
-
-
-def _cut(values: Any, argument: str, lengths: tuple[int, ...]) -> list[Any]:
-    """A vector or table of known length in pieces of so many rows."""
-    if is_dask(values):
-        return _row_partitions(values.rechunk({0: lengths}), argument)
-    rows = values.iloc if isinstance(values, pd.Series | pd.DataFrame) else values
-    return [deepcopy(rows[end - length : end]) for length, end in zip(lengths, np.cumsum(lengths), strict=True)]
-
-
-def _row_partitions(collection: Any, argument: str) -> list["Delayed"]:
-    if hasattr(collection, "chunks") and not hasattr(collection, "divisions"):  # an array
-        if collection.ndim not in (1, 2):
-            raise InputError(f"{argument} must be a table of rows and columns, but it has shape {collection.shape}.")
-        whole_rows = collection.rechunk({1: -1}) if collection.numblocks[1:] > (1,) else collection
-        return list(whole_rows.to_delayed().ravel())
-    if not hasattr(collection, "divisions"):
-        raise needs_compute(f"{argument} is a {type(collection).__name__}, which cannot be read")
-    return list(collection.to_delayed())
-
-
-def _row_chunks(collection: Any) -> tuple[int, ...] | None:
-    """The rows in each partition of an array, if Dask knows them."""
-    if hasattr(collection, "divisions") or np.isnan(collection.chunks[0]).any():
-        return None
-    return collection.chunks[0]
-
-
-def _length(part: Any) -> tuple[int]:
-    return (part.shape[0],)
-
-
-def _joined(*lengths: tuple[int, ...]) -> tuple[int, ...]:
-    return sum(lengths, ())

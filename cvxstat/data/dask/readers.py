@@ -15,7 +15,7 @@ from cvxstat.data.dask.transforms import Request, needs_compute
 from cvxstat.data.formulas.codings import Labels, Value
 from cvxstat.data.formulas.reading import Evaluated, Formula, row_labels
 from cvxstat.data.formulas.row_dependence import is_row_wise
-from cvxstat.data.formulas.syntax import Source
+from cvxstat.data.formulas.sources import Source
 from cvxstat.data.formulas.terms import Terms, frame_of, read_codings
 from cvxstat.data.frames import holds_numbers, pandas_index
 from cvxstat.data.levels import codes_among
@@ -110,6 +110,7 @@ class TableReader(PartitionReader):
             offset=partition.offset,
             response="numbers" if self._has_labels else self.response,
             argument=self.argument,
+            is_partition=True,
         )
         if labels is not None and data.rows is not None:
             labels = labels.iloc[np.cumsum(~np.isnan(np.asarray(y)))[data.rows] - 1]

@@ -1,6 +1,7 @@
 """What is known of partitioned rows after one pass: their number, and a few of them that show every level."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Self
 
@@ -89,13 +90,22 @@ def _stacked(frames: Sequence[pd.DataFrame]) -> pd.DataFrame:
 
 def _joined(name: str, columns: Sequence[pd.Series]) -> pd.Series:
     """One column from its partitions, each of which may know only its own categories."""
-    if not all(isinstance(column.dtype, pd.CategoricalDtype) for column in columns):
+    dtypes = [column.dtype for column in columns if isinstance(column.dtype, pd.CategoricalDtype)]
+    if len(dtypes) < len(columns):
         return pd.concat(columns, ignore_index=True)
-    are_sorted = all(c.cat.categories.is_monotonic_increasing and not c.cat.ordered for c in columns)
-    try:
-        return pd.Series(union_categoricals(columns, sort_categories=are_sorted))
-    except TypeError as error:
-        raise InputError(
-            f"The categories of {name!r} differ between partitions, in their order or their type. "
-            "Give them all one pd.CategoricalDtype."
-        ) from error
+    fullest = max(dtypes, key=lambda dtype: len(dtype.categories))
+    if all(_is_within(dtype, fullest) for dtype in dtypes):
+        return pd.concat([column.cat.set_categories(fullest.categories) for column in columns], ignore_index=True)
+    if all(dtype.categories.is_monotonic_increasing and not dtype.ordered for dtype in dtypes):
+        with suppress(TypeError):  # if their types differ
+            return pd.Series(union_categoricals(columns, sort_categories=True))
+    raise InputError(
+        f"The categories of {name!r} differ between partitions, in their order or their type. "
+        "Give them all one pd.CategoricalDtype."
+    )
+
+
+def _is_within(dtype: pd.CategoricalDtype, other: pd.CategoricalDtype) -> bool:
+    """Whether the categories are among the other's, in the same order."""
+    places = other.categories.get_indexer(dtype.categories)
+    return dtype.ordered == other.ordered and bool((np.diff(places, prepend=-1) > 0).all())

@@ -14,7 +14,10 @@ import numpy as np
 
 from cvxstat.core.errors import InputError
 from cvxstat.core.types import Array
-from cvxstat.data.formulas.expressions import FUNCTIONS, Expression
+from cvxstat.data.formulas import splines
+from cvxstat.data.formulas.expressions import Expression
+from cvxstat.data.formulas.formulaic_adapter import State
+from cvxstat.data.formulas.functions import FUNCTIONS, require_values
 
 BINS = 512  # by which one pass over the rows narrows the search for a quantile
 
@@ -36,9 +39,8 @@ class Request:
     summary: Summary
 
 
-Lesson = Generator[Summary, Any, None]
+Fitting = Generator[Summary, Any, None]
 Options = dict[str, Any]
-State = dict[str, Any]
 
 
 def needs_compute(what: str, alternative: str = "") -> InputError:
@@ -48,23 +50,21 @@ def needs_compute(what: str, alternative: str = "") -> InputError:
     )
 
 
-def lessons(expression: Expression) -> Generator[Request, Any, None]:
-    """Teach an expression's transforms, the innermost first."""
+def fit_transforms(expression: Expression) -> Generator[Request, Any, None]:
+    """Fit an expression's transforms, the innermost first."""
     for learner in expression.learners():
         options = expression.options(learner)
-        if learner.function not in _LESSONS or options is None:
+        if learner.function not in _FITS or options is None:
             raise needs_compute(f"The term {expression.text!r} cannot be learnt")
-        lesson = _LESSONS[learner.function](learner.function, options, learner.state)
+        fitting = _FITS[learner.function](learner.function, options, learner.state)
         try:
-            summary = next(lesson)
+            summary = next(fitting)
             while True:
-                summary = lesson.send((yield Request(expression, learner.call.args[0], summary)))
+                summary = fitting.send((yield Request(expression, learner.call.args[0], summary)))
         except StopIteration:
             pass
         except (TypeError, ValueError) as error:
-            if isinstance(error, InputError):
-                raise
-            raise InputError(f"The term {expression.text!r} cannot be evaluated on data: {error}") from error
+            raise expression.refusal("data", error) from error
 
 
 @dataclass(frozen=True)
@@ -93,10 +93,12 @@ class Moments:
 _MOMENTS = Summary(Moments.of, Moments.merge)
 
 
-def _scale(function: str, options: Options, state: State) -> Lesson:
+def _scale(function: str, options: Options, state: State) -> Fitting:
     moments = yield _MOMENTS
     centre = options.get("center", True)
     spread = options.get("scale", options.get("rescale", False))
+    if centre is True and spread is True:
+        splines.require_spread(moments.low, moments.high)
     if centre is True:
         centre = moments.mean
     if spread is True:
@@ -105,12 +107,13 @@ def _scale(function: str, options: Options, state: State) -> Lesson:
     FUNCTIONS["scale"](np.zeros(0), center=centre, scale=spread, _state=state)
 
 
-def _poly(function: str, options: Options, state: State) -> Lesson:
+def _poly(function: str, options: Options, state: State) -> Fitting:
     """The recurrence of the orthogonal polynomials, from a QR factorisation of the powers (Golub and Welsch, 1969)."""
     if options["raw"]:
         return
     moments = yield _MOMENTS
     degree = options["degree"]
+    require_values(len((yield _sites(np.zeros(0), degree))), degree)
     spread = np.sqrt(moments.squares / moments.n)
     R = yield Summary(partial(_factor_of_powers, moments.mean, spread, degree), _merged_factor)
     ratios = np.diag(R, 1) / np.diag(R)[:-1]
@@ -127,19 +130,33 @@ def _merged_factor(first: Array, second: Array) -> Array:
     return np.asarray(np.linalg.qr(np.vstack([first, second]), mode="r"))
 
 
-def _b_spline(function: str, options: Options, state: State) -> Lesson:
+def _b_spline(function: str, options: Options, state: State) -> Fitting:
     moments = yield _MOMENTS
     low, high = _bounds(options, moments)
-    n_knots = (options["df"] or 0) - options["degree"] - bool(options["include_intercept"])
-    if n_knots > 0 and options["knots"] is None:
-        # formulaic leaves the values beyond the bounds out of the quantiles, unless it is to extend the spline to them.
-        counted = (moments.low, moments.high) if options["extrapolation"] in ("raise", "extend") else (low, high)
-        quantiles = yield from _quantiles(np.linspace(0, 1, n_knots + 2)[1:-1], *counted)
-        options = options | {"df": None, "knots": quantiles.tolist()}
+    degree = options["degree"]
+    splines.require_spread(low, high)
+    shares = splines.quantile_shares(options["df"], options["knots"], degree, options["include_intercept"])
+    if len(shares):
+        knots = yield from _quantiles(shares, low, high)
+        if splines.are_tied(knots, low, high):
+            knots = splines.moved_inside(knots, low, high)
+            knots = splines.identified(knots, low, high, degree, (yield _sites(knots, degree, low, high)))
+        options = options | {"df": None, "knots": knots}
     FUNCTIONS[function](np.array([low, high]), **options, _state=state)
 
 
-def _cubic_spline(function: str, options: Options, state: State) -> Lesson:
+def _sites(knots: Array, degree: int, low: float = -np.inf, high: float = np.inf) -> Summary:
+    """The `distinct_sites` of the values from `low` to `high`."""
+
+    def of(*parts: Array) -> Array:
+        values = np.concatenate(parts)
+        values = values[(values >= low) & (values <= high)]
+        return splines.distinct_sites(knots, degree, values) if len(values) else values
+
+    return Summary(of, of)
+
+
+def _cubic_spline(function: str, options: Options, state: State) -> Fitting:
     if options["knots"] is None:
         what = f"{function}(..., df=) puts its knots at quantiles of the distinct values, which cannot be found"
         raise needs_compute(what, "Give knots=[...], or use bs. ")
@@ -191,7 +208,7 @@ def _merged_tally(first: Array, second: Array) -> Array:
     return np.stack([first[0] + second[0], np.maximum(first[1], second[1]), np.minimum(first[2], second[2])])
 
 
-_LESSONS: dict[str, Callable[[str, Options, State], Lesson]] = {
+_FITS: dict[str, Callable[[str, Options, State], Fitting]] = {
     **dict.fromkeys(["center", "scale", "standardize"], _scale),
     **dict.fromkeys(["cr", "cs", "cc"], _cubic_spline),
     "bs": _b_spline,

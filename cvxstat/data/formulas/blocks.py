@@ -4,19 +4,17 @@ import itertools
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property, lru_cache, reduce
+from functools import cached_property, reduce
 
 import numpy as np
 import pandas as pd
-from formulaic import SimpleFormula
-from formulaic.parser.types import Factor as ParsedFactor
-from formulaic.parser.types import Term
 from scipy.sparse import csr_array
 
 from cvxstat.core.arguments import require_memory
 from cvxstat.core.types import Array
-from cvxstat.data.formulas.codings import Coding, Factor
-from cvxstat.data.formulas.syntax import Product, Source
+from cvxstat.data.formulas.codings import Coding, Factor, Numeric
+from cvxstat.data.formulas.formulaic_adapter import full_rank_layout
+from cvxstat.data.formulas.sources import Product, Source
 from cvxstat.linalg.blocks import row_blocks
 from cvxstat.linalg.matrix import Codes, Dense, Matrix, Sparse, side_by_side
 
@@ -71,14 +69,20 @@ class Block:
 
     term: str
     parts: tuple[Part, ...]
-    scale: float = 1.0
 
     @property
     def width(self) -> int:
         return math.prod(len(part.names) for part in self.parts)
 
     @property
+    def is_pooled(self) -> bool:
+        coding = self.parts[0].coding
+        return isinstance(coding, Factor) and coding.pooled_as is not None
+
+    @property
     def names(self) -> list[str]:
+        if self.is_pooled:
+            return [f"{self.term}[{level}]" for level in self.parts[0].names]
         choices = itertools.product(*(part.names for part in reversed(self.parts)))
         return [":".join(reversed(choice)) for choice in choices]
 
@@ -87,11 +91,10 @@ class Block:
         return any(part.matrix is not None for part in self.parts)
 
     def dense(self, readings: Readings, rows: slice = slice(None)) -> Array:
-        product = reduce(_dense_products, (part.dense(readings[part.coding][rows]) for part in self.parts))
-        return product if self.scale == 1 else self.scale * product
+        return reduce(_dense_products, (part.dense(readings[part.coding][rows]) for part in self.parts))
 
     def sparse(self, readings: Readings) -> csr_array:
-        return self.scale * reduce(_sparse_products, (part.sparse(readings[part.coding]) for part in self.parts))
+        return reduce(_sparse_products, (part.sparse(readings[part.coding]) for part in self.parts))
 
     def compact(self, readings: Readings) -> Matrix:
         """The block without its zeros."""
@@ -116,8 +119,6 @@ class Block:
             codes = steps if codes is None else np.minimum(codes + steps, self.width)
             stride *= len(part.names)
         assert codes is not None
-        if self.scale != 1:
-            values = self.scale * (np.ones(len(codes)) if values is None else values)
         return Codes(codes, self.width, values)
 
 
@@ -140,7 +141,12 @@ def _sparse_products(fast: csr_array, slow: csr_array) -> csr_array:
 
 
 def assemble(blocks: Sequence[Block], readings: Readings, n_rows: int) -> Matrix:
-    """The blocks side by side: as one array if that is small, or if factors give at most half of the columns."""
+    """The blocks side by side: as one array if that is small, or if factors give at most half of the columns.
+
+    Pooled terms, which come last, are always codes.
+    """
+    if pooled := [block.compact(readings) for block in blocks if block.is_pooled]:
+        return side_by_side([assemble(blocks[: -len(pooled)], readings, n_rows), *pooled])
     width = sum(block.width for block in blocks)
     factor_width = sum(block.width for block in blocks if block.has_factor)
     if n_rows * width <= SMALL_MODEL or 2 * factor_width <= width:
@@ -166,51 +172,35 @@ def dense_matrix(blocks: Sequence[Block], readings: Readings, n_rows: int) -> Ar
 
 
 def plan_blocks(terms: Sequence[Product], codings: Mapping[Source, Coding], has_constant: bool) -> tuple[Block, ...]:
-    """The blocks of some terms, with a factor's constant left out wherever earlier columns already span it."""
+    """The blocks of some terms, with a factor's constant left out wherever earlier columns already span it.
+
+    Smooth terms come last, each with its curve as its first part.
+    """
     number = {source: index for index, source in enumerate(codings)}
     numbered = tuple(tuple(number[source] for source in term.sources) for term in terms)
     in_order = list(codings.values())
     spans = tuple(coding.spans_intercept for coding in in_order)
     parts: dict[tuple[int, bool], Part] = {}
     blocks = []
-    for term, layouts in zip(terms, _full_rank_layout(numbered, spans, has_constant), strict=True):
+    for term, layouts in zip(terms, full_rank_layout(numbered, spans, has_constant), strict=True):
         for layout in layouts:
-            parts |= {key: _part(in_order[key[0]], key[1]) for key in layout if key not in parts}
-            block = Block(term.name, tuple(parts[key] for key in layout), term.scale)
+            parts |= {key: part_of(in_order[key[0]], key[1]) for key in layout if key not in parts}
+            own = sorted((parts[key] for key in layout), key=lambda part: not part.coding.expression.is_smooth)
+            block = Block(term.name, tuple(own))
             require_memory(_BYTES_PER_COLUMN * block.width, f"The {block.width:,} columns of {term.name!r}", _ADVICE)
             blocks.append(block)
+    blocks.sort(key=lambda block: any(part.coding.expression.is_smooth for part in block.parts))
     return tuple(block for block in blocks if block.width)
 
 
-def _part(coding: Coding, reduced: bool) -> Part:
+def part_of(coding: Coding, reduced: bool) -> Part:
+    """The columns of a coding, without the constant if they are `reduced`."""
+    if isinstance(coding, Numeric) and coding.is_boolean and not reduced:
+        coding = Factor(coding.expression, pd.Index([False, True]))
     if isinstance(coding, Factor):
         matrix, names = coding.coding(reduced)
         return Part(coding, names, matrix=matrix)
-    if not reduced:
+    if not reduced or coding.redundant is None:
         return Part(coding, coding.names)
     kept = [j for j in range(len(coding.names)) if j != coding.redundant]
     return Part(coding, tuple(coding.names[j] for j in kept), kept=kept)
-
-
-@lru_cache(maxsize=128)
-def _full_rank_layout(
-    terms: tuple[tuple[int, ...], ...], spans_intercept: tuple[bool, ...], has_constant: bool
-) -> list[list[list[tuple[int, bool]]]]:
-    """For each term its blocks, and for each of those its expressions and whether they are reduced.
-
-    The rule is patsy's, which formulaic applies here to a frame of two rows with the same kinds of columns.
-    """
-    if not any(spans_intercept):
-        return [[[(index, False) for index in term]] for term in terms]
-    frame = pd.DataFrame(
-        {f"v{index}": ["a", "b"] if spans else [0.0, 1.0] for index, spans in enumerate(spans_intercept)}
-    )
-    constant = [Term([ParsedFactor("1", eval_method="literal")])] if has_constant else []
-    others = [Term([ParsedFactor(f"v{index}", eval_method="lookup") for index in term]) for term in terms]
-    spec = SimpleFormula([*constant, *others], _ordering="none").get_model_matrix(frame, output="numpy").model_spec
-    assert spec is not None
-    assert spec.structure is not None
-    return [
-        [[(int(part.factor.expr[1:]), part.reduced) for part in block.factors] for block in term.scoped_terms]
-        for term in spec.structure[len(constant) :]
-    ]

@@ -1,21 +1,26 @@
 """How the value of an expression becomes columns: numbers as they are, and a factor's levels through its contrasts."""
 
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from formulaic.materializers.types import FactorValues
-from formulaic.transforms.contrasts import Contrasts, CustomContrasts, SumContrasts, TreatmentContrasts
-from formulaic.utils.cast import as_columns
 from scipy import sparse
 
 from cvxstat.core.arguments import require_memory
 from cvxstat.core.errors import InputError, listed
 from cvxstat.core.types import Array
-from cvxstat.data.formulas.expressions import Declared, Expression
+from cvxstat.data.formulas.expressions import Expression
+from cvxstat.data.formulas.formulaic_adapter import (
+    Contrasts,
+    CustomContrasts,
+    SumContrasts,
+    TreatmentContrasts,
+    unwrapped,
+)
+from cvxstat.data.formulas.functions import Declared
 from cvxstat.data.frames import holds_numbers, plain_column
 from cvxstat.data.levels import codes_among, factorize
 from cvxstat.data.tables import read_array
@@ -28,6 +33,7 @@ class Numbers:
     values: Array
     names: tuple[str, ...]
     redundant: int | None = None
+    is_boolean: bool = False
 
 
 @dataclass(frozen=True)
@@ -63,12 +69,11 @@ def value_of(expression: Expression, frame: pd.DataFrame, argument: str, *, as_l
     """Evaluate an expression, and sort its value into numbers or labels."""
     found = expression.evaluate(frame, argument)
     declared = found if isinstance(found, Declared) else None
-    columns = as_columns(found.data if declared else found)
-    if isinstance(columns, Mapping):
+    column, redundant = unwrapped(found.data if declared else found)
+    if isinstance(column, Mapping):
         if declared or as_labels:
-            raise InputError(f"The factor {expression.text!r} must be one column, not {len(columns)}.")
-        return _several_columns(expression, columns, len(frame))
-    column = columns.__wrapped__ if isinstance(columns, FactorValues) else columns
+            raise InputError(f"The factor {expression.text!r} must be one column, not {len(column)}.")
+        return _several_columns(expression, column, redundant, len(frame))
     _require_one_per_row(expression, column, len(frame))
     column = column if isinstance(column, pd.Series) else pd.Series(column)
     if column.dtype.kind == "c":
@@ -79,7 +84,9 @@ def value_of(expression: Expression, frame: pd.DataFrame, argument: str, *, as_l
         # Code that makes labels from numbers or dates, as k.astype(str) does, is a request for levels.
         is_made = not expression.is_column and all(frame[name].dtype != object for name in expression.variables)
         return Labels(column, declared, bool(declared) or is_made or isinstance(column.dtype, pd.CategoricalDtype))
-    return Numbers(column.to_numpy(float, na_value=np.nan)[:, None], (expression.text,))
+    return Numbers(
+        column.to_numpy(float, na_value=np.nan)[:, None], (expression.text,), is_boolean=column.dtype.kind == "b"
+    )
 
 
 def _require_one_per_row(expression: Expression, values: Any, n_rows: int) -> None:
@@ -90,28 +97,30 @@ def _require_one_per_row(expression: Expression, values: Any, n_rows: int) -> No
         )
 
 
-def _several_columns(expression: Expression, columns: Mapping[Any, Any], n_rows: int) -> Numbers:
-    fields = [key for key in columns if not str(key).startswith("__")]
+def _several_columns(
+    expression: Expression, columns: Mapping[Hashable, Any], redundant: Hashable | None, n_rows: int
+) -> Numbers:
+    fields = list(columns)
     values = np.empty((n_rows, len(fields)), order="F")
     for j, key in enumerate(fields):
         _require_one_per_row(expression, columns[key], n_rows)
         values[:, j] = read_array(columns[key], f"the term {expression.text!r}", finite=False, copy=False)
-    metadata = getattr(columns, "__formulaic_metadata__", None)
-    redundant = fields.index(metadata.drop_field) if metadata and metadata.spans_intercept else None
-    return Numbers(values, tuple(f"{expression.text}[{key}]" for key in fields), redundant)
+    names = tuple(f"{expression.text}[{key}]" for key in fields)
+    return Numbers(values, names, None if redundant is None else fields.index(redundant))
 
 
 @dataclass(frozen=True, eq=False)
 class Numeric:
-    """A numeric expression and the names of its columns."""
+    """A numeric expression and the names of its columns. A boolean is one column only where its False is spanned."""
 
     expression: Expression
     names: tuple[str, ...]
     redundant: int | None
+    is_boolean: bool = False
 
     @property
     def spans_intercept(self) -> bool:
-        return self.redundant is not None
+        return self.redundant is not None or self.is_boolean
 
     def read(self, value: Value, argument: str) -> Array:
         """The numbers, rows × columns."""
@@ -122,13 +131,17 @@ class Numeric:
 
 @dataclass(frozen=True, eq=False)
 class Factor:
-    """An expression whose values are levels. `is_listed` says that the formula gave the levels."""
+    """An expression whose values are levels. `is_listed` says that the formula gave the levels.
+
+    The factor of a pooled term is `pooled_as` a name such as ``a:b``. Each level has a column, and a new one has none.
+    """
 
     expression: Expression
     levels: pd.Index
     contrasts: Contrasts = field(default_factory=TreatmentContrasts)
     spans_intercept: bool = True
     is_listed: bool = False
+    pooled_as: str | None = None
 
     def read(self, value: Value, argument: str) -> Array:
         """The position of each row's level."""
@@ -137,7 +150,9 @@ class Factor:
         if found is self.levels:
             return codes
         positions = codes_among(pd.Series(found), self.levels)
-        if (positions < 0).any():
+        if self.pooled_as:
+            positions[positions < 0] = len(self.levels)
+        elif (positions < 0).any():
             why = "the formula does not list" if self.is_listed else "the model has not seen"
             unknown = listed(found[positions < 0].tolist(), 5)
             raise InputError(f"{argument} has a level of {self.expression.text!r} that {why}: {unknown}.")
@@ -147,6 +162,8 @@ class Factor:
         """The contrast matrix, levels × columns, and its columns' names. `reduced` leaves out the constant."""
         text = self.expression.text
         levels = self.levels.tolist()
+        if self.pooled_as:
+            return sparse.eye_array(len(levels) + 1, len(levels), format="csr"), tuple(map(str, levels))
         if reduced and len(levels) == 1:
             return sparse.csr_array((1, 0)), ()
         if not isinstance(self.contrasts, TreatmentContrasts | SumContrasts):
@@ -168,7 +185,7 @@ Coding = Numeric | Factor
 def learn_coding(expression: Expression, value: Value) -> Coding:
     """The coding of an expression that has this value on the fitted rows."""
     if isinstance(value, Numbers):
-        return Numeric(expression, value.names, value.redundant)
+        return Numeric(expression, value.names, value.redundant, value.is_boolean)
     declared = value.declared
     if declared is None:
         return Factor(expression, value.factorized[1])

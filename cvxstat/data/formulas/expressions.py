@@ -1,53 +1,45 @@
 """The Python code in a formula's terms: what its names refer to, and its value on some rows."""
 
 import ast
+import builtins
 import inspect
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from numbers import Real
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
-from formulaic.transforms import TRANSFORMS
-from formulaic.transforms.hashed import hashed
-from formulaic.utils.stateful_transforms import stateful_eval
-from scipy.special import exp10
 
 from cvxstat.core.arguments import require_memory
 from cvxstat.core.errors import InputError
+from cvxstat.data.formulas.formulaic_adapter import State, evaluate, is_stateful, state_key
+from cvxstat.data.formulas.functions import FUNCTIONS
 from cvxstat.data.formulas.scope import live
-from cvxstat.data.formulas.syntax import Source, value_nodes
-from cvxstat.data.frames import holds_numbers
+from cvxstat.data.formulas.sources import Source, source_of, value_nodes
+from cvxstat.data.frames import holds_numbers, no_such_column
 
 # A function imported from one of these, such as math.log or patsy.bs, is not meant to replace the formula's own.
 _LIBRARIES = ("math", "cmath", "numpy", "mpmath", "sympy", "cvxpy", "patsy", "formulaic")
-_BYTES_PER_BASIS_VALUE = 24  # formulaic's recurrence keeps two degrees beside the result
+_BYTES_PER_BASIS_VALUE = 24  # for the basis and its copies
 _HINTS = {  # for the habits of R
     "name 'offset'": "Pass an offset as offset=.",
     "name 'factor'": "Write C(x) for a factor.",
     "name 'ns'": "Write cr(x, df=4, constraints='center') for a natural spline.",
+    "name 'te'": "A surface in two variables is not offered.",
+    "argument 'by'": "Add s(x, by=g) as a term of its own.",
     "xor": "Write a power as I(x**2).",
 }
 
 
 @dataclass(frozen=True)
-class Declared:
-    """The value of ``C(...)`` in a formula: values that are meant as levels, and how to code them."""
+class Curve:
+    """A call of ``s``, named without its options, and the strength that it fixes."""
 
-    data: Any
-    contrasts: Any = None
-    levels: Iterable[Any] | None = field(default=None, kw_only=True)
-    spans_intercept: bool = field(default=True, kw_only=True)
-
-
-def _hashed(data: Any, levels: int, contrasts: Any = None, *, spans_intercept: bool = False, **more: Any) -> Declared:
-    buckets = np.asarray(hashed(data, levels, **more))
-    return Declared(buckets, contrasts, levels=range(levels), spans_intercept=spans_intercept)
-
-
-# formulaic's own C and hashed hide their arguments in a closure that expands the levels, and its exp10 is x**10.
-FUNCTIONS: dict[str, Any] = {**TRANSFORMS, "C": Declared, "hashed": _hashed, "exp10": exp10}
+    name: str
+    strength: float | None
+    is_of_column: bool
 
 
 @dataclass(frozen=True)
@@ -56,7 +48,7 @@ class Learner:
 
     function: str
     call: ast.Call
-    state: dict[str, Any]
+    state: State
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,7 +64,7 @@ class Expression:
     columns: Mapping[str, str]
     context: Mapping[str, Any]
     keeps_integers: bool
-    state: dict[str, dict[str, Any]] = field(default_factory=dict)
+    state: dict[str, State] = field(default_factory=dict)
 
     @classmethod
     def of(cls, source: Source, columns: Collection[str], scope: Mapping[str, Any], argument: str) -> Self:
@@ -85,8 +77,8 @@ class Expression:
         for node in value_nodes(tree):
             name = stand_ins.get(node.id, node.id)
             if name not in columns and (name not in scope or _is_vocabulary(name)):
-                if node.id in stand_ins:
-                    raise InputError(f"The formula names {name!r}, which is not a column of {argument}.")
+                if node.id in stand_ins or not (_is_vocabulary(name) or isinstance(vars(builtins).get(name), type)):
+                    raise no_such_column(name, columns, f"The formula names {name!r}, but {argument}")
                 continue
             if node.id in called:  # as in scale(scale)
                 node.id = f"_value_{node.id}"
@@ -94,7 +86,9 @@ class Expression:
                 used[node.id] = name
             else:
                 context[node.id] = scope[name]
-        return cls(source.text, ast.unparse(tree), used, context, _keeps_integers(tree))
+        _require_no_row_indexing(source.text, tree, used)
+        keeps_integers = _keeps_integers(tree)
+        return cls(source.text, ast.unparse(_counting_booleans(tree)), used, context, keeps_integers)
 
     @property
     def variables(self) -> tuple[str, ...]:
@@ -117,16 +111,31 @@ class Expression:
                 return self.columns.get(name)
         return None
 
+    @cached_property
+    def is_smooth(self) -> bool:
+        """Whether it calls the formula's own ``s``."""
+        return not self.is_column and any(learner.function == "s" for learner in self.learners())
+
+    @property
+    def curve(self) -> Curve | None:
+        """If this is ``s(x, ...)`` and has been evaluated, what its penalty needs."""
+        if not self.is_smooth:
+            return None
+        call, stand_ins = Source(self.text, is_name=False).tree()
+        assert isinstance(call, ast.Call)
+        *_, outermost = self.learners()
+        variable = source_of(call.args[0], stand_ins)
+        return Curve(f"s({variable.code})", outermost.state["strength"], variable.is_name)
+
     def learners(self) -> Iterator[Learner]:
         """The calls of transforms that learn from the rows, each after those in its arguments."""
         functions = FUNCTIONS | live(self.context)
         for node in reversed(list(ast.walk(self.tree))):
             if isinstance(node, ast.Call) and isinstance(node.func, ast.Name):
                 function = functions.get(node.func.id)
-                if getattr(function, "__is_stateful_transform__", False):
+                if is_stateful(function):
                     name = node.func.id if function is FUNCTIONS.get(node.func.id) else f"your own {node.func.id}"
-                    key = ast.unparse(node).replace("\n", " ")  # as formulaic files it
-                    yield Learner(name, node, self.state.setdefault(key, {}))
+                    yield Learner(name, node, self.state.setdefault(state_key(node), {}))
 
     def options(self, learner: Learner) -> dict[str, Any] | None:
         """A built-in transform's arguments after the first, with their defaults; None if they depend on the rows."""
@@ -139,7 +148,7 @@ class Expression:
         n_positional = len(call.args) - 1
         named = {str(keyword.arg): value for keyword, value in zip(call.keywords, values[n_positional:], strict=True)}
         try:
-            bound = inspect.signature(FUNCTIONS[learner.function]).bind(None, *values[:n_positional], **named)
+            bound = inspect.signature(FUNCTIONS[learner.function]).bind_partial(None, *values[:n_positional], **named)
         except TypeError as error:
             raise InputError(f"The term {self.text!r} has the wrong arguments: {error}.") from error
         bound.apply_defaults()
@@ -149,7 +158,7 @@ class Expression:
         """Refuse a spline or a polynomial with more columns than memory can hold."""
         for learner in () if self.is_column else self.learners():
             options = self.options(learner) or {}
-            width = options.get("df") or options.get("degree")
+            width = options.get("df") or options.get("degree") or options.get("k")
             if isinstance(width, Real):
                 require_memory(
                     _BYTES_PER_BASIS_VALUE * n_rows * float(width), f"The term {self.text!r}", "Use fewer columns."
@@ -163,11 +172,16 @@ class Expression:
         code = self.code if part is None else ast.unparse(part)
         try:
             with np.errstate(all="ignore"):  # what is not finite is reported by row
-                return stateful_eval(code, FUNCTIONS | live(self.context) | values, None, self.state, None)
+                return evaluate(code, FUNCTIONS | live(self.context) | values, self.state)
+        except InputError as error:
+            raise self.refusal(argument, error) from error
         except Exception as error:  # the user's own code may raise anything
             reason = f"{type(error).__name__}: {error}".rstrip(".")
             advice = "".join(f" {hint}" for sign, hint in _HINTS.items() if sign in reason)
             raise InputError(f"The term {self.text!r} cannot be evaluated on {argument} ({reason}).{advice}") from error
+
+    def refusal(self, argument: str, reason: Exception) -> InputError:
+        return InputError(f"The term {self.text!r} cannot be evaluated on {argument}: {str(reason).rstrip('.')}.")
 
     def _operand(self, column: pd.Series) -> pd.Series:
         if column.dtype.kind in "bf" or not holds_numbers(column):
@@ -194,19 +208,45 @@ def _replaces(name: str, value: Any) -> bool:
 
 def _is_vocabulary(name: str) -> bool:
     """Whether a name that is not called belongs to formulas, as ``np``, ``contr`` and ``Sum`` do."""
-    return name in ("np", "Treatment") or isinstance(TRANSFORMS.get(name), type)
+    return name in ("np", "Treatment") or (name != "C" and isinstance(FUNCTIONS.get(name), type))
 
 
 def _keeps_integers(tree: ast.expr) -> bool:
     """Powers and products of integers overflow in silence, but as floats large labels would merge."""
     nodes = list(ast.walk(tree))
-    if called_names(tree) & {"C", "hashed"}:
+    if called_names(tree) & {"C", "hashed", "interaction"}:
         return True
     compares = any(isinstance(node, ast.Compare) or getattr(node, "attr", "") in ("isin", "map") for node in nodes)
     computes = any(
         (isinstance(node, ast.BinOp) and value_nodes(node)) or getattr(node, "id", "") == "np" for node in nodes
     )
     return compares and not computes and called_names(tree) <= {"I"}
+
+
+def _counting_booleans(tree: ast.expr) -> ast.expr:
+    """The code with each boolean that is added or negated taken as 0 or 1."""
+
+    def counted(operand: ast.expr) -> ast.expr:
+        return ast.Call(ast.Name("_as_number", ast.Load()), [operand], []) if value_nodes(operand) else operand
+
+    for node in list(ast.walk(tree)):
+        if isinstance(node, ast.BinOp) and isinstance(node.op, ast.Add | ast.Sub):
+            node.left = counted(node.left)
+        elif isinstance(node, ast.UnaryOp) and isinstance(node.op, ast.USub):
+            node.operand = counted(node.operand)
+    return tree
+
+
+def _require_no_row_indexing(text: str, tree: ast.expr, columns: Collection[str]) -> None:
+    """Python reads ``firm[t]`` as the firms of the rows numbered t."""
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Subscript) and isinstance(node.value, ast.Name) and node.value.id in columns:
+            picks = node.slice
+            if isinstance(picks, ast.Name) and picks.id in columns:
+                raise InputError(
+                    f"The term {text!r} would pick rows of one column by the values of another. "
+                    "For a slope at each level, write an interaction such as C(firm):t."
+                )
 
 
 def _require_backticks(tree: ast.expr, columns: Collection[str]) -> None:

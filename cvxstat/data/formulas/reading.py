@@ -1,7 +1,7 @@
-"""A formula on a frame. formulaic parses it and supplies the transforms and contrasts."""
+"""A formula on a frame. Its names are resolved, its rows cleaned, and its terms learnt."""
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, reduce
 from typing import Any, Self
 
@@ -10,16 +10,17 @@ import pandas as pd
 
 from cvxstat.core.errors import InputError
 from cvxstat.core.types import Array, Missing
-from cvxstat.data.formulas.blocks import Readings, assemble, dense_matrix, plan_blocks
-from cvxstat.data.formulas.codings import Coding, Factor, Labels, Value, learn_coding, value_of
+from cvxstat.data.formulas.blocks import Block, Readings, assemble, dense_matrix, part_of, plan_blocks
+from cvxstat.data.formulas.codings import Coding, Factor, Labels, Numeric, Value, learn_coding, value_of
 from cvxstat.data.formulas.expressions import Expression, called_names
 from cvxstat.data.formulas.response import LeftSide
 from cvxstat.data.formulas.row_dependence import is_row_wise, require_rows_can_go
 from cvxstat.data.formulas.scope import caller_values, row_vectors
-from cvxstat.data.formulas.syntax import Source, Syntax, parse_formula, sources_of
-from cvxstat.data.formulas.terms import AbsorbedTerm, Terms, combinations, frame_of, value_presence
+from cvxstat.data.formulas.sources import Pooled, Source, sources_of
+from cvxstat.data.formulas.syntax import Syntax, parse_formula
+from cvxstat.data.formulas.terms import AbsorbedTerm, Terms, combinations, frame_of, read_codings, value_presence
 from cvxstat.data.frames import collected, column_names, named_columns, pandas_index, plain_column, require_distinct
-from cvxstat.data.levels import quoted, require_levels_meant, require_no_twins
+from cvxstat.data.levels import require_groups_meant, require_levels_meant
 from cvxstat.data.tables import NoRowsError, Table, complete_rows, presence
 from cvxstat.linalg.matrix import Matrix
 
@@ -74,23 +75,24 @@ class Formula:
         n_responses: int,
         intercept: bool | None = None,
         absorb: bool = False,
+        penalize: bool = False,
         reserved: Collection[str] = (),
         data: Any = None,
     ) -> Self:
         """Resolve a formula against a frame's columns. A dot stands for no `reserved` column.
 
         Other names are looked up where the user called cvxstat from. They count as columns if they hold a value for
-        each row of `data`.
+        each row of `data`. The model must be able to `absorb` factors, or to `penalize` smooth and pooled terms.
         """
-        syntax = parse_formula(text, tuple(name for name in columns if name not in reserved))
-        response = syntax.response or ()
-        if len(response) != n_responses or any(not term.sources for term in response):
-            raise InputError(f"The formula {text!r} must have {_RESPONSE_SHAPES[n_responses]}.")
+        syntax = parse_formula(text, tuple(columns), tuple(reserved))
+        if len(set(syntax.response)) != n_responses or len(syntax.response) != n_responses:
+            advice = " Add columns inside I(...)." * (len(syntax.response) > n_responses > 0)
+            raise InputError(f"The formula {text!r} must have {_RESPONSE_SHAPES[n_responses]}.{advice}")
         if syntax.absorbed and not absorb:
             raise InputError(
                 f"This model cannot absorb the factors after the '|' in {text!r}. Add them as C(...) terms."
             )
-        sources = sources_of(response, syntax.terms, syntax.absorbed)
+        sources = list(dict.fromkeys([*syntax.response, *syntax.on_right, *(term.labels for term in syntax.pooled)]))
         outside = {name for source in sources for name in source.names()} - set(columns)
         scope = caller_values(outside.union(*(called_names(source.tree()[0]) for source in sources)))
         vectors = (
@@ -98,8 +100,15 @@ class Formula:
             if data is None
             else row_vectors({name: scope[name] for name in outside & set(scope)}, sources, data, argument)
         )
-        known = {*columns, *vectors}
+        known = dict.fromkeys([*columns, *vectors])
         expressions = {source: Expression.of(source, known, scope, argument) for source in sources}
+        penalized = [*(e.text for e in expressions.values() if e.is_smooth), *(term.name for term in syntax.pooled)]
+        if penalized and not penalize:
+            raise InputError(
+                f"This model takes no smooth or pooled term, such as {penalized[0]!r}. "
+                "Write bs(x, df=6) for a curve, or C(g) for a factor."
+            )
+        _require_curves_alone(syntax, expressions)
         has_intercept = syntax.has_intercept if intercept is None else bool(intercept)
         return cls(syntax, expressions, vectors, has_intercept and not syntax.absorbed, argument)
 
@@ -112,6 +121,11 @@ class Formula:
     def left(self) -> LeftSide:
         return LeftSide(self.syntax, self.expressions, self.argument)
 
+    def given(self, data: Any) -> pd.DataFrame:
+        """The variables as they were passed."""
+        given = named_columns(data, self.argument, [name for name in self.variables if name not in self.vectors])
+        return given.assign(**self.vectors) if self.vectors else given
+
     def clean(
         self, data: Any, missing: Missing | None, wanted: Array | None = None, skipped: Collection[Source] = ()
     ) -> tuple[pd.DataFrame, dict[Source, Value], Array, int]:
@@ -119,8 +133,7 @@ class Formula:
 
         Incomplete rows go before any transform learns from the data. The `skipped` sources are not evaluated.
         """
-        given = named_columns(data, self.argument, [name for name in self.variables if name not in self.vectors])
-        given = given.assign(**self.vectors) if self.vectors else given
+        given = self.given(data)
         index = pandas_index(data)
         judged = self.left.excused(given) if self.left.ends else given
         masks = [complete_rows({self.argument: presence(judged, index)}, missing), wanted]
@@ -150,14 +163,20 @@ class Formula:
         """The terms, with the levels that they have on clean rows, and what their codings read there."""
         tied = [e for source, e in self.expressions.items() if not is_row_wise(e, frame, values[source])]
         codings = {source: self._coding(source, values[source]) for source in sources_of(self.syntax.terms)}
+        for nest, quotient in self.syntax.nests:
+            if all(isinstance(c := codings.get(source), Numeric) and not c.is_boolean for source in nest):
+                raise InputError(f"In a formula, / nests terms within a factor. To divide, write I({quotient}).")
         readings = {coding: coding.read(values[source], self.argument) for source, coding in codings.items()}
         absorbed = []
         for term in self.syntax.absorbed:
-            factors = tuple(self._absorbed_factor(source, frame, readings) for source in term.sources)
+            factors = tuple(self._grouping(source, frame, readings) for source in term.sources)
             levels = factors[0].levels if len(factors) == 1 else combinations(factors, readings).unique().sort_values()
             absorbed.append(AbsorbedTerm(term.name, factors, levels))
         blocks = plan_blocks(self.syntax.terms, codings, self.has_intercept or bool(absorbed))
-        terms = Terms(tuple(codings.values()), blocks, self.has_intercept, frame, tuple(absorbed), tuple(tied))
+        blocks += tuple(self._pooled_block(term, frame, values, readings) for term in self.syntax.pooled)
+        used = dict.fromkeys([*codings.values(), *(part.coding for block in blocks for part in block.parts)])
+        readings |= read_codings([coding for coding in used if coding not in readings], frame, self.argument)
+        terms = Terms(tuple(used), blocks, self.has_intercept, frame, tuple(absorbed), tuple(tied))
         require_distinct(terms.names, "The formula")
         return terms, readings
 
@@ -183,15 +202,35 @@ class Formula:
             require_levels_meant(source.text, value.counts, self.argument)
         return learn_coding(self.expressions[source], value)
 
-    def _absorbed_factor(self, source: Source, frame: pd.DataFrame, readings: dict[Coding, Array]) -> Factor:
+    def _grouping(self, source: Source, frame: pd.DataFrame, readings: dict[Coding, Array]) -> Factor:
+        """A factor that is absorbed or pooled. What it reads is added to the `readings`."""
         value = value_of(self.expressions[source], frame, self.argument, as_labels=True)
         factor = learn_coding(self.expressions[source], value)
         assert isinstance(value, Labels)
         assert isinstance(factor, Factor)
-        if not value.is_meant:
-            require_no_twins(factor.levels, f"{source.text!r} in {self.argument}", f"write C({quoted(source.text)})")
+        if value.declared is None and not isinstance(value.values.dtype, pd.CategoricalDtype):
+            require_groups_meant(source.text, factor.levels, self.argument)
         readings[factor] = factor.read(value, self.argument)
         return factor
+
+    def _pooled_block(
+        self, term: Pooled, frame: pd.DataFrame, values: Mapping[Source, Value], readings: dict[Coding, Array]
+    ) -> Block:
+        # The factors of a:b are checked one by one, before their combinations.
+        *_, factor = [self._grouping(s, frame, readings) for s in dict.fromkeys([*term.group.sources, term.labels])]
+        if len(factor.levels) < 2:
+            raise InputError(f"The term {term.name!r} needs at least two levels to pool, but it has only one.")
+        group = replace(factor, pooled_as=term.group.name)
+        readings[group] = readings.pop(factor)
+        if term.slope is None:
+            return Block(term.name, (part_of(group, reduced=False),))
+        slope = learn_coding(self.expressions[term.slope], values[term.slope])
+        if not isinstance(slope, Numeric) or len(slope.names) != 1:
+            raise InputError(
+                f"The slope in {term.name!r} must be that of one number. "
+                f"For a factor f, write (1 | f:{term.group.name})."
+            )
+        return Block(term.name, (part_of(group, reduced=False), part_of(slope, reduced=True)))
 
     def evaluate(self, data: Any, missing: Missing | None, wanted: Array | None = None) -> Evaluated:
         """Learn the terms from a frame, or from its `wanted` rows, and evaluate them there."""
@@ -199,6 +238,15 @@ class Formula:
         terms, readings = self.learn(frame, values)
         index = row_labels(pandas_index(data), rows, n_given)
         return Evaluated(terms, readings, self.left.columns(values, frame, index), frame, rows, index)
+
+
+def _require_curves_alone(syntax: Syntax, expressions: Mapping[Source, Expression]) -> None:
+    """Refuse an ``s`` that is not a term of its own, since its penalty would be lost."""
+    others = [term.sources[bool(term.written) :] for term in syntax.terms]
+    inside = {*syntax.response, *sources_of(syntax.pooled, syntax.absorbed)}.union(*others)
+    for source, expression in expressions.items():
+        if expression.is_smooth and (source in inside or sum(c.function == "s" for c in expression.learners()) > 1):
+            raise InputError(f"In {source.text!r}, s(...) must be a term of its own. To interact, write s(x, by=g).")
 
 
 def formula_columns(data: Any, argument: str) -> list[str]:

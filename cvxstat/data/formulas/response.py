@@ -10,9 +10,10 @@ from pandas.api.extensions import ExtensionArray
 
 from cvxstat.core.errors import InputError
 from cvxstat.core.types import Array
-from cvxstat.data.formulas.codings import Factor, Labels, Numbers, Value, learn_coding
+from cvxstat.data.formulas.codings import Factor, Labels, Value, learn_coding
 from cvxstat.data.formulas.expressions import Expression
-from cvxstat.data.formulas.syntax import Source, Syntax, sources_of
+from cvxstat.data.formulas.sources import Source
+from cvxstat.data.formulas.syntax import Syntax
 
 
 @dataclass(frozen=True)
@@ -25,14 +26,13 @@ class LeftSide:
 
     @property
     def sources(self) -> list[Source]:
-        return sources_of(self.syntax.response or ())
+        return list(self.syntax.response)
 
     @cached_property
     def ends(self) -> list[Source]:
         """The sources that are only ends of an interval. They may be infinite, and the reader of bounds judges them."""
-        on_right = sources_of(self.syntax.terms, self.syntax.absorbed)
-        is_interval = len(self.syntax.response or ()) == 2
-        return [source for source in self.sources if is_interval and source not in on_right]
+        is_interval = len(self.sources) == 2
+        return [source for source in self.sources if is_interval and source not in self.syntax.on_right]
 
     def excused(self, given: pd.DataFrame) -> pd.DataFrame:
         """A stand-in for the variables, in which an interval's ends are only ever missing, and never infinite."""
@@ -46,15 +46,7 @@ class LeftSide:
 
     def columns(self, values: Mapping[Source, Value], frame: pd.DataFrame, index: pd.Index) -> pd.DataFrame:
         """The response on the rows of a plain frame, where the sources have those `values`."""
-        columns = {}
-        for term in self.syntax.response or ():
-            parts = [self._column(self.expressions[source], values[source], frame) for source in term.sources]
-            if len(parts) == 1 and term.scale == 1:
-                columns[term.name] = parts[0]
-            elif all(isinstance(values[source], Numbers) for source in term.sources):
-                columns[term.name] = term.scale * np.array(parts, dtype=float).prod(axis=0)
-            else:
-                raise InputError(f"The response {term.name!r} must be one column of {self.argument}.")
+        columns = {s.text: self._column(self.expressions[s], values[s], frame) for s in self.sources}
         return pd.DataFrame(columns, index=index, copy=False)
 
     def _column(self, expression: Expression, value: Value, frame: pd.DataFrame) -> Array | ExtensionArray:

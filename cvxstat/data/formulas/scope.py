@@ -12,9 +12,8 @@ import numpy as np
 import pandas as pd
 from pandas.api.extensions import ExtensionArray
 
-from cvxstat.data.formulas.syntax import Source, value_nodes
-from cvxstat.data.frames import as_frame, n_rows_of, pandas_index
-from cvxstat.data.tables import require_aligned
+from cvxstat.data.formulas.sources import Source, value_nodes
+from cvxstat.data.frames import as_frame, n_rows_of, pandas_index, require_aligned
 
 
 @dataclass(frozen=True)

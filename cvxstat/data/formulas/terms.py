@@ -14,6 +14,7 @@ from cvxstat.data.covariates import Covariate, like_fitted
 from cvxstat.data.formulas.blocks import Block, Readings, assemble, dense_matrix
 from cvxstat.data.formulas.codings import Coding, Factor, Labels, Value, value_of
 from cvxstat.data.formulas.expressions import Expression
+from cvxstat.data.formulas.penalized import Penalized, penalized_terms
 from cvxstat.data.formulas.row_dependence import depends_on_rows, require_fitted_rows
 from cvxstat.data.frames import named_columns, pandas_index, plain_column
 from cvxstat.data.tables import Table, complete_rows, presence
@@ -70,6 +71,15 @@ class Terms:
         """The variables that the columns are made from."""
         return variables_of(self.codings)
 
+    @cached_property
+    def penalized(self) -> tuple[Penalized, ...]:
+        return tuple(penalized_terms(self.blocks))
+
+    @cached_property
+    def _pooled_variables(self) -> tuple[str, ...]:
+        """The variables whose values are the levels of a pooled term."""
+        return variables_of(block.parts[0].coding for block in self.blocks if block.is_pooled)
+
     @property
     def is_numeric(self) -> bool:
         """Whether the terms can be evaluated between the values that they have seen."""
@@ -77,7 +87,11 @@ class Terms:
 
     def covariate(self, name: str) -> Covariate:
         is_declared = any(coding.expression.declared_column == name for coding in self.codings)
-        return Covariate.of(name, self.frame[name], is_declared)
+        return Covariate.of(name, self.frame[name], is_declared or self._is_only_pooled(name))
+
+    def _is_only_pooled(self, name: str) -> bool:
+        others = (coding for coding in self.codings if not (isinstance(coding, Factor) and coding.pooled_as))
+        return name in self._pooled_variables and name not in variables_of(others)
 
     def matrix(self, data: Any, argument: str = "X") -> Matrix:
         """The model matrix of new rows."""
@@ -110,7 +124,10 @@ class Terms:
     def conformed(self, name: str, column: pd.Series, argument: str) -> pd.Series:
         """New values of a variable, in the type that it had in the fit."""
         subject = f"Column {name!r} of {argument}"
-        return like_fitted(plain_column(column.reset_index(drop=True), subject), self.frame[name], subject)
+        fitted = self.frame[name]
+        if isinstance(fitted.dtype, pd.CategoricalDtype) and self._is_only_pooled(name):
+            fitted = fitted.head(1).cat.as_unordered()  # so that a new level needs no place in the order
+        return like_fitted(plain_column(column.reset_index(drop=True), subject), fitted, subject)
 
     def _read_new(self, codings: Sequence[Coding], data: Any, argument: str) -> tuple[Readings, int]:
         names = variables_of(codings)

@@ -15,6 +15,7 @@ from cvxstat.core.types import Array
 from cvxstat.data.covariates import Covariate
 from cvxstat.data.formulas.blocks import Block
 from cvxstat.data.formulas.codings import Coding, Factor
+from cvxstat.data.formulas.expressions import Expression
 from cvxstat.data.formulas.terms import Terms, frame_of, read_codings, variables_of
 from cvxstat.data.shapes.breaks import constants, knots
 from cvxstat.data.shapes.piecewise import NotPiecewiseSmoothError, as_piecewise
@@ -27,11 +28,14 @@ MOST_CHECKS = 1000  # observed values at which a curve is checked
 SAME_DIRECTION = 10  # decimals to which two rows must agree to be one inequality
 ON_A_LINE = 1e-9  # the second singular value of points on a line, relative to the first, is rounding
 
+Range = tuple[float, float]
+
 
 @dataclass(frozen=True)
 class ShapeRows:
     """The shape of the predictor in the variable `name`: its slope (`derivative` 1) or its curvature (2).
 
+    It holds `over` a range, or else over the observed one.
     `holds_all_rows` says that the terms' frame has every fitted row, and not only the extremes and the levels.
     """
 
@@ -39,6 +43,7 @@ class ShapeRows:
     name: str
     derivative: int
     order: Sequence[Hashable] | None
+    over: Range | None
     holds_all_rows: bool
 
     def rows(self) -> sparse.csr_array:
@@ -60,8 +65,17 @@ class ShapeRows:
             self._require_few(partners, own_rows.shape[0], MOST_ROWS)
             stacked.append(self._spread(own_rows, _crossed(fixed | outer)))
         rows = sparse.vstack(stacked, format="csr")
+        if any(block.is_pooled for block in self._blocks):
+            rows = sparse.vstack([rows, self._for_new_levels(rows)], format="csr")
         rows.eliminate_zeros()
         return rows[np.diff(rows.indptr) > 0]
+
+    def _for_new_levels(self, rows: sparse.csr_array) -> sparse.csr_array:
+        """The conditions at a level that the fit has not seen, whose pooled slope is 0."""
+        n_shared = sum(block.width for block in self.terms.blocks if not block.is_pooled)
+        distinct = sparse.csr_array(np.unique(rows[:, :n_shared].toarray(), axis=0))
+        distinct.resize(distinct.shape[0], rows.shape[1])
+        return distinct
 
     @cached_property
     def _covariate(self) -> Covariate:
@@ -119,19 +133,51 @@ class ShapeRows:
         step = {level: place for place, level in enumerate(order)}
         if forgotten := [level for level in observed if level not in step]:
             raise InputError(f"order must list every level of {self.name!r}, but it lacks {listed(forgotten)}.")
-        levels = sorted(observed, key=step.__getitem__)
+        levels = self._within_range(sorted(observed, key=step.__getitem__))
         if all(isinstance(level, Real) for level in levels) and (np.diff(np.array(levels, float)) > 0).all():
             return levels, np.array(levels, float)
         return levels, np.array([step[level] for level in levels], float)
 
+    def _within_range(self, levels: list[Hashable]) -> list[Hashable]:
+        if self.over is None:
+            return levels
+        low, high = self.over
+        if not all(isinstance(level, Real) for level in levels):
+            raise InputError(f"over is a range of numbers, but the levels of {self.name!r} are {listed(levels, 6)}.")
+        within = [level for level, value in zip(levels, np.array(levels, float), strict=True) if low <= value <= high]
+        if len(within) < 2:
+            raise self._refusal(f"fewer than two of its levels lie from {low:g} to {high:g}")
+        return within
+
+    def _points(self) -> Array:
+        """The ends of the range on which the shape must hold, and some observed values between them."""
+        observed = _thinned(self.terms.frame[self.name])
+        if self.over is None:
+            return observed
+        low, high = self.over
+        if np.isinf(self.over).any():
+            if not all(self._ends_straight(coding.expression) for coding in self._own):
+                raise self._refusal(
+                    f"only {self.name} and s({self.name}) can be followed to infinity, so give over two finite ends"
+                )
+            # Any stretch of a straight line speaks for all of it.
+            width = np.ptp(observed)
+            low = min(observed[0], high - width) if low == -np.inf else low
+            high = max(observed[-1], low + width) if high == np.inf else high
+        return np.array([low, *observed[(observed > low) & (observed < high)], high])
+
+    @staticmethod
+    def _ends_straight(expression: Expression) -> bool:
+        return expression.is_column or (expression.curve is not None and expression.curve.is_of_column)
+
     def _derivatives(self, fixed: Mapping[str, pd.Series], n_parts: int) -> sparse.csr_array:
-        """Conditions on the variable's own columns for the sign of their derivative over the observed range."""
+        """Conditions on the variable's own columns for the sign of their derivative over the range."""
         if self.order is not None:
             raise InputError(f"order is for a factor's levels, but {self.name!r} is a number in this model.")
         texts = listed([coding.expression.text for coding in self._own])
         if all(any(learner.function == "cc" for learner in coding.expression.learners()) for coding in self._own):
             raise self._refusal(f"the cyclic spline {texts} ends where it starts, so it could only be flat")
-        observed = _thinned(self.terms.frame[self.name])
+        observed = self._points()
         if len(observed) == 1:
             raise self._refusal("it has the same value in every row")
 

@@ -2,14 +2,13 @@
 
 from collections.abc import Hashable, Iterable
 from dataclasses import dataclass
-from numbers import Integral
+from numbers import Integral, Real
 
 import cvxpy as cp
 
 from cvxstat.core.errors import InputError
-from cvxstat.data.columns import Columns
-from cvxstat.data.shapes.inequalities import ShapeRows
-from cvxstat.data.variables import Coefficients
+from cvxstat.data.columns import Coefficients, Columns
+from cvxstat.data.shapes.inequalities import Range, ShapeRows
 
 _DERIVATIVE_AND_SIGN = {"increasing": (1, 1), "decreasing": (1, -1), "convex": (2, 1), "concave": (2, -1)}
 
@@ -21,6 +20,7 @@ class Shape:
     kind: str
     variable: str | int
     order: tuple[Hashable, ...] | None
+    over: Range | None = None
 
     def __call__(self, b: cp.Expression) -> list[cp.Constraint]:
         if not isinstance(b, Coefficients):
@@ -33,7 +33,7 @@ class Shape:
                 raise InputError(f"order is for a factor in a formula, but {name!r} is a plain column.")
             # A plain column enters as a straight line, which is both convex and concave.
             return [sign * b[name] >= 0] if derivative == 1 else []
-        rows = ShapeRows(columns.terms, name, derivative, self.order, columns.fitted is not None).rows()
+        rows = ShapeRows(columns.terms, name, derivative, self.order, self.over, columns.fitted is not None).rows()
         return [(sign * rows) @ b >= 0] if rows.shape[0] else []
 
     def _name(self, columns: Columns) -> str:
@@ -47,21 +47,29 @@ class Shape:
         return name
 
     def __repr__(self) -> str:
-        return f"{self.kind}({self.variable!r})"
+        return f"{self.kind}({self.variable!r}{f', over={self.over}' if self.over else ''})"
 
 
-def _shape(kind: str, variable: str | int, order: Iterable[Hashable] | None) -> Shape:
+def _shape(kind: str, variable: str | int, order: Iterable[Hashable] | None, over: Range | None) -> Shape:
     if not isinstance(variable, str | Integral):
         raise InputError(f"{kind} takes the name of one variable, as in {kind}('age'), not {variable!r}.")
+    over = None if over is None else _range(over)
     if order is None:
-        return Shape(kind, variable, None)
+        return Shape(kind, variable, None, over)
     levels = () if isinstance(order, str | set | frozenset) or not isinstance(order, Iterable) else tuple(order)
     if not levels or len(set(levels)) < len(levels):
         raise InputError(f"order must list the levels of {variable!r} from first to last, each once, not {order!r}.")
-    return Shape(kind, variable, levels)
+    return Shape(kind, variable, levels, over)
 
 
-def increasing(variable: str | int, *, order: Iterable[Hashable] | None = None) -> Shape:
+def _range(over: Range) -> Range:
+    ends = tuple(over) if isinstance(over, Iterable) else ()
+    if len(ends) != 2 or not all(isinstance(end, Real) for end in ends) or not ends[0] < ends[1]:
+        raise InputError(f"over must be two numbers, (low, high), of which the first is less, not {over!r}.")
+    return float(ends[0]), float(ends[1])
+
+
+def increasing(variable: str | int, *, order: Iterable[Hashable] | None = None, over: Range | None = None) -> Shape:
     """The constraint that the linear predictor η never falls as a variable rises: ``∂η/∂x >= 0``.
 
     It covers every term that holds the variable. It holds over the variable's whole observed range, and at every level
@@ -73,6 +81,8 @@ def increasing(variable: str | int, *, order: Iterable[Hashable] | None = None) 
         A column of the frame, or the position of a column of an array.
     order : list, optional
         A factor's levels from first to last. Text needs it, unless it is an ordered categorical.
+    over : (float, float), optional
+        The range on which the shape holds, in place of the observed one. It may be part of that, or reach beyond it.
 
     Returns
     -------
@@ -87,15 +97,15 @@ def increasing(variable: str | int, *, order: Iterable[Hashable] | None = None) 
     >>> cs.regression("y ~ size", data).subject_to(rising=rising).solve().predict(data).round(6)
     array([1., 3., 3.])
     """
-    return _shape("increasing", variable, order)
+    return _shape("increasing", variable, order, over)
 
 
-def decreasing(variable: str | int, *, order: Iterable[Hashable] | None = None) -> Shape:
+def decreasing(variable: str | int, *, order: Iterable[Hashable] | None = None, over: Range | None = None) -> Shape:
     """The constraint that the linear predictor η never rises as a variable rises: ``∂η/∂x <= 0``.
 
     Parameters
     ----------
-    variable, order
+    variable, order, over
         As in `increasing`.
 
     Examples
@@ -105,17 +115,17 @@ def decreasing(variable: str | int, *, order: Iterable[Hashable] | None = None) 
     >>> cs.regression("y ~ C(dose)", data).subject_to(falling=cs.decreasing("dose")).solve().predict(data).round(6)
     array([5., 2., 2.])
     """
-    return _shape("decreasing", variable, order)
+    return _shape("decreasing", variable, order, over)
 
 
-def convex(variable: str | int, *, order: Iterable[Hashable] | None = None) -> Shape:
+def convex(variable: str | int, *, order: Iterable[Hashable] | None = None, over: Range | None = None) -> Shape:
     """The constraint that the slope of the linear predictor η in a variable never falls: ``∂²η/∂x² >= 0``.
 
     Levels that are numbers stand at their values, and other levels at equal steps.
 
     Parameters
     ----------
-    variable, order
+    variable, order, over
         As in `increasing`.
 
     Examples
@@ -125,17 +135,17 @@ def convex(variable: str | int, *, order: Iterable[Hashable] | None = None) -> S
     >>> cs.regression("y ~ x + I(x**2)", data).subject_to(bowl=cs.convex("x")).solve().predict(data).round(6)
     array([2., 3., 4., 5.])
     """
-    return _shape("convex", variable, order)
+    return _shape("convex", variable, order, over)
 
 
-def concave(variable: str | int, *, order: Iterable[Hashable] | None = None) -> Shape:
+def concave(variable: str | int, *, order: Iterable[Hashable] | None = None, over: Range | None = None) -> Shape:
     """The constraint that the slope of the linear predictor η in a variable never rises: ``∂²η/∂x² <= 0``.
 
     Levels that are numbers stand at their values, and other levels at equal steps.
 
     Parameters
     ----------
-    variable, order
+    variable, order, over
         As in `increasing`.
 
     Examples
@@ -145,4 +155,4 @@ def concave(variable: str | int, *, order: Iterable[Hashable] | None = None) -> 
     >>> cs.regression("y ~ x + I(x**2)", data).subject_to(dome=cs.concave("x")).solve().predict(data).round(6)
     array([1., 4., 5., 4.])
     """
-    return _shape("concave", variable, order)
+    return _shape("concave", variable, order, over)
