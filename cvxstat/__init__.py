@@ -1,6 +1,18 @@
 """Convex statistics on cvxpy: any convex constraint, a proof with every answer, and a specialist's speed."""
 
-from cvxstat import data, design, detection, distributions, inference, likelihoods, linear, logdet, priors, saddlepoint
+from cvxstat import (
+    data,
+    design,
+    detection,
+    distributions,
+    inference,
+    likelihoods,
+    linear,
+    logdet,
+    priors,
+    probability,
+    saddlepoint,
+)
 from cvxstat.core.errors import AccuracyWarning, CvxstatError, InfeasibleError, InputError, NoEstimateError
 from cvxstat.data import *
 from cvxstat.design import *
@@ -11,6 +23,7 @@ from cvxstat.likelihoods import *
 from cvxstat.linear import *
 from cvxstat.logdet import *
 from cvxstat.priors import *
+from cvxstat.probability import *
 from cvxstat.problems.path import Path
 from cvxstat.problems.problem import Problem
 from cvxstat.problems.solution import Solution
@@ -35,4 +48,5 @@ __all__ += likelihoods.__all__
 __all__ += linear.__all__
 __all__ += priors.__all__
 __all__ += logdet.__all__
+__all__ += probability.__all__
 __all__ += saddlepoint.__all__

@@ -14,7 +14,7 @@ from nbclient import NotebookClient
 import cvxstat as cs
 
 ROOT = Path(__file__).parents[1]
-FAMILIES = ["linear", "logdet", "detection", "design", "saddlepoint"]
+FAMILIES = ["linear", "logdet", "detection", "design", "saddlepoint", "probability", "tails"]
 SHARED = ["core", "linalg", "data", "conic", "problems", "distributions", "priors", "rows", "likelihoods", "inference"]
 LAYERS = {name: layer for layer, name in enumerate(SHARED)} | dict.fromkeys(FAMILIES, len(SHARED))
 

@@ -1,0 +1,54 @@
+"""The certificate of a distribution, or of survey weights.
+
+Multipliers z on the totals and the constraints give an affine function, ``slope @ x + offset``, that is at most 0
+wherever x is feasible. So the least value of the objective plus that function is a lower bound on the optimum. It is
+found entry by entry for a distance, and at one outcome for an expectation or for a likelihood's tangent plane.
+
+If the affine function alone is positive at every x, then no x is feasible, and z is a Farkas ray.
+See Boyd and Vandenberghe (2004), sections 5.8 and 7.2.
+"""
+
+import numpy as np
+
+from cvxstat.conic.cones.base import positive
+from cvxstat.core.types import Floats
+from cvxstat.probability.constrained import ConstrainedModel, MassProposal
+from cvxstat.probability.model import MassModel
+
+CANCELLED = 1e-12  # of a slope's terms: what rounding leaves of one that is 0
+CLEAR_CONFLICT = 1e-10  # of a ray's terms: far beyond what counts as cancelled
+LEAST_TOTAL = 1e-4  # of a total's terms: a smaller one, such as 0, cannot serve as its own unit
+
+
+def lower_bound(problem: ConstrainedModel, proposal: MassProposal) -> float:
+    """A bound on the optimum, without the objective's constant."""
+    minorant = problem.form.minorant(proposal.multipliers)
+    assert minorant is not None  # a set always has one
+    with np.errstate(invalid="ignore", over="ignore"):
+        bound = problem.model.objective.least(minorant.slope, problem.box, proposal.x) + minorant.offset
+    return bound if np.isfinite(bound) else -np.inf
+
+
+def own_violations(model: MassModel, x: Floats) -> dict[str, float]:
+    """How far x is from the model's own constraints: each total against itself, and the box against a typical entry."""
+    terms = model.form.magnitudes @ np.abs(x)
+    units = positive(np.maximum(np.abs(model.totals), LEAST_TOTAL * terms))
+    off_totals = float((np.abs(model.form.slack(x)) / units).max(initial=0))
+    off_box = float((np.abs(x - model.box.clip(x)) / np.maximum(np.abs(x), model.sizes)).max())
+    if model.is_simplex:
+        return {"probabilities": max(off_totals, off_box)}
+    return {"totals": off_totals, "bounds": off_box}
+
+
+def proves_infeasible(problem: ConstrainedModel, ray: Floats) -> bool:
+    """Whether multipliers near `ray` show that no masses meet the constraints."""
+    form, (lower, upper) = problem.form, problem.box
+    minorant = form.minorant(ray)
+    assert minorant is not None
+    sizes = np.abs(minorant.multipliers)
+    slope = np.where(np.abs(minorant.slope) > CANCELLED * (sizes @ form.magnitudes)[: form.n], minorant.slope, 0.0)
+    rising, falling = slope > 0, slope < 0
+    least = slope[rising] @ lower[rising] + slope[falling] @ upper[falling]
+    if problem.model.is_simplex:
+        least = max(least, slope.min(where=upper > 0, initial=np.inf))
+    return bool(least + minorant.offset > CLEAR_CONFLICT * (sizes @ np.abs(form.b)))

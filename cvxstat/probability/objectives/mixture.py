@@ -1,0 +1,78 @@
+"""The likelihood of mixing weights (Kiefer and Wolfowitz, 1956; Lindsay, 1983)."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import cvxpy as cp
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from cvxstat.core.types import Floats, Indices
+from cvxstat.linalg.arrays import Explicit, product
+from cvxstat.linalg.blocks import row_blocks
+from cvxstat.probability.objectives.base import RESOLVED_GAP, Box, MassObjective
+
+NORMAL_FLOOR = 1e-100  # added to the Hessian's root, since products that underflow are many times slower
+
+
+@dataclass(frozen=True)
+class MixtureLikelihood(MassObjective):
+    """``-Σ weights log(L @ p)``, for a probability vector p.
+
+    `likelihoods` is L with each row divided by its largest entry, which `peaks` holds. `rows` labels them.
+    """
+
+    likelihoods: Explicit
+    peaks: Floats
+    weights: Floats
+    rows: pd.Index
+
+    @cached_property
+    def constant(self) -> float:
+        return -float(self.weights @ np.log(self.peaks))
+
+    @cached_property
+    def size(self) -> float:
+        return float(self.weights.sum())
+
+    def fitted(self, x: Floats) -> Floats:
+        """Each row's likelihood under the mixture, over its peak."""
+        return product(self.likelihoods, x)
+
+    def gradient(self, fitted: Floats) -> Floats:
+        return -((self.weights / fitted) @ self.likelihoods)
+
+    def hessian(self, fitted: Floats, columns: Indices) -> Explicit:
+        """The second derivatives among these components."""
+        roots = np.sqrt(self.weights) / fitted
+        if not isinstance(self.likelihoods, np.ndarray):
+            root = sparse.diags_array(roots) @ self.likelihoods[:, columns]
+            return sparse.csr_array(root.T @ root)
+        hessian = np.zeros((len(columns), len(columns)))
+        for rows in row_blocks(len(fitted), len(columns)):
+            root = self.likelihoods.T[columns, rows]
+            root += NORMAL_FLOOR
+            root *= roots[rows]
+            hessian += root @ root.T
+        return hessian
+
+    def value(self, x: Floats) -> float:
+        fitted = self.fitted(x)
+        return -float(self.weights @ np.log(fitted)) if fitted.min() > 0 else np.inf
+
+    def least(self, slope: Floats, box: Box, near: Floats) -> float:
+        """The least of the tangent plane at `near`, which lies at one component: Lindsay's bound."""
+        fitted = self.fitted(near)
+        if not fitted.min() > 0:
+            return -np.inf
+        with np.errstate(over="ignore", invalid="ignore"):
+            fall = self.size + (self.gradient(fitted) + slope).min()  # the gradient times `near` is -size
+        return float(fall - self.weights @ np.log(fitted))
+
+    def gap_unit(self, x: Floats, tol: float) -> float:
+        """However many rows there are, the gap must put the estimate within a twentieth of a standard error."""
+        return min(self.size, RESOLVED_GAP / tol)
+
+    def standardized(self, relative: cp.Variable) -> cp.Expression:
+        return np.log(relative.size) - self.weights / self.size @ cp.log(self.likelihoods @ relative)

@@ -1,0 +1,110 @@
+"""The problem that `max_entropy`, `expectation_bound`, `mixture` and `calibrate` return."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import cvxpy as cp
+import pandas as pd
+
+from cvxstat.conic.constraints import Evaluation, Prices
+from cvxstat.conic.modeling.multipliers import Multipliers
+from cvxstat.core.types import Floats
+from cvxstat.data.variables import NamedVariable
+from cvxstat.probability.certificate import lower_bound, own_violations
+from cvxstat.probability.constrained import ConstrainedModel, MassProposal
+from cvxstat.probability.dual import Stated, dual_form, mathematics, primal_form
+from cvxstat.probability.existence import conflict, require_likelihood
+from cvxstat.probability.factories.reading import by_label
+from cvxstat.probability.model import MassModel
+from cvxstat.probability.prices import prices_of
+from cvxstat.probability.routes.table import route_for
+from cvxstat.probability.routes.whole import by_named_solver
+from cvxstat.problems.mathematics import Mathematics
+from cvxstat.problems.problem import Problem
+from cvxstat.problems.run import GIVEN_POINT, Certificate, Run
+from cvxstat.problems.solution import Solution
+
+Result = TypeVar("Result", bound=Solution)
+
+
+class DistributionProblem(Problem[Result]):
+    """The choice of a probability vector p, or of survey weights w, which is what constraints receive.
+
+    Where the outcomes have labels, those select from it as text: ``p["heads"]``, ``p[["5", "6"]]``.
+
+    Examples
+    --------
+    >>> import cvxstat as cs
+    >>> weather = cs.max_entropy(["sun", "rain", "snow"]).subject_to(rare=lambda p: p["snow"] <= 0.1)
+    >>> weather.solve().probabilities.round(6)
+    array([0.45, 0.45, 0.1 ])
+    """
+
+    def __init__(self, title: str, model: MassModel, result: Callable[[Floats, dict[str, Any]], Result]) -> None:
+        super().__init__(model.n)
+        self._title = title
+        self._masses = model
+        self._result = result
+
+    def _describe(self) -> str:
+        return self._title
+
+    def _variables(self) -> tuple[cp.Variable, ...]:
+        labels = self._masses.labels
+        is_numbered = isinstance(labels, pd.RangeIndex) and labels.equals(pd.RangeIndex(len(labels)))
+        names = labels if not is_numbered and labels.is_unique else None
+        name = "probabilities" if self._masses.is_simplex else "weights"
+        return (NamedVariable(len(labels), name, [names]),)  # ty: ignore[invalid-argument-type]
+
+    def _model(self, *variables: cp.Variable) -> Stated:
+        return primal_form(self._masses, variables[0])
+
+    def _dual(self, multipliers: Multipliers) -> Stated:
+        return dual_form(self._masses, multipliers)
+
+    def _mathematics(self, slope: str) -> Mathematics:
+        return mathematics(self._masses, slope)
+
+    def _solve(self, run: Run) -> Result:
+        problem = ConstrainedModel(self._masses, self._constraints.form)
+        if run.solver:
+            method, proposal = "conic", by_named_solver(problem, run)
+        else:
+            method, proposal = route_for(self._masses.objective).name, self._proposal(problem, run)
+        evaluation = self._evaluate(proposal.x, proposal.auxiliary)
+        bound = lower_bound(problem, proposal)
+        certificate = self._certificate(proposal.x, bound, evaluation, run)
+        if run.solver and certificate.error > run.tol and not run.expired:
+            # A solver's point is often better than its multipliers show, and its claim of infeasibility is no proof.
+            own = self._proposal(problem, run)
+            certificate = self._certificate(proposal.x, max(bound, lower_bound(problem, own)), evaluation, run)
+        if certificate.error > run.tol and not run.expired:
+            require_likelihood(problem, proposal.x, list(self._constraints), run)
+        prices = prices_of(problem, self._constraints, proposal, evaluation)
+        return self._result(proposal.x, run.conclude(certificate, method, prices))
+
+    def _certify(self, point: Any, run: Run) -> Result:
+        x = by_label(point, "point", self._masses.labels)
+        problem = ConstrainedModel(self._masses, self._constraints.form)
+        evaluation = self._evaluate(x, None)
+        certificate = self._certificate(x, lower_bound(problem, self._proposal(problem, run)), evaluation, run)
+        return self._result(x, run.conclude(certificate, GIVEN_POINT, Prices(auxiliary=evaluation.auxiliary)))
+
+    def _proposal(self, problem: ConstrainedModel, run: Run) -> MassProposal:
+        proposal = route_for(self._masses.objective).propose(problem, run)
+        if proposal is None:
+            raise conflict(self._masses, self._constraints, run)
+        return proposal
+
+    def _evaluate(self, x: Floats, auxiliary: Floats | None) -> Evaluation:
+        return self._constraints.evaluate(x, auxiliary, self._masses.sizes) if self._constraints else Evaluation()
+
+    def _certificate(self, x: Floats, bound: float, evaluation: Evaluation, run: Run) -> Certificate:
+        objective = self._masses.objective
+        return Certificate.of(
+            objective.value(x) + objective.constant,
+            bound + objective.constant,
+            objective.gap_unit(x, run.tol),
+            own_violations(self._masses, x),
+            evaluation.violations,
+        )

@@ -1,0 +1,1 @@
+"""The algorithms that propose a distribution. `table.py` says when each applies."""

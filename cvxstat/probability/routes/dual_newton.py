@@ -1,0 +1,206 @@
+"""Newton's method on the dual of a distance.
+
+Given multipliers z, the best masses have a closed form: for entropy, an exponential family. Each step maximises a
+quadratic model of the dual function over the dual cones. That is the dual of a small projection under the constraints
+themselves, which `Subproblem` solves. Where few rows involve the masses, the projection has one variable for each row,
+and all the other work is in proportion to the number of masses.
+"""
+
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+from scipy import linalg, sparse
+
+from cvxstat.conic.cones import Zero
+from cvxstat.conic.cones.base import positive
+from cvxstat.conic.form import ConicForm, by_rows
+from cvxstat.conic.subproblem import ConicPoint, Subproblem
+from cvxstat.core.types import Floats
+from cvxstat.linalg.arrays import Explicit, column_squares, dense
+from cvxstat.linalg.descent import RESOLVED, backtrack, falls_enough
+from cvxstat.linalg.factor import gram_root, triangular_root
+from cvxstat.linalg.quadratic import Quadratic
+from cvxstat.probability.certificate import proves_infeasible
+from cvxstat.probability.constrained import FEW_ROWS, ConstrainedModel, MassProposal, rows_on_masses
+from cvxstat.probability.objectives import Box, Distance
+from cvxstat.problems.run import Run
+
+FEW_EQUALITIES = 3_000  # with no other rows, a step is one dense factorisation of this order
+MOST_DUAL_STEPS = 800  # a step divides a mass by at most e, and the smallest float is exp(-745)
+CONVERGED_ROWS = 1e-13  # of a row's terms
+NEARLY_CONVERGED_ROWS = 1e-9  # from here, a step that gains nothing has met rounding error
+DAMPING = 1e-8  # times the residual: Levenberg and Marquardt's ridge, for rows that are dependent or held by bounds
+LEAST_DAMPING = 1e-16
+ZERO_ROW_UNIT = 1e-3  # of a row's typical terms: one whose constant is 0 may be met only as its terms vanish
+RAY_TRACE = 1e-8  # of a step's largest entry: the rest still converges, and is no part of a ray
+HALVINGS = 200  # to raise a mass of 1e-50, the first step is too long by as much
+
+
+class DualPoint(NamedTuple):
+    """Multipliers, their slope in x, the best masses, and the dual function with the size of its terms."""
+
+    multipliers: Floats
+    slope: Floats
+    x: Floats
+    value: float
+    terms: float
+
+
+class DualStep(NamedTuple):
+    """The multipliers that the model prefers, and the `residual`: the largest relative change of a row there."""
+
+    multipliers: Floats
+    auxiliary: Floats
+    residual: float
+
+
+def by_dual_newton(problem: ConstrainedModel, run: Run) -> MassProposal | None:
+    """None if the constraints provably cannot hold."""
+    if (problem.box.lower > problem.box.upper).any():
+        return None
+    dual = DualFunction.of(problem)
+    point = dual.at(np.zeros(dual.form.rows), np.zeros(dual.form.n))
+    step = DualStep(point.multipliers, np.zeros(dual.form.n_auxiliary), 1.0)
+    for _ in range(MOST_DUAL_STEPS):
+        previous = step.residual
+        step = dual.step(point, max(DAMPING * min(previous, 1), LEAST_DAMPING), run.remaining)
+        run.step(step.residual)
+        change = step.multipliers - point.multipliers
+        is_slow = not step.residual < previous / 2
+        if is_slow and any(proves_infeasible(problem, dual.ray(z)) for z in (change, step.multipliers)):
+            return None
+        accepted = dual.search(point, change)
+        point = accepted or point
+        has_converged = step.residual <= CONVERGED_ROWS or (is_slow and step.residual <= NEARLY_CONVERGED_ROWS)
+        if has_converged or accepted is None or run.expired:
+            break
+    return MassProposal(problem.box.clip(point.x), step.auxiliary, dual.original(point.multipliers))
+
+
+@dataclass
+class DualFunction:
+    """The least of ``distance(x) + z @ (A @ (x, u) - b)`` over the box, for the rows of `form`.
+
+    With many rows, the box joins them: a step that knew only the bounds that bind now would be far too long.
+    """
+
+    problem: ConstrainedModel
+    distance: Distance
+    form: ConicForm
+    box: Box
+    has_few_rows: bool
+    last: ConicPoint | None = None
+
+    def __post_init__(self) -> None:
+        form = self.form
+        self._touching = rows_on_masses(form)
+        self._matrix = form.matrix[:, : form.n] if form.n_auxiliary else form.matrix
+        self._magnitudes = abs(self._matrix)
+        self._floors = np.where(form.b == 0, ZERO_ROW_UNIT * (self._magnitudes @ self.problem.model.sizes), abs(form.b))
+
+    @classmethod
+    def of(cls, problem: ConstrainedModel) -> "DualFunction":
+        distance = problem.model.objective
+        assert isinstance(distance, Distance)
+        form = problem.form.only(problem.is_coupling)
+        if rows_on_masses(form).sum() <= (FEW_EQUALITIES if _only_equalities(form) else FEW_ROWS):
+            return cls(problem, distance, form, problem.box, has_few_rows=True)
+        lower, upper = problem.box
+        is_free = lower < upper
+        identity = sparse.eye_array(form.n, format="csr")
+        floored = is_free & (lower > distance.minimiser(np.where(is_free, np.inf, 0)))
+        capped = is_free & (upper < np.inf)
+        floors = ConicForm.inequalities(-identity[floored], -lower[floored])
+        caps = ConicForm.inequalities(identity[capped], upper[capped])
+        fixed = Box(np.where(is_free, -np.inf, lower), np.where(is_free, np.inf, upper))
+        return cls(problem, distance, ConicForm.stack(form, floors, caps), fixed, has_few_rows=False)
+
+    def original(self, multipliers: Floats) -> Floats:
+        """Multipliers for the problem's own form, with 0 on the rows that its box expresses."""
+        is_coupling = self.problem.is_coupling
+        spread = np.zeros(len(is_coupling))
+        spread[is_coupling] = multipliers[: is_coupling.sum()]
+        return spread
+
+    def ray(self, multipliers: Floats) -> Floats:
+        """A guess at a Farkas ray. Where the constraints conflict, the multipliers run off along one."""
+        sizes = np.abs(multipliers) * self._floors
+        is_trace = self._touching & (sizes < RAY_TRACE * sizes.max(initial=0))
+        return self.original(np.where(is_trace, 0.0, multipliers))
+
+    def at(self, multipliers: Floats, slope: Floats) -> DualPoint:
+        x = self.box.clip(self.distance.minimiser(slope))
+        with np.errstate(all="ignore"):
+            value = self.distance.value(x) + slope @ x - self.form.b @ multipliers
+        terms = self.distance.size + np.abs(self.form.b) @ np.abs(multipliers)
+        return DualPoint(multipliers, slope, x, float(value), float(terms))
+
+    def search(self, point: DualPoint, change: Floats) -> DualPoint | None:
+        """The first point along the step at which the dual function rises enough."""
+        slope_change = change @ self._matrix
+        decrement = float(change @ (self._matrix @ point.x - self.form.b))
+
+        def attempt(length: float) -> DualPoint | None:
+            trial = self.at(point.multipliers + length * change, point.slope + length * slope_change)
+            rise = trial.value - point.value + RESOLVED * point.terms
+            return trial if np.isfinite(rise) and falls_enough(rise, length, decrement) else None
+
+        return backtrack(attempt, HALVINGS)
+
+    def step(self, point: DualPoint, damping: float, time_limit: float) -> DualStep:
+        """Near the point, ``A @ x`` falls by ``R @ R.T`` times the multipliers' change."""
+        form, x = self.form, point.x
+        is_inside = (self.box.lower < x) & (x < self.box.upper)
+        roots = np.sqrt(self.distance.inverse_curvature(x) * is_inside)
+        terms = positive(self._magnitudes @ np.abs(x) + self._floors)
+        slack = form.b - self._matrix @ x
+        if not self.has_few_rows:
+            R = by_rows(self._matrix) @ sparse.diags_array(roots)
+            return self._projection(point, R, slack, terms, self.distance.size / form.n, time_limit)
+        if _only_equalities(form):
+            upper = self._root(self._matrix, roots, terms, damping)
+            change = linalg.cho_solve((upper, False), -slack / terms, check_finite=False) / terms
+            return DualStep(point.multipliers + change, np.zeros(0), float(np.abs(slack / terms).max(initial=0)))
+        rows = self._touching
+        R = np.zeros((form.rows, rows.sum()))
+        R[rows] = (self._root(self._matrix[rows], roots, terms[rows], damping) * terms[rows]).T
+        return self._projection(point, R, slack, terms, self.distance.size, time_limit)
+
+    def _root(self, matrix: Explicit, roots: Floats, terms: Floats, damping: float) -> Floats:
+        """A triangular root of the dual's damped Hessian, for rows that are divided by their terms."""
+        if not len(terms):
+            return np.zeros((0, 0))
+        if isinstance(matrix, np.ndarray):
+            root = triangular_root((matrix * roots).T)
+        else:
+            scaled = sparse.csr_array(
+                (matrix.data * roots[matrix.indices], matrix.indices, matrix.indptr), matrix.shape
+            )
+            gram = dense(scaled @ scaled.T)
+            norms = np.sqrt(positive(np.diag(gram)))
+            root = gram_root(gram / np.outer(norms, norms)) * norms
+        root = root / terms
+        ridge = damping * (column_squares(root) + 1 / self.distance.size)
+        return np.linalg.qr(np.vstack([root, np.diag(np.sqrt(ridge))]), mode="r")
+
+    def _projection(
+        self, point: DualPoint, R: Explicit, slack: Floats, terms: Floats, unit: float, time_limit: float
+    ) -> DualStep:
+        """Minimise ``‖v‖² / 2 - z @ R @ v`` where ``slack - R @ v`` meets the cones, in the objective's `unit`."""
+        form = self.form
+        R = R * np.sqrt(unit)
+        width = R.shape[1]
+        A = sparse.hstack([by_rows(R), form.A[:, form.n :]], format="csr")
+        local = replace(form, n=width, A=A, b=slack, c=np.zeros(A.shape[1]))
+        minimize = partial(Subproblem(local, self.last).minimize, time_limit=time_limit)
+        found = minimize(Quadratic(diagonal=np.ones(width)), -(point.multipliers @ R) / unit, np.zeros(width))
+        if found.status == "infeasible":  # the dual function rises along the ray
+            return DualStep(point.multipliers + unit * found.multipliers, found.auxiliary, np.inf)
+        self.last = replace(found, x=np.zeros(width))
+        return DualStep(unit * found.multipliers, found.auxiliary, float(np.abs(R @ found.x / terms).max(initial=0)))
+
+
+def _only_equalities(form: ConicForm) -> bool:
+    return not form.n_auxiliary and all(isinstance(cone, Zero) for cone in form.cones)
