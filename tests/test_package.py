@@ -17,6 +17,7 @@ ROOT = Path(__file__).parents[1]
 FAMILIES = ["linear", "logdet", "detection", "design", "saddlepoint", "probability", "tails"]
 SHARED = ["core", "linalg", "data", "conic", "problems", "distributions", "priors", "rows", "likelihoods", "inference"]
 LAYERS = {name: layer for layer, name in enumerate(SHARED)} | dict.fromkeys(FAMILIES, len(SHARED))
+LAYERS["sklearn"] = len(SHARED) + 1
 
 
 def test_imports_point_down():

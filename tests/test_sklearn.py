@@ -1,11 +1,13 @@
 """The estimators in scikit-learn's checks and tools, and against its own."""
 
 import numpy as np
+import polars as pl
 import pytest
 import statsmodels.api as sm
 from numpy.testing import assert_allclose
 from sklearn.covariance import GraphicalLasso
 from sklearn.datasets import load_diabetes, load_iris
+from sklearn.isotonic import IsotonicRegression
 from sklearn.linear_model import Lasso, LinearRegression, LogisticRegression, TweedieRegressor
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
@@ -114,3 +116,36 @@ def test_every_level_beside_an_intercept_warns_and_predicts_the_group_means():
 def test_one_number_weighs_every_row():
     ours = Regressor(prior=cs.Laplace(scale=1 / 442)).fit(X, Y, sample_weight=2)
     assert_allclose(ours.coef_, Lasso(0.5, tol=1e-12).fit(X, Y).coef_, rtol=1e-7)
+
+
+BANDED = X[["bmi", "bp"]].assign(y=np.where(X["sex"] > 0, "f", "m"), band=np.digitize(X["s5"], np.arange(-6, 7) / 100))
+
+
+def test_a_formula_takes_shapes_in_a_search():
+    model = Regressor(formula="~ C(band)")
+    shapes = [{"up": cs.increasing("band")}, {"down": cs.decreasing("band")}]
+    search = GridSearchCV(model, {"constraints": shapes}, cv=2, error_score="raise").fit(BANDED, Y)
+    assert_allclose(search.predict(BANDED), IsotonicRegression().fit_transform(BANDED["band"], Y), rtol=1e-6)
+
+
+@pytest.mark.parametrize("edges", [[140], [100, 200]])
+def test_a_classifier_makes_its_columns_from_any_frame(edges):
+    labels = np.array(["well", "ill", "worse"])[np.digitize(Y, edges)]
+    columns = np.c_[X["bmi"], BANDED["y"] == "m", np.exp(X["bp"])]
+    theirs = LogisticRegression(solver="newton-cholesky", tol=1e-12).fit(columns, labels)
+    for frame in (BANDED[::-1], pl.DataFrame(BANDED[::-1].to_dict("list"))):
+        ours = Classifier(cs.Gaussian(scale=1), formula="~ bmi + y + exp(bp)").fit(frame, labels[::-1])
+        assert_allclose(ours.predict_proba(BANDED), theirs.predict_proba(columns), rtol=1e-6)
+
+
+def test_a_collinear_formula_gets_the_weak_prior():
+    with pytest.warns(UserWarning, match="collinear"):
+        model = Regressor(formula="~ 0 + x0 + I(2 * x0)").fit(X.to_numpy(), Y)
+    expected = LinearRegression(fit_intercept=False).fit(X[["age"]], Y).predict(X[["age"]])
+    assert_allclose(model.predict(X.to_numpy()), expected, rtol=1e-4)
+
+
+@pytest.mark.parametrize(("formula", "cause"), [("bp ~ bmi", "must start with '~'"), ("~ bmi + y", "no column 'y'")])
+def test_the_response_stays_out_of_the_formula(formula, cause):
+    with pytest.raises(cs.InputError, match=cause):
+        Regressor(formula=formula).fit(X, Y)

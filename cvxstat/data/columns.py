@@ -11,7 +11,7 @@ import pandas as pd
 from scipy import sparse
 
 from cvxstat.core.errors import InputError, listed
-from cvxstat.core.types import Array
+from cvxstat.core.types import Floats, Indices
 from cvxstat.data.covariates import Covariate
 from cvxstat.data.formulas.penalized import Penalized
 from cvxstat.data.formulas.reading import INTERCEPT
@@ -40,7 +40,7 @@ class Columns:
     offset: str | bool = False
     response: str = "y"
     fitted: pd.DataFrame | Matrix | None = field(default=None, repr=False)
-    taken: Array | None = field(default=None, repr=False)
+    taken: Indices | None = field(default=None, repr=False)
 
     @property
     def with_intercept(self) -> tuple[str, ...]:
@@ -98,7 +98,7 @@ class Columns:
         coef = [Coefficients(self, (len(self.names),), [self.names], others)] if self.names else []
         return *coef, thresholds
 
-    def read(self, X: Any, offset: Any = None) -> tuple[Matrix, Array | float]:
+    def read(self, X: Any, offset: Any = None) -> tuple[Matrix, Floats | float]:
         """The model matrix and the offset of new rows."""
         require_one_query({"X": X, "offset": offset})
         X = collected(X)
@@ -124,7 +124,7 @@ class Columns:
             raise InputError(f"{argument} must have {len(self.names)} columns, but it has shape {values.shape}.")
         return Sparse(values)
 
-    def read_absorbed(self, X: Any) -> tuple[Array, ...]:
+    def read_absorbed(self, X: Any) -> tuple[Indices, ...]:
         """For each absorbed factor, the position of each new row's level among the fitted ones."""
         return () if self.terms is None else self.terms.absorbed_codes(X)
 
@@ -173,7 +173,7 @@ class Columns:
         }
         return self._changed(frame_of(others, len(column)), name, column)
 
-    def take(self, positions: Array, X: Matrix) -> Self:
+    def take(self, positions: Indices, X: Matrix) -> Self:
         """These columns for some of the fitted rows, whose model matrix is `X`. Levels and ranges stay as they are."""
         if isinstance(self.fitted, pd.DataFrame):
             return replace(self, taken=positions if self.taken is None else self.taken[positions])

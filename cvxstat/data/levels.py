@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from cvxstat.core.errors import InputError, listed
-from cvxstat.core.types import Array, Mask
+from cvxstat.core.types import Indices, Mask
 
 # Above this share of its rows or of its distinct values, text holds numbers or dates with a few stray cells.
 NEARLY_ALL = 0.8
@@ -28,7 +28,7 @@ _ORDINAL_ENDINGS = ("st", "nd", "rd", "th")
 _DATE_KINDS = ("datetime64", "datetime", "date", "time", "timedelta64", "timedelta", "period")
 
 
-def factorize(column: pd.Series) -> tuple[Array, pd.Index]:
+def factorize(column: pd.Series) -> tuple[Indices, pd.Index]:
     """The code of each row, or -1 where it is missing, and the levels that occur: in declared order, or else sorted."""
     if not isinstance(column.dtype, pd.CategoricalDtype):
         codes, levels = pd.factorize(column, sort=True)
@@ -41,14 +41,14 @@ def factorize(column: pd.Series) -> tuple[Array, pd.Index]:
     return np.append(np.cumsum(occurs) - 1, -1)[codes], levels[occurs]
 
 
-def codes_among(column: pd.Series, levels: pd.Index) -> Array:
+def codes_among(column: pd.Series, levels: pd.Index) -> Indices:
     """The position of each row's value among known levels, or -1."""
     if isinstance(column.dtype, pd.CategoricalDtype):
         return np.append(_positions(column.cat.categories, levels), -1)[column.cat.codes.to_numpy()]
     return _positions(pd.Index(column), levels)
 
 
-def _positions(values: pd.Index, levels: pd.Index) -> Array:
+def _positions(values: pd.Index, levels: pd.Index) -> Indices:
     if levels.inferred_type == "boolean" or values.inferred_type == "boolean":
         position = {level: index for index, level in enumerate(levels)}  # where True is 1, as in Python
         return np.array([position.get(value, -1) for value in values], dtype=np.intp)
@@ -111,10 +111,11 @@ def require_levels_meant(name: str, rows_by_level: pd.Series, argument: str) -> 
 
 
 def _are_measurements(forms: Sequence[str]) -> Mask:
-    """Which texts are a number and a unit, as "39.1 mm" is and "2b" is not. A unit comes with three or more numbers."""
+    """Which texts are a number and a unit, as "39.1 mm" is and "2b" is not. Most must share one unit."""
     units = [found["unit"] if (found := _WITH_UNIT.fullmatch(form)) else None for form in forms]
-    n_numbers = Counter(units)
-    has_unit = any(unit not in (None, *_ORDINAL_ENDINGS) and n >= FEWEST_MEASUREMENTS for unit, n in n_numbers.items())
+    n_numbers = Counter(unit for unit in units if unit)
+    least = max(FEWEST_MEASUREMENTS, n_numbers.total() // 2 + 1)
+    has_unit = any(unit not in _ORDINAL_ENDINGS and n >= least for unit, n in n_numbers.items())
     return np.array([has_unit and unit is not None for unit in units], bool)
 
 
@@ -130,7 +131,7 @@ def require_groups_meant(name: str, levels: pd.Index, argument: str) -> None:
     require_no_twins(levels, subject, on_purpose)
 
 
-def _nearly_all(matches: Array, counts: Array) -> bool:
+def _nearly_all(matches: Mask, counts: Indices) -> bool:
     return matches.mean() >= NEARLY_ALL or counts[matches].sum() >= NEARLY_ALL * counts.sum()
 
 

@@ -10,7 +10,7 @@ from scipy import sparse
 
 from cvxstat.core.arguments import choice
 from cvxstat.core.errors import InputError
-from cvxstat.core.types import Array, Missing
+from cvxstat.core.types import Array, Floats, Indices, Mask, Missing
 from cvxstat.data.columns import Columns
 from cvxstat.data.formulas.reading import INTERCEPT, Evaluated, Formula, formula_columns
 from cvxstat.data.frames import (
@@ -35,7 +35,7 @@ class Absorbed:
 
     name: str
     levels: pd.Index
-    codes: Array
+    codes: Indices
 
 
 @dataclass(frozen=True)
@@ -61,26 +61,26 @@ class ModelData:
     """
 
     X: Matrix
-    y: Array
+    y: Array  # floats, or the positions of classes
     columns: Columns
-    weights: Array | None
-    offset: Array | None
+    weights: Floats | None
+    offset: Floats | None
     classes: tuple[Hashable, ...] | None
-    rows: Array | None
+    rows: Indices | None
     n_given: int
-    variable: Array | None = None
+    variable: Floats | None = None
     index: pd.Index | None = None
-    clusters: tuple[Array, ...] = ()
+    clusters: tuple[Indices, ...] = ()
     sampling: Sampling = None
     absorbed: tuple[Absorbed, ...] = ()
     n_dropped: int = 0
 
     @property
-    def points(self) -> tuple[Array, Array] | None:
+    def points(self) -> tuple[Floats, Floats] | None:
         """What a plot of the fitted curve shows."""
         return None if self.variable is None or self.y.ndim > 1 else (self.variable, self.y)
 
-    def take(self, rows: Array | slice) -> Self:
+    def take(self, rows: Indices | Mask | slice) -> Self:
         """Some rows, by a mask or by positions, which may repeat. Classes and absorbed levels keep their codes."""
         positions = np.arange(len(self.y))[rows]
         X = self.X.rows(positions)
@@ -111,7 +111,7 @@ class ModelData:
     def is_weighted(self) -> bool:
         return self.weights is not None
 
-    def supported(self, supports: Callable[[Array], Array], demand: str) -> Self:
+    def supported(self, supports: Callable[[Array], Mask], demand: str) -> Self:
         """These data, if `supports` allows every row's response. The `demand` reads like "must not be negative"."""
         allowed = supports(self.y)
         if not allowed.all():
@@ -265,7 +265,7 @@ def _model_data(
     classes: tuple[Hashable, ...] | None,
     columns: Columns,
     sides: RowValues,
-    rows: Array | None,
+    rows: Indices | None,
     n_given: int,
     index: pd.Index | None,
     absorbed: tuple[Absorbed, ...] = (),
@@ -288,7 +288,7 @@ def _model_data(
     )
 
 
-def _only_variable(columns: Columns, X: Matrix) -> Array | None:
+def _only_variable(columns: Columns, X: Matrix) -> Floats | None:
     terms = columns.terms
     if columns.offset is not False or len(columns.covariate_names) != 1:
         return None

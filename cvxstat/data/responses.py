@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from cvxstat.core.errors import InputError, listed
-from cvxstat.core.types import Array
+from cvxstat.core.types import Array, Floats, Indices, Mask
 from cvxstat.data.frames import as_frame, holds_numbers, pandas_index, plain_column
 from cvxstat.data.levels import factorize, normal_form, require_no_twins
 from cvxstat.data.tables import Table, read_column, read_table
@@ -27,13 +27,13 @@ class Response:
     kind: ResponseKind
     table: Table
     classes: tuple[Hashable, ...] | None = None
-    ends: Array | None = None
+    ends: Floats | None = None
 
     @property
     def name(self) -> str:
         return self.table.names[0] if self.table.labelled else "y"
 
-    def on(self, keep: Array | None) -> tuple[Array, tuple[Hashable, ...] | None]:
+    def on(self, keep: Mask | None) -> tuple[Array, tuple[Hashable, ...] | None]:
         """The values on the rows that are kept, and the classes that occur there."""
         values = self.table.values[:, 0] if self.ends is None else self.ends
         values = values if keep is None else values[keep]
@@ -80,7 +80,7 @@ def read_labels(data: Any, argument: str) -> tuple[pd.Series, Table]:
     return plain_column(column[~missing] if missing.any() else column, argument), table
 
 
-def with_codes(table: Table, codes: Array) -> Table:
+def with_codes(table: Table, codes: Indices) -> Table:
     """The table of `read_labels`, with a number in each row that is not missing."""
     values = table.values.copy()
     values[~np.isnan(values)] = codes

@@ -13,7 +13,7 @@ from scipy import sparse
 
 from cvxstat.core.arguments import choice
 from cvxstat.core.errors import InputError
-from cvxstat.core.types import Array, Missing
+from cvxstat.core.types import Floats, Mask, Missing
 from cvxstat.data.frames import as_frame, named_columns, pandas_index, require_aligned, require_distinct
 
 LEAST_SHARE_LEFT = 0.1  # of the rows, after those with a missing value are dropped
@@ -27,7 +27,7 @@ class NoRowsError(InputError):
 class Table:
     """A float matrix that the reader owns. An array's columns are named x0, x1, ... and it is not `labelled`."""
 
-    values: Array
+    values: Floats
     names: tuple[str, ...]
     index: pd.Index | None
     labelled: bool
@@ -44,7 +44,7 @@ class Table:
     def n_missing(self) -> pd.Series:
         return pd.Series(np.isnan(self.values).sum(axis=0), self.names)
 
-    def rows(self, keep: Array) -> Self:
+    def rows(self, keep: Mask) -> Self:
         return replace(self, values=self.values[keep], index=None if self.index is None else self.index[keep])
 
 
@@ -54,7 +54,7 @@ def numbered_names(n_columns: int) -> tuple[str, ...]:
     return tuple(f"x{j}" for j in range(n_columns))
 
 
-def read_array(data: Any, argument: str, *, finite: bool = True, copy: bool = True) -> Array:
+def read_array(data: Any, argument: str, *, finite: bool = True, copy: bool = True) -> Floats:
     """A float array of any shape, C-ordered if it is a `copy`. With ``finite=False``, what is missing is NaN."""
     frame = as_frame(data, argument)
     if frame is not None:
@@ -138,7 +138,7 @@ def presence(frame: pd.DataFrame, index: pd.Index | None) -> Table:
     return Table(np.reshape(list(marks.values()), (len(marks), len(frame))).T, tuple(marks), index, labelled=True)
 
 
-def complete_rows(tables: dict[str, Table], missing: Missing | None) -> Array | None:
+def complete_rows(tables: dict[str, Table], missing: Missing | None) -> Mask | None:
     """Check that the tables' rows line up, and return the mask of those with no NaN: None when all are complete.
 
     Infinity is always an error. ``missing=None`` is "raise" for a caller that has no such option.
@@ -205,7 +205,7 @@ def read_like(data: Any, argument: str, names: Sequence[str], labelled: bool) ->
     return table
 
 
-def _frame_values(frame: pd.DataFrame, argument: str, named: bool = True) -> Array:
+def _frame_values(frame: pd.DataFrame, argument: str, named: bool = True) -> Floats:
     if all(isinstance(dtype, np.dtype) and dtype.kind in "biuf" for dtype in set(frame.dtypes)):
         return frame.to_numpy(float)
     values = np.empty(frame.shape)
@@ -214,7 +214,7 @@ def _frame_values(frame: pd.DataFrame, argument: str, named: bool = True) -> Arr
     return values
 
 
-def _numbers(column: pd.Series, subject: str) -> Array:
+def _numbers(column: pd.Series, subject: str) -> Floats:
     if column.dtype.kind in "biuf":
         return column.to_numpy(float, na_value=np.nan)
     if isinstance(column.dtype, pd.CategoricalDtype):

@@ -10,7 +10,7 @@ import numpy as np
 from cvxstat.core.arguments import choice
 from cvxstat.core.errors import InputError
 from cvxstat.core.parts import Outcome, Part, Parts, added
-from cvxstat.core.types import Array, Missing
+from cvxstat.core.types import Array, Mask, Missing
 from cvxstat.data.calibrated import CalibratedWeights
 from cvxstat.data.columns import Columns
 from cvxstat.data.dask.graphs import reduced, shares_of, tasks
@@ -76,7 +76,7 @@ class Partitions:
     n_given: int
     is_weighted: bool
 
-    def supported(self, supports: Callable[[Array], Array], demand: str) -> "Partitions":
+    def supported(self, supports: Callable[[Array], Mask], demand: str) -> "Partitions":
         """As `ModelData.supported`. The next pass over the rows makes the check."""
         return replace(self, parts=self.parts.map(partial(ModelData.supported, supports=supports, demand=demand)))
 

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from cvxstat.core.errors import InputError
-from cvxstat.core.types import Array, Missing
+from cvxstat.core.types import Indices, Missing
 from cvxstat.data.dask.survey import Survey
 from cvxstat.data.dask.transforms import Request, needs_compute
 from cvxstat.data.formulas.codings import Labels, Value
@@ -142,7 +142,7 @@ class FormulaReader(PartitionReader):
             found.append(request.summary.of(values.astype(float)))
         return found
 
-    def _clean(self, partition: Partition) -> tuple[pd.DataFrame, dict[Source, Value], Array, RowValues]:
+    def _clean(self, partition: Partition) -> tuple[pd.DataFrame, dict[Source, Value], Indices, RowValues]:
         """The kept rows. The transforms that learn have no say in which those are, since they learn from them."""
         data = partition.X
         sides = RowValues.read(partition.weights, partition.offset, {}, data, len(data))

@@ -10,7 +10,7 @@ import pandas as pd
 from pandas.api.types import union_categoricals
 
 from cvxstat.core.errors import InputError
-from cvxstat.core.types import Array
+from cvxstat.core.types import Indices
 from cvxstat.data.columns import Columns
 from cvxstat.data.dask.transforms import needs_compute
 from cvxstat.data.frames import holds_numbers
@@ -64,7 +64,7 @@ class Survey:
 
 
 def _examples(frame: pd.DataFrame) -> pd.DataFrame:
-    rows: list[Array] = [np.array([0])]
+    rows: list[Indices] = [np.array([0])]
     for name, column in frame.items():
         is_factor = str(name).startswith(_LEVEL)
         if holds_numbers(column) and not is_factor:

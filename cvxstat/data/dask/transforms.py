@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from cvxstat.core.errors import InputError
-from cvxstat.core.types import Array
+from cvxstat.core.types import Floats
 from cvxstat.data.formulas import splines
 from cvxstat.data.formulas.expressions import Expression
 from cvxstat.data.formulas.formulaic_adapter import State
@@ -26,7 +26,7 @@ BINS = 512  # by which one pass over the rows narrows the search for a quantile
 class Summary:
     """`of` summarises the values in one partition, and `merge` makes one summary of two."""
 
-    of: Callable[[Array], Any]
+    of: Callable[[Floats], Any]
     merge: Callable[[Any, Any], Any]
 
 
@@ -78,7 +78,7 @@ class Moments:
     high: float
 
     @staticmethod
-    def of(values: Array) -> "Moments":
+    def of(values: Floats) -> "Moments":
         mean = values.mean()
         return Moments(len(values), mean, np.sum((values - mean) ** 2), values.min(), values.max())
 
@@ -121,12 +121,12 @@ def _poly(function: str, options: Options, state: State) -> Fitting:
     state["norms2"] = dict(enumerate((np.diag(R) * spread ** np.arange(degree + 1)) ** 2))
 
 
-def _factor_of_powers(mean: float, spread: float, degree: int, values: Array) -> Array:
+def _factor_of_powers(mean: float, spread: float, degree: int, values: Floats) -> Floats:
     powers = np.vander((values - mean) / spread, degree + 1, increasing=True)
     return _merged_factor(np.zeros((degree + 1, degree + 1)), powers)
 
 
-def _merged_factor(first: Array, second: Array) -> Array:
+def _merged_factor(first: Floats, second: Floats) -> Floats:
     return np.asarray(np.linalg.qr(np.vstack([first, second]), mode="r"))
 
 
@@ -145,10 +145,10 @@ def _b_spline(function: str, options: Options, state: State) -> Fitting:
     FUNCTIONS[function](np.array([low, high]), **options, _state=state)
 
 
-def _sites(knots: Array, degree: int, low: float = -np.inf, high: float = np.inf) -> Summary:
+def _sites(knots: Floats, degree: int, low: float = -np.inf, high: float = np.inf) -> Summary:
     """The `distinct_sites` of the values from `low` to `high`."""
 
-    def of(*parts: Array) -> Array:
+    def of(*parts: Floats) -> Floats:
         values = np.concatenate(parts)
         values = values[(values >= low) & (values <= high)]
         return splines.distinct_sites(knots, degree, values) if len(values) else values
@@ -169,7 +169,7 @@ def _cubic_spline(function: str, options: Options, state: State) -> Fitting:
     FUNCTIONS[function](np.array([low, high]), **options, _state=state)
 
 
-def _basis_sums(function: str, options: Options, values: Array) -> Array:
+def _basis_sums(function: str, options: Options, values: Floats) -> Floats:
     return np.array([column.sum() for column in FUNCTIONS[function](values, **options).values()])
 
 
@@ -178,7 +178,7 @@ def _bounds(options: Options, moments: Moments) -> tuple[float, float]:
     return moments.low if low is None else low, moments.high if high is None else high
 
 
-def _quantiles(shares: Array, least: float, most: float) -> Generator[Summary, Any, Array]:
+def _quantiles(shares: Floats, least: float, most: float) -> Generator[Summary, Any, Floats]:
     """NumPy's quantiles of the values from `least` to `most`, exactly, by narrowing brackets on their ranks."""
     n = (yield Summary(partial(_tally, least, most, np.array([most])), _merged_tally))[0, 0]
     places = shares * (n - 1)
@@ -196,7 +196,7 @@ def _quantiles(shares: Array, least: float, most: float) -> Generator[Summary, A
     return floor + (places % 1) * (ceiling - floor)
 
 
-def _tally(least: float, most: float, edges: Array, values: Array) -> Array:
+def _tally(least: float, most: float, edges: Floats, values: Floats) -> Floats:
     """For each edge, the number of values up to it, the largest of those, and the smallest of the others."""
     ordered = np.sort(values[(values >= least) & (values <= most)])
     counts = np.searchsorted(ordered, edges, side="right")
@@ -204,7 +204,7 @@ def _tally(least: float, most: float, edges: Array, values: Array) -> Array:
     return np.stack([counts, padded[counts], padded[counts + 1]])
 
 
-def _merged_tally(first: Array, second: Array) -> Array:
+def _merged_tally(first: Floats, second: Floats) -> Floats:
     return np.stack([first[0] + second[0], np.maximum(first[1], second[1]), np.minimum(first[2], second[2])])
 
 

@@ -11,7 +11,7 @@ import pandas as pd
 from scipy.sparse import csr_array
 
 from cvxstat.core.arguments import require_memory
-from cvxstat.core.types import Array
+from cvxstat.core.types import Array, Floats, Indices
 from cvxstat.data.formulas.codings import Coding, Factor, Numeric
 from cvxstat.data.formulas.formulaic_adapter import full_rank_layout
 from cvxstat.data.formulas.sources import Product, Source
@@ -24,7 +24,8 @@ _BYTES_PER_ENTRY = 48  # of a sparse product, with its working arrays
 _ADVICE = "Drop interactions of factors with many levels, or absorb such factors, as in 'y ~ x | firm'."
 
 # What each coding reads from some rows: numbers as rows × columns, or a factor's codes.
-Readings = Mapping[Coding, Array]
+Reading = Array
+Readings = Mapping[Coding, Reading]
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,7 +38,7 @@ class Part:
     kept: list[int] | None = None
 
     @cached_property
-    def column_of_level(self) -> Array | None:
+    def column_of_level(self) -> Indices | None:
         """For a coding by indicators, each level's column, or -1 for the reference level."""
         if self.matrix is None:
             return None
@@ -48,17 +49,17 @@ class Part:
         columns[entries > 0] = self.matrix.indices
         return columns
 
-    def dense(self, reading: Array) -> Array:
+    def dense(self, reading: Reading) -> Floats:
         if self.matrix is None:
             return reading if self.kept is None else reading[:, self.kept]
         if len(reading) >= self.matrix.shape[0]:
             return self.matrix.toarray()[reading]
         return self.matrix[reading].toarray()
 
-    def sparse(self, reading: Array) -> csr_array:
+    def sparse(self, reading: Reading) -> csr_array:
         return csr_array(self.dense(reading)) if self.matrix is None else self.matrix[reading]
 
-    def entries(self, reading: Array) -> Array:
+    def entries(self, reading: Reading) -> Indices:
         """The number of non-zero entries in each row."""
         return np.count_nonzero(reading, axis=1) if self.matrix is None else np.diff(self.matrix.indptr)[reading]
 
@@ -90,7 +91,7 @@ class Block:
     def has_factor(self) -> bool:
         return any(part.matrix is not None for part in self.parts)
 
-    def dense(self, readings: Readings, rows: slice = slice(None)) -> Array:
+    def dense(self, readings: Readings, rows: slice = slice(None)) -> Floats:
         return reduce(_dense_products, (part.dense(readings[part.coding][rows]) for part in self.parts))
 
     def sparse(self, readings: Readings) -> csr_array:
@@ -105,8 +106,8 @@ class Block:
         return Sparse(self.sparse(readings))
 
     def _codes(self, readings: Readings) -> Codes:
-        codes: Array | None = None
-        values: Array | None = None
+        codes: Indices | None = None
+        values: Floats | None = None
         stride = 1
         for part in self.parts:
             reading = readings[part.coding]
@@ -122,7 +123,7 @@ class Block:
         return Codes(codes, self.width, values)
 
 
-def _dense_products(fast: Array, slow: Array) -> Array:
+def _dense_products(fast: Floats, slow: Floats) -> Floats:
     return (slow[:, :, None] * fast[:, None, :]).reshape(len(fast), -1)
 
 
@@ -160,7 +161,7 @@ def assemble(blocks: Sequence[Block], readings: Readings, n_rows: int) -> Matrix
     return side_by_side(matrices)
 
 
-def dense_matrix(blocks: Sequence[Block], readings: Readings, n_rows: int) -> Array:
+def dense_matrix(blocks: Sequence[Block], readings: Readings, n_rows: int) -> Floats:
     """The blocks side by side, as a new array."""
     edges = np.cumsum([0, *(block.width for block in blocks)]).tolist()
     require_memory(8 * n_rows * edges[-1], f"The formula's {edges[-1]:,} columns", "Drop terms, or use fewer rows.")

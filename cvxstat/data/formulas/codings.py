@@ -11,7 +11,7 @@ from scipy import sparse
 
 from cvxstat.core.arguments import require_memory
 from cvxstat.core.errors import InputError, listed
-from cvxstat.core.types import Array
+from cvxstat.core.types import Floats, Indices, Mask
 from cvxstat.data.formulas.expressions import Expression
 from cvxstat.data.formulas.formulaic_adapter import (
     Contrasts,
@@ -30,7 +30,7 @@ from cvxstat.data.tables import read_array
 class Numbers:
     """The numeric value of an expression, rows × columns. The `redundant` column goes if there is an intercept."""
 
-    values: Array
+    values: Floats
     names: tuple[str, ...]
     redundant: int | None = None
     is_boolean: bool = False
@@ -48,11 +48,11 @@ class Labels:
     is_meant: bool
 
     @cached_property
-    def factorized(self) -> tuple[Array, pd.Index]:
+    def factorized(self) -> tuple[Indices, pd.Index]:
         return factorize(self.values)
 
     @property
-    def missing(self) -> Array:
+    def missing(self) -> Mask:
         return self.factorized[0] < 0
 
     @property
@@ -122,7 +122,7 @@ class Numeric:
     def spans_intercept(self) -> bool:
         return self.redundant is not None or self.is_boolean
 
-    def read(self, value: Value, argument: str) -> Array:
+    def read(self, value: Value, argument: str) -> Floats:
         """The numbers, rows × columns."""
         if not isinstance(value, Numbers) or value.names != self.names:
             raise InputError(f"The term {self.expression.text!r} must be numeric in {argument}, as it was in the fit.")
@@ -143,7 +143,7 @@ class Factor:
     is_listed: bool = False
     pooled_as: str | None = None
 
-    def read(self, value: Value, argument: str) -> Array:
+    def read(self, value: Value, argument: str) -> Indices:
         """The position of each row's level."""
         assert isinstance(value, Labels)
         codes, found = value.factorized

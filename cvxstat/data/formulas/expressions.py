@@ -154,7 +154,7 @@ class Expression:
         bound.apply_defaults()
         return {name: value for name, value in list(bound.arguments.items())[1:] if name != "_state"}
 
-    def require_room(self, n_rows: int) -> None:
+    def require_memory_for(self, n_rows: int) -> None:
         """Refuse a spline or a polynomial with more columns than memory can hold."""
         for learner in () if self.is_column else self.learners():
             options = self.options(learner) or {}
@@ -208,7 +208,7 @@ def _replaces(name: str, value: Any) -> bool:
 
 def _is_vocabulary(name: str) -> bool:
     """Whether a name that is not called belongs to formulas, as ``np``, ``contr`` and ``Sum`` do."""
-    return name in ("np", "Treatment") or (name != "C" and isinstance(FUNCTIONS.get(name), type))
+    return name in ("np", "pd", "Treatment") or (name != "C" and isinstance(FUNCTIONS.get(name), type))
 
 
 def _keeps_integers(tree: ast.expr) -> bool:

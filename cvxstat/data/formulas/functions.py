@@ -85,6 +85,7 @@ FUNCTIONS: dict[str, Any] = TRANSFORMS | {
     "exp10": exp10,  # formulaic's is x**10
     "hashed": hashed,
     "interaction": interaction,
+    "pd": pd,
     "poly": poly,
     "s": s,
     "scale": scale,

@@ -9,8 +9,8 @@ import numpy as np
 import pandas as pd
 
 from cvxstat.core.errors import InputError
-from cvxstat.core.types import Array, Missing
-from cvxstat.data.formulas.blocks import Block, Readings, assemble, dense_matrix, part_of, plan_blocks
+from cvxstat.core.types import Indices, Mask, Missing
+from cvxstat.data.formulas.blocks import Block, Reading, Readings, assemble, dense_matrix, part_of, plan_blocks
 from cvxstat.data.formulas.codings import Coding, Factor, Labels, Numeric, Value, learn_coding, value_of
 from cvxstat.data.formulas.expressions import Expression, called_names
 from cvxstat.data.formulas.response import LeftSide
@@ -40,7 +40,7 @@ class Evaluated:
     readings: Readings
     response: pd.DataFrame
     frame: pd.DataFrame
-    rows: Array
+    rows: Indices
     index: pd.Index
 
     @property
@@ -127,8 +127,8 @@ class Formula:
         return given.assign(**self.vectors) if self.vectors else given
 
     def clean(
-        self, data: Any, missing: Missing | None, wanted: Array | None = None, skipped: Collection[Source] = ()
-    ) -> tuple[pd.DataFrame, dict[Source, Value], Array, int]:
+        self, data: Any, missing: Missing | None, wanted: Mask | None = None, skipped: Collection[Source] = ()
+    ) -> tuple[pd.DataFrame, dict[Source, Value], Indices, int]:
         """The plain variables and the values of the terms on the complete rows; those rows; and how many were given.
 
         Incomplete rows go before any transform learns from the data. The `skipped` sources are not evaluated.
@@ -140,7 +140,7 @@ class Formula:
         rows = np.flatnonzero(reduce(np.logical_and, [m for m in masks if m is not None], np.ones(len(given), bool)))
         sources = [source for source in self.expressions if source not in skipped]
         for source in sources:
-            self.expressions[source].require_room(len(rows))
+            self.expressions[source].require_memory_for(len(rows))
         while len(rows):
             frame = self._plain(given, rows)
             values = self.values(frame, sources)
@@ -180,7 +180,7 @@ class Formula:
         require_distinct(terms.names, "The formula")
         return terms, readings
 
-    def _missing_values(self, values: Mapping[Source, Value], index: pd.Index, missing: Missing | None) -> list[Array]:
+    def _missing_values(self, values: Mapping[Source, Value], index: pd.Index, missing: Missing | None) -> list[Mask]:
         """For each term that the formula's code has made missing somewhere, the mask of the other rows."""
         masks = []
         for source, value in values.items():
@@ -189,7 +189,7 @@ class Formula:
                 masks.append(complete_rows({self.argument: value_presence(expression, value, index)}, missing))
         return [mask for mask in masks if mask is not None]
 
-    def _plain(self, given: pd.DataFrame, rows: Array) -> pd.DataFrame:
+    def _plain(self, given: pd.DataFrame, rows: Indices) -> pd.DataFrame:
         columns = {}
         for name, column in given.items():
             own = column.array.copy() if len(rows) == len(given) else column.array[rows]
@@ -202,7 +202,7 @@ class Formula:
             require_levels_meant(source.text, value.counts, self.argument)
         return learn_coding(self.expressions[source], value)
 
-    def _grouping(self, source: Source, frame: pd.DataFrame, readings: dict[Coding, Array]) -> Factor:
+    def _grouping(self, source: Source, frame: pd.DataFrame, readings: dict[Coding, Reading]) -> Factor:
         """A factor that is absorbed or pooled. What it reads is added to the `readings`."""
         value = value_of(self.expressions[source], frame, self.argument, as_labels=True)
         factor = learn_coding(self.expressions[source], value)
@@ -214,7 +214,7 @@ class Formula:
         return factor
 
     def _pooled_block(
-        self, term: Pooled, frame: pd.DataFrame, values: Mapping[Source, Value], readings: dict[Coding, Array]
+        self, term: Pooled, frame: pd.DataFrame, values: Mapping[Source, Value], readings: dict[Coding, Reading]
     ) -> Block:
         # The factors of a:b are checked one by one, before their combinations.
         *_, factor = [self._grouping(s, frame, readings) for s in dict.fromkeys([*term.group.sources, term.labels])]
@@ -232,7 +232,7 @@ class Formula:
             )
         return Block(term.name, (part_of(group, reduced=False), part_of(slope, reduced=True)))
 
-    def evaluate(self, data: Any, missing: Missing | None, wanted: Array | None = None) -> Evaluated:
+    def evaluate(self, data: Any, missing: Missing | None, wanted: Mask | None = None) -> Evaluated:
         """Learn the terms from a frame, or from its `wanted` rows, and evaluate them there."""
         frame, values, rows, n_given = self.clean(data, missing, wanted)
         terms, readings = self.learn(frame, values)
@@ -264,7 +264,7 @@ def evaluate_formula(formula: str, data: Any, argument: str, *, response: bool) 
     return resolved.evaluate(data, None)
 
 
-def row_labels(index: pd.Index | None, rows: Array, n_given: int) -> pd.Index:
+def row_labels(index: pd.Index | None, rows: Indices, n_given: int) -> pd.Index:
     """The labels of some rows in the index, or else their positions."""
     index = pd.RangeIndex(n_given) if index is None else index
     return index if len(rows) == n_given else index[rows]

@@ -8,13 +8,15 @@ import numpy as np
 import pandas as pd
 
 from cvxstat.core.errors import InputError
-from cvxstat.core.types import Array
+from cvxstat.core.types import Indices
 from cvxstat.data.formulas.codings import Labels, Numbers, Value, value_of
 from cvxstat.data.formulas.expressions import Expression
+from cvxstat.data.formulas.sources import value_nodes
 
 FEW_ROWS = 6
 # Values that differ by less than this share of their size differ by rounding, as sums in another order do.
-ROUNDING = 1e-9
+SAME_VALUE = 1e-9
+_ROW_WISE = {"C", "bs", "center", "cr", "log", "poly", "s", "scale"}
 # No trial can tell these from a comparison, which also gives an answer where a value is missing.
 _READS_MISSING = {
     "fillna",
@@ -35,10 +37,20 @@ def is_row_wise(expression: Expression, frame: pd.DataFrame, value: Value) -> bo
 
     It is false of ``I(x - x.mean())`` and ``lag(x)``, and true of ``center(x)``, which remembers its mean.
     """
-    if expression.is_column:
+    if expression.is_column or _is_known_row_wise(expression):
         return True
     frame = frame[list(expression.variables)]
     return all(_repeats(expression, frame, value, rows) for rows in _trials(frame))
+
+
+def _is_known_row_wise(expression: Expression) -> bool:
+    """Whether it is one of the formula's own row-wise functions of a column, with options that read none."""
+    match expression.tree:
+        case ast.Call(func=ast.Name(id=function), args=operands, keywords=options):
+            code = [*operands[1:], *(option.value for option in options)]
+            code += [first for first in operands[:1] if not isinstance(first, ast.Name)]
+            return function in _ROW_WISE and not expression.context and not any(map(value_nodes, code))
+    return False
 
 
 def require_rows_can_go(expression: Expression, frame: pd.DataFrame, value: Value) -> None:
@@ -67,7 +79,7 @@ def depends_on_rows(expression: Expression, consequence: str) -> InputError:
     )
 
 
-def _matching_rows(fitted: pd.DataFrame, frame: pd.DataFrame) -> Array | None:
+def _matching_rows(fitted: pd.DataFrame, frame: pd.DataFrame) -> Indices | None:
     """The position of each row among the fitted ones, if the frames hold the same rows."""
     if fitted.shape != frame.shape or frame.empty:
         return None
@@ -82,7 +94,7 @@ def _ignores_order(expression: Expression, frame: pd.DataFrame, value: Value) ->
     return _repeats(expression, frame, value, np.random.default_rng(0).permutation(len(frame)))
 
 
-def _trials(frame: pd.DataFrame) -> Iterator[Array]:
+def _trials(frame: pd.DataFrame) -> Iterator[Indices]:
     """Rows whose statistics are unlike the whole frame's: scattered ones, and each variable's extremes."""
     size = max(min(FEW_ROWS, len(frame) // 2), 1)
     yield np.random.default_rng(0).choice(len(frame), size, replace=False)
@@ -93,7 +105,7 @@ def _trials(frame: pd.DataFrame) -> Iterator[Array]:
         yield order[-size:]
 
 
-def _repeats(expression: Expression, frame: pd.DataFrame, value: Value, rows: Array) -> bool:
+def _repeats(expression: Expression, frame: pd.DataFrame, value: Value, rows: Indices) -> bool:
     try:
         part = frame.iloc[rows].reset_index(drop=True)
         again = value_of(expression, part, "data", as_labels=isinstance(value, Labels))
@@ -107,4 +119,4 @@ def _repeats(expression: Expression, frame: pd.DataFrame, value: Value, rows: Ar
     expected = value.values[rows]
     sample = np.vstack([expected, value.values[:: max(len(frame) // 100, 1)]])
     size = np.abs(sample, where=np.isfinite(sample), out=np.zeros_like(sample)).max(axis=0)
-    return bool(np.isclose(again.values, expected, rtol=0, atol=ROUNDING * size, equal_nan=True).all())
+    return bool(np.isclose(again.values, expected, rtol=0, atol=SAME_VALUE * size, equal_nan=True).all())

@@ -9,9 +9,9 @@ import numpy as np
 import pandas as pd
 
 from cvxstat.core.errors import InputError, listed
-from cvxstat.core.types import Array
+from cvxstat.core.types import Indices
 from cvxstat.data.covariates import Covariate, like_fitted
-from cvxstat.data.formulas.blocks import Block, Readings, assemble, dense_matrix
+from cvxstat.data.formulas.blocks import Block, Reading, Readings, assemble, dense_matrix
 from cvxstat.data.formulas.codings import Coding, Factor, Labels, Value, value_of
 from cvxstat.data.formulas.expressions import Expression
 from cvxstat.data.formulas.penalized import Penalized, penalized_terms
@@ -29,7 +29,7 @@ class AbsorbedTerm:
     factors: tuple[Factor, ...]
     levels: pd.Index
 
-    def codes(self, readings: Readings, argument: str) -> Array:
+    def codes(self, readings: Readings, argument: str) -> Indices:
         """The position of each row's level."""
         if len(self.factors) == 1:
             return readings[self.factors[0]]
@@ -103,7 +103,7 @@ class Terms:
         readings, n_rows = self._read_new(self.codings, data, argument)
         return Table(dense_matrix(self.blocks, readings, n_rows), self.names, pandas_index(data), labelled=True)
 
-    def absorbed_codes(self, data: Any, argument: str = "X") -> tuple[Array, ...]:
+    def absorbed_codes(self, data: Any, argument: str = "X") -> tuple[Indices, ...]:
         """The codes of new rows in each absorbed factor."""
         if not self.absorbed:
             return ()
@@ -152,7 +152,7 @@ def frame_of(columns: Mapping[str, pd.Series], n_rows: int) -> pd.DataFrame:
 
 def read_codings(
     codings: Iterable[Coding], frame: pd.DataFrame, argument: str, index: pd.Index | None = None
-) -> dict[Coding, Array]:
+) -> dict[Coding, Reading]:
     """What each coding reads from a plain frame, whose rows have the labels `index`."""
     readings = {}
     for coding in codings:

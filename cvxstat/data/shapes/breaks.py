@@ -8,16 +8,16 @@ from numbers import Real
 import numpy as np
 import pandas as pd
 
-from cvxstat.core.types import Array
+from cvxstat.core.types import Floats
 from cvxstat.data.formulas.expressions import Expression
 
 MOST_CONSTANTS = 256  # a longer array is a table, not a list of break points
 
 # From values of the variable to a frame with all that the expressions read.
-FrameAt = Callable[[Array], pd.DataFrame]
+FrameAt = Callable[[Floats], pd.DataFrame]
 
 
-def knots(expressions: Iterable[Expression], frame_at: FrameAt, grid: Array) -> Array:
+def knots(expressions: Iterable[Expression], frame_at: FrameAt, grid: Floats) -> Floats:
     """The values within a grid at which a spline's argument, such as ``log(x)``, meets one of its knots."""
     found = [np.zeros(0)]
     for expression in expressions:
@@ -28,7 +28,7 @@ def knots(expressions: Iterable[Expression], frame_at: FrameAt, grid: Array) -> 
     return np.concatenate(found)
 
 
-def constants(expressions: Iterable[Expression]) -> Array:
+def constants(expressions: Iterable[Expression]) -> Floats:
     """The numbers that the expressions name, with both signs. Hinges and steps are likely to be there."""
     found = [0.0]
     for expression in expressions:
@@ -40,11 +40,11 @@ def constants(expressions: Iterable[Expression]) -> Array:
     return np.unique([found, np.negative(found)])
 
 
-def _value(expression: Expression, part: ast.expr, frame_at: FrameAt, points: Array) -> Array:
+def _value(expression: Expression, part: ast.expr, frame_at: FrameAt, points: Floats) -> Floats:
     return np.ravel(expression.evaluate(frame_at(points), "the model", part))
 
 
-def _crossings(function: Callable[[Array], Array], grid: Array, heights: Array) -> Array:
+def _crossings(function: Callable[[Floats], Floats], grid: Floats, heights: Floats) -> Floats:
     """Where a function passes some heights, by bisection between the points of a grid."""
     values = function(grid)
     if np.array_equal(values, grid):

@@ -11,7 +11,7 @@ import pandas as pd
 from scipy import sparse
 
 from cvxstat.core.errors import InputError, listed
-from cvxstat.core.types import Array
+from cvxstat.core.types import Floats
 from cvxstat.data.covariates import Covariate
 from cvxstat.data.formulas.blocks import Block
 from cvxstat.data.formulas.codings import Coding, Factor
@@ -116,7 +116,7 @@ class ShapeRows:
         slopes = sparse.csr_array((values[1:] - values[:-1]) / np.diff(places)[:, None])
         return slopes if self.derivative == 1 else slopes[1:] - slopes[:-1]
 
-    def _levels_in_order(self) -> tuple[list[Hashable], Array]:
+    def _levels_in_order(self) -> tuple[list[Hashable], Floats]:
         """The observed levels, and their places on the axis: numbers at their values, and others at equal steps."""
         observed = self._covariate.levels
         dtype = self.terms.frame[self.name].dtype
@@ -149,7 +149,7 @@ class ShapeRows:
             raise self._refusal(f"fewer than two of its levels lie from {low:g} to {high:g}")
         return within
 
-    def _points(self) -> Array:
+    def _points(self) -> Floats:
         """The ends of the range on which the shape must hold, and some observed values between them."""
         observed = _thinned(self.terms.frame[self.name])
         if self.over is None:
@@ -181,10 +181,10 @@ class ShapeRows:
         if len(observed) == 1:
             raise self._refusal("it has the same value in every row")
 
-        def frame_at(points: Array) -> pd.DataFrame:
+        def frame_at(points: Floats) -> pd.DataFrame:
             return _crossed({self.name: pd.Series(points), **fixed})
 
-        def functions(points: Array) -> Array:
+        def functions(points: Floats) -> Floats:
             readings = read_codings(self._own, frame_at(points), f"A grid over the range of {self.name!r}")
             return np.hstack([block.dense(readings) for block in self._own_blocks])
 
@@ -250,7 +250,7 @@ class ShapeRows:
             f"Let it interact with one column made from {partner!r}, or with bands of it"
         )
 
-    def _trace(self, readers: Sequence[Coding], partner: str, grid: Array) -> Array:
+    def _trace(self, readers: Sequence[Coding], partner: str, grid: Floats) -> Floats:
         """What some codings read along a grid of one variable, at a few settings of any others that they need."""
         frame = self.terms.frame
         others = [name for name in variables_of(readers) if name != partner]
@@ -279,17 +279,17 @@ def _crossed(values: Mapping[str, pd.Series]) -> pd.DataFrame:
     return frame_of(columns, math.prod(sizes))
 
 
-def _thinned(column: pd.Series) -> Array:
+def _thinned(column: pd.Series) -> Floats:
     """The distinct values of a number, in order, or an even selection of them that includes the extremes."""
     values = np.unique(column.to_numpy(float))
     return values[np.unique(np.linspace(0, len(values) - 1, MOST_CHECKS).round().astype(int))]
 
 
-def _grid(observed: Array) -> Array:
+def _grid(observed: Floats) -> Floats:
     return np.union1d(observed, np.linspace(observed[0], observed[-1], MOST_CHECKS))
 
 
-def _distinct(rows: Array, size: Array) -> Array:
+def _distinct(rows: Floats, size: Floats) -> Floats:
     """The rows without those that are a positive multiple of an earlier one."""
     scaled = rows / np.where(size > 0, size, 1)
     directions = scaled / np.abs(scaled).max(axis=1, keepdims=True)

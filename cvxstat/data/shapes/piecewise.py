@@ -13,7 +13,7 @@ import numpy as np
 from numpy.polynomial import chebyshev
 from scipy.interpolate import make_interp_spline
 
-from cvxstat.core.types import Array
+from cvxstat.core.types import Floats
 
 ACCURACY = 1e-12  # of a function's size: well above the rounding in a spline's basis
 WORST_ACCURACY = 1e-8  # the most that is put down to the rounding of a variable far from 0, such as a timestamp
@@ -29,7 +29,7 @@ _TO_COEFFICIENTS = np.linalg.inv(chebyshev.chebvander(_NODES, len(_NODES) - 1))
 _EPSILON = np.finfo(float).eps
 
 # From points to the values there of several functions, points × functions.
-Functions = Callable[[Array], Array]
+Functions = Callable[[Floats], Floats]
 
 
 class NotPiecewiseSmoothError(Exception):
@@ -45,20 +45,20 @@ class Piece:
 
     low: float
     high: float
-    coefficients: Array
-    error: Array
-    ends: Array
+    coefficients: Floats
+    error: Floats
+    ends: Floats
 
-    def derivative(self, order: int) -> tuple[Array, Array]:
+    def derivative(self, order: int) -> tuple[Floats, Floats]:
         """The Chebyshev coefficients of a derivative, and a bound on its error by Markov's inequality."""
         stretch = 2 / (self.high - self.low)
         degrees = (np.arange(len(self.coefficients))[:, None] * (self.coefficients != 0)).max(axis=0)
         error = self.error * (stretch * np.maximum(degrees, order) ** 2) ** order
-        return chebyshev.chebder(self.coefficients, order, stretch), error
+        return np.asarray(chebyshev.chebder(self.coefficients, order, stretch), float), error
 
-    def limit(self, side: int, order: int = 0) -> Array:
+    def limit(self, side: int, order: int = 0) -> Floats:
         """The limit of a derivative at the left end (-1) or the right end (1)."""
-        return chebyshev.chebval(side, self.derivative(order)[0])
+        return np.asarray(chebyshev.chebval(side, self.derivative(order)[0]), float)
 
 
 @dataclass(frozen=True)
@@ -66,10 +66,10 @@ class Piecewise:
     """Several functions on an interval. `ends` are their values at its ends, and `size` is their largest magnitude."""
 
     pieces: list[Piece]
-    ends: Array
-    size: Array
+    ends: Floats
+    size: Floats
 
-    def jumps(self) -> Array:
+    def jumps(self) -> Floats:
         """The functions' changes where they are not continuous, jumps × functions."""
         chain = [self.ends[0]]
         changes = []
@@ -79,7 +79,7 @@ class Piecewise:
         changes.append(np.diff([*chain, self.ends[1]], axis=0))
         return _beyond(np.vstack(changes), JUMP * self.size)
 
-    def kinks(self) -> Array:
+    def kinks(self) -> Floats:
         """The changes in slope from one piece to the next, kinks × functions."""
         changes = [np.zeros((0, len(self.size)))]
         for left, right in itertools.pairwise(self._sloped()):
@@ -88,7 +88,7 @@ class Piecewise:
             changes.append(_beyond((right.limit(-1, 1) - left.limit(1, 1))[None], KINK * nearby + sum(errors)))
         return np.vstack(changes)
 
-    def control_points(self, order: int, parts_in_all: int) -> Array:
+    def control_points(self, order: int, parts_in_all: int) -> Floats:
         """Rows R such that ``R @ b >= 0`` makes that derivative of ``functions @ b`` non-negative inside each piece.
 
         They are the derivative's B-spline coefficients on a fine grid, whose convex hull holds its values (de Boor,
@@ -112,14 +112,14 @@ class Piecewise:
         ]
 
 
-def _beyond(rows: Array, error: Array) -> Array:
+def _beyond(rows: Floats, error: Floats) -> Floats:
     """Rows without their entries that are within the error of 0, and without the rows that then vanish."""
     rows = np.where(np.abs(rows) > error, rows, 0.0)
     return rows[rows.any(axis=1)]
 
 
 @lru_cache(maxsize=64)
-def _to_control_points(degree: int, n_parts: int) -> Array:
+def _to_control_points(degree: int, n_parts: int) -> Floats:
     """The map from a polynomial's Chebyshev coefficients to its B-spline coefficients on equal parts of [-1, 1]."""
     if degree <= 1:
         return chebyshev.chebvander(np.array([-1.0, 1.0]), degree)
@@ -128,7 +128,7 @@ def _to_control_points(degree: int, n_parts: int) -> Array:
     return make_interp_spline(sites, chebyshev.chebvander(sites, degree), k=degree, t=knots).c
 
 
-def as_piecewise(functions: Functions, observed: Array, knots: Array, suspects: Array) -> Piecewise:
+def as_piecewise(functions: Functions, observed: Floats, knots: Floats, suspects: Floats) -> Piecewise:
     """Follow some functions over the range of the sorted points `observed`, at which they are also checked.
 
     Pieces always end at the `knots`. The `suspects` are tried first where another break must be found.
@@ -149,9 +149,9 @@ class _Fitter:
     """`resolution` is the distance below which points of the range can hardly be told apart."""
 
     functions: Functions
-    observed: Array
-    suspects: Array
-    size: Array
+    observed: Floats
+    suspects: Floats
+    size: Floats
     resolution: float
     n_fits: int = 0
 
