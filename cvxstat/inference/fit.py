@@ -16,6 +16,7 @@ from cvxstat.core.types import Array
 from cvxstat.data.columns import Columns
 from cvxstat.data.dask.transforms import needs_compute
 from cvxstat.data.frames import collected, pandas_index
+from cvxstat.inference.absorbed import FittedEffects
 from cvxstat.inference.inference import Inference
 from cvxstat.inference.intervals.constrained import Intervals
 from cvxstat.inference.intervals.hypotheses import HypothesisTest, read_hypothesis
@@ -88,7 +89,7 @@ class Fit(Solution):
     _columns: Columns
     _inference: Inference
     _sample: Sample
-    _absorption: dict[str, Any] = field(default_factory=dict)  # what the summary says of the absorbed factors
+    _absorbed: FittedEffects = field(default_factory=FittedEffects)
     _likelihood: Likelihood = field(default_factory=Additive)
     _outputs: Sequence[Hashable] | None = None  # the labels of the columns of `coef`
     _points: tuple[Array, Array] | None = None  # x and y of a model in one variable, for its plot
@@ -342,12 +343,10 @@ class Fit(Solution):
         """The model matrix of new rows, and the part of their η that has no coefficient."""
         X = collected(X)
         matrix, shift = self._columns.read(X, offset)
-        for values, codes in zip(self.effects.values(), self._columns.read_absorbed(X), strict=True):
-            shift = shift + values.to_numpy()[codes]
-        return matrix, shift
+        return matrix, shift + self._absorbed.at(self._columns.read_absorbed(X))
 
     def _require_no_effects(self, purpose: str) -> None:
-        if self.effects:
+        if self._absorbed.values:
             raise InputError(
                 f"Absorbed effects have no standard errors, which {purpose} needs. Write the factors as C(...) terms."
             )
@@ -381,7 +380,7 @@ class Fit(Solution):
             "probability of": f"{self.classes[1]!r} against {self.classes[0]!r}"
             if self.classes and is_binary
             else None,
-            **self._absorption,
+            **self._absorbed.facts,
             "scale": self.scale,
             "theta": self.theta,
             "log-likelihood": self.loglik,

@@ -5,6 +5,7 @@ from functools import partial
 import numpy as np
 
 from cvxstat.core.types import Array
+from cvxstat.inference.absorbed import FittedEffects
 from cvxstat.inference.evidence.optimum import Optimum
 from cvxstat.inference.fit import Fit
 from cvxstat.inference.inference import Inference
@@ -27,6 +28,7 @@ def fit_of(found: Estimate, shown: Presentation, run: Run) -> Fit:
         scale = None if shown.mixing is not None else likelihood.scale(objective.fitted(found.theta), shown.counts_rows)
         variables = reported_variables(found.prepared, found.theta)
         prices = prices_of(found)
+        absorbed = FittedEffects() if shown.absorption is None else shown.absorption.of_fit(rows, found.theta)
     coef, intercepts = model.layout.split(variables)
     has_thresholds = len(intercepts) > 0 and not model.columns.has_intercept
     n_absorbed = 0 if rows.effects is None else rows.effects.n_parameters()
@@ -40,7 +42,7 @@ def fit_of(found: Estimate, shown: Presentation, run: Run) -> Fit:
         coef=coef,
         intercept=_intercept(np.zeros(0) if has_thresholds else intercepts, coef),
         thresholds=intercepts if has_thresholds else None,
-        effects=_effects(rows, found.theta, shown),
+        effects=absorbed.values,
         n_obs=len(rows),
         n_dropped=shown.n_dropped,
         scale=found.scale if found.scale is not None and likelihood.shown_theta is None else scale,
@@ -53,7 +55,7 @@ def fit_of(found: Estimate, shown: Presentation, run: Run) -> Fit:
         _likelihood=likelihood,
         _outputs=shown.outputs,
         _points=shown.points,
-        _absorption={} if shown.absorption is None else shown.absorption.facts(),
+        _absorbed=absorbed,
     )
 
 
@@ -66,13 +68,6 @@ def _intercept(intercepts: Array, coef: Array) -> float | Array:
     if coef.ndim == 1:
         return float(intercepts.sum())
     return intercepts if len(intercepts) else np.zeros(coef.shape[1])
-
-
-def _effects(rows: Rows, theta: Array, shown: Presentation) -> dict:
-    if rows.effects is None or shown.absorption is None:
-        return {}
-    unit = 1 / theta[-1] if rows.layout.is_perspective else 1.0
-    return {name: unit * values for name, values in shown.absorption.labelled(rows.effects).items()}
 
 
 def _optimum(found: Estimate, rows: Rows, shown: Presentation) -> Optimum:

@@ -127,3 +127,36 @@ def test_bootstrap_and_path():
 def test_what_needs_the_columns_says_so(call):
     with pytest.raises(cs.InputError, match=r"as C\(...\) terms"):
         call()
+
+
+def test_columns_and_responses_that_are_large_beside_their_spread():
+    frame = PANEL.assign(a=PANEL["a"].round(2), y=PANEL["y"].round(2))
+    expected = cs.regression("y ~ a | firm + year", frame).solve()
+    shifted = frame.assign(a=frame["a"] + 1.7e9, y=frame["y"] + 1e9)
+    fit = cs.regression("y ~ a | firm + year", shifted).solve()
+    assert fit.status == "optimal"
+    assert_allclose(fit.to_frame(), expected.to_frame(), rtol=1e-5)
+    assert_allclose(fit.predict(shifted) - 1e9, expected.predict(frame), atol=1e-5)
+
+
+def test_many_alike_rows_in_one_level():
+    frame = pd.DataFrame(
+        {"g": np.arange(12_000) % 7 == 0, "x": np.arange(12_000) % 5 == 0, "y": np.arange(12_000) > 9000}
+    )
+    fit = cs.regression("y ~ x | g", 1.0 * frame.astype(int)).solve()
+    assert fit.status == "optimal"
+    assert fit.coef[0] == pytest.approx(smf.ols("y ~ x + g", 1.0 * frame).fit().params["x"])
+
+
+def test_workers_who_seldom_move_along_a_chain_of_firms():
+    n_firms, spell = 400, 4
+    worker = np.arange(2 * n_firms).repeat(spell)
+    moved = (worker % 2 == 0) & (np.arange(len(worker)) % spell == 0)
+    frame = pd.DataFrame({"worker": worker, "firm": worker // 2 + moved, "x": rng.normal(size=len(worker))})
+    frame["y"] = 2 * frame["x"] + frame["firm"] ** 2 / 1e3 + np.sin(worker)
+    fit = pickle.loads(pickle.dumps(cs.regression("y ~ x | worker + firm", frame).solve()))
+    assert fit.status == "optimal"
+    assert fit.coef[0] == pytest.approx(2, rel=1e-10)
+    assert fit.predict({"x": [0], "worker": [0], "firm": [399]})[0] == pytest.approx(399**2 / 1e3)
+    with pytest.raises(cs.NoEstimateError, match="collinear with 'age'"):
+        cs.regression("y ~ x + age | worker + firm", frame.assign(age=frame["firm"] + worker % 3)).solve()

@@ -91,7 +91,7 @@ def test_ill_conditioned_columns_keep_their_digits():
         (lambda d: cs.poisson("count ~ a", d, prior=cs.Laplace(scale=1)).path(), cs.InputError, "path.*compute"),
         (lambda d: cs.poisson("y ~ a", d), cs.InputError, "counts.*in row"),
         (lambda d: cs.regression("y ~ b + I(2 * b)", d).solve(), cs.NoEstimateError, "collinear"),
-        (lambda d: cs.logistic("I(b > 0) ~ b", d).solve(), cs.NoEstimateError, "flat along 'b'.*compute"),
+        (lambda d: cs.logistic("I(b > 0) ~ b", d).solve(), cs.NoEstimateError, "for ever along 'b'"),
     ],
 )
 def test_refusals(call, error, message, spread):
@@ -100,7 +100,7 @@ def test_refusals(call, error, message, spread):
 
 
 @pytest.mark.filterwarnings("ignore::ResourceWarning")  # the dead worker's sockets
-def test_a_cluster_that_loses_a_worker_and_cannot_hold_the_files(tmp_path):
+def test_a_cluster_that_loses_a_worker_and_cannot_hold_the_files(tmp_path, monkeypatch):
     n_files, n_rows, n_columns = 36, 100_000, 22
     names = [f"x{j}" for j in range(n_columns)]
     one = pd.DataFrame(rng.normal(size=(n_rows, n_columns)), columns=names).eval("y = x0 + x1 * x2")
@@ -121,6 +121,7 @@ def test_a_cluster_that_loses_a_worker_and_cannot_hold_the_files(tmp_path):
 
     with LocalCluster(n_workers=1, memory_limit=limit, **LOOPBACK) as cluster, Client(cluster):
         large = cs.regression("y ~ .", dd.read_parquet(tmp_path)).solve()
+        monkeypatch.setattr("cvxstat.linear.factories.partitioning.MOST_KEPT", 0)
         frame = dd.from_map(fatal_part, range(2), meta=DATA[:0])
         survivor = cs.poisson("count ~ a + b", frame).subject_to(ball=lambda b: cp.norm(b) <= 0.5).solve()
     assert (large.status, large.n_obs) == ("optimal", n_files * n_rows)
@@ -128,3 +129,18 @@ def test_a_cluster_that_loses_a_worker_and_cannot_hold_the_files(tmp_path):
     assert (tmp_path / "tally").stat().st_size > 10
     whole = cs.poisson("count ~ a + b", DATA).subject_to(ball=lambda b: cp.norm(b) <= 0.5).solve()
     assert_allclose(survivor.params, whole.params)
+
+
+def test_small_data_are_read_once_for_all_steps_and_again_under_another_scheduler():
+    reads = []
+
+    def part(number):
+        reads.append(number)
+        return DATA[300 * number : 300 * (number + 1)]
+
+    with dask.config.set(scheduler="synchronous"):
+        fit = cs.poisson("count ~ a + b", dd.from_map(part, range(2), meta=DATA[:0])).solve()
+        assert len(reads) <= 5  # the survey, the first partition's centre, and the rows that are kept
+    with dask.config.set(scheduler="threads"):
+        assert_allclose(fit.to_frame(), cs.poisson("count ~ a + b", DATA[:600]).solve().to_frame())
+    assert len(reads) > 5

@@ -46,6 +46,20 @@ def reduced(merge: Callable[..., Any], results: list["Delayed"]) -> Any:
     return results[0].compute()
 
 
+def persisted(results: list["Delayed"]) -> tuple["Delayed", ...]:
+    """The results, worked out once and kept by the current `scheduler`."""
+    from dask import persist
+
+    return persist(*results)
+
+
+def scheduler() -> object:
+    """What runs Dask's tasks now, such as a cluster's client."""
+    from dask.base import get_scheduler
+
+    return get_scheduler()
+
+
 def shares_of(X: Any, argument: str, **others: Any) -> list[tuple[Any, ...]]:
     """For each partition of X, its share of X and of the other arguments.
 

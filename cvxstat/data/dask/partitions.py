@@ -13,7 +13,7 @@ from cvxstat.core.parts import Outcome, Part, Parts, added
 from cvxstat.core.types import Array, Mask, Missing
 from cvxstat.data.calibrated import CalibratedWeights
 from cvxstat.data.columns import Columns
-from cvxstat.data.dask.graphs import reduced, shares_of, tasks
+from cvxstat.data.dask.graphs import persisted, reduced, scheduler, shares_of, tasks
 from cvxstat.data.dask.readers import RESPONSE, FormulaReader, PartitionReader, TableReader, require_row_wise
 from cvxstat.data.dask.survey import Survey
 from cvxstat.data.dask.transforms import Request, fit_transforms, needs_compute
@@ -47,6 +47,33 @@ class Scattered(Parts[Part]):
 
     def first(self) -> "Scattered[Part]":
         return Scattered(self.shares[:1], self.steps)
+
+    def kept(self) -> "Kept[Part]":
+        """The same parts, worked out once, which must fit in memory."""
+        results = persisted(tasks(partial(_in_turn, self.steps), self.shares))
+        return Kept(Scattered(tuple((result,) for result in results), (_itself,)), self, scheduler())
+
+
+@dataclass(frozen=True, eq=False)
+class Kept(Parts[Part]):
+    """Parts that a `keeper` holds. Under another scheduler, or once pickled, they are worked out from the `source`."""
+
+    held: Scattered[Part]
+    source: Scattered[Part]
+    keeper: object
+
+    def __reduce__(self) -> tuple[type, tuple]:
+        return Scattered, (self.source.shares, self.source.steps)
+
+    def map(self, function: Callable[[Part], Outcome]) -> "Kept[Outcome]":
+        return Kept(self.held.map(function), self.source.map(function), self.keeper)
+
+    def total(self, function: Callable[[Part], Outcome], combine: Callable[[Any, Any], Any] = added) -> Outcome:
+        return (self.held if scheduler() == self.keeper else self.source).total(function, combine)
+
+
+def _itself(part: Part) -> Part:
+    return part
 
 
 def _in_turn(steps: Sequence[Callable[..., Any]], *share: Any) -> Any:

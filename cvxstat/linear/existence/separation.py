@@ -1,33 +1,38 @@
 """Separation: directions of recession, along which the likelihood rises for ever.
 
 Linear programs find them, as in Konis (2007), "Linear programming algorithms for detecting separated data in binary
-logistic regression models". Where the constraints stop every such direction, the estimate lies on those constraints.
+logistic regression models". Each holds a few of the rows' margins, and those that its answer breaks join them until
+there are none. Where the constraints stop every such direction, the estimate lies on those constraints.
 """
 
 from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
-from scipy import sparse
+from scipy import optimize, sparse
 
-from cvxstat.conic.cones import Nonnegative
+from cvxstat.conic.cones import Nonnegative, Zero
 from cvxstat.conic.form import ConicForm
+from cvxstat.conic.subproblem import Subproblem
 from cvxstat.core.errors import NoEstimateError, listed
-from cvxstat.core.types import Array
+from cvxstat.core.types import Floats
 from cvxstat.linalg.arrays import Explicit, dense, without_zeros
 from cvxstat.linalg.factor import Spectrum
-from cvxstat.linear.candidate import Candidate, Infeasible, Unbounded
-from cvxstat.linear.coordinates import Coordinates
+from cvxstat.linear.candidate import Candidate
 from cvxstat.linear.existence import REMEDY
 from cvxstat.linear.existence.identification import moving_columns, recession_cone
-from cvxstat.linear.prepared import Prepared, stack
-from cvxstat.linear.routes.working_set import Held, WorkingSet, capacity
+from cvxstat.linear.existence.margins import Margins
+from cvxstat.linear.prepared import Prepared
 from cvxstat.problems.run import Run
-from cvxstat.rows.hessians import Hessians
-from cvxstat.rows.hinges import Hinges
 
-LEAST_MARGIN = 1e-7  # along a direction of length 1: anything less is a solver's error
-ON_THE_LINE = 1e-9  # a margin below this share of the largest is a tie
+# Changes in a margin of length 1, along a direction of size 1.
+LEAST_GAIN = 1e-6  # anything less is a solver's error
+TIE = 1e-9
+SIMPLEX_TOLERANCE = 1e-10
+ROUGH_LENGTH = 30  # the factor to which that length is known; a margin that is held must never seem broken
+
+MARGINS_PER_ENTRY, SPARE_MARGINS = 4, 100  # that a program takes in at a time
+BULK = 0.9  # the quantile that gives a column its size, whatever its far entries
 INTERCEPT_COST = 1e-3  # beside a coefficient's, so that the sparsest direction may move the intercept
 MOST_NAMED = 12  # rounds of seeking guilty columns
 MOST_MARGINS = 2000  # among which the least is sought
@@ -36,77 +41,48 @@ VALUE_ROUNDING = 1e-13  # of the sum of the loss's absolute terms
 
 
 class Separation:
-    """The directions of recession of a problem. Each linear program is solved at most once, and only on demand."""
+    """The directions of recession of a problem. Each linear program is solved at most once, and only on demand.
+
+    The programs' variable is x, of size 1, and the move is ``basis @ x``. It changes no entry that a prior confines.
+    """
 
     def __init__(self, prepared: Prepared, run: Run) -> None:
         self.prepared = prepared
         self.run = run
-        self._recession = prepared.model.likelihood.recession(prepared.objective.data)
-
-    @property
-    def all_rows(self) -> Hinges:
-        assert self._recession is not None
-        return self._recession
-
-    @cached_property
-    def is_open(self) -> Array:
-        """Whether each row's loss falls for ever one way. The other rows must stay as they are."""
-        return np.isfinite(self.all_rows.up)
-
-    @cached_property
-    def open_rows(self) -> Hinges:
-        """The open rows that some move reaches. In the others, rounding error would pass for a restriction."""
-        rows = self.all_rows.subset(self.is_open)
-        if self.is_open.all():
-            return rows
-        probe = np.random.default_rng(0).normal(size=self.coordinates.size)
-        return rows.subset(np.abs(rows.change(self.coordinates.move(probe))) > ON_THE_LINE)
-
-    @cached_property
-    def coordinates(self) -> Coordinates:
-        """A basis of the moves that change neither a confined coefficient nor a row that must stay as it is."""
-        prepared, rows = self.prepared, self.all_rows
-        free = prepared.unconfined
-        hessians = Hessians(rows.predictor, 1.0, rows.curvature(1.0))
-        scale = np.sqrt(len(rows)) / without_zeros(hessians.flat.norms)
-        basis: Explicit = sparse.diags_array(scale, format="csr")[:, free]
-        if not self.is_open.all():
-            fixed = Hessians(rows.predictor, 1.0, rows.curvature(1.0 - self.is_open))
-            null = fixed.null_space(free, prepared.model.layout.centre)
-            basis = scale[:, None] * np.linalg.qr(null / scale[:, None])[0]
-        if hessians.flat.root is not None and not hessians.is_wide and basis.shape[1]:
-            spectrum = Spectrum.of_root(hessians.flat.root @ dense(basis) / np.sqrt(len(rows)), np.ones(basis.shape[1]))
-            basis = basis @ np.hstack([spectrum.whitening(), spectrum.null_space()])
-        return Coordinates(np.zeros(prepared.size), basis, 1.0)
-
-    @cached_property
-    def unconstrained_ray(self) -> Array | None:
-        """A direction of recession of the likelihood alone."""
-        can_move = self._recession is not None and self.is_open.any() and self.coordinates.size and len(self.open_rows)
-        return self._ray([]) if can_move else None
+        margins = Margins.of(prepared.model.observations, prepared.objective.start)
+        self._count = MARGINS_PER_ENTRY * (len(prepared.unconfined) + margins.size - prepared.size) + SPARE_MARGINS
+        self._held = margins.sample(self._count)
+        self._basis = _basis(prepared, self._held.rows)
+        self._theta_basis = self._basis[: prepared.size]
+        self._margins = margins.measured_in(self._basis)
+        gain = self._margins.total_gradient() @ self._basis
+        self._gain = gain / (np.abs(gain).max(initial=0) or 1)
 
     @cached_property
     def allowed_directions(self) -> list[ConicForm]:
         """The recession cone of the constraints and penalties, if there are any."""
         form = self.prepared.form
-        return [] if form is None else [recession_cone(self.coordinates.form(form))]
+        return [] if form is None else [recession_cone(form.substitute(self._theta_basis))]
 
     @cached_property
-    def allowed_ray(self) -> Array | None:
-        """A direction of recession of the whole problem."""
+    def unconstrained_ray(self) -> Floats | None:
+        """The x of a direction of recession of the likelihood alone."""
+        return self._ray([])
+
+    @cached_property
+    def allowed_ray(self) -> Floats | None:
+        """The x of a direction of recession of the whole problem."""
         if self.unconstrained_ray is None or not self.allowed_directions:
             return self.unconstrained_ray
         return self._ray(self.allowed_directions)
 
     def require_overlap(self) -> None:
         """Raise NoEstimateError if the likelihood rises for ever in a direction that the constraints allow."""
-        prepared = self.prepared
         if self.allowed_ray is not None:
-            culprits = listed(self._culprits(self.allowed_directions) or moving_columns(prepared, self.allowed_ray))
-            culprits = culprits or "the absorbed effects"
+            culprits = listed(self._culprits(self.allowed_ray)) or "the absorbed effects"
             raise NoEstimateError(
                 f"No finite estimate exists: the likelihood rises for ever along {culprits}, whose values "
-                f"{prepared.model.likelihood.separation}. Drop or merge those columns, {REMEDY} that bounds them."
+                f"{self.prepared.model.likelihood.separation}. Drop or merge those columns, {REMEDY} that bounds them."
             )
 
     def drifted(self, candidate: Candidate) -> Candidate:
@@ -115,81 +91,122 @@ class Separation:
         No row's margin may fall. Far out, the rows with the least margin make up the whole loss, so the move makes
         that margin largest.
         """
-        prepared, ray, rows = self.prepared, self.unconstrained_ray, self.open_rows
+        prepared, ray, theta = self.prepared, self.unconstrained_ray, candidate.theta
         form = prepared.restrictions.form
-        if ray is None or form is None or prepared.conic_priors:
+        if ray is None or form is None or prepared.conic_priors or not np.isfinite(theta).all():
             return candidate
-        theta = candidate.theta
-        coordinates = replace(self.coordinates, origin=theta)
-        margins = rows.z(theta)
-        gains = rows.change(ray)
-        separated = np.flatnonzero(gains > ON_THE_LINE * gains.max())
-        least = separated[np.argsort(margins[separated])[:MOST_MARGINS]]
-        A = sparse.hstack([sparse.csr_array(-rows.jacobian(least)), sparse.csr_array(np.ones((len(least), 1)))])
-        cost = np.append(-MEAN_MARGIN * rows.gradient(np.ones(len(rows))) / len(separated), -1.0)
-        b = margins[least] - rows.jacobian(least) @ theta
-        margin = ConicForm.of(len(theta), A, b, [Nonnegative(len(least))], cost)
-        no_fall = replace(rows, shift=rows.shift - margins)
-        step = WorkingSet(ConicForm.stack(form, margin), no_fall, coordinates, self.run, self._held())
-        try:
-            moved = step.minimize(None, np.zeros(len(theta)), theta, np.zeros(len(theta)))
-        except (Infeasible, Unbounded):
+        margins = Margins.of(prepared.objective.settled(theta), theta).measured_in(self._basis)
+        lowest = margins.lowest_raised(self._basis @ ray, LEAST_GAIN, MOST_MARGINS)
+        gains = sparse.csr_array(lowest.rows @ self._basis)
+        A = sparse.hstack([-gains, sparse.csr_array(np.ones((len(lowest), 1)))])
+        cost = np.append(-MEAN_MARGIN * self._gain, -1.0)
+        least_margin = ConicForm.of(len(ray), A, lowest.ranks, [Nonnegative(len(lowest))], cost)
+        allowed = form.substitute(self._theta_basis, theta)
+        point, _ = self._minimum([allowed, least_margin])
+        if point is None:
             return candidate
+        moved = theta + self._theta_basis @ point[: len(ray)]
         before = prepared.smooth.at(theta)
-        allowed = before.value + VALUE_ROUNDING * before.size + prepared.nonsmooth_value(theta)
-        if not prepared.value(moved.theta) <= allowed:
+        if not prepared.value(moved) <= before.value + VALUE_ROUNDING * before.size + prepared.nonsmooth_value(theta):
             return candidate
-        return replace(candidate, theta=moved.theta, auxiliary=moved.auxiliary[: form.n_auxiliary])
+        return replace(candidate, theta=moved, auxiliary=point[len(ray) : len(ray) + form.n_auxiliary])
 
-    def _held(self) -> Held:
-        count = len(self.open_rows)
-        return Held(np.arange(0, count, max(count // capacity(self.coordinates.size), 1)), np.zeros(count))
-
-    def _ray(self, forms: list[ConicForm], norm: Explicit | None = None) -> Array | None:
-        """A direction in these cones of x, with ``‖norm @ x‖₁ <= 1``, that lowers no row's margin and raises some."""
-        coordinates, rows = self.coordinates, self.open_rows
-        n = coordinates.size
-        norm = sparse.eye_array(n) if norm is None else sparse.csr_array(norm)
-        identity = sparse.eye_array(norm.shape[0])
-        A = sparse.block_array([[norm, -identity], [-norm, -identity], [None, np.ones((1, norm.shape[0]))]])
-        ball = ConicForm.of(n, A, np.append(np.zeros(A.shape[0] - 1), 1.0), [Nonnegative(A.shape[0])])
-        gain = rows.gradient(np.ones(len(rows)))
-        largest = np.abs(dense(coordinates.rows(gain))).max()
-        if not largest:
+    def _ray(self, cones: list[ConicForm]) -> Floats | None:
+        """The x within these cones and the unit cube that lowers no margin, and raises their sum most."""
+        if not self._gain.any():
             return None
-        step = WorkingSet(None, rows, replace(coordinates, unit=largest), self.run, self._held())
-        step.form = stack([ball, *forms])
-        zero = coordinates.origin
-        try:
-            direction = step.minimize(None, -gain, zero, zero).theta
-        except (Infeasible, Unbounded):
-            return None
-        margins = rows.change(direction)
-        return direction if margins.max() > LEAST_MARGIN and margins.min() >= -ON_THE_LINE * margins.max() else None
+        identity = sparse.eye_array(len(self._gain))
+        cube = ConicForm.inequalities(sparse.vstack([identity, -identity]), np.ones(2 * len(self._gain)))
+        point, gain = self._minimum([replace(cube, c=-self._gain), *cones])
+        return point[: len(self._gain)] if point is not None and gain > LEAST_GAIN else None
 
-    def _culprits(self, forms: list[ConicForm]) -> list[str]:
+    def _minimum(self, forms: list[ConicForm]) -> tuple[Floats | None, float]:
+        """The point that minimises these forms and breaks no margin, and the most that it raises one."""
+        while not self.run.expired:
+            held = self._held.cone(self._basis)
+            point = _solved(ConicForm.stack(*forms, held), self.run.remaining)
+            if point is None:
+                break
+            x = point[: held.n]
+            if np.abs(x).max() <= TIE:
+                return point, 0.0
+            size = max(float(np.abs(x).max()), 1.0)
+            error = held.violation(x)
+            if error > LEAST_GAIN * size:
+                break
+            broken, gain = self._margins.broken(self._basis @ x, max(TIE * size, ROUGH_LENGTH * error), self._count)
+            if not len(broken):
+                return point, gain
+            self._held += broken
+        return None, 0.0
+
+    def _culprits(self, ray: Floats) -> list[str]:
         """The sparsest directions name the guilty columns: find one, hold its columns still, and look for another."""
         prepared = self.prepared
         layout, names = prepared.model.layout, prepared.model.columns.names
         sizes = prepared.objective.hessians.column_sizes(layout.centre)
-        effects = sparse.csr_array(sparse.diags_array(sizes) @ self.coordinates.matrix)
-        effects /= abs(effects).max()
-        weights = np.full(prepared.size, INTERCEPT_COST)
-        weights[prepared.model.coefficient_positions] = 1
-        norm = sparse.diags_array(weights) @ effects
+        changes = sparse.csr_array(sparse.diags_array(sizes) @ self._theta_basis)
+        changes /= abs(changes).max() or 1
+        costs = np.full(prepared.size, INTERCEPT_COST)
+        costs[prepared.model.coefficient_positions] = 1
+        cones = self.allowed_directions
         found: dict[str, None] = {}
-        for _ in range(MOST_NAMED):
-            ray = self._ray(forms, norm)
-            if ray is None or self.run.expired:
-                break
-            moving = moving_columns(prepared, ray)
+        for count in range(MOST_NAMED + 1):
+            sparsest = self._sparsest(ray, changes, costs, cones) if count < MOST_NAMED else ray
+            moving = moving_columns(prepared, self._theta_basis @ np.where(np.abs(sparsest) > TIE, sparsest, 0))
             columns = [index for index, name in enumerate(names) if name in moving]
             found |= dict.fromkeys([names[index] for index in columns] or moving)
-            if not columns:
+            still = np.intersect1d(layout.coefficients[columns], prepared.model.coefficient_positions)
+            cones = [*cones, ConicForm.equalities(changes[still], np.zeros(len(still)))]
+            another = self._ray(cones) if columns else None
+            if another is None:
                 break
-            held = np.intersect1d(layout.coefficients[columns], prepared.model.coefficient_positions)
-            forms = [*forms, ConicForm.equalities(effects[held], np.zeros(len(held)))]
-        else:
-            rest = self._ray(forms)
-            found |= dict.fromkeys([] if rest is None else moving_columns(prepared, rest))
+            ray = another
         return list(found)
+
+    def _sparsest(self, ray: Floats, changes: sparse.csr_array, costs: Floats, cones: list[ConicForm]) -> Floats:
+        """Of the rays that gain as much as this one, that with the least ``costs @ abs(changes @ x)``."""
+        identity = sparse.eye_array(len(costs))
+        A = sparse.block_array([[changes, -identity], [-changes, -identity], [-self._gain[None], None]])
+        b = np.append(np.zeros(2 * len(costs)), -self._gain @ ray)
+        norm = ConicForm.of(len(ray), A, b, [Nonnegative(len(b))], np.append(np.zeros(len(ray)), costs))
+        point, _ = self._minimum([norm, *cones])
+        return ray if point is None else point[: len(ray)]
+
+
+def _basis(prepared: Prepared, sample: sparse.csr_array) -> Explicit:
+    """Moves that change a typical margin by about 1: in the entries of θ that are not confined, and in each effect."""
+    objective, free = prepared.objective, prepared.unconfined
+    sizes = without_zeros(objective.flat.norms) / objective.hessians.length_of_constant
+    own: Explicit = sparse.diags_array(1 / _bulk_sizes(sample[:, : prepared.size], sizes), format="csr")[:, free]
+    if objective.flat.root is not None and not objective.hessians.is_wide and len(free):  # it is ill-conditioned
+        root = objective.flat.root @ dense(own) / objective.hessians.length_of_constant
+        spectrum = Spectrum.of_root(root, np.ones(len(free)))
+        own = own @ np.hstack([spectrum.whitening(), spectrum.null_space()])
+    n_effects = sample.shape[1] - prepared.size
+    return sparse.csr_array(sparse.block_diag([own, sparse.eye_array(n_effects)])) if n_effects else own
+
+
+def _bulk_sizes(sample: sparse.csr_array, sizes: Floats) -> Floats:
+    """The columns' sizes without their far entries, where a sample of the rows can tell."""
+    is_filled = (sample != 0).sum(axis=0) > sample.shape[0] / 2
+    bulk = sizes.copy()
+    bulk[is_filled] = np.quantile(np.abs(sample[:, is_filled].toarray()), BULK, axis=0, method="lower")
+    return np.where(bulk > 0, bulk, sizes)
+
+
+def _solved(form: ConicForm, seconds: float) -> Floats | None:
+    """A minimum of the form, with its auxiliary variables.
+
+    These programs are degenerate at 0, which slows an interior-point method and leaves it inexact. HiGHS' simplex
+    method takes those that are linear.
+    """
+    if not form.is_polyhedral:
+        origin = np.zeros(form.n)
+        found = Subproblem(form).minimize(None, origin, origin, time_limit=seconds)
+        return found.point if found.status in ("solved", "stalled") else None
+    scaled = form.mapped(form.scaling.matrix())
+    A, b, is_equality = scaled.A, scaled.b, form.rows_in(Zero)
+    options = {"time_limit": max(seconds, 0), "primal_feasibility_tolerance": SIMPLEX_TOLERANCE}
+    program = form.c, A[~is_equality], b[~is_equality], A[is_equality], b[is_equality]
+    return optimize.linprog(*program, bounds=(None, None), options=options).x

@@ -6,13 +6,15 @@ import numpy as np
 
 from cvxstat.core.arguments import require_memory
 from cvxstat.core.errors import InputError, NoEstimateError
+from cvxstat.core.types import Floats, Mask
 from cvxstat.data.model_data import ModelData
 from cvxstat.data.row_values import renumbered
 from cvxstat.inference.evidence.base import Errors
 from cvxstat.likelihoods.base import Likelihood, SmoothLikelihood
 from cvxstat.linalg.matrix import Codes
-from cvxstat.linear.absorption import Absorption
-from cvxstat.rows.effects import Effects
+from cvxstat.linear.absorption import Absorption, LeftOut
+from cvxstat.linear.existence.separated_rows import separated_rows
+from cvxstat.rows.effects import Effects, Factors
 from cvxstat.rows.observations import Observations
 
 COPIES = 4  # of the columns' residuals on the factors, which are dense
@@ -28,35 +30,53 @@ def informative_rows(
     if errors in ("HC2", "HC3"):
         raise InputError(f"errors={errors!r} needs leverages, which absorbed effects do not give. {ALTERNATIVE}")
     require_memory(8 * COPIES * len(data.y) * data.X.shape[1], "Absorbing the factors", "Absorb the other factors too.")
-    sides = likelihood.open_sides(data.y)
-    is_single = np.ones(len(sides), bool) if data.weights is None or not counts_rows else data.weights <= 1
-    kept = np.ones(len(sides), bool)
-    n_singletons = n_one_sided = n_groups = 0
-    n_kept = None
-    while n_kept != (n_kept := np.count_nonzero(kept)):  # leaving out rows can leave another level with one
-        for factor in data.absorbed:
-            codes = factor.codes
-            sizes = np.bincount(codes, kept, len(factor.levels))
-            if (sizes == 1).any():
-                singletons = kept & is_single & (sizes == 1)[codes]
-                n_singletons += int(singletons.sum())
-                kept &= ~singletons
-                sizes = np.bincount(codes, kept, len(sizes))
-            if sides.any():
-                one_sided = (sizes > 0) & (np.abs(np.bincount(codes, sides * kept, len(sizes))) == sizes)
-                n_groups += int(one_sided.sum())
-                n_one_sided += int(sizes[one_sided].sum())
-                kept &= ~one_sided[codes]
-    if not n_kept:
+    factors = [Codes(factor.codes, len(factor.levels)) for factor in data.absorbed]
+    is_single = np.ones(len(data.y), bool) if data.weights is None or not counts_rows else data.weights <= 1
+    kept, left_out = _informative(factors, likelihood.open_sides(data.y), is_single)
+    if not kept.any():
         raise NoEstimateError("The absorbed effects fit every row exactly, so nothing is left for the coefficients.")
-    if n_kept < len(kept):
-        data = replace(data.take(kept), n_dropped=data.n_dropped + len(kept) - n_kept)
+    if not kept.all():
+        data = replace(data.take(kept), n_dropped=data.n_dropped + int(np.count_nonzero(~kept)))
         likelihood = likelihood.rows(kept)
         if not all(codes.any() for codes in data.clusters):
             raise InputError("Without the rows that the absorbed effects fit exactly, only one cluster is left.")
     levels = {factor.name: factor.levels for factor in data.absorbed}
     fitted = tuple(np.bincount(factor.codes, minlength=len(factor.levels)) > 0 for factor in data.absorbed)
-    return data, likelihood, Absorption(levels, fitted, n_singletons, n_one_sided, n_groups)
+    return data, likelihood, Absorption(levels, fitted, left_out)
+
+
+def _informative(factors: list[Codes], sides: Floats, is_single: Mask) -> tuple[Mask, LeftOut]:
+    """Leaving out rows can leave another level with one row, or with no event, so it goes on until none is found."""
+    kept = np.ones(len(sides), bool)
+    left_out = LeftOut()
+    while True:
+        n_kept = np.count_nonzero(kept)
+        for factor in factors:
+            _leave_out_levels(factor, sides, is_single, kept, left_out)
+        if np.count_nonzero(kept) < n_kept:
+            continue
+        if len(factors) == 1 or not sides[kept].any():
+            return kept, left_out
+        separated = separated_rows([factor.rows(kept) for factor in factors], sides[kept])
+        if not separated.any():
+            return kept, left_out
+        left_out.separated += int(separated.sum())
+        kept[np.flatnonzero(kept)[separated]] = False
+
+
+def _leave_out_levels(factor: Codes, sides: Floats, is_single: Mask, kept: Mask, left_out: LeftOut) -> None:
+    """Take from `kept` the levels of one row, and those whose rows are all open on the same side."""
+    sizes = factor.transposed_times(kept)
+    if (sizes == 1).any():
+        singletons = kept & is_single & (sizes == 1)[factor.codes]
+        left_out.singletons += int(singletons.sum())
+        kept &= ~singletons
+        sizes = factor.transposed_times(kept)
+    if sides.any():
+        one_sided = (sizes > 0) & (np.abs(factor.transposed_times(sides * kept)) == sizes)
+        left_out.one_sided_groups += int(one_sided.sum())
+        left_out.one_sided += int(sizes[one_sided].sum())
+        kept &= ~one_sided[factor.codes]
 
 
 def with_effects(observations: Observations, data: ModelData) -> Observations:
@@ -66,7 +86,18 @@ def with_effects(observations: Observations, data: ModelData) -> Observations:
         raise InputError(f"Effects cannot be absorbed where the likelihood restricts the predictor. {ALTERNATIVE}")
     spans_constant = not len(observations.layout.intercepts)
     codes = [renumbered(factor.codes).astype(np.intp, copy=False) for factor in data.absorbed]
-    factors = tuple(Codes(own, int(own.max()) + spans_constant) for own in codes)
-    values = np.zeros(sum(factor.n_columns for factor in factors))
-    values[: factors[0].n_columns] = likelihood.null_intercept(observations)
-    return replace(observations, effects=Effects(factors, values, spans_constant))
+    factors = Factors(tuple(Codes(own, int(own.max()) + spans_constant) for own in codes), spans_constant)
+    values = np.zeros(factors.matrix.shape[1])
+    values[: factors.codes[0].n_columns] = likelihood.null_intercept(observations)
+    return replace(_centred(observations) if spans_constant else observations, effects=Effects(factors, values))
+
+
+def _centred(observations: Observations) -> Observations:
+    """The effects take the place of an intercept, so the columns may be centred, which keeps their digits."""
+    predictor, layout = observations.predictor, observations.layout
+    first, *others = predictor.indices
+    matrix, own_centre = first.matrix.centred()
+    centre = layout.centre.copy()
+    centre[first.positions] += own_centre
+    predictor = replace(predictor, indices=(replace(first, matrix=matrix), *others))
+    return replace(observations, predictor=predictor, layout=replace(layout, centre=centre))

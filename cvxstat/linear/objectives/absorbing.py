@@ -5,23 +5,25 @@ that proof, to the certificate's own rounding error, or with an infinite `shortf
 """
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
-from cvxstat.core.types import Array
+from cvxstat.core.types import Floats
 from cvxstat.likelihoods.base import SmoothLikelihood
-from cvxstat.linalg.arrays import GRADIENT_ROUNDING, Weights, weighted_sum
-from cvxstat.linalg.levels import NormalEquations
+from cvxstat.linalg.arrays import EPSILON, GRADIENT_ROUNDING, Weights, weighted_sum
+from cvxstat.linalg.descent import backtrack, falls_enough
+from cvxstat.linalg.levels import RESIDUAL, NormalEquations
 from cvxstat.linalg.quadratic import Quadratic
 from cvxstat.linear.objectives.in_memory import InMemory, RowExpansion
 from cvxstat.rows.hessians import Hessians
 from cvxstat.rows.observations import Observations
 
 MOST_STEPS = 200
-MOST_HALVINGS = 60
+MOST_CORRECTIONS = 8  # local steps in a row; more only chase levels whose curvature has underflowed
 LOCAL = 1e-16  # of the squared slopes: a Newton decrement so small that the curvature cannot change along the step
 RESOLVED = 1e-10  # of the loss's terms: a change that differences of values can still show
-SUFFICIENT_DECREASE = 0.05  # of the decrement
+ROUGH_STEP = 1e-6  # the share of the gradient that a step may leave, where another will follow anyway
 MOST_DAMPING, LEAST_DAMPING = 1e-2, 1e-8
 INEXACT = 1e3  # times a column's length, as its size: so less than 1e-9 of it counts as nothing left
 
@@ -30,9 +32,9 @@ INEXACT = 1e3  # times a column's length, as its size: so less than 1e-9 of it c
 class _Best:
     """The best `values` of the effects for one θ, and the rows there."""
 
-    values: Array
-    eta: Array
-    slopes: Array
+    values: Floats
+    eta: Floats
+    slopes: Floats
     curvature: Weights
     shortfall: float
 
@@ -58,20 +60,20 @@ class Absorbing(InMemory):
         self._found = self.start, self._values
         self.at_start = self._last = self._expansion(self.start, best.eta, best.slopes, best.curvature, best.shortfall)
 
-    def _spread_between_levels(self, typical: Weights) -> Array:
+    def _spread_between_levels(self, typical: Weights) -> Floats:
         """About the length of what each column has lost to the factors."""
         curvature = np.mean(typical if np.ndim(typical) < 3 else np.asarray(typical)[0, 0])
         return np.sqrt(curvature * self._levels @ np.square(self._response))
 
-    def expect(self, thetas: list[Array]) -> None:
+    def expect(self, thetas: list[Floats]) -> None:
         """Each point needs its own effects, so nothing is gained."""
 
-    def settled(self, theta: Array) -> Observations:
+    def settled(self, theta: Floats) -> Observations:
         if not np.array_equal(theta, self._found[0]):
             self._last = self._expanded(theta)
         return replace(self.rows, effects=replace(self._effects, values=self._found[1] - self._response @ theta))
 
-    def _expanded(self, theta: Array) -> RowExpansion:
+    def _expanded(self, theta: Floats) -> RowExpansion:
         best = self._minimized(self.hessians.predictor.eta(theta), self._values)
         self._found = theta, best.values
         if np.isfinite(best.shortfall):
@@ -88,13 +90,14 @@ class Absorbing(InMemory):
     def _rough_hessian(self, curvature: Weights) -> None:
         """A sample of the rows would miss the levels."""
 
-    def _minimized(self, without: Array, values: Array) -> _Best:
+    def _minimized(self, without: Floats, values: Floats) -> _Best:
         """Newton's method on the effects alone, from these `values`. `without` is the rest of η."""
         smooth, data, effects = self.smooth, self.rows, self._effects
         assert smooth is not None
         eta = replace(effects, values=values).added_to(without)
         slopes, curvature = smooth.derivatives(data.y, eta)
         distance = 0.0  # how far the slopes have moved along the curvature since then, in the Hessian's norm
+        n_corrections = 0
         damping = MOST_DAMPING
         for _ in range(MOST_STEPS):
             own = np.atleast_2d(slopes)[0]
@@ -102,18 +105,19 @@ class Absorbing(InMemory):
             squares = weighted_sum(own * own, data.weights)
             if not np.isfinite(squares):
                 break
-            if (np.abs(gradient) <= GRADIENT_ROUNDING * np.sqrt(self._levels * squares)).all():
+            if self._is_cancelled(gradient, own, squares, is_corrected=n_corrections > 0):
                 return _Best(values, eta, slopes, curvature, 0.0 if smooth.is_quadratic else 2 * distance**2)
             model = _damped(smooth, data.y, eta, slopes, curvature, damping)
             equations = self._equations(data.weights * model)
-            step = -equations.solve(gradient)
+            step = -equations.solve(gradient, RESIDUAL if smooth.is_quadratic and not n_corrections else ROUGH_STEP)
             change = replace(effects, values=step).added_to(np.zeros(eta.shape))
             decrement = max(-float(gradient @ step), 0.0)
             mean_curvature = equations.totals.sum() / self._levels.sum()
             is_rounding = np.abs(change).max() <= GRADIENT_ROUNDING * np.abs(eta).max()
             is_local = smooth.is_quadratic or is_rounding or decrement * mean_curvature <= LOCAL * squares
             length = 1.0 if is_local else _step_length(smooth, data, eta, change, decrement)
-            if not length:
+            n_corrections = n_corrections + 1 if is_local else 0
+            if length is None or n_corrections > MOST_CORRECTIONS:
                 break
             values = values + length * step
             eta = eta + length * change
@@ -126,6 +130,22 @@ class Absorbing(InMemory):
             damping = max(damping / 10, LEAST_DAMPING) if length == 1 else min(damping * 10, 1.0)
         return _Best(values, eta, slopes, curvature, np.inf)
 
+    def _is_cancelled(self, sums: Floats, slopes: Floats, squares: float, is_corrected: bool) -> bool:
+        """Whether the sum of the slopes in each level is rounding error.
+
+        A level's rows are added in turn. Where many are alike their errors pile up, and no step can cancel those.
+        """
+        rounding = GRADIENT_ROUNDING * np.sqrt(self._levels * squares)
+        is_cancelled = bool((np.abs(sums) <= rounding).all())
+        if is_cancelled or not is_corrected:
+            return is_cancelled
+        terms = self._effects.matrix.transposed_times(self.rows.weights * np.abs(slopes))
+        return bool((np.abs(sums) <= rounding + EPSILON * self._level_sizes * terms).all())
+
+    @cached_property
+    def _level_sizes(self) -> Floats:
+        return self._effects.matrix.square_sums(1.0)
+
     def _equations(self, curvature: Weights) -> NormalEquations:
         equations = self._fixed_equations or self._effects.normal_equations(curvature)
         self._fixed_equations = equations if self.is_quadratic else None
@@ -133,7 +153,7 @@ class Absorbing(InMemory):
 
 
 def _damped(
-    likelihood: SmoothLikelihood, y: Array, eta: Array, slopes: Array, curvature: Weights, damping: float
+    likelihood: SmoothLikelihood, y: Floats, eta: Floats, slopes: Floats, curvature: Weights, damping: float
 ) -> Weights:
     """All the rows of a level may lie where the loss is straight, and then its own curvature gives no step."""
     if likelihood.is_quadratic:
@@ -147,14 +167,15 @@ def _damped(
 
 
 def _step_length(
-    likelihood: SmoothLikelihood, data: Observations, eta: Array, change: Array, decrement: float
-) -> float:
-    """By Armijo's rule; 0 if no step gains."""
+    likelihood: SmoothLikelihood, data: Observations, eta: Floats, change: Floats, decrement: float
+) -> float | None:
+    """None if no step gains."""
     losses = likelihood.loss(data.y, eta)
     if decrement <= RESOLVED * weighted_sum(np.abs(losses), data.weights):
         return 1.0
-    for length in 0.5 ** np.arange(MOST_HALVINGS):
+
+    def attempt(length: float) -> float | None:
         fall = weighted_sum(losses - likelihood.loss(data.y, eta + length * change), data.weights)
-        if fall >= SUFFICIENT_DECREASE * length * decrement:
-            return float(length)
-    return 0.0
+        return length if falls_enough(fall, length, decrement) else None
+
+    return backtrack(attempt)
