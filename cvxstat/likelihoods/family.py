@@ -8,13 +8,15 @@ import numpy as np
 from cvxstat.core.types import Array
 from cvxstat.likelihoods.base import SmoothLikelihood
 from cvxstat.likelihoods.links import capped_exp
+from cvxstat.likelihoods.parts.existence import Existence
+from cvxstat.likelihoods.parts.reporting import Reporting
 from cvxstat.likelihoods.parts.working import Working
 from cvxstat.linalg.arrays import Weights, weighted_sum
 from cvxstat.rows.hinges import Hinges
 from cvxstat.rows.observations import Observations
 
 
-class Family(SmoothLikelihood):
+class Family(SmoothLikelihood, Existence, Reporting):
     """A family of `glm`: a response with mean ``mean(η)`` and variance ``dispersion * variance(mean) / weight``.
 
     A family holds no data, so one object may serve many problems.

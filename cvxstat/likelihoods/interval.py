@@ -13,6 +13,8 @@ from cvxstat.distributions import Gaussian, Gumbel, Law, Logistic
 from cvxstat.likelihoods.base import SmoothLikelihood
 from cvxstat.likelihoods.between import derivatives_between, loss_between, placed
 from cvxstat.likelihoods.links import LINKS, Link, LogLog
+from cvxstat.likelihoods.parts.existence import Existence
+from cvxstat.likelihoods.parts.reporting import Reporting
 from cvxstat.likelihoods.parts.working import Scatter
 from cvxstat.linalg.arrays import Selection, Weights, middle, weighted_sum
 from cvxstat.linalg.matrix import Dense, Matrix
@@ -28,7 +30,7 @@ VANISHED = 1e-7  # of 1/σ at the start: a smaller one is a solver's error at th
 
 
 @dataclass(frozen=True, eq=False)
-class Interval(SmoothLikelihood):
+class Interval(SmoothLikelihood, Existence, Reporting):
     """``η + noise`` lies between the two columns of y, whose ends may be infinite or equal.
 
     The loss is the negative logarithm of the interval's probability, or of the density where the ends are equal. If the

@@ -1,7 +1,6 @@
 """The minimax (Chebyshev) fit: uniform noise with no prior."""
 
 from dataclasses import replace
-from typing import ClassVar
 
 import cvxpy as cp
 import numpy as np
@@ -9,6 +8,7 @@ import numpy as np
 from cvxstat.core.errors import InfeasibleError
 from cvxstat.core.types import Array
 from cvxstat.likelihoods.noise import KinkedNoise, Noise
+from cvxstat.likelihoods.parts.existence import Existence
 from cvxstat.linalg.matrix import Dense
 from cvxstat.rows.hinges import Hinges
 from cvxstat.rows.layout import Layout
@@ -31,18 +31,17 @@ def with_peak(rows: Rows) -> Observations:
     assert isinstance(data.likelihood, Noise)
     old = data.layout
     layout = Layout.single(old.centre[: len(old.coefficients)], len(old.intercepts) > 0, old.level, n_extra=1)
+    layout = replace(layout, n_auxiliary=1)
     peak = Index(Dense(np.ones((len(data), 1))), np.array([old.size]))
     predictor = Predictor((*data.predictor.indices, peak), layout.size)
     return replace(data, likelihood=Minimax(data.likelihood.law), predictor=predictor, layout=layout)
 
 
-class Minimax(Noise):
+class Minimax(Noise, Existence):
     """Minimise t subject to ``abs(y - η) <= t``, where t is the last entry of θ and a second index.
 
     A row with a narrower half width than the widest counts for more, in proportion.
     """
-
-    n_auxiliary: ClassVar[int] = 1
 
     def require_within(self, primal_value: float, dual_value: float, is_constrained: bool) -> None:
         widths = self.law.scale

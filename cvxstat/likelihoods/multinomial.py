@@ -10,16 +10,18 @@ from scipy import special
 from cvxstat.core.arguments import require_memory
 from cvxstat.core.types import Array
 from cvxstat.likelihoods.base import SmoothLikelihood
+from cvxstat.likelihoods.parts.existence import Existence
+from cvxstat.likelihoods.parts.reporting import Reporting
 from cvxstat.linalg.arrays import Weights, weighted_sum
 from cvxstat.linalg.matrix import Matrix
 from cvxstat.rows.hinges import Hinges
 from cvxstat.rows.layout import FIXED, Layout
-from cvxstat.rows.observations import Observations, Rows
+from cvxstat.rows.observations import Observations
 from cvxstat.rows.predictor import Index, Predictor
 
 
 @dataclass(frozen=True)
-class Multinomial(SmoothLikelihood):
+class Multinomial(SmoothLikelihood, Existence, Reporting):
     """``P(y = k)`` is proportional to ``exp η[k]``, where y numbers the classes from 0.
 
     Adding the same to every class's coefficient changes no probability. A prior settles that for the columns it covers.
@@ -66,13 +68,6 @@ class Multinomial(SmoothLikelihood):
             intercepts = [index.positions[-1] for index in data.predictor.indices[1 - self.n_classes :]]
             theta[intercepts] = np.log(totals[1:] / totals[0])
         return theta
-
-    def normalized(self, data: Rows, variables: Array) -> Array:
-        """Where the first class's coefficient is 0 by convention, it is subtracted from every class's."""
-        rows = variables.reshape(-1, self.n_classes)
-        is_fixed = np.ones(len(rows), bool)  # an intercept, which comes last, always is
-        is_fixed[: len(data.layout.coefficients)] = data.layout.coefficients[:, 0] == FIXED
-        return (rows - np.where(is_fixed, rows[:, 0], 0.0)[:, None]).ravel()
 
     def _of_every_class(self, eta: Array) -> Array:
         """η of shape (classes, rows), as a new array."""

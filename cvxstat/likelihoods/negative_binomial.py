@@ -16,6 +16,7 @@ from cvxstat.core.types import Array
 from cvxstat.likelihoods.base import Likelihood
 from cvxstat.likelihoods.family import LogLinear
 from cvxstat.likelihoods.links import capped_exp
+from cvxstat.likelihoods.parts.scale import ScaleSearch
 from cvxstat.likelihoods.parts.working import Scatter
 from cvxstat.likelihoods.poisson import Poisson
 from cvxstat.linalg.arrays import weighted_sum
@@ -30,7 +31,7 @@ ROOT_TOLERANCE = 1e-12  # in log(1/θ)
 
 
 @dataclass(frozen=True, kw_only=True)
-class NegativeBinomial(LogLinear):
+class NegativeBinomial(LogLinear, ScaleSearch):
     """Counts with mean ``μ = exp η`` and variance ``μ + μ²/θ``. The loss is ``(y + θ) log(1 + μ/θ) - y η``.
 
     Parameters

@@ -14,6 +14,9 @@ from cvxstat.core.types import Array
 from cvxstat.distributions import Gaussian, Law
 from cvxstat.distributions.piecewise_linear import PiecewiseLinear
 from cvxstat.likelihoods.base import Likelihood, SmoothLikelihood
+from cvxstat.likelihoods.parts.existence import Existence
+from cvxstat.likelihoods.parts.reporting import Reporting
+from cvxstat.likelihoods.parts.scale import ScaleSearch
 from cvxstat.likelihoods.parts.working import Scatter, Working, density_at_zero, evened, quantile_working
 from cvxstat.linalg.arrays import Selection, Weights, middle, weighted_sum
 from cvxstat.linalg.matrix import Matrix
@@ -21,7 +24,7 @@ from cvxstat.rows.hinges import Hinges
 from cvxstat.rows.observations import Fitted, Observations
 
 
-class Additive(Likelihood):
+class Additive(Likelihood, Reporting):
     """A loss that depends on ``y - η``. The offset and a central level are taken out of y, which keeps its digits."""
 
     title: ClassVar[str] = "regression"
@@ -53,7 +56,7 @@ class Additive(Likelihood):
 
 
 @dataclass(frozen=True, eq=False)
-class Noise(Additive):
+class Noise(Additive, ScaleSearch):
     """Noise that follows a `law`: the loss is ``φ((y - η - loc) / scale)``, at scale 1 if the law has none."""
 
     law: Law
@@ -187,7 +190,7 @@ class SmoothNoise(Noise, SmoothLikelihood):
         return self.law.expression(self.law.standardized_expression(y - etas[0]))
 
 
-class KinkedNoise(Noise):
+class KinkedNoise(Noise, Existence):
     """Noise whose φ is piecewise linear, such as Laplace's. It has a hinge for each kink in each row."""
 
     law: PiecewiseLinear

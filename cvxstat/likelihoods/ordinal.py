@@ -11,6 +11,8 @@ from cvxstat.core.types import Array
 from cvxstat.likelihoods.base import SmoothLikelihood
 from cvxstat.likelihoods.between import derivatives_between, loss_between, placed
 from cvxstat.likelihoods.links import LINKS
+from cvxstat.likelihoods.parts.existence import Existence
+from cvxstat.likelihoods.parts.reporting import Reporting
 from cvxstat.linalg.arrays import Weights, weighted_sum
 from cvxstat.linalg.matrix import Codes, Matrix
 from cvxstat.rows.hinges import Hinges
@@ -20,7 +22,7 @@ from cvxstat.rows.predictor import Index, Predictor
 
 
 @dataclass(frozen=True)
-class Ordinal(SmoothLikelihood):
+class Ordinal(SmoothLikelihood, Existence, Reporting):
     """``P(y <= k) = F(thresholds[k] - η)``, where y numbers the levels from 0.
 
     θ is the coefficients and then the thresholds. A row has three indices: η, and the thresholds below and above its

@@ -9,12 +9,13 @@ from scipy import sparse
 from cvxstat.conic.form import ConicForm
 from cvxstat.core.types import Array
 from cvxstat.distributions import Penalty
+from cvxstat.likelihoods.base import ConicLikelihood
 from cvxstat.likelihoods.noise import Additive
 from cvxstat.rows.observations import Observations
 
 
 @dataclass(frozen=True, eq=False)
-class PenaltyNoise(Additive):
+class PenaltyNoise(Additive, ConicLikelihood):
     """The loss ``penalty(y - η)``, which the routes know only as a conic form."""
 
     penalty: Penalty

@@ -7,6 +7,7 @@ import numpy as np
 
 from cvxstat.core.types import Array
 from cvxstat.likelihoods.base import Likelihood
+from cvxstat.likelihoods.parts.reporting import Reporting
 from cvxstat.likelihoods.parts.working import Working, quantile_working
 from cvxstat.linalg.arrays import Weights, middle
 from cvxstat.linalg.matrix import Matrix
@@ -17,7 +18,7 @@ from cvxstat.rows.predictor import Index, Predictor
 
 
 @dataclass(frozen=True)
-class Quantiles(Likelihood):
+class Quantiles(Likelihood, Reporting):
     """``Σ max(τ r, (τ - 1) r)`` over the `taus`, with ``r = y - η[τ]``, where each row's η must rise with τ.
 
     Each τ has an index, and a block of θ. The offset and a central level are taken out of y, which keeps its digits.

@@ -8,6 +8,7 @@ import numpy as np
 from cvxstat.conic.modeling.evaluation import Evaluation
 from cvxstat.core.errors import InfeasibleError, NoEstimateError, listed
 from cvxstat.core.types import Array
+from cvxstat.likelihoods.parts.scale import ScaleSearch
 from cvxstat.linear.candidate import Candidate, Infeasible, Unbounded
 from cvxstat.linear.certificate import certify
 from cvxstat.linear.coordinates import data_spread
@@ -70,7 +71,7 @@ def estimate(prepared: Prepared, run: Run, start: Array | None = None, guess: Ca
 def _require_loosened_fit(prepared: Prepared, run: Run) -> None:
     """Raise the InfeasibleError that says how far the likelihood's restrictions are from holding, if there is one."""
     model = prepared.model
-    if (loosened := model.likelihood.loosened(model.observations)) is not None:
+    if (loosened := model.likelihood.existence.loosened(model.observations)) is not None:
         with suppress(NoEstimateError):  # the prior identifies what this fit cannot
             own = Run(tol=run.tol, time_limit=max(run.remaining, 0) if run.remaining < np.inf else None, progress=False)
             estimate(Prepared.of(Model(loosened, (), model.columns), prepared.constraints), own)
@@ -78,7 +79,8 @@ def _require_loosened_fit(prepared: Prepared, run: Run) -> None:
 
 def _at_its_scale(prepared: Prepared, start: Array | None, run: Run) -> tuple[Prepared, float | None, Array | None]:
     """The problem with any scale that moves the estimate found; that scale; and the parameters to start from."""
-    pilot = prepared.model.likelihood.pilot()
+    likelihood = prepared.model.likelihood
+    pilot = likelihood.pilot() if isinstance(likelihood, ScaleSearch) else None
     if pilot is None:
         return prepared, None, start
     first = _by_default_routes(prepared.with_likelihood(pilot), start, run)
@@ -178,7 +180,7 @@ def _require_answer(found: Estimate, run: Run) -> None:
     prepared.objective.require_interior(found.theta)
     identification.require_unique(prepared, found.candidate, run)
     value = certificate.primal_value
-    prepared.model.likelihood.require_within(value, certificate.dual_value, bool(prepared.constraints))
+    prepared.model.likelihood.existence.require_within(value, certificate.dual_value, bool(prepared.constraints))
     objective = prepared.objective
     # A penalty that only fades away looks like an exact fit.
     if objective.conic_form is not None and abs(value) <= run.tol * data_spread(prepared, objective.start)[1]:

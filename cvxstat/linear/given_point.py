@@ -34,7 +34,7 @@ def read_variables(point: Any, model: Model) -> Array:
             f"point must hold the {layout.n_variables} values of fit.params, with any intercept first, but it has "
             f"shape {values.shape}."
         )
-    return np.roll(values.ravel(), -len(layout.intercepts))
+    return layout.from_params(values.ravel())
 
 
 def judged(variables: Array, best: Estimate) -> Estimate:
@@ -42,7 +42,6 @@ def judged(variables: Array, best: Estimate) -> Estimate:
     prepared = best.prepared
     model = prepared.model
     with np.errstate(all="ignore"):
-        variables = model.likelihood.normalized(model.observations, variables)
         candidate = Candidate(prepared.objective.profiled(model.layout.parameters(variables, like=best.theta)))
         primal = evaluate(prepared, candidate)
     certificate = primal.certificate(best.certificate.dual_value)

@@ -9,6 +9,7 @@ import numpy as np
 from cvxstat.core.types import Array
 from cvxstat.data.columns import INTERCEPT, Columns
 from cvxstat.likelihoods.base import Likelihood
+from cvxstat.likelihoods.parts.reporting import Reporting
 from cvxstat.priors.base import Prior
 from cvxstat.rows.layout import FIXED, Layout
 from cvxstat.rows.observations import Rows
@@ -27,6 +28,11 @@ class Model:
 
     @property
     def likelihood(self) -> Likelihood:
+        return self.observations.likelihood
+
+    @property
+    def reporting(self) -> Reporting:
+        """The same likelihood, as fits and intervals see it."""
         return self.observations.likelihood
 
     @property

@@ -30,7 +30,7 @@ def n_free_parameters(found: Estimate) -> int:
     """The dimension of the face of the constraints on which the answer lies, as AIC counts parameters."""
     prepared, candidate = found.prepared, found.candidate
     bounds = prepared.restrictions.bounds
-    size = prepared.size - prepared.model.likelihood.n_auxiliary
+    size = prepared.size - prepared.model.layout.n_auxiliary
     if bounds is None or not len(candidate.multipliers):
         return size
     if candidate.is_exact:

@@ -34,6 +34,8 @@ class Layout:
         What was subtracted from the column that each entry of θ multiplies.
     is_perspective : bool
         Whether the last entry of θ is 1/σ, by which all the others have been multiplied.
+    n_auxiliary : int
+        How many entries of θ only serve to state the problem, as a minimax fit's largest residual does.
     """
 
     coefficients: Array
@@ -41,6 +43,7 @@ class Layout:
     level: float
     centre: Array
     is_perspective: bool = False
+    n_auxiliary: int = 0
 
     @classmethod
     def single(cls, centre: Array, has_intercept: bool, level: float = 0.0, n_extra: int = 0) -> Self:
@@ -75,6 +78,25 @@ class Layout:
         """The coefficients in their own shape, and the intercepts."""
         count = self.coefficients.size
         return variables[:count].reshape(self.coefficients.shape), variables[count:]
+
+    @property
+    def order(self) -> Array:
+        """Where each of a fit's ``params``, which begin with the intercepts, lies among the variables."""
+        return (np.arange(self.n_variables) - len(self.intercepts)) % self.n_variables
+
+    def from_params(self, params: Array) -> Array:
+        """The variables of these ``params``, which may follow another convention for a reference class.
+
+        Where the first class's coefficient is 0 by convention, it is subtracted from every class's.
+        """
+        variables = np.roll(params, -len(self.intercepts))
+        has_reference = (self.coefficients == FIXED).any() or not self.intercepts.any(axis=1).all()
+        if not has_reference:
+            return variables
+        by_class = variables.reshape(-1, self.coefficients.shape[1])
+        is_fixed = np.ones(len(by_class), bool)  # an intercept, which comes last, always is
+        is_fixed[: len(self.coefficients)] = self.coefficients[:, 0] == FIXED
+        return (by_class - np.where(is_fixed, by_class[:, 0], 0.0)[:, None]).ravel()
 
     def moves(self, steps: Array) -> Array:
         """``matrix @ steps``, for a vector or for columns."""

@@ -167,7 +167,7 @@ def test_recession_allows_the_directions_in_which_a_rows_loss_never_rises(name):
     whole, theta, rng = observed(name)
     for row in range(10):
         data = whole.rows(np.array([row]))
-        restrictions = data.likelihood.recession(data)
+        restrictions = data.likelihood.existence.recession(data)
         for direction in rng.normal(size=(6, len(theta))):
             allowed = restrictions is not None and not restrictions.excess(restrictions.change(direction)).any()
             values = np.array([value(data, theta + distance * direction) for distance in [0, *np.geomspace(1, 1e5, 9)]])

@@ -42,7 +42,7 @@ def _supports(prepared: Prepared, coordinates: Coordinates, held: Array | None) 
     if prepared.objective.conic_form is not None:
         limits["the domain of the noise's penalty"] = [coordinates.form(prepared.objective.conic_form)]
     if prepared.hinges is not None and prepared.hinges.restricts:
-        limits[prepared.model.likelihood.restriction] = [_restrictions(prepared.hinges, coordinates, held)]
+        limits[prepared.model.likelihood.existence.restriction] = [_restrictions(prepared.hinges, coordinates, held)]
     return limits
 
 

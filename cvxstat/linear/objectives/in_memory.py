@@ -7,6 +7,7 @@ import numpy as np
 
 from cvxstat.conic.form import ConicForm
 from cvxstat.core.types import Array
+from cvxstat.likelihoods.base import ConicLikelihood
 from cvxstat.linalg.arrays import Weights, weighted_sum
 from cvxstat.linalg.quadratic import Quadratic
 from cvxstat.linear.objectives.base import Expansion, Objective
@@ -54,12 +55,13 @@ class InMemory(Objective):
 
     @cached_property
     def conic_form(self) -> ConicForm | None:
-        form = self.rows.likelihood.conic_form(self.rows)
-        return None if form is None else form.substitute(self.rows.predictor.jacobian())
+        if not isinstance(self.rows.likelihood, ConicLikelihood):
+            return None
+        return self.rows.likelihood.conic_form(self.rows).substitute(self.rows.predictor.jacobian())
 
     @cached_property
     def may_recede(self) -> bool:
-        return self.rows.likelihood.may_recede(self.rows)
+        return self.rows.likelihood.existence.may_recede(self.rows)
 
     @cached_property
     def _least_value(self) -> float:
@@ -72,7 +74,7 @@ class InMemory(Objective):
         return self.rows.likelihood.profiled(self.rows, theta)
 
     def require_interior(self, theta: Array) -> None:
-        self.rows.likelihood.require_interior(self.rows, theta)
+        self.rows.likelihood.existence.require_interior(self.rows, theta)
 
     def fitted(self, theta: Array) -> Fitted:
         return self.rows.with_eta(self.at(theta).eta) if self.is_smooth else self.rows.at(theta)

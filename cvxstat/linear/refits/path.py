@@ -91,7 +91,7 @@ class PenalisedRegression(PathModel[Fit]):
         layout = self.model.layout
         theta = None
         if start is not None and not layout.is_perspective:
-            theta = layout.parameters(np.roll(start.params, -len(layout.intercepts)), prepared.objective.start)
+            theta = layout.parameters(layout.from_params(start.params), prepared.objective.start)
         for found, run in along(prepared, strengths, theta, self._new_run):
             fit = fit_of(found, replace(self.shown, believes_priors=False), run)
             run.warn_if_inaccurate(fit)
@@ -134,5 +134,6 @@ class PenalisedRegression(PathModel[Fit]):
 def _surprise(found: Estimate, held_out: Observations) -> float:
     """Where each fit has its own scale, only their whole likelihoods can be compared."""
     likelihood = found.prepared.model.likelihood
-    value = likelihood.log_likelihood(objective_of(held_out.with_likelihood(likelihood)).fitted(found.theta), True)
+    fitted = objective_of(held_out.with_likelihood(likelihood)).fitted(found.theta)
+    value = found.prepared.model.reporting.log_likelihood(fitted, True)
     return np.nan if value is None else -value

@@ -13,13 +13,13 @@ from cvxstat.inference.evidence.rows import separate_trials
 from cvxstat.inference.intervals.bootstrap import Resample
 from cvxstat.inference.intervals.region import equalities, has_inequalities
 from cvxstat.inference.intervals.resampling import draw_counts, draw_rows
+from cvxstat.likelihoods.base import ConicLikelihood
 from cvxstat.linear.estimate import Estimate, estimate
 from cvxstat.linear.model import Model
 from cvxstat.linear.objectives import Objective, objective_of
 from cvxstat.linear.prepared import Prepared, Restrictions
 from cvxstat.linear.presentation import Presentation
 from cvxstat.linear.refits.relaxing import relaxed
-from cvxstat.linear.result import params_order
 from cvxstat.linear.routes.snapping import reported_variables
 from cvxstat.problems.run import Run
 from cvxstat.rows.observations import Observations
@@ -63,7 +63,7 @@ class Resampling:
     @classmethod
     def of(cls, model: Model, found: Estimate, shown: Presentation, tol: float) -> Self:
         data = model.observations.in_memory("Rows cannot be resampled")
-        if not model.likelihood.is_random:
+        if not data.likelihood.is_random:
             raise InputError("Perfect measurements have no noise to resample.")
         if isinstance(shown.sampling, SurveyDesign):
             raise InputError(
@@ -81,7 +81,7 @@ class Resampling:
             centre = loose.solve(objective_of(data))
             loose = None if isinstance(centre, str) else replace(loose, start=centre.theta)
         draws_counts = shown.counts_rows and not shown.clusters
-        if draws_counts and model.likelihood.has_trials:
+        if draws_counts and data.likelihood.has_trials:
             data, _ = separate_trials(data)
         return cls(
             data, shown.clusters, draws_counts, stated, loose, None if isinstance(centre, str) else _params(centre)
@@ -103,11 +103,13 @@ class Resampling:
 
 def _params(found: Estimate) -> Array:
     variables = reported_variables(found.prepared, found.theta)
-    return variables[params_order(len(variables), len(found.prepared.model.layout.intercepts))]
+    return variables[found.prepared.model.layout.order]
 
 
 def require_exchangeable(data: Observations, theta: Array) -> None:
     """Refuse a `Penalty` that tells rows apart by position: what it knows of them would not follow a resample."""
+    if not isinstance(data.likelihood, ConicLikelihood):
+        return
     shuffled = data.rows(np.random.default_rng(0).permutation(len(data)))
     values = [data.likelihood.conic_value(rows, rows.predictor.eta(theta)) for rows in (data, shuffled)]
     if not np.isclose(*values, rtol=1e-9, atol=0, equal_nan=True):

@@ -6,6 +6,7 @@ import numpy as np
 from scipy import optimize
 
 from cvxstat.core.types import Array
+from cvxstat.likelihoods.parts.scale import ScaleSearch
 from cvxstat.linear.prepared import Prepared
 from cvxstat.linear.routes.table import default_routes
 from cvxstat.problems.run import Run
@@ -21,6 +22,7 @@ def consistent_scale(prepared: Prepared, pilot: Prepared, theta: Array, run: Run
     It comes after the problem at that scale, and before that problem's fit.
     """
     likelihood = prepared.model.likelihood
+    assert isinstance(likelihood, ScaleSearch)
     known: dict[float, float] = {}
 
     @lru_cache(maxsize=1)  # the last trial is usually the answer, and holds its Hessian
