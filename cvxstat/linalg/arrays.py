@@ -14,6 +14,7 @@ GRADIENT_ROUNDING = 4 * EPSILON  # of the sum of a gradient's absolute terms, wh
 LARGE = 500**2  # entries: below this, dense arithmetic is quicker however many are 0
 FEW_COLUMNS = 0.2  # the share of a matrix's columns up to which it pays to pick them out
 MOSTLY_ZERO = 0.05  # the share of non-zero entries up to which a sparse factorisation is quicker
+OUTLYING = 10  # times the median entry: larger ones do not count towards a typical size
 
 
 def dense(matrix: Explicit) -> Array:
@@ -48,6 +49,17 @@ def middle(values: Array) -> Array:
     sample = values[:: max(len(values) // 32, 1) | 1].copy()
     sample.sort(axis=0)
     return sample[len(sample) // 2]
+
+
+def robust_size(z: Array) -> float:
+    """A typical entry, whatever the gross outliers."""
+    root_mean_square = float(np.sqrt(z @ z / len(z))) if len(z) else 0.0
+    if not root_mean_square:
+        return 0.0
+    sample = np.abs(z[:: len(z) // 2000 + 1])
+    sample = sample[sample > 0]
+    middle = np.partition(sample, len(sample) // 2)[len(sample) // 2] if len(sample) else np.inf
+    return min(root_mean_square, OUTLYING * float(middle))
 
 
 def without_zeros(sizes: Array) -> Array:

@@ -30,10 +30,10 @@ NEAR_NULL_PROBES = 8  # the null directions sought in a large sparse H; a few ar
 
 @dataclass(frozen=True)
 class NewtonStep:
-    """The `step` d that minimises ``gradient @ d + d @ H @ d / 2``, with ``pull = H d`` and ``decrement = d H d``."""
+    """The `step` d that minimises ``gradient @ d + d @ H @ d / 2``, with ``change = H d`` and ``decrement = d H d``."""
 
     step: Array
-    pull: Array
+    change: Array
     decrement: float
 
 
@@ -193,41 +193,34 @@ class Quadratic:
     def spectrum(self) -> Spectrum:
         return Spectrum.of_gram(dense(self.gram)) if self.root is None else Spectrum.of_root(self.whole_root)
 
-    def newton(
-        self, gradient: Array, noise: Weights = 0.0, free: Array | None = None, room: Array | None = None
-    ) -> NewtonStep:
-        """The Newton step, in the `free` coordinates if they are given. `noise` is the gradient's rounding error.
-
-        An entry of the pull may be left at 0 where it is certain to be less than the `room` there.
-        """
+    def newton(self, gradient: Array, noise: Weights = 0.0, free: Array | None = None) -> NewtonStep:
+        """The Newton step, in the `free` coordinates if they are given. `noise` is the gradient's rounding error."""
         free = np.arange(len(gradient)) if free is None else free
         step = np.zeros(len(gradient))
         if not len(free):
             return NewtonStep(step, np.zeros(len(gradient)), 0.0)
         if len(free) < len(step) and (updated := self.solve_within(free, -gradient[free])) is not None:
             step[free] = updated
-            decrement = max(-float(gradient @ step), 0.0)
-            wanted = None if room is None else room <= 2 * self.norms * np.sqrt(decrement)  # by Cauchy and Schwarz
-            return NewtonStep(step, self.times(step, wanted), decrement)
+            return NewtonStep(step, self.times(step), max(-float(gradient @ step), 0.0))
         part = self.restricted(free)
         factor = part.quick_factor
         if factor is not None and (
             part.is_well_conditioned or self.is_regularized or isinstance(factor, SparseCholesky)
         ):
             step[free] = -factor.solve(gradient[free])
-            pull = -gradient if part is self else self.times(step)
-            return NewtonStep(step, pull, max(-float(gradient @ step), 0.0))
+            change = -gradient if part is self else self.times(step)
+            return NewtonStep(step, change, max(-float(gradient @ step), 0.0))
         spectrum = part.spectrum
         coordinates = -spectrum.coordinates(gradient[free], np.broadcast_to(noise, gradient.shape)[free])
         step[free] = spectrum.direction(coordinates)
         if self.root is None or spectrum.left is None:
-            pull = self.times(step)
+            change = self.times(step)
         else:
             # The step can be long, and ``root @ step`` would lose to cancellation what the coordinates still hold.
             image = spectrum.left[: self.root.shape[0]] @ coordinates
-            pull = image @ self.root + Quadratic(self.matrix, None, self.diagonal).times(step)
-        pull[free] = -gradient[free]
-        return NewtonStep(step, pull, float(coordinates @ coordinates))
+            change = image @ self.root + Quadratic(self.matrix, None, self.diagonal).times(step)
+        change[free] = -gradient[free]
+        return NewtonStep(step, change, float(coordinates @ coordinates))
 
     def weak_directions(self) -> Array:
         """As columns, directions among which lie those that H does not see: none, if it is well conditioned."""

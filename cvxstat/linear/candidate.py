@@ -16,7 +16,8 @@ class Candidate:
     """Parameters θ with their dual variables, all in the user's units. The certificate trusts none of it.
 
     `auxiliary` and `multipliers` belong to the problem's conic form, and `slopes` to its hinges. Each may be empty.
-    It `is_exact` if the route has put coefficients on their kinks and bounds, and not merely near them.
+    It `is_exact` if the route has put coefficients on their kinks and bounds, and not merely near them. It
+    `is_finished` unless the route ran out of steps.
     """
 
     theta: Array
@@ -24,6 +25,7 @@ class Candidate:
     multipliers: Array = field(default_factory=_nothing)
     slopes: Array = field(default_factory=_nothing)
     is_exact: bool = False
+    is_finished: bool = True
 
 
 class Infeasible(Exception):

@@ -1,7 +1,9 @@
 """From a prepared problem to certified parameters, or to the error that says why there are none."""
 
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
@@ -10,24 +12,24 @@ from cvxstat.core.errors import InfeasibleError, NoEstimateError, listed
 from cvxstat.core.types import Array
 from cvxstat.likelihoods.parts.scale import ScaleSearch
 from cvxstat.linear.candidate import Candidate, Infeasible, Unbounded
-from cvxstat.linear.certificate import certify
-from cvxstat.linear.coordinates import data_spread
+from cvxstat.linear.certificate import Bound, certify
 from cvxstat.linear.existence import REMEDY, identification
 from cvxstat.linear.existence.feasibility import require_feasible
 from cvxstat.linear.existence.overlap import Overlap
 from cvxstat.linear.model import Model
+from cvxstat.linear.objectives.sizes import data_spread
 from cvxstat.linear.prepared import Prepared
-from cvxstat.linear.primal import evaluate
+from cvxstat.linear.primal import DEFAULT_TOL, evaluate
 from cvxstat.linear.routes.scale import consistent_scale
 from cvxstat.linear.routes.snapping import snapped, within_bounds
-from cvxstat.linear.routes.table import Route, default_routes
+from cvxstat.linear.routes.table import ROUTES, main_route
 from cvxstat.linear.routes.whole_conic import by_named_solver, require_room
 from cvxstat.linear.written_out import WrittenOut
 from cvxstat.problems.run import Certificate, Run
 
-FULL_PRECISION = 1e-9  # with a larger error, the next route is tried too
-SNAPPING_ERROR = 1e-8  # what exact zeros may cost
-SHRUNK = 1e-3  # of the residuals that a route began with: it then knew too little of their size
+FULL_PRECISION = 1e-3  # of the error that `optimal` allows by default: with more, the next route is tried too
+SNAPPING_COST = 1e-2  # of the same: what exact zeros may cost
+PATIENCE = 20  # Newton steps, after which it is time to ask whether a minimum exists
 
 
 @dataclass(frozen=True)
@@ -37,6 +39,7 @@ class Estimate:
     prepared: Prepared
     candidate: Candidate
     certificate: Certificate
+    bound: Bound
     constraints: Evaluation
     method: str
     scale: float | None = None
@@ -44,6 +47,10 @@ class Estimate:
     @property
     def theta(self) -> Array:
         return self.candidate.theta
+
+    @property
+    def shortfall(self) -> float:
+        return self.certificate.shortfall(DEFAULT_TOL)
 
 
 def estimate(prepared: Prepared, run: Run, start: Array | None = None, guess: Candidate | None = None) -> Estimate:
@@ -104,10 +111,9 @@ def _by_default_routes(prepared: Prepared, start: Array | None, run: Run, guess:
     """Try the routes in turn, each from the last point, until one reaches full precision."""
     overlap = Overlap(prepared, run)
     best: Estimate | None = None
-    guessed: list[Route] = [] if guess is None else [lambda *_: (guess, "active set")]
-    for route in guessed + default_routes(prepared):
+    for method, propose in _attempts(prepared, run, guess):
         try:
-            found = _with_exact_zeros(prepared, *route(prepared, start, run), run)
+            found = _with_exact_zeros(prepared, propose(start), method, run)
         except Infeasible as error:
             if best is None:
                 require_feasible(prepared, error.held, run)
@@ -117,43 +123,56 @@ def _by_default_routes(prepared: Prepared, start: Array | None, run: Run, guess:
                 raise
             continue
         found = _unless_separated(found, overlap, run)
-        if best is None or found.certificate.error <= max(best.certificate.error, FULL_PRECISION):
+        if best is None or found.shortfall <= max(best.shortfall, FULL_PRECISION):
             best = found
-        if run.expired or (best.certificate.error <= min(run.tol, FULL_PRECISION) and not _has_shrunk(found, start)):
+        is_precise = best.shortfall <= FULL_PRECISION and best.certificate.meets(run.tol)
+        if run.expired or (is_precise and found.candidate.is_finished):
             break
-        if best is found and found.constraints.may_conflict(run.tol):
-            require_feasible(prepared, np.zeros(0, int), run)  # before dearer routes try the impossible
-        if best is found and found.certificate.violation <= run.tol < found.certificate.error:
-            identification.require_bounded(prepared, run)  # or the next route would follow θ for ever
+        if best is found:
+            _require_worth_another_route(found, run)
         if np.isfinite(found.theta).all() and prepared.smooth.at(found.theta).is_finite:
             start = found.theta
     return best or _checked(prepared, Candidate(prepared.objective.start), "feasibility check", run)
 
 
+def _attempts(
+    prepared: Prepared, run: Run, guess: Candidate | None
+) -> Iterator[tuple[str, Callable[[Array | None], Candidate]]]:
+    """Each attempt's name, and its answer from a start. The main route pauses once, in case there is no minimum."""
+    main = main_route(prepared)
+    if guess is not None:
+        yield main.name, lambda start: guess
+    yield main.name, partial(main.propose, prepared, run=run, most_steps=PATIENCE)
+    for route in ROUTES:
+        if route.applies(prepared):
+            yield route.name, partial(route.propose, prepared, run=run)
+
+
+def _require_worth_another_route(found: Estimate, run: Run) -> None:
+    """Raise the error for a problem on which dearer routes would try the impossible, or follow θ for ever."""
+    certificate = found.certificate
+    if found.constraints.may_conflict(run.tol):
+        require_feasible(found.prepared, np.zeros(0, int), run)
+    if certificate.violation <= run.tol < certificate.error:
+        identification.require_bounded(found.prepared, run)
+
+
 def _unless_separated(found: Estimate, overlap: Overlap, run: Run) -> Estimate:
     """Raise NoEstimateError if the data are separated, or where constraints hold them, go on to those."""
-    is_certified = found.certificate.error <= run.tol
+    is_certified = found.certificate.meets(run.tol)
     moved = found.candidate if run.expired else overlap.checked(found.candidate, is_certified)
     if moved is found.candidate:
         return found
     further = _with_exact_zeros(found.prepared, moved, found.method, run)
-    return further if further.certificate.error <= run.tol or not is_certified else found
-
-
-def _has_shrunk(found: Estimate, start: Array | None) -> bool:
-    """Gross outliers swell the objective, so that a small relative gap says little about the other rows."""
-    prepared = found.prepared
-    if prepared.objective.is_smooth or start is not None or found.candidate.is_exact:
-        return False
-    spread, unit = data_spread(prepared, found.theta)
-    return 0 < unit < SHRUNK * abs(found.certificate.primal_value) and spread > 0
+    return further if further.certificate.meets(run.tol) or not is_certified else found
 
 
 def _checked(prepared: Prepared, candidate: Candidate, method: str, run: Run) -> Estimate:
     if (profiled := prepared.objective.profiled(candidate.theta)) is not candidate.theta:
         candidate = replace(candidate, theta=profiled)
     primal = evaluate(prepared, candidate)
-    return Estimate(prepared, candidate, certify(prepared, candidate, primal, run), primal.constraints, method)
+    certificate, bound = certify(prepared, candidate, primal, run)
+    return Estimate(prepared, candidate, certificate, bound, primal.constraints, method)
 
 
 def _with_exact_zeros(prepared: Prepared, candidate: Candidate, method: str, run: Run) -> Estimate:
@@ -161,9 +180,9 @@ def _with_exact_zeros(prepared: Prepared, candidate: Candidate, method: str, run
     candidate = within_bounds(prepared, candidate)
     exact = candidate if candidate.is_exact else snapped(prepared, candidate)
     found = _checked(prepared, exact, method, run)
-    if exact is candidate or found.certificate.error <= min(run.tol, SNAPPING_ERROR):
+    if exact is candidate or (found.shortfall <= SNAPPING_COST and found.certificate.meets(run.tol)):
         return found
-    return min(found, _checked(prepared, candidate, method, run), key=lambda one: one.certificate.error)
+    return min(found, _checked(prepared, candidate, method, run), key=lambda one: one.shortfall)
 
 
 def _require_answer(found: Estimate, run: Run) -> None:
@@ -171,7 +190,7 @@ def _require_answer(found: Estimate, run: Run) -> None:
     prepared, certificate = found.prepared, found.certificate
     if run.expired:
         return
-    if certificate.error > run.tol:
+    if not certificate.meets(run.tol):
         require_feasible(prepared, None, run)
         identification.require_bounded(prepared, run)
         return
@@ -183,5 +202,5 @@ def _require_answer(found: Estimate, run: Run) -> None:
     prepared.model.likelihood.existence.require_within(value, certificate.dual_value, bool(prepared.constraints))
     objective = prepared.objective
     # A penalty that only fades away looks like an exact fit.
-    if objective.conic_form is not None and abs(value) <= run.tol * data_spread(prepared, objective.start)[1]:
+    if objective.conic_form is not None and abs(value) <= run.tol * data_spread(prepared.objective, objective.start)[1]:
         identification.require_attained(prepared, found.theta, run)

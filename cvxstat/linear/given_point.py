@@ -44,7 +44,7 @@ def judged(variables: Array, best: Estimate) -> Estimate:
     with np.errstate(all="ignore"):
         candidate = Candidate(prepared.objective.profiled(model.layout.parameters(variables, like=best.theta)))
         primal = evaluate(prepared, candidate)
-    certificate = primal.certificate(best.certificate.dual_value)
+        certificate = best.bound.certificate(prepared, candidate, primal)
     if certificate.error <= best.certificate.error + DEFAULT_TOL:  # every optimum has the same multipliers
         candidate = replace(best.candidate, theta=candidate.theta)
     return replace(

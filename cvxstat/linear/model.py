@@ -20,11 +20,15 @@ NEGLIGIBLE_MOVE = 1e-6  # of the largest effect along a direction
 
 @dataclass(frozen=True, eq=False)
 class Model:
-    """Minimise the weighted loss of the `observations` plus the `priors`, over the parameters θ."""
+    """Minimise the weighted loss of the `observations` plus the `priors`, over the parameters θ.
+
+    It `counts_rows` if the weights are frequencies.
+    """
 
     observations: Rows
     priors: tuple[Prior, ...]
     columns: Columns
+    counts_rows: bool = False
 
     @property
     def likelihood(self) -> Likelihood:

@@ -12,7 +12,12 @@ from cvxstat.linear.candidate import Candidate
 from cvxstat.linear.model import Model
 from cvxstat.linear.objectives import objective_of
 from cvxstat.linear.objectives.base import Objective
+from cvxstat.linear.terms.base import Term
 from cvxstat.linear.terms.bounds import Bounds
+from cvxstat.linear.terms.conic import ConicTerm
+from cvxstat.linear.terms.groups import GroupTerm
+from cvxstat.linear.terms.hinges import HingeTerm
+from cvxstat.linear.terms.kinks import KinkTerm
 from cvxstat.linear.terms.smooth import Smooth
 from cvxstat.priors.base import Prior
 from cvxstat.priors.group import GroupPrior
@@ -36,13 +41,15 @@ class Restrictions:
 
 
 class Prepared:
-    """Minimise ``smooth(θ) + hinges(θ) + kinks(θ) + conic(θ)`` subject to the constraints.
+    """Minimise the sum of the `terms`, subject to the constraints.
 
     Paths, folds and bootstraps are loops over ``with_...``, which keep what does not change. It holds the work of one
     solve, so threads must not share it.
 
     Attributes
     ----------
+    terms : list of Term
+        What the certificate loops over. A route that exploits one kind of term finds it under the names below.
     smooth : Smooth
         The differentiable part of the loss, and the differentiable priors.
     hinges : Hinges or None
@@ -78,6 +85,27 @@ class Prepared:
         if restrictions.box is not None:
             self.kinks = restrictions.box.plus(self.prior_kinks)
 
+    @cached_property
+    def terms(self) -> list[Term]:
+        """In the order in which they absorb each other's slopes."""
+        terms: list[Term] = []
+        if self.hinges is not None:
+            terms.append(HingeTerm(self.hinges, self.objective))
+        if self.form is not None and not self.is_separable:
+            n_penalty_rows = sum(form.rows for form in self.penalty_forms)
+            terms.append(ConicTerm(self.form, n_penalty_rows, self.conic_priors, self.objective))
+        if self.kinks is not None:
+            terms.append(KinkTerm(self.kinks, self.prior_kinks, self.objective))
+        if self.groups is not None:
+            terms.append(GroupTerm(self.groups))
+        if self.smooth.exists:
+            terms.append(self.smooth)
+        return terms
+
+    def has_only(self, *kinds: type[Term]) -> bool:
+        """Whether every term is of one of these kinds."""
+        return all(type(term) in kinds for term in self.terms)
+
     @classmethod
     def of(cls, model: Model, constraints: Constraints) -> "Prepared":
         return cls(model, Restrictions(constraints, model))
@@ -103,10 +131,6 @@ class Prepared:
         bounds = self.restrictions.bounds
         return (bounds is None or bounds.is_whole) and not self.conic_priors and self.objective.conic_form is None
 
-    @property
-    def has_only_kinks(self) -> bool:
-        return self.is_separable and self.groups is None
-
     @cached_property
     def may_vanish(self) -> Array:
         """Whether each entry of θ is one that a prior can hold at exactly 0."""
@@ -116,16 +140,16 @@ class Prepared:
         is_allowed = True if self.kinks is None else (self.kinks.floor <= 0) & (self.kinks.ceiling >= 0)
         return mask | (self.groups.scattered(1.0).astype(bool) & is_allowed)
 
-    def pressure(self, gradient: Array) -> Array:
+    def kkt_ratio(self, gradient: Array) -> Array:
         """For each entry, how hard the gradient pulls it from 0. Up to 1, the priors hold it there.
 
         Under one sparse prior, this is the multiple of that prior which would just hold it.
         """
         shares = np.full(self.size, np.inf)
         if self.kinks is not None:
-            shares = self.kinks.pressure(gradient)
+            shares = self.kinks.kkt_ratio(gradient)
             gradient = gradient + np.clip(-gradient, *self.kinks.at_zero)
-        return shares if self.groups is None else np.minimum(shares, self.groups.pressure(gradient))
+        return shares if self.groups is None else np.minimum(shares, self.groups.kkt_ratio(gradient))
 
     def dual_slope(self, candidate: Candidate) -> Array:
         """What a candidate's multipliers and the slopes of its hinges add to the gradient, beside what the kinks do."""
@@ -167,15 +191,17 @@ class Prepared:
             is_free[prior.confined] &= not prior.strength
         return np.flatnonzero(is_free)
 
-    def nonsmooth_value(self, theta: Array) -> float:
-        """The priors that are not smooth, and the conic part of the loss."""
-        value = sum(prior.value(theta) for prior in self.kinked_priors + self.conic_priors)
-        return value if self.objective.conic_form is None else value + self.objective.conic_value(theta)
-
     def value(self, theta: Array) -> float:
         """The objective, without its restrictions."""
-        hinges = 0.0 if self.hinges is None else self.hinges.value(self.hinges.z(theta))
-        return self.smooth.at(theta).value + hinges + self.nonsmooth_value(theta)
+        return sum(term.value(theta) for term in self.terms)
+
+    def nonsmooth_value(self, theta: Array) -> float:
+        """The same without its smooth term."""
+        return sum(term.value(theta) for term in self.terms if term is not self.smooth)
+
+    def least_value(self) -> float:
+        """The sum of the least values that the loss and each prior have on their own."""
+        return self.objective.least_value() + sum(prior.least_value for prior in self.model.priors)
 
 
 def stack(forms: list[ConicForm]) -> ConicForm | None:

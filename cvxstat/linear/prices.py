@@ -6,8 +6,8 @@ from cvxstat.conic.constraints import Prices
 from cvxstat.conic.faces import dimension
 from cvxstat.conic.form import ConicForm
 from cvxstat.core.types import Array
-from cvxstat.linear.coordinates import Coordinates
 from cvxstat.linear.estimate import Estimate
+from cvxstat.linear.routes.coordinates import Coordinates
 
 
 def prices_of(found: Estimate) -> Prices:

@@ -100,7 +100,7 @@ class GroupPrior(Prior):
         """A value for each group, as a vector over θ."""
         return self.scattered(by_group[self.groups].reshape(self.positions.shape), elsewhere)
 
-    def pressure(self, gradient: Array) -> Array:
+    def kkt_ratio(self, gradient: Array) -> Array:
         """For each entry of θ, the multiple of this penalty that would just hold its group at 0."""
         return self._spread(self.norms(gradient) / (self.strength * self.rates), np.inf)
 
@@ -110,7 +110,7 @@ class GroupPrior(Prior):
 
     def nearest_slopes(self, wanted: Array) -> Array:
         """The slopes nearest to those `wanted` whose plane through 0 lies below the penalty."""
-        return wanted / np.maximum(self.pressure(wanted), 1)
+        return wanted / np.maximum(self.kkt_ratio(wanted), 1)
 
     def _inverse_lengths(self, theta: Array) -> Array:
         lengths = self.norms(theta)

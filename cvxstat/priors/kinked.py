@@ -76,7 +76,7 @@ class Kinks:
         left, right = self.slopes(theta)
         return np.where(theta <= self.floor, -np.inf, left), np.where(theta >= self.ceiling, np.inf, right)
 
-    def pressure(self, gradient: Array) -> Array:
+    def kkt_ratio(self, gradient: Array) -> Array:
         """For each entry, the multiple of this function that would just hold it at 0 against the gradient."""
         left, right = self.at_zero
         with np.errstate(divide="ignore", invalid="ignore"):

@@ -32,17 +32,22 @@ class LawPrior(Prior):
         return self.in_theta(self.law.conic_form(self.positions.shape))
 
 
-class SmoothPrior(LawPrior):
-    """A prior with a gradient and a Hessian."""
+class SmoothPrior(Prior):
+    """A prior with a gradient and a Hessian. A new one needs no change to a route or to the certificate."""
 
     @property
-    def is_quadratic(self) -> bool:
-        return isinstance(self.law, Gaussian)
+    @abstractmethod
+    def is_quadratic(self) -> bool: ...
 
     @property
     def mode(self) -> Array:
         """Where the penalty is 0, and infinity for the entries of θ that it does not cover."""
-        return self.scattered(self.law.loc, np.inf)
+        return self.scattered(0.0, np.inf)
+
+    @property
+    def ridge(self) -> Array | None:
+        """If it is a sum of a square in each entry, their curvatures, as a vector over θ."""
+        return None
 
     @abstractmethod
     def gradient(self, theta: Array) -> Array: ...
@@ -53,17 +58,32 @@ class SmoothPrior(LawPrior):
 
     def as_squares(self, theta: Array) -> tuple[Explicit, Array]:
         """For a quadratic prior, R and r such that the penalty at ``θ + d`` is ``‖R d + r‖² / 2``."""
-        roots = np.sqrt(self.strength) / np.broadcast_to(self.law.unit, self.positions.shape)
-        rows = sparse.diags_array(roots.ravel()) @ sparse.eye_array(self.size, format="csr")[self.positions.ravel()]
-        return rows, (roots * (theta[self.positions] - self.law.loc)).ravel()
+        raise NotImplementedError
 
     @abstractmethod
     def hessian(self, theta: Array, damping: float = 0.0) -> Quadratic:
         """The curvature, but no less than `damping` times the secant's, since the penalty may be straight here."""
 
 
-class IndependentPrior(SmoothPrior):
+class IndependentPrior(LawPrior, SmoothPrior):
     """Independent coefficients under a smooth law, such as ridge regression's."""
+
+    @property
+    def is_quadratic(self) -> bool:
+        return isinstance(self.law, Gaussian)
+
+    @property
+    def mode(self) -> Array:
+        return self.scattered(self.law.loc, np.inf)
+
+    @property
+    def ridge(self) -> Array | None:
+        return self.scattered(self.strength / self.law.unit**2) if self.is_quadratic else None
+
+    def as_squares(self, theta: Array) -> tuple[Explicit, Array]:
+        roots = np.sqrt(self.strength) / np.broadcast_to(self.law.unit, self.positions.shape)
+        rows = sparse.diags_array(roots.ravel()) @ sparse.eye_array(self.size, format="csr")[self.positions.ravel()]
+        return rows, (roots * (theta[self.positions] - self.law.loc)).ravel()
 
     def gradient(self, theta: Array) -> Array:
         slopes, _ = self.law.derivatives(self.law.standardized(theta[self.positions]))
@@ -76,10 +96,11 @@ class IndependentPrior(SmoothPrior):
         return Quadratic(diagonal=self.scattered(self.strength * damped / self.law.unit**2))
 
 
-class CorrelatedPrior(SmoothPrior):
+class CorrelatedPrior(LawPrior, SmoothPrior):
     """A Gaussian law with a covariance, under which each output's coefficients are one draw."""
 
     law: Gaussian
+    is_quadratic = True
 
     @cached_property
     def _root(self) -> Array:

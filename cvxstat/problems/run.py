@@ -20,6 +20,7 @@ from cvxstat.core.progress import LONG_RUN, progress_bar
 from cvxstat.problems.solution import Solution
 
 GIVEN_POINT = "given point"  # the `method` of what ``certify`` returns
+MOST_DISTANCE = 0.05  # standard errors, between an optimal estimate and the exact optimum
 
 
 @dataclass(frozen=True)
@@ -27,6 +28,7 @@ class Certificate:
     """Values recomputed from the data. `tol` bounds the violation, and the gap in multiples of `gap_unit`.
 
     `violations` says how far each constraint is broken, by name. `violation` must be at least the largest of them.
+    `distance` bounds how many standard errors an estimate is from the optimum, in a family that has them.
     """
 
     primal_value: float
@@ -34,6 +36,7 @@ class Certificate:
     violation: float
     gap_unit: float
     violations: Mapping[str, float] = field(default_factory=dict)
+    distance: float | None = None
 
     @classmethod
     def of(cls, primal_value: float, dual_value: float, gap_unit: float, *groups: Mapping[str, float]) -> Self:
@@ -50,6 +53,15 @@ class Certificate:
         scaled = gap / float(self.gap_unit) if self.gap_unit > 0 else np.inf
         scaled, violation = scaled if gap else 0.0, float(self.violation)
         return np.inf if math.isnan(scaled + violation) else max(scaled, violation)
+
+    def shortfall(self, tol: float) -> float:
+        """The error as a multiple of what "optimal" allows. A distance counts as the gap that goes with it."""
+        of_distance = ((self.distance or 0.0) / MOST_DISTANCE) ** 2
+        return max(self.error / tol, np.inf if math.isnan(of_distance) else of_distance)
+
+    def meets(self, tol: float) -> bool:
+        """Whether the answer is optimal."""
+        return self.shortfall(tol) <= 1
 
 
 class Run:
@@ -122,9 +134,10 @@ class Run:
         """The warning points at whoever called the caller."""
         if solution.status == "inaccurate":
             cause = "The time limit ran out" if self.expired else f"The route ({solution.method}) stopped"
+            distance = f", up to {solution.distance:.2g} standard errors away" if solution.distance else ""
             warnings.warn(
                 f"{cause} before the answer met tol={self.tol:g}: primal value {solution.primal_value:.8g}, "
-                f"dual value {solution.dual_value:.8g}, violation {solution.violation:.2g}.",
+                f"dual value {solution.dual_value:.8g}, violation {solution.violation:.2g}{distance}.",
                 AccuracyWarning,
                 stacklevel=3,
             )
@@ -141,10 +154,11 @@ class Run:
             prices.constraints.require_consistent(self.remaining, prices.at.sizes)
         imposed = {name: price for name, price in prices.imposed.items() if name not in prices.duals}
         return {
-            "status": status or ("optimal" if certificate.error <= self.tol else "inaccurate"),
+            "status": status or ("optimal" if certificate.meets(self.tol) else "inaccurate"),
             "primal_value": float(certificate.primal_value),
             "dual_value": float(certificate.dual_value),
             "violation": float(certificate.violation),
+            "distance": certificate.distance,
             "broken": tuple(name for name, amount in certificate.violations.items() if not amount <= self.tol),
             "duals": prices.duals | imposed,
             "_imposed": tuple(imposed),

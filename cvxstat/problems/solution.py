@@ -33,6 +33,9 @@ class Solution(Summarized, Plottable):
         A lower bound on the optimum, or ``-inf`` when none could be built.
     violation : float
         The largest violation of a constraint, on standardised data.
+    distance : float or None
+        For a regression, a bound on how many standard errors the estimate lies from the exact optimum, in any
+        direction. An optimal one is within 0.05.
     broken : tuple of str
         The constraints whose violation exceeds ``tol``.
     duals : dict
@@ -62,6 +65,7 @@ class Solution(Summarized, Plottable):
     primal_value: float
     dual_value: float
     violation: float
+    distance: float | None
     broken: tuple[str, ...]
     duals: dict[str, Any]
     binding: tuple[str, ...]
@@ -121,6 +125,7 @@ class Solution(Summarized, Plottable):
             "dual value": f"{self.dual_value:.10g}",
             "gap": f"{self.gap:.2g}",
             "violation": f"{self.violation:.2g}",
+            "distance": None if self.distance is None else f"{self.distance:.2g} standard errors",
             "broken constraints": listed(self.broken) or None,
             "method": f"{self.method}, {self.iterations} step{'s' * (self.iterations != 1)}, {self.solve_time:.2g} s",
             "solver's claim": self.solver and f"{self.solver}: {self.solver_status}",

@@ -50,7 +50,7 @@ def test_newton_steps(shape, form, some):
     found = Quadratic(**parts, diagonal=diagonal).newton(gradient, free=free)
     H = R.T @ R + np.diag(diagonal)
     assert_allclose(found.step[free], -np.linalg.solve(H[np.ix_(free, free)], gradient[free]), atol=1e-9)
-    assert_allclose(found.pull, H @ found.step, atol=1e-9)
+    assert_allclose(found.change, H @ found.step, atol=1e-9)
     assert found.decrement == pytest.approx(found.step @ H @ found.step)
 
 

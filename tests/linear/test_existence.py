@@ -179,6 +179,7 @@ def test_a_penalty_without_a_minimum_has_no_estimate():
 
 def test_a_named_solver_refuses_what_would_not_fit(monkeypatch):
     monkeypatch.setattr("cvxstat.core.arguments.memory_limit", lambda: 10**6)
+    monkeypatch.setattr("cvxstat.core.arguments.SURELY_FITS", 0)
     problem = cs.regression(X, Y)
     with pytest.raises(cs.InputError, match=r"GiB.*default route"):
         problem.solve(solver="CLARABEL")

@@ -119,7 +119,7 @@ class Optimum:
 
 
 def _may_recede(data: Observations) -> bool:
-    return data.likelihood.may_recede(data)
+    return data.likelihood.existence.may_recede(data)
 
 
 def _is_trusted(counts_rows: bool, has_prior: bool, data: Observations) -> bool:

@@ -1,4 +1,4 @@
-"""What a fit reports of a likelihood, and what its intervals need. No route or certificate reads any of it."""
+"""What a fit reports of a likelihood, and what its intervals need. No route reads any of it."""
 
 from abc import ABC, abstractmethod
 

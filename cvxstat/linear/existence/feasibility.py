@@ -6,8 +6,8 @@ import numpy as np
 
 from cvxstat.conic.form import ConicForm
 from cvxstat.core.types import Array
-from cvxstat.linear.coordinates import Coordinates
 from cvxstat.linear.prepared import Prepared
+from cvxstat.linear.routes.coordinates import Coordinates
 from cvxstat.linear.routes.working_set import Held, HeldHinges
 from cvxstat.problems.run import Run
 from cvxstat.rows.hinges import Hinges

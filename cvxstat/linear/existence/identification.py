@@ -13,10 +13,11 @@ from cvxstat.core.types import Array
 from cvxstat.linalg.factor import Spectrum
 from cvxstat.linalg.quadratic import Quadratic
 from cvxstat.linear.candidate import Candidate
-from cvxstat.linear.coordinates import Coordinates, data_spread, typical_sizes
 from cvxstat.linear.existence import REMEDY
 from cvxstat.linear.model import PRECISION
+from cvxstat.linear.objectives.sizes import data_spread, typical_sizes
 from cvxstat.linear.prepared import Prepared
+from cvxstat.linear.routes.coordinates import Coordinates
 from cvxstat.problems.run import Run
 
 # The least move, in coordinates of size 1, that shows a set to be more than a point. Along a tangent to a curved set,
@@ -48,7 +49,7 @@ def require_unique(prepared: Prepared, candidate: Candidate, run: Run) -> None:
     if not null.size:
         return None
     coordinates = Coordinates(
-        candidate.theta, typical_sizes(prepared), Coordinates.about(prepared, candidate.theta).unit
+        candidate.theta, typical_sizes(prepared.objective), Coordinates.about(prepared, candidate.theta).unit
     )
     standard = coordinates.form(form)
     basis = linalg.orth(null / coordinates.basis[:, None])
@@ -71,7 +72,7 @@ def require_bounded(prepared: Prepared, run: Run) -> None:
     forms = [form for form in (prepared.restrictions.form, *(p.form() for p in prepared.conic_priors)) if form]
     if not forms:
         return
-    coordinates = Coordinates(np.zeros(prepared.size), typical_sizes(prepared), 1.0)
+    coordinates = Coordinates(np.zeros(prepared.size), typical_sizes(prepared.objective), 1.0)
     cone = recession_cone(coordinates.form(ConicForm.stack(*forms)))
     touched = np.intersect1d(cone.touched(), free)
     if objective.hessians.is_wide and not _extent(cone, _columns(prepared.size, touched), run).size:
@@ -84,10 +85,10 @@ def require_bounded(prepared: Prepared, run: Run) -> None:
 def require_attained(prepared: Prepared, theta: Array, run: Run) -> None:
     """Raise NoEstimateError if a `Penalty` on the residuals never rises along some direction, as ``exp`` does not."""
     assert prepared.form is not None
-    coordinates = Coordinates(np.zeros(prepared.size), typical_sizes(prepared), 1.0)
+    coordinates = Coordinates(np.zeros(prepared.size), typical_sizes(prepared.objective), 1.0)
     moves = _extent(recession_cone(coordinates.form(prepared.form)), _columns(prepared.size, prepared.unconfined), run)
     objective = prepared.objective
-    far = FAR * data_spread(prepared, objective.start)[0]
+    far = FAR * data_spread(prepared.objective, objective.start)[0]
     for move in (coordinates.basis[:, None] * moves).T:
         # On ill-conditioned columns a solver can take a slow rise for none, so the penalty itself is asked.
         length = np.sqrt(objective.flat.form(move))

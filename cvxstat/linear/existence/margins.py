@@ -98,7 +98,7 @@ class Margins:
 
 
 def _margins(theta: Floats, data: Observations) -> Hinges:
-    margins = data.likelihood.recession(data)
+    margins = data.likelihood.existence.recession(data)
     if margins is None:  # as in a partition where every count is positive
         margins = Hinges.of(data.predictor, None, 1.0, up=np.inf)
     predictor = data.predictor if data.effects is None else _with_effects(data, margins)

@@ -82,7 +82,8 @@ class Separation:
             culprits = listed(self._culprits(self.allowed_ray)) or "the absorbed effects"
             raise NoEstimateError(
                 f"No finite estimate exists: the likelihood rises for ever along {culprits}, whose values "
-                f"{self.prepared.model.likelihood.separation}. Drop or merge those columns, {REMEDY} that bounds them."
+                f"{self.prepared.model.likelihood.existence.separation}. "
+                f"Drop or merge those columns, {REMEDY} that bounds them."
             )
 
     def drifted(self, candidate: Candidate) -> Candidate:

@@ -32,7 +32,7 @@ def informative_rows(
     require_memory(8 * COPIES * len(data.y) * data.X.shape[1], "Absorbing the factors", "Absorb the other factors too.")
     factors = [Codes(factor.codes, len(factor.levels)) for factor in data.absorbed]
     is_single = np.ones(len(data.y), bool) if data.weights is None or not counts_rows else data.weights <= 1
-    kept, left_out = _informative(factors, likelihood.open_sides(data.y), is_single)
+    kept, left_out = _informative(factors, likelihood.existence.open_sides(data.y), is_single)
     if not kept.any():
         raise NoEstimateError("The absorbed effects fit every row exactly, so nothing is left for the coefficients.")
     if not kept.all():

@@ -64,7 +64,12 @@ def state(
         rows = observe_partitions(data, likelihood, penalized)
     else:
         rows, columns, shown = _observe(data, likelihood, penalized, shown)
-    model = Model(rows, tuple(one.placed(rows.layout.coefficients, rows.layout.size) for one in priors), columns)
+    model = Model(
+        rows,
+        tuple(one.placed(rows.layout.coefficients, rows.layout.size) for one in priors),
+        columns,
+        shown.counts_rows,
+    )
     return model, replace(
         shown, variables=partial(columns.variables, None if outputs is None else len(outputs), outputs)
     )

@@ -10,6 +10,7 @@ import numpy as np
 from cvxstat.conic.form import ConicForm
 from cvxstat.core.types import Array
 from cvxstat.likelihoods.base import SmoothLikelihood
+from cvxstat.linalg.arrays import robust_size
 from cvxstat.linalg.quadratic import Quadratic
 from cvxstat.rows.column_space import ColumnSpace
 from cvxstat.rows.hinges import Hinges
@@ -129,6 +130,10 @@ class Objective(ABC):
         No row's curvature is taken as less than `damping` times its secant's. If `rough`, a sample of rows may serve.
         """
 
+    def pearson_residuals(self, expansion: Expansion) -> Array:
+        """Each row's slope over the root of its curvature, both weighted. There are none if the rows are elsewhere."""
+        return np.zeros(0)
+
     def curves_alike(self, first: Expansion, second: Expansion) -> bool:
         """Whether each row's curvature at one is known to be within a factor of 2 of that at the other."""
         return first is second
@@ -149,6 +154,11 @@ class Objective(ABC):
         if self.hinges is not None:
             return self.hinges
         return Hinges.of(self.data.predictor, None, -1.0, self.data.y, -1.0, 1.0)
+
+    @cached_property
+    def first_residual(self) -> float:
+        """The typical size of those at the start."""
+        return robust_size(self.residuals.z(self.start))
 
     def hinge_hessian(self, rates: Array) -> Quadratic:
         """The Hessian of ``rates @ z**2 / 2``, for the hinges' z."""

@@ -138,9 +138,16 @@ class InMemory(Objective):
         if not damping or np.ndim(curvature) != 1 or _is_mostly_curved(np.asarray(curvature)):
             return None
         secant = self.smooth.secant_curvature(self.rows.y, expansion.eta, expansion.slopes)
-        if secant is None or not (damping * secant > curvature).any():
+        if secant is None or not np.any(damping * secant > curvature):
             return None
         return np.maximum(curvature, damping * secant)
+
+    def pearson_residuals(self, expansion: Expansion) -> Array:
+        assert self.smooth is not None
+        assert isinstance(expansion, RowExpansion)
+        secant = self.smooth.secant_curvature(self.rows.y, expansion.eta, expansion.slopes)
+        curvature = expansion.curvature if secant is None else np.maximum(expansion.curvature, secant)
+        return np.nan_to_num(expansion.slopes * np.sqrt(self.rows.weights / curvature))
 
     def _hessian_at(self, curvature: Weights) -> Quadratic:
         return self.hessians.at(curvature)

@@ -19,6 +19,8 @@ from cvxstat.linear.presentation import Presentation
 from cvxstat.linear.refits.resampling import require_exchangeable
 from cvxstat.linear.result import fit_of
 from cvxstat.linear.routes.active_set import ActiveSet
+from cvxstat.linear.terms.kinks import KinkTerm
+from cvxstat.linear.terms.smooth import Smooth
 from cvxstat.problems.folds import assign_folds
 from cvxstat.problems.path import PathModel
 from cvxstat.problems.run import Run
@@ -46,8 +48,7 @@ def along(
 
 
 def _is_tall_least_squares(prepared: Prepared) -> bool:
-    is_least_squares = prepared.objective.is_smooth and prepared.smooth.is_quadratic and prepared.hinges is None
-    return is_least_squares and prepared.has_only_kinks and prepared.objective.flat.root is None
+    return prepared.has_only(Smooth, KinkTerm) and prepared.smooth.is_quadratic and prepared.objective.flat.root is None
 
 
 def _from_gram_matrix(problems: list[Prepared], start: Array | None, run: Run) -> list[Candidate]:
@@ -120,7 +121,7 @@ class PenalisedRegression(PathModel[Fit]):
         for found, _ in along(prepared, share * strengths, None, self._new_run):
             with np.errstate(all="ignore"):
                 loss = unpenalised.value(found.theta) if found.scale is None else _surprise(found, held_out)
-            yield loss / held_out.total_weight if found.certificate.error <= self.tol else np.nan
+            yield loss / held_out.total_weight if found.certificate.meets(self.tol) else np.nan
 
     def facts(self, fit: Fit) -> dict[str, Any]:
         return {"nonzero": np.count_nonzero(fit.coef), "objective": fit.primal_value}

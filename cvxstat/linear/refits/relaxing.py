@@ -29,6 +29,6 @@ def relaxed_fit(model: Model, equalities: ConicForm, priors: tuple[Prior, ...]) 
     """Its observations and its certified θ."""
     run = Run(progress=False)
     found = estimate(relaxed(model, equalities, priors), run)
-    if found.certificate.error > run.tol:
+    if not found.certificate.meets(run.tol):
         raise NoEstimateError("The fit without the inequalities and the prior could not be certified.")
     return found.prepared.objective.settled(found.theta), found.theta

@@ -43,7 +43,7 @@ class Refitting:
             return "no estimate"
         except InfeasibleError:
             return "infeasible"
-        return found if found.certificate.error <= self.tol else "inaccurate"
+        return found if found.certificate.meets(self.tol) else "inaccurate"
 
 
 @dataclass(frozen=True, eq=False)

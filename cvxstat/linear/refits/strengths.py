@@ -5,8 +5,8 @@ import numpy as np
 from cvxstat.core.errors import InputError
 from cvxstat.core.types import Array
 from cvxstat.linalg.arrays import without_zeros
-from cvxstat.linear.coordinates import data_spread
 from cvxstat.linear.estimate import Estimate, estimate
+from cvxstat.linear.objectives.sizes import data_spread
 from cvxstat.linear.prepared import Prepared
 from cvxstat.problems.run import Run
 
@@ -39,10 +39,10 @@ def _first_strength(prepared: Prepared, tol: float) -> float:
     covered = np.unique(np.concatenate([prior.positions.ravel() for prior in prepared.model.priors]))
     is_plain = prepared.is_separable and prepared.hinges is None and len(prepared.kinked_priors) == 1
     if is_plain and prepared.may_vanish[covered].all() and not limit.theta[covered].any():
-        least = MARGIN * prepared.pressure(limit.prepared.smooth.at(limit.theta).gradient)[covered].max()
+        least = MARGIN * prepared.kkt_ratio(limit.prepared.smooth.at(limit.theta).gradient)[covered].max()
         if 0 < least < np.inf:
             return float(least)
-    spread = data_spread(prepared, prepared.objective.start)[0]
+    spread = data_spread(prepared.objective, prepared.objective.start)[0]
     theta = limit.theta
     for _ in range(MOST_STRIDES):
         theta = fit(strength / STRIDE, theta).theta
@@ -55,7 +55,7 @@ def _first_strength(prepared: Prepared, tol: float) -> float:
 def _matching_strength(prepared: Prepared) -> float:
     """Where each coefficient explains the response alone, the loss's size over the penalty's rise."""
     objective = prepared.objective
-    spread, unit = data_spread(prepared, objective.start)
+    spread, unit = data_spread(prepared.objective, objective.start)
     moves = spread / without_zeros(objective.flat.norms) * np.random.default_rng(0).choice([-1, 1], prepared.size)
     moves /= np.sqrt(prepared.size)
 

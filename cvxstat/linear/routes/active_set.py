@@ -13,12 +13,20 @@ from cvxstat.linalg.arrays import GRADIENT_ROUNDING
 from cvxstat.linalg.factor import LEAST_RIDGE
 from cvxstat.linalg.quadratic import Quadratic
 from cvxstat.linear.candidate import Candidate, Infeasible
+from cvxstat.linear.prepared import Prepared
+from cvxstat.linear.routes.newton import newton
 from cvxstat.linear.terms.bounds import Bounds
 from cvxstat.priors.kinked import Kinks
 from cvxstat.problems.run import Run
 
 LEAST_FREED = 10  # coordinates in a round, or as many as are free already
 LARGEST_EXACT = 200  # free coordinates of wide data; beyond this, a ridge stands in for a singular value decomposition
+
+
+def by_active_set(prepared: Prepared, start: Array | None, run: Run, most_steps: int) -> Candidate:
+    """Newton's method, where all that is not smooth is kinks and simple bounds."""
+    step = ActiveSet(prepared.kinks, prepared.restrictions.bounds, run)
+    return newton(prepared.smooth, step, prepared.objective.start if start is None else start, run, most_steps)
 
 
 class ActiveSet:

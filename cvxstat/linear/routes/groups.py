@@ -6,25 +6,33 @@ Mairal and Obozinski (2012), "Optimization with sparsity-inducing penalties", ch
 """
 
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 from scipy import sparse
 
 from cvxstat.core.types import Array
 from cvxstat.linalg.arrays import dense
+from cvxstat.linalg.descent import backtrack, falls_enough
 from cvxstat.linalg.factor import Cholesky, SparseCholesky
 from cvxstat.linalg.quadratic import Quadratic, Woodbury
 from cvxstat.linear.candidate import Candidate
 from cvxstat.linear.prepared import Prepared
 from cvxstat.linear.routes.active_set import ActiveSet
+from cvxstat.linear.routes.newton import newton
+from cvxstat.linear.routes.screening import Screened
 from cvxstat.priors.kinked import Kinks
 from cvxstat.problems.run import Run
 
 MOST_STEPS = 200
-MOST_HALVINGS = 40
 BALANCED = 1e-13  # of its rate: how far a group's gradient may be from the length that it has at the optimum
 NEARLY_BALANCED = 1e-6  # beyond this, full steps converge until they meet rounding error
-SUFFICIENT_DECREASE = 1e-4  # of the slope along a step
+
+
+def by_group_newton(prepared: Prepared, start: Array | None, run: Run, most_steps: int) -> Candidate:
+    """Newton's method, where all that is not smooth is a group lasso, kinks and simple bounds."""
+    step = Screened(prepared, lambda kept, theta: GroupNewton(prepared, kept, run), run)
+    return newton(prepared.smooth, step, prepared.objective.start if start is None else start, run, most_steps)
 
 
 @dataclass(frozen=True, eq=False)
@@ -92,13 +100,12 @@ class GroupNewton:
             previous = error
             slopes = -self._rates * excess * (excess + 2) / 2
             step = self._newton_step(block, here, slopes)
-            for length in 0.5 ** np.arange(MOST_HALVINGS):
-                there = self._ridge(model, np.maximum(here.lengths + length * step, 0), here.answer)
-                if error < NEARLY_BALANCED or there.value <= here.value + SUFFICIENT_DECREASE * length * slopes @ step:
-                    here = there
-                    break
-            else:
+            there = backtrack(
+                partial(self._tried, model, here, step, 0.0 if error < NEARLY_BALANCED else slopes @ step)
+            )
+            if there is None:
                 break
+            here = there
         whole = np.zeros(len(theta))
         whole[self.kept] = here.answer
         bounds, kinks = self.prepared.restrictions.bounds, self.prepared.kinks
@@ -108,6 +115,11 @@ class GroupNewton:
         pull = -gradient - hessian.times(whole - theta) - self.prepared.groups.gradient(whole)
         prices = np.clip(pull, *kinks.subdifferential(whole)) - np.clip(pull, *kinks.slopes(whole))
         return Candidate(whole, multipliers=bounds.multipliers(whole, prices), is_exact=True)
+
+    def _tried(self, model: _Model, here: _Ridge, step: Array, slope: float, length: float) -> _Ridge | None:
+        """The ridge regression this far along the step, if it gains as the `slope` predicts, or if that is 0."""
+        there = self._ridge(model, np.maximum(here.lengths + length * step, 0), here.answer)
+        return there if not slope or falls_enough(here.value - there.value, length, -slope) else None
 
     def _lengths(self, vector: Array) -> Array:
         return np.sqrt(np.bincount(self._groups, vector[self._grouped] ** 2, len(self._rates)))

@@ -6,10 +6,9 @@ Only the hinges have a barrier. Each step is a quadratic model, which carries th
 import numpy as np
 
 from cvxstat.core.types import Array
-from cvxstat.linalg.arrays import dense
+from cvxstat.linalg.arrays import dense, robust_size
 from cvxstat.linalg.blocks import row_blocks
 from cvxstat.linalg.factor import Cholesky
-from cvxstat.linear.coordinates import robust_size
 from cvxstat.linear.prepared import Prepared
 from cvxstat.linear.routes.newton import Step
 from cvxstat.linear.routes.working_set import Held, capacity

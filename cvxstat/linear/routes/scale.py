@@ -8,7 +8,7 @@ from scipy import optimize
 from cvxstat.core.types import Array
 from cvxstat.likelihoods.parts.scale import ScaleSearch
 from cvxstat.linear.prepared import Prepared
-from cvxstat.linear.routes.table import default_routes
+from cvxstat.linear.routes.table import main_route
 from cvxstat.problems.run import Run
 
 SETTLED = 1e-11  # in the logarithm of the scale
@@ -34,7 +34,7 @@ def consistent_scale(prepared: Prepared, pilot: Prepared, theta: Array, run: Run
         nonlocal theta
         if log_scale not in known:
             trial = at(float(np.exp(log_scale)))
-            theta = _fitted(trial, theta, run)
+            theta = main_route(trial).propose(trial, theta, run).theta  # only the last fit is certified
             known[log_scale] = likelihood.fitted_scale(trial.objective.fitted(theta)) / np.exp(log_scale) - 1
         return 0.0 if abs(known[log_scale]) <= SETTLED or run.expired else known[log_scale]
 
@@ -59,8 +59,3 @@ def consistent_scale(prepared: Prepared, pilot: Prepared, theta: Array, run: Run
         stride = min(1.5 * stride, LONGEST_STRIDE)
     scale = float(np.exp(here))
     return at(scale), scale, theta
-
-
-def _fitted(prepared: Prepared, start: Array | None, run: Run) -> Array:
-    """The answer of the route that runs to the end. It is not certified: only the fit at the last scale is."""
-    return default_routes(prepared)[1](prepared, start, run)[0].theta

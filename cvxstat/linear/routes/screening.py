@@ -15,8 +15,8 @@ from cvxstat.linear.prepared import Prepared
 from cvxstat.linear.routes.newton import Step
 from cvxstat.problems.run import Run
 
-NEARLY_FREE = 0.95  # of what the prior can hold at 0: an entry under so much pressure joins before it must
-HELD = 1 - 1e-9  # less pressure than this is held, whatever the rounding
+NEARLY_FREE = 0.95  # of what the prior can hold at 0: an entry with so high a ratio joins before it must
+HELD = 1 - 1e-9  # a lower ratio than this is held, whatever the rounding
 LEAST_JOINING = 30  # entries in a round, or half as many as are kept already
 
 
@@ -39,7 +39,7 @@ class Screened:
             self._is_kept |= theta != 0
             self._step = None
         if self._last is None and self.prepared.is_separable and self.prepared.hinges is None:
-            self._admit(self.prepared.pressure(gradient))
+            self._admit(self.prepared.kkt_ratio(gradient))
         while True:
             self._step = self._step or self.restricted(np.flatnonzero(self._is_kept), theta)
             try:
@@ -47,18 +47,18 @@ class Screened:
             except Infeasible:
                 if self._is_kept.all():
                     raise
-                self._admit(NEARLY_FREE + self.prepared.pressure(gradient))  # the constraints need more of them
+                self._admit(NEARLY_FREE + self.prepared.kkt_ratio(gradient))  # the constraints need more of them
                 continue
             pull = gradient if hessian is None else gradient + hessian.times(self._last.theta - theta)
-            pressure = self.prepared.pressure(pull + self.prepared.dual_slope(self._last))
-            if self.run.expired or not (pressure[~self._is_kept] > HELD).any():
+            kkt_ratio = self.prepared.kkt_ratio(pull + self.prepared.dual_slope(self._last))
+            if self.run.expired or not (kkt_ratio[~self._is_kept] > HELD).any():
                 return self._last
-            self._admit(pressure)
+            self._admit(kkt_ratio)
 
-    def _admit(self, pressure: Array) -> None:
-        waiting = np.sort(pressure[~self._is_kept])[::-1]
+    def _admit(self, kkt_ratio: Array) -> None:
+        waiting = np.sort(kkt_ratio[~self._is_kept])[::-1]
         count = max(np.count_nonzero(self._is_kept) // 2, LEAST_JOINING)
         threshold = max(waiting[:count].min(initial=np.inf), NEARLY_FREE)
-        self._is_kept |= pressure >= threshold
-        self._is_kept |= not self._is_kept.any() and np.arange(len(pressure)) == np.argmax(pressure)
+        self._is_kept |= kkt_ratio >= threshold
+        self._is_kept |= not self._is_kept.any() and np.arange(len(kkt_ratio)) == np.argmax(kkt_ratio)
         self._step = None

@@ -6,33 +6,25 @@ import numpy as np
 
 from cvxstat.core.types import Array
 from cvxstat.linear.candidate import Candidate
-from cvxstat.linear.coordinates import Coordinates
 from cvxstat.linear.prepared import Prepared
+from cvxstat.linear.routes.coordinates import Coordinates
 
 ACCURACY = 1e-9  # of a coefficient's scale in the subproblem
-ROUNDING = 1e-13  # of the terms that make up an intercept
+INTERCEPT_ROUNDING = 1e-13  # of the terms that make up an intercept
 
 
 def snapped(prepared: Prepared, candidate: Candidate) -> Candidate:
     """The candidate with its coefficients on the kinks, bounds and zeros that they all but touch."""
-    theta, kinks, form = candidate.theta, prepared.kinks, prepared.form
-    targets = [] if kinks is None else [kinks.floor, kinks.ceiling, kinks.low, kinks.high]
-    if form is not None:
-        zeros = np.full(len(theta), np.inf)
-        zeros[np.intersect1d(form.touched(), prepared.model.coefficient_positions)] = 0
-        targets.append(zeros)
-    if prepared.groups is not None:
-        targets.append(prepared.groups.scattered(0.0, np.inf))
-    if not prepared.objective.is_smooth:  # the hinges may leave the priors at their mode
-        targets += [prior.mode for prior in prepared.smooth.priors]
+    theta, kinks = candidate.theta, prepared.kinks
+    targets = [corner for term in prepared.terms for corner in term.corners()]
     if not targets or not np.isfinite(theta).all():
         return candidate
-    reach = ACCURACY * np.minimum(
+    radius = ACCURACY * np.minimum(
         Coordinates.about(prepared, theta).scales, np.inf if kinks is None else _width(prepared)
     )
     distances = np.abs(np.array(targets) - theta)
     nearest = np.array(targets)[distances.argmin(axis=0), np.arange(len(theta))]
-    moved = np.where(distances.min(axis=0) <= reach + ROUNDING * np.abs(theta), nearest + 0.0, theta)
+    moved = np.where(distances.min(axis=0) <= radius + INTERCEPT_ROUNDING * np.abs(theta), nearest + 0.0, theta)
     return candidate if np.array_equal(moved, theta) else replace(candidate, theta=moved)
 
 
@@ -63,5 +55,5 @@ def reported_variables(prepared: Prepared, theta: Array) -> Array:
         abs(theta[-1]) if layout.is_perspective else 1
     )
     for edge in (bounds.floor, bounds.ceiling):
-        variables = np.where(np.abs(variables - edge) <= ROUNDING * terms, edge, variables)
+        variables = np.where(np.abs(variables - edge) <= INTERCEPT_ROUNDING * terms, edge, variables)
     return variables

@@ -3,9 +3,10 @@
 import numpy as np
 
 from cvxstat.core.types import Array
+from cvxstat.linalg.arrays import robust_size
 from cvxstat.linalg.quadratic import Quadratic
-from cvxstat.linear.coordinates import Coordinates, robust_size
 from cvxstat.linear.prepared import Prepared
+from cvxstat.linear.routes.coordinates import Coordinates
 from cvxstat.linear.routes.working_set import WorkingSet
 from cvxstat.problems.run import Run
 

@@ -7,8 +7,8 @@ from cvxstat.conic.embedding import Embedded
 from cvxstat.core.arguments import require_memory
 from cvxstat.linalg.arrays import LARGE
 from cvxstat.linear.candidate import Candidate
-from cvxstat.linear.coordinates import Coordinates
 from cvxstat.linear.prepared import Prepared, stack
+from cvxstat.linear.routes.coordinates import Coordinates
 from cvxstat.linear.routes.start import near_constraints, rough_fit
 from cvxstat.linear.routes.working_set import Held, HeldHinges
 from cvxstat.problems.run import Run

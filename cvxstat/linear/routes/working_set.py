@@ -13,11 +13,11 @@ from cvxstat.conic.cones import Nonnegative, Zero
 from cvxstat.conic.form import ConicForm, by_rows
 from cvxstat.conic.subproblem import ConicPoint, Subproblem
 from cvxstat.core.types import Array
-from cvxstat.linalg.arrays import column_squares, dense
+from cvxstat.linalg.arrays import column_squares, dense, robust_size
 from cvxstat.linalg.quadratic import Quadratic
 from cvxstat.linear.candidate import Candidate, Infeasible, Unbounded
-from cvxstat.linear.coordinates import Coordinates, robust_size
 from cvxstat.linear.prepared import stack
+from cvxstat.linear.routes.coordinates import Coordinates
 from cvxstat.linear.routes.simplex import LARGEST_SIMPLEX, simplex
 from cvxstat.problems.run import Run
 from cvxstat.rows.hinges import Hinges

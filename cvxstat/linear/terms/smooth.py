@@ -7,9 +7,13 @@ import numpy as np
 
 from cvxstat.core.types import Array
 from cvxstat.linalg.arrays import GRADIENT_ROUNDING
-from cvxstat.linalg.quadratic import Quadratic
+from cvxstat.linalg.quadratic import NewtonStep, Quadratic
+from cvxstat.linear.candidate import Candidate
 from cvxstat.linear.objectives.base import Expansion, Objective
+from cvxstat.linear.terms.base import Plane, Term
 from cvxstat.priors.smooth import SmoothPrior
+
+LOCAL = 1e-16  # of the objective: a Newton decrement so small that the curvature cannot change along the step
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,7 +61,7 @@ class Tangent:
         return self._values[1]
 
 
-class Smooth:
+class Smooth(Term):
     """It keeps its last tangent and its last exact Hessian, so that the certificate need not work them out again."""
 
     def __init__(self, objective: Objective, priors: list[SmoothPrior]) -> None:
@@ -67,6 +71,22 @@ class Smooth:
         self.is_quadratic = objective.is_quadratic and all(prior.is_quadratic for prior in priors)
         self._tangent: Tangent | None = None
         self._exact: tuple[Tangent, Quadratic] | None = None
+
+    def value(self, theta: Array) -> float:
+        return self.at(theta).value
+
+    def plane(self, candidate: Candidate) -> "TangentPlane":
+        return TangentPlane(self.at(candidate.theta))
+
+    def corners(self) -> list[Array]:
+        """Hinges may leave the priors at their mode."""
+        return [] if self.objective.is_smooth else [prior.mode for prior in self.priors]
+
+    @cached_property
+    def ridge(self) -> Array | None:
+        """The curvature that the priors give to each entry on its own, everywhere; None if there is none."""
+        parts = [part for prior in self.priors if (part := prior.ridge) is not None]
+        return sum(parts[1:], parts[0]) if parts else None
 
     def at(self, theta: Array) -> Tangent:
         last = self._tangent
@@ -112,3 +132,84 @@ class Smooth:
             if known.rows is None or tangent.rows is None or self.objective.curves_alike(known.rows, tangent.rows):
                 return hessian
         return self.hessian(tangent)
+
+
+class TangentPlane(Plane):
+    """A tangent plane, at the candidate or where a tilt has led.
+
+    A short step d is not taken. The slope changes by ``H d``, and the plane is lowered by as much as the step could
+    cost: ``d H d / 2`` for a quadratic, and else four times that, since H is known only to within a factor of 2.
+    """
+
+    def __init__(self, tangent: Tangent) -> None:
+        self.smooth = tangent.smooth
+        self.origin = tangent
+        self._touch(tangent)
+
+    def _touch(self, tangent: Tangent) -> None:
+        self.tangent = tangent
+        self.slope = tangent.gradient if tangent.is_finite else np.nan
+        self.noise = tangent.noise
+        self._bend = np.zeros(len(tangent.theta))  # what the short steps have added to the slope
+        self._length = 0.0  # their length, in the Hessian's norm
+        self._absorbed: Array | float = 0.0
+        self._absorbed_length = 0.0
+
+    def absorb(self, residual: Array, noise: Array, budget: Array) -> Array:
+        """A ridge takes any slope, by a step in its own term alone. That needs no factorisation."""
+        self._absorbed, self._absorbed_length, self.pinned = 0.0, 0.0, np.False_
+        ridge = self.smooth.ridge
+        if ridge is None:
+            return residual
+        is_offered = (ridge > 0) & (budget > 0)
+        squares = float(np.sum(np.square(residual[is_offered]) / ridge[is_offered]))
+        if not squares / 2 <= budget[is_offered].sum():
+            return residual
+        self._absorbed = np.where(is_offered, -residual, 0.0)
+        self._absorbed_length = squares**0.5
+        self.pinned = is_offered
+        return residual + self._absorbed
+
+    def compliance(self) -> Quadratic:
+        self._hessian = self.smooth.hessian_near(self.tangent)
+        return self._hessian
+
+    def tilt(self, newton: NewtonStep, system: Quadratic) -> None:
+        hessian, step = self._hessian, newton.step
+        own = newton if system is hessian else NewtonStep(step, hessian.times(step), hessian.form(step))
+        if not self.smooth.is_quadratic and own.decrement > self._short_decrement():
+            self._touch(self.smooth.at(self.tangent.theta + step))
+            return
+        self._bend = self._bend + own.change
+        self._length += own.decrement**0.5
+        self.slope = self.tangent.gradient + self._bend
+        self.noise = self.tangent.noise + GRADIENT_ROUNDING * np.abs(self._bend)
+
+    def _short_decrement(self) -> float:
+        """The decrement up to which the quadratic model is taken as exact. Rounding θ alone can leave the second."""
+        tangent = self.tangent
+        of_rounding = float(16 * GRADIENT_ROUNDING * self._hessian.norms @ np.abs(tangent.theta)) ** 2
+        return max(LOCAL * max(tangent.slope_squares, tangent.size), of_rounding)
+
+    @property
+    def _lowering(self) -> float:
+        length = self._length if self.smooth.is_quadratic else 2 * self._length
+        return (length + self._absorbed_length) ** 2 / 2 + self.tangent.shortfall
+
+    def height(self) -> float:
+        tangent = self.tangent
+        if tangent is self.origin:
+            return tangent.value - self._lowering
+        way = self.origin.theta - tangent.theta
+        # Where the loss is straight, a tilt can move the tangent very far, which magnifies its slope's error.
+        uncertain = tangent.noise + np.abs(self._bend + self._absorbed)
+        rise = (self.slope + self._absorbed) @ way - uncertain @ np.abs(way)
+        return tangent.value + float(rise) - self._lowering
+
+    def gap(self, point: Candidate) -> float:
+        """Half the squared way to the point, in the mean Hessian along it. Slopes give that, with no values."""
+        there = self.origin if point.theta is self.origin.theta else self.smooth.at(point.theta)
+        if there is self.tangent:
+            return self._lowering
+        squared = abs((there.gradient - self.tangent.gradient) @ (there.theta - self.tangent.theta))
+        return (np.sqrt(squared / 2) + self._lowering**0.5) ** 2 if there.is_finite else np.inf

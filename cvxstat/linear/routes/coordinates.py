@@ -12,11 +12,10 @@ from cvxstat.core.types import Array
 from cvxstat.linalg.arrays import LARGE, Explicit, dense, without_zeros
 from cvxstat.linalg.factor import COLLINEAR, Spectrum
 from cvxstat.linalg.quadratic import Quadratic
+from cvxstat.linear.objectives.sizes import data_spread, finite_size
 from cvxstat.linear.prepared import Prepared
 
-FINEST = 1e-6  # residuals count as at least this share of those at the start, so that an exact fit has a size too
 NEARBY = 1e-2  # of the least of the coefficients' sizes
-OUTLYING = 10  # times the median residual: larger ones do not count towards their size
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,12 +33,12 @@ class Coordinates:
     @classmethod
     def about(cls, prepared: Prepared, theta: Array) -> Self:
         """Coordinates with x = 0 at θ, in which a step of 1 in any entry changes the objective by about `unit`."""
-        spread, unit = data_spread(prepared, theta)
+        spread, unit = data_spread(prepared.objective, theta)
         inverse = prepared.objective.flat.norms / spread
         if prepared.model.priors:
             # At the priors' mode their value says nothing, so it counts as no less than a little way from there.
             nearby = theta + NEARBY / (inverse.max() or 1.0)
-            unit += max(sum(_finite_size(prior.value(at)) for prior in prepared.model.priors) for at in (theta, nearby))
+            unit += max(sum(finite_size(prior.value(at)) for prior in prepared.model.priors) for at in (theta, nearby))
             unit = unit or 1.0
             for prior in prepared.smooth.priors:
                 inverse = np.hypot(inverse, prior.hessian(theta, damping=1.0).norms / np.sqrt(unit))
@@ -106,46 +105,3 @@ class Coordinates:
 
     def form(self, form: ConicForm) -> ConicForm:
         return form.substitute(self.matrix, self.origin).times(1 / self.unit)
-
-
-def data_spread(prepared: Prepared, theta: Array) -> tuple[float, float]:
-    """The length of the residuals at θ in the metric of the flat Hessian, never 0, and the size of their loss."""
-    objective = prepared.objective
-    level = FINEST * objective.hessians.length_of_constant * abs(prepared.model.layout.level)
-    if objective.is_smooth:
-        first = np.sqrt(objective.at_start.slope_squares) or level or 1.0
-        here = np.sqrt(objective.at(theta).slope_squares) if theta is not objective.start else first
-        spread = max(here, FINEST * first) if np.isfinite(here) else first
-        spread = min(spread, first)
-        return spread, spread**2
-    residuals = objective.residuals
-    root_count = np.sqrt(len(residuals))
-    first = robust_size(residuals.z(objective.start)) or level / root_count or 1.0
-    size = max(robust_size(residuals.z(theta)), FINEST * first)
-    if objective.hinges is not None:
-        down, up = residuals.finite_slopes
-        return size * root_count, size * float(np.sum(np.abs(down) + np.abs(up))) / 2
-    data = objective.data
-    values = [data.likelihood.conic_value(data, data.y - sign * size) for sign in (1, -1)]
-    return size * root_count, max(map(_finite_size, values))
-
-
-def typical_sizes(prepared: Prepared) -> Array:
-    """The size that each entry of θ would have if its column alone explained the response."""
-    objective = prepared.objective
-    return data_spread(prepared, objective.start)[0] / without_zeros(objective.flat.norms)
-
-
-def robust_size(z: Array) -> float:
-    """A typical entry, whatever the gross outliers."""
-    root_mean_square = float(np.sqrt(z @ z / len(z)))
-    if not root_mean_square:
-        return 0.0
-    sample = np.abs(z[:: len(z) // 2000 + 1])
-    sample = sample[sample > 0]
-    middle = np.partition(sample, len(sample) // 2)[len(sample) // 2] if len(sample) else np.inf
-    return min(root_mean_square, OUTLYING * float(middle))
-
-
-def _finite_size(value: float) -> float:
-    return abs(value) if np.isfinite(value) else 0.0

@@ -1,0 +1,92 @@
+"""Other dual variables for a candidate whose own prove too little. Like all that routes give, they are only guesses."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+from scipy import sparse
+
+from cvxstat.conic.form import ConicForm
+from cvxstat.conic.minorants import Minorant
+from cvxstat.conic.subproblem import Subproblem
+from cvxstat.core.types import Floats, Indices
+from cvxstat.linalg.arrays import LARGE
+from cvxstat.linear.candidate import Candidate
+from cvxstat.linear.objectives.sizes import typical_sizes
+from cvxstat.linear.prepared import Prepared
+from cvxstat.linear.routes.coordinates import Coordinates
+from cvxstat.linear.terms.base import Plane
+from cvxstat.linear.terms.conic import ConicTerm
+from cvxstat.linear.terms.groups import GroupTerm
+from cvxstat.problems.run import Run
+
+SHRINKAGES = (1e-10, 1e-8)  # of the dual variables, which the bound then loses in about the same share
+NEAR_KINK = 1e-9  # of a coefficient's typical size: how far short of a kink or a bound a solver may stop
+
+
+def other_duals(prepared: Prepared, candidate: Candidate, run: Run) -> Iterator[Candidate]:
+    """The candidate with one guess after another, each dearer than the last."""
+    if prepared.kinks is not None and not candidate.is_exact:
+        yield candidate  # a solver may have stopped well short of a kink
+    if prepared.hinges is not None:
+        # Too few of the hinges' slopes may be free to cancel the rest. Shrinking them all leaves each some slack.
+        for share in SHRINKAGES:
+            kept = 1 - share
+            yield replace(candidate, slopes=kept * candidate.slopes, multipliers=kept * candidate.multipliers)
+    form = prepared.form
+    if form is None or prepared.is_separable or not len(candidate.multipliers):
+        return
+    if prepared.smooth.at(candidate.theta).is_finite:
+        for minorant in _cancelling_minorants(prepared, form, candidate, run):
+            if minorant is not None:
+                yield replace(candidate, multipliers=minorant.multipliers)
+
+
+def _cancelling_minorants(
+    prepared: Prepared, form: ConicForm, candidate: Candidate, run: Run
+) -> Iterator[Minorant | None]:
+    """Where the data cannot take up what is left of the slopes, the multipliers may.
+
+    Failing that, they are found afresh for the linearised problem, which has a minimum if the constraints bound θ (the
+    gap of Frank and Wolfe, 1956).
+    """
+    terms = [term for term in prepared.terms if not isinstance(term, ConicTerm | GroupTerm)]
+    planes = [plane for term in terms if (plane := term.plane(candidate)) is not None]
+    of_priors, free = _nonsmooth_priors(prepared, candidate.theta)
+    gradient = sum((plane.slope for plane in planes), of_priors)
+    linearised = replace(form, c=form.c + np.pad(gradient, (0, form.n_auxiliary)))
+    columns = sparse.eye_array(prepared.size, format="csr")[:, free]
+    if (weak := _weak_directions(planes, free)) is not None:
+        yield linearised.minorant(candidate.multipliers, columns @ weak)
+    yield linearised.minorant(candidate.multipliers, columns)
+    if not run.expired:
+        coordinates = Coordinates.about(prepared, candidate.theta)
+        zero = np.zeros(prepared.size)
+        found = Subproblem(coordinates.form(linearised)).minimize(None, zero, zero, time_limit=run.remaining)
+        yield linearised.minorant(found.multipliers * coordinates.unit, columns)
+
+
+def _nonsmooth_priors(prepared: Prepared, theta: Floats) -> tuple[Floats, Indices]:
+    """The gradient of the kinks and the groups, and the entries of θ in which they have one, and so absorb nothing."""
+    gradient = np.zeros(prepared.size)
+    is_free = np.ones(prepared.size, bool)
+    if (kinks := prepared.prior_kinks) is not None:
+        near = NEAR_KINK * typical_sizes(prepared.objective)
+        left = kinks.subdifferential(theta - near)[0]
+        is_free = left == kinks.subdifferential(theta + near)[1]
+        gradient += np.where(is_free, left, 0)
+    if (groups := prepared.groups) is not None:
+        is_free &= ~groups.is_zero(theta)
+        gradient += groups.gradient(theta)
+    return gradient, np.flatnonzero(is_free)
+
+
+def _weak_directions(planes: list[Plane], free: Indices) -> Floats | None:
+    """Within these entries of θ, the directions in which the planes can cancel a slope only at a great cost."""
+    if len(free) ** 2 > LARGE or not len(free):
+        return None
+    compliances = [compliance for plane in planes if (compliance := plane.compliance()) is not None]
+    if not compliances:
+        return None
+    weak = sum(compliances[1:], compliances[0]).restricted(free).weak_directions()
+    return weak if 0 < weak.shape[1] < len(free) else None
