@@ -29,6 +29,7 @@ _HINTS = {  # for the habits of R
     "name 'ns'": "Write cr(x, df=4, constraints='center') for a natural spline.",
     "name 'te'": "A surface in two variables is not offered.",
     "argument 'by'": "Add s(x, by=g) as a term of its own.",
+    "name 'cbind'": "Pass a proportion as the response, and its number of trials as weights=.",
     "xor": "Write a power as I(x**2).",
 }
 
@@ -77,7 +78,7 @@ class Expression:
         for node in value_nodes(tree):
             name = stand_ins.get(node.id, node.id)
             if name not in columns and (name not in scope or _is_vocabulary(name)):
-                if node.id in stand_ins or not (_is_vocabulary(name) or isinstance(vars(builtins).get(name), type)):
+                if node.id in stand_ins or not (_is_vocabulary(name) or name in vars(builtins)):
                     raise no_such_column(name, columns, f"The formula names {name!r}, but {argument}")
                 continue
             if node.id in called:  # as in scale(scale)
@@ -86,7 +87,7 @@ class Expression:
                 used[node.id] = name
             else:
                 context[node.id] = scope[name]
-        _require_no_row_indexing(source.text, tree, used)
+        _require_python_meant(source.text, tree, used, FUNCTIONS | live(context))
         keeps_integers = _keeps_integers(tree)
         return cls(source.text, ast.unparse(_counting_booleans(tree)), used, context, keeps_integers)
 
@@ -237,16 +238,30 @@ def _counting_booleans(tree: ast.expr) -> ast.expr:
     return tree
 
 
-def _require_no_row_indexing(text: str, tree: ast.expr, columns: Collection[str]) -> None:
-    """Python reads ``firm[t]`` as the firms of the rows numbered t."""
+def _require_python_meant(text: str, tree: ast.expr, columns: Collection[str], names: Mapping[str, Any]) -> None:
+    """Refuse code that Python would run, but not as R would."""
+
+    def n_operands(function: ast.expr) -> float:
+        match function:
+            case ast.Name(id=name):
+                found = names.get(name)
+            case ast.Attribute(value=ast.Name(id=module), attr=name):
+                found = getattr(names.get(module), name, None)
+            case _:
+                found = None
+        return found.nin if isinstance(found, np.ufunc) else np.inf
+
     for node in ast.walk(tree):
-        if isinstance(node, ast.Subscript) and isinstance(node.value, ast.Name) and node.value.id in columns:
-            picks = node.slice
-            if isinstance(picks, ast.Name) and picks.id in columns:
-                raise InputError(
-                    f"The term {text!r} would pick rows of one column by the values of another. "
-                    "For a slope at each level, write an interaction such as C(firm):t."
-                )
+        match node:
+            case ast.Subscript(value=ast.Name(id=name), slice=ast.Name(id=index)) if {name, index} <= set(columns):
+                fault = "would pick rows by number. For a slope at each level, write an interaction such as C(firm):t"
+            case ast.BinOp(op=ast.BitXor(), right=ast.Constant()):
+                fault = "has a ^, which is not a power in Python. Write a power as I(x**2)"
+            case ast.Call(func=function, args=operands) if len(operands) > n_operands(function):
+                fault = f"gives {ast.unparse(function)} too many arguments: NumPy would store its result in the last"
+            case _:
+                continue
+        raise InputError(f"The term {text!r} {fault}.")
 
 
 def _require_backticks(tree: ast.expr, columns: Collection[str]) -> None:

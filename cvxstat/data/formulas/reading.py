@@ -88,6 +88,8 @@ class Formula:
         if len(set(syntax.response)) != n_responses or len(syntax.response) != n_responses:
             advice = " Add columns inside I(...)." * (len(syntax.response) > n_responses > 0)
             raise InputError(f"The formula {text!r} must have {_RESPONSE_SHAPES[n_responses]}.{advice}")
+        if n_responses == 1 and any(term.sources == syntax.response for term in syntax.terms):
+            raise InputError(f"The formula {text!r} has its response on the right as well, where it explains itself.")
         if syntax.absorbed and not absorb:
             raise InputError(
                 f"This model cannot absorb the factors after the '|' in {text!r}. Add them as C(...) terms."
