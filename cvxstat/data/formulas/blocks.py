@@ -65,7 +65,7 @@ class Part:
 
 
 @dataclass(frozen=True, eq=False)
-class Block:
+class ColumnBlock:
     """All products of one column from each part, the first part's varying fastest. They belong to one term."""
 
     term: str
@@ -141,7 +141,7 @@ def _sparse_products(fast: csr_array, slow: csr_array) -> csr_array:
     return csr_array((fast.data[in_fast] * slow.data[in_slow], columns, starts), shape=shape)
 
 
-def assemble(blocks: Sequence[Block], readings: Readings, n_rows: int) -> Matrix:
+def assemble(blocks: Sequence[ColumnBlock], readings: Readings, n_rows: int) -> Matrix:
     """The blocks side by side: as one array if that is small, or if factors give at most half of the columns.
 
     Pooled terms, which come last, are always codes.
@@ -161,7 +161,7 @@ def assemble(blocks: Sequence[Block], readings: Readings, n_rows: int) -> Matrix
     return side_by_side(matrices)
 
 
-def dense_matrix(blocks: Sequence[Block], readings: Readings, n_rows: int) -> Floats:
+def dense_matrix(blocks: Sequence[ColumnBlock], readings: Readings, n_rows: int) -> Floats:
     """The blocks side by side, as a new array."""
     edges = np.cumsum([0, *(block.width for block in blocks)]).tolist()
     require_memory(8 * n_rows * edges[-1], f"The formula's {edges[-1]:,} columns", "Drop terms, or use fewer rows.")
@@ -172,7 +172,9 @@ def dense_matrix(blocks: Sequence[Block], readings: Readings, n_rows: int) -> Fl
     return values
 
 
-def plan_blocks(terms: Sequence[Product], codings: Mapping[Source, Coding], has_constant: bool) -> tuple[Block, ...]:
+def plan_blocks(
+    terms: Sequence[Product], codings: Mapping[Source, Coding], has_constant: bool
+) -> tuple[ColumnBlock, ...]:
     """The blocks of some terms, with a factor's constant left out wherever earlier columns already span it.
 
     Smooth terms come last, each with its curve as its first part.
@@ -187,7 +189,7 @@ def plan_blocks(terms: Sequence[Product], codings: Mapping[Source, Coding], has_
         for layout in layouts:
             parts |= {key: part_of(in_order[key[0]], key[1]) for key in layout if key not in parts}
             own = sorted((parts[key] for key in layout), key=lambda part: not part.coding.expression.is_smooth)
-            block = Block(term.name, tuple(own))
+            block = ColumnBlock(term.name, tuple(own))
             require_memory(_BYTES_PER_COLUMN * block.width, f"The {block.width:,} columns of {term.name!r}", _ADVICE)
             blocks.append(block)
     blocks.sort(key=lambda block: any(part.coding.expression.is_smooth for part in block.parts))

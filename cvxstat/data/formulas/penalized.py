@@ -6,7 +6,7 @@ from typing import Literal
 
 import pandas as pd
 
-from cvxstat.data.formulas.blocks import Block
+from cvxstat.data.formulas.blocks import ColumnBlock
 from cvxstat.data.formulas.codings import Factor
 
 
@@ -45,7 +45,7 @@ class Penalized:
         return self.ridge.stop - self.ridge.start
 
 
-def penalized_terms(blocks: Sequence[Block]) -> Iterator[Penalized]:
+def penalized_terms(blocks: Sequence[ColumnBlock]) -> Iterator[Penalized]:
     """The penalties of some blocks that stand side by side."""
     start = 0
     for block in blocks:

@@ -10,7 +10,7 @@ import pandas as pd
 
 from cvxstat.core.errors import InputError
 from cvxstat.core.types import Indices, Mask, Missing
-from cvxstat.data.formulas.blocks import Block, Reading, Readings, assemble, dense_matrix, part_of, plan_blocks
+from cvxstat.data.formulas.blocks import ColumnBlock, Reading, Readings, assemble, dense_matrix, part_of, plan_blocks
 from cvxstat.data.formulas.codings import Coding, Factor, Labels, Numeric, Value, learn_coding, value_of
 from cvxstat.data.formulas.expressions import Expression, called_names
 from cvxstat.data.formulas.response import LeftSide
@@ -217,7 +217,7 @@ class Formula:
 
     def _pooled_block(
         self, term: Pooled, frame: pd.DataFrame, values: Mapping[Source, Value], readings: dict[Coding, Reading]
-    ) -> Block:
+    ) -> ColumnBlock:
         # The factors of a:b are checked one by one, before their combinations.
         *_, factor = [self._grouping(s, frame, readings) for s in dict.fromkeys([*term.group.sources, term.labels])]
         if len(factor.levels) < 2:
@@ -225,14 +225,14 @@ class Formula:
         group = replace(factor, pooled_as=term.group.name)
         readings[group] = readings.pop(factor)
         if term.slope is None:
-            return Block(term.name, (part_of(group, reduced=False),))
+            return ColumnBlock(term.name, (part_of(group, reduced=False),))
         slope = learn_coding(self.expressions[term.slope], values[term.slope])
         if not isinstance(slope, Numeric) or len(slope.names) != 1:
             raise InputError(
                 f"The slope in {term.name!r} must be that of one number. "
                 f"For a factor f, write (1 | f:{term.group.name})."
             )
-        return Block(term.name, (part_of(group, reduced=False), part_of(slope, reduced=True)))
+        return ColumnBlock(term.name, (part_of(group, reduced=False), part_of(slope, reduced=True)))
 
     def evaluate(self, data: Any, missing: Missing | None, wanted: Mask | None = None) -> Evaluated:
         """Learn the terms from a frame, or from its `wanted` rows, and evaluate them there."""

@@ -11,7 +11,7 @@ import pandas as pd
 from cvxstat.core.errors import InputError, listed
 from cvxstat.core.types import Indices
 from cvxstat.data.covariates import Covariate, like_fitted
-from cvxstat.data.formulas.blocks import Block, Reading, Readings, assemble, dense_matrix
+from cvxstat.data.formulas.blocks import ColumnBlock, Reading, Readings, assemble, dense_matrix
 from cvxstat.data.formulas.codings import Coding, Factor, Labels, Value, value_of
 from cvxstat.data.formulas.expressions import Expression
 from cvxstat.data.formulas.penalized import Penalized, penalized_terms
@@ -56,7 +56,7 @@ class Terms:
     """
 
     codings: tuple[Coding, ...]
-    blocks: tuple[Block, ...]
+    blocks: tuple[ColumnBlock, ...]
     has_intercept: bool
     frame: pd.DataFrame
     absorbed: tuple[AbsorbedTerm, ...] = ()

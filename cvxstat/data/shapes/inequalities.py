@@ -13,7 +13,7 @@ from scipy import sparse
 from cvxstat.core.errors import InputError, listed
 from cvxstat.core.types import Floats
 from cvxstat.data.covariates import Covariate
-from cvxstat.data.formulas.blocks import Block
+from cvxstat.data.formulas.blocks import ColumnBlock
 from cvxstat.data.formulas.codings import Coding, Factor
 from cvxstat.data.formulas.expressions import Expression
 from cvxstat.data.formulas.terms import Terms, frame_of, read_codings, variables_of
@@ -82,7 +82,7 @@ class ShapeRows:
         return self.terms.covariate(self.name)
 
     @cached_property
-    def _blocks(self) -> dict[Block, int]:
+    def _blocks(self) -> dict[ColumnBlock, int]:
         """The blocks that hold the variable, and the position of the first column of each."""
         starts = np.cumsum([0, *(block.width for block in self.terms.blocks)]).tolist()
         pairs = zip(self.terms.blocks, starts, strict=False)
@@ -97,7 +97,7 @@ class ShapeRows:
         return [coding for coding in self._codings if self._reads(coding)]
 
     @cached_property
-    def _own_blocks(self) -> list[Block]:
+    def _own_blocks(self) -> list[ColumnBlock]:
         """Each block with only those parts that read the variable."""
         return [replace(b, parts=tuple(part for part in b.parts if self._reads(part.coding))) for b in self._blocks]
 
@@ -211,7 +211,7 @@ class ShapeRows:
         first = 0
         for (block, start), own in zip(self._blocks.items(), self._own_blocks, strict=True):
             rest = tuple(part for part in block.parts if part not in own.parts)
-            factors = Block(block.term, rest).sparse(readings) if rest else np.ones((len(settings), 1))
+            factors = ColumnBlock(block.term, rest).sparse(readings) if rest else np.ones((len(settings), 1))
             products.append(sparse.kron(factors, own_rows[:, first : first + own.width], format="csr"))
             first += own.width
             numbers = np.arange(block.width).reshape([len(part.names) for part in block.parts], order="F")

@@ -9,7 +9,7 @@ import pandas as pd
 from cvxstat.core.errors import InputError, listed
 from cvxstat.core.types import Floats, Indices
 from cvxstat.data.columns import Columns
-from cvxstat.data.formulas.blocks import Block, dense_matrix
+from cvxstat.data.formulas.blocks import ColumnBlock, dense_matrix
 from cvxstat.data.formulas.codings import Coding, Numbers, Numeric, value_of
 from cvxstat.data.formulas.terms import Terms, read_codings
 
@@ -137,7 +137,7 @@ def follow(columns: Columns, names: Sequence[str]) -> dict[str, Variable]:
     return variables
 
 
-def _codings(block: Block) -> set[Coding]:
+def _codings(block: ColumnBlock) -> set[Coding]:
     return {part.coding for part in block.parts}
 
 
