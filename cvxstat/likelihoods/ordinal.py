@@ -33,6 +33,7 @@ class Ordinal(SmoothLikelihood, Existence, Reporting):
     link: str = "logit"
 
     title: ClassVar[str] = "ordinal regression"
+    restriction: ClassVar[str] = "the order of the thresholds"
     separation: ClassVar[str] = "put the levels in order perfectly in some or all rows (separation)"
 
     def __post_init__(self) -> None:
@@ -105,6 +106,11 @@ class Ordinal(SmoothLikelihood, Existence, Reporting):
         above_low = Hinges.of(data.predictor, np.flatnonzero(data.y > 0), np.array([[1.0], [-1.0], [0.0]]))
         below_high = Hinges.of(data.predictor, np.flatnonzero(data.y < self._top), np.array([[-1.0], [0.0], [1.0]]))
         return Hinges.joined([above_low, below_high])
+
+    def domain(self, data: Observations) -> Hinges | None:
+        levels, rows = np.unique(data.y, return_index=True)
+        rows = rows[(levels > 0) & (levels < self._top)]
+        return Hinges.of(data.predictor, rows, np.array([[0.0], [-1.0], [1.0]])) if len(rows) else None
 
     def is_trusted(self, y: Array, is_weighted: bool, has_prior: bool) -> bool:
         return not is_weighted

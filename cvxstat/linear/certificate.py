@@ -83,7 +83,7 @@ def _cancelled(prepared: Prepared, candidate: Candidate, gap_unit: float, allowa
         noise = zero + sum(plane.noise for plane in planes)
         if not np.isfinite(noise @ residual):
             return None
-        budget = np.where(is_moving, 0.0, allowance * gap_unit / prepared.size)
+        budget = np.where(is_moving, 0.0, allowance * gap_unit / max(prepared.size, 1))
         for plane in planes:
             residual = plane.absorb(residual, noise, budget)
 

@@ -160,3 +160,14 @@ def test_workers_who_seldom_move_along_a_chain_of_firms():
     assert fit.predict({"x": [0], "worker": [0], "firm": [399]})[0] == pytest.approx(399**2 / 1e3)
     with pytest.raises(cs.NoEstimateError, match="collinear with 'age'"):
         cs.regression("y ~ x + age | worker + firm", frame.assign(age=frame["firm"] + worker % 3)).solve()
+
+
+@pytest.mark.parametrize("model", ["Gaussian", "Poisson", "negative binomial", "Huber", "interval", "ordinal"])
+def test_effects_alone(model):
+    factory, response, options = MODELS[model]
+    rights = "1 | firm + year", "C(firm) + C(year)"
+    absorbed, written = (factory(f"{response} ~ {right}", PANEL, errors="HC1", **options).solve() for right in rights)
+    assert absorbed.status == "optimal"
+    assert_allclose(absorbed.predict(PANEL), written.predict(PANEL), rtol=1e-6, atol=1e-8)
+    assert "firm (25 levels)" in repr(pickle.loads(pickle.dumps(absorbed)))
+    assert len(absorbed.to_frame()) == (2 if model == "ordinal" else 0)

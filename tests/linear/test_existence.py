@@ -184,3 +184,10 @@ def test_a_named_solver_refuses_what_would_not_fit(monkeypatch):
     with pytest.raises(cs.InputError, match=r"GiB.*default route"):
         problem.solve(solver="CLARABEL")
     assert problem.solve().status == "optimal"
+
+
+@pytest.mark.parametrize("excess", [1, 0])
+def test_thresholds_that_are_constrained_out_of_order(excess):
+    problem = cs.ordinal(X, np.digitize(Y, [-1, 0, 1]))
+    with pytest.raises(cs.InfeasibleError, match=r"'swapped' cannot hold together with the order of the thresholds"):
+        problem.subject_to(swapped=lambda b: b["thresholds"][0] >= b["thresholds"][1] + excess).solve()

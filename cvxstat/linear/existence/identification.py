@@ -9,7 +9,7 @@ from cvxstat.conic.cones import Nonnegative
 from cvxstat.conic.form import ConicForm
 from cvxstat.conic.subproblem import Subproblem
 from cvxstat.core.errors import NoEstimateError, listed
-from cvxstat.core.types import Array
+from cvxstat.core.types import Floats, Indices
 from cvxstat.linalg.factor import Spectrum
 from cvxstat.linalg.quadratic import Quadratic
 from cvxstat.linear.candidate import Candidate
@@ -23,7 +23,7 @@ from cvxstat.problems.run import Run
 # The least move, in coordinates of size 1, that shows a set to be more than a point. Along a tangent to a curved set,
 # a solver's error shows as its square root.
 LEAST_MOVE, LEAST_CURVED_MOVE = 1e-4, 3e-2
-ROUNDING = 1e-12  # of the largest entry of a row: what a change of basis leaves where there should be 0
+BASIS_ROUNDING = 1e-12  # of the largest entry of a row: what a change of basis leaves where there should be 0
 FAR = 1e3  # times the residuals at the start
 CLEAR_PRICE = 1e3  # times its rounding error: a multiplier that shows that every optimum lies on that bound
 
@@ -82,7 +82,7 @@ def require_bounded(prepared: Prepared, run: Run) -> None:
         raise _collinear(prepared, coordinates.basis[:, None] * moves)
 
 
-def require_attained(prepared: Prepared, theta: Array, run: Run) -> None:
+def require_attained(prepared: Prepared, theta: Floats, run: Run) -> None:
     """Raise NoEstimateError if a `Penalty` on the residuals never rises along some direction, as ``exp`` does not."""
     assert prepared.form is not None
     coordinates = Coordinates(np.zeros(prepared.size), typical_sizes(prepared.objective), 1.0)
@@ -104,17 +104,17 @@ def recession_cone(form: ConicForm) -> ConicForm:
     return ConicForm.of(form.n, A, np.zeros(form.rows + 1), [*form.cones, Nonnegative(1)])
 
 
-def moving_columns(prepared: Prepared, directions: Array) -> list[str]:
+def moving_columns(prepared: Prepared, directions: Floats) -> list[str]:
     """The names of the parameters that change along the columns of `directions`."""
     hessians = prepared.objective.hessians
     return prepared.model.moving_columns(directions, hessians.column_sizes(prepared.model.layout.centre))
 
 
-def _columns(size: int, positions: Array) -> sparse.csr_array:
+def _columns(size: int, positions: Indices) -> sparse.csr_array:
     return sparse.eye_array(size, format="csr")[:, positions]
 
 
-def _held_by_bounds(prepared: Prepared, candidate: Candidate) -> Array:
+def _held_by_bounds(prepared: Prepared, candidate: Candidate) -> Indices:
     """The entries of θ that a simple bound holds at a price."""
     bounds = prepared.restrictions.bounds
     assert bounds is not None
@@ -126,7 +126,7 @@ def _held_by_bounds(prepared: Prepared, candidate: Candidate) -> Array:
     return bounds.positions[bounds.is_equality | (on_bound & (prices > CLEAR_PRICE * noise))]
 
 
-def _unseen_within(prepared: Prepared, coordinates: Coordinates, face: Array) -> Array:
+def _unseen_within(prepared: Prepared, coordinates: Coordinates, face: Floats) -> Floats:
     """An orthonormal basis of the directions of x in the span of `face` that the data and the priors do not see."""
     if not face.size:
         return face
@@ -136,15 +136,15 @@ def _unseen_within(prepared: Prepared, coordinates: Coordinates, face: Array) ->
     return face @ Spectrum.of_root(seen, np.ones(face.shape[1])).null_space()
 
 
-def _extent(form: ConicForm, basis: Array | sparse.csr_array, run: Run) -> Array:
+def _extent(form: ConicForm, basis: Floats | sparse.csr_array, run: Run) -> Floats:
     """As columns, points other than 0 of a set around 0, within the span of an orthonormal basis."""
     size = basis.shape[1]
     if not size or run.expired:
         return np.zeros((form.n, 0))
     form = form.balanced()
     along = form.substitute(basis)
-    along.A.data[np.abs(along.A.data) < ROUNDING] = 0
-    along = replace(along, b=np.where(np.abs(along.b) < ROUNDING, 0, along.b) if along.is_polyhedral else along.b)
+    along.A.data[np.abs(along.A.data) < BASIS_ROUNDING] = 0
+    along = replace(along, b=np.where(np.abs(along.b) < BASIS_ROUNDING, 0, along.b) if along.is_polyhedral else along.b)
     # A set that is more than a point has a width in almost every direction.
     probe = np.random.default_rng(0).normal(size=size)
     least = LEAST_MOVE if along.is_polyhedral else LEAST_CURVED_MOVE
@@ -154,7 +154,7 @@ def _extent(form: ConicForm, basis: Array | sparse.csr_array, run: Run) -> Array
     return np.reshape(moves, (-1, form.n)).T
 
 
-def _collinear(prepared: Prepared, directions: Array) -> NoEstimateError:
+def _collinear(prepared: Prepared, directions: Floats) -> NoEstimateError:
     names = moving_columns(prepared, directions)
     if prepared.objective.hessians.is_wide:
         m = len(prepared.model.observations)

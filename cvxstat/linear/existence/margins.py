@@ -39,6 +39,10 @@ class Chosen:
         rows = margins.jacobian(positions) if len(positions) else np.zeros((0, margins.predictor.size))
         return cls(sparse.csr_array(rows), np.isfinite(margins.up[positions]), ranks[positions])
 
+    @classmethod
+    def least(cls, margins: Hinges, ranks: Floats, count: int) -> Self:
+        return cls.of(margins, _least(ranks, count), ranks)
+
     def __len__(self) -> int:
         return len(self.ranks)
 
@@ -80,7 +84,7 @@ class Margins:
         return replace(self, probes=(basis @ random).T)
 
     def sample(self, count: int) -> Chosen:
-        return self.parts.total(partial(_sample, count), partial(_least_of_both, count))
+        return self.parts.total(partial(_sample, count), partial(least_of_both, count))
 
     def total_gradient(self) -> Floats:
         """That of the sum of the open margins."""
@@ -93,7 +97,7 @@ class Margins:
     def lowest_raised(self, move: Floats, tolerance: float, count: int) -> Chosen:
         """Of the margins that a move raises, the `count` that are lowest before it. Their ranks are those values."""
         return self.parts.total(
-            partial(_lowest_raised, self.probes, move, tolerance, count), partial(_least_of_both, count)
+            partial(_lowest_raised, self.probes, move, tolerance, count), partial(least_of_both, count)
         )
 
 
@@ -142,8 +146,7 @@ def _worst_and_others(ranks: Floats, count: int) -> Indices:
 
 
 def _sample(count: int, margins: Hinges) -> Chosen:
-    ranks = np.random.default_rng(0).random(len(margins))
-    return Chosen.of(margins, _least(ranks, count), ranks)
+    return Chosen.least(margins, np.random.default_rng(0).random(len(margins)), count)
 
 
 def _total_gradient(probes: Floats | None, margins: Hinges) -> Floats:
@@ -163,7 +166,8 @@ def _lowest_raised(probes: Floats | None, move: Floats, tolerance: float, count:
     return Chosen.of(margins, raised[_least(values[raised], count)], values)
 
 
-def _least_of_both(count: int, first: Chosen, second: Chosen) -> Chosen:
+def least_of_both(count: int, first: Chosen, second: Chosen) -> Chosen:
+    """The `count` margins of least rank."""
     both = first + second
     return both.taken(_least(both.ranks, count))
 
