@@ -9,8 +9,7 @@ INSTALL = 'Install what the benchmarks need with: python -m pip install ".[bench
 INTERRUPTED = 130  # the shells' exit code for Ctrl-C
 
 try:
-    from benchmarks import attempts, export, options, problems, suite
-    from benchmarks.fuzz import harness
+    from benchmarks import attempts, export, harness, options, problems, suite
     from benchmarks.isolation import Limits
     from benchmarks.measure import Settings
     from benchmarks.records import CannotResumeError
@@ -35,9 +34,10 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 
 def _run(part: str, chosen: Namespace) -> None:
-    if part == options.FUZZ:
-        seeds = range(chosen.seed, chosen.seed + chosen.cases)
-        suite.run_fuzzer(chosen.families or harness.FAMILIES, seeds, chosen.output)
+    if part in harness.PARTS:
+        cases = chosen.cases or (options.QUICK_CASES if chosen.quick else harness.PARTS[part].cases)
+        seeds = range(chosen.seed, chosen.seed + cases)
+        suite.run_cases(part, chosen.families or harness.PARTS[part].families, seeds, chosen.output, chosen.against)
         return
     if part not in (options.SOLVERS, options.EXPORT):
         suite.run_study(part, Settings(chosen.quick, chosen.jobs, chosen.output))

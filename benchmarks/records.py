@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import asdict, fields
 from pathlib import Path
 from typing import Any
@@ -38,8 +38,7 @@ class Records:
 
     def append(self, attempt: Attempt, found: Mapping[str, Any]) -> None:
         row = asdict(attempt) | dict(found)
-        with self.path.open("a", newline="", encoding="utf-8") as file:
-            csv.DictWriter(file, COLUMNS).writerow({name: _cell(value) for name, value in row.items()})
+        append_row(self.path, [row.get(name) for name in COLUMNS])
 
     def read(self) -> pd.DataFrame:
         types = dict.fromkeys(COLUMNS, object) | dict.fromkeys(NUMBERS + VALUES, float) | {"seed": int}
@@ -71,6 +70,12 @@ def write_csv(path: Path, table: pd.DataFrame) -> None:
     with path.open("w", newline="", encoding="utf-8") as file:
         rows = [table.columns, *table.itertuples(index=False)]
         csv.writer(file).writerows([_cell(value) for value in row] for row in rows)
+
+
+def append_row(path: Path, row: Iterable[Any]) -> None:
+    """Add a row to such a table."""
+    with path.open("a", newline="", encoding="utf-8") as file:
+        csv.writer(file).writerow([_cell(value) for value in row])
 
 
 def _cell(value: Any) -> Any:

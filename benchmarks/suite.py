@@ -1,20 +1,19 @@
 """Running the solver benchmark and the studies, and saving what they find."""
 
 import importlib
-from dataclasses import astuple
+from collections.abc import Iterable
+from dataclasses import astuple, fields
 from functools import partial
 from pathlib import Path
 
 import pandas as pd
 from tqdm import tqdm
 
-from benchmarks import report, scores, specialists
+from benchmarks import harness, report, scores, specialists
 from benchmarks.attempts import Attempt, prepare
-from benchmarks.fuzz import harness
-from benchmarks.fuzz.case import FAULTS
 from benchmarks.isolation import Limits, isolated, preload
 from benchmarks.measure import Settings
-from benchmarks.records import KEY, Records, write_csv
+from benchmarks.records import KEY, Records, append_row, write_csv
 
 
 def run_solvers(attempts: list[Attempt], limits: Limits, tol: float, output: Path, restart: bool) -> None:
@@ -51,14 +50,23 @@ def run_solvers(attempts: list[Attempt], limits: Limits, tol: float, output: Pat
     print(f"\n{text}\nThe report is in {output / 'solvers.md'}.")
 
 
-def run_fuzzer(families: list[str], seeds: range, output: Path) -> None:
-    """Print and save the fuzzer's counts, and fail if it found a fault."""
-    trials = harness.run(families, seeds)
-    counts = harness.counts(trials)
-    print(report.markdown([(f"Fuzzer, seeds {seeds[0]} to {seeds[-1]}", counts)]))
-    write_csv(output / "fuzz.csv", counts)
-    if faults := sum(trial.outcome in FAULTS for trial in trials):
-        replay = "python -m benchmarks fuzz --cases 1 --families FAMILY --seed SEED"
+def run_cases(part: str, families: Iterable[str], seeds: range, output: Path, against: Path | None) -> None:
+    """Save each outcome as it comes, print the counts and any changes from an earlier run, and fail on a fault."""
+    earlier = pd.read_csv(against / f"{part}-cases.csv") if against else None
+    path, trials = output / f"{part}-cases.csv", []
+    write_csv(path, pd.DataFrame(columns=[field.name for field in fields(harness.Trial)]))
+    for trial in harness.run(part, families, seeds):
+        append_row(path, astuple(trial))
+        trials.append(trial)
+    table = pd.DataFrame(trials)
+    counts = harness.counts(table)
+    write_csv(output / f"{part}.csv", counts)
+    sections = [(f"{part}, seeds {seeds[0]} to {seeds[-1]}", counts.loc[:, counts.any()])]
+    if earlier is not None:
+        sections.append((f"Outcomes that differ from those in {against}", harness.changes(earlier, table)))
+    print(report.markdown(sections))
+    if faults := table["outcome"].isin(harness.PARTS[part].failures).sum():
+        replay = f"python -m benchmarks {part} --cases 1 --families FAMILY --seed SEED"
         raise harness.FaultsFoundError(f"{faults} cases went wrong. Replay one with: {replay}")
 
 

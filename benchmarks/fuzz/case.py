@@ -1,33 +1,15 @@
 """A problem whose answer is known, and the judgement of what cvxstat makes of it."""
 
-import traceback
-import warnings
 from collections.abc import Callable
-from dataclasses import dataclass
-from enum import StrEnum
+from dataclasses import dataclass, field
 from typing import Any
 
 import cvxstat as cs
+from benchmarks.outcomes import Outcome, Verdict, strictly
 
 TOL = 1e-6  # what each solve is asked for
 CLAIM_TOLERANCE = 10 * TOL  # a case measures gaps and violations in its own units, which differ a little from cvxstat's
 BOUND_TOLERANCE = TOL / 10  # a dual value may exceed the optimum only by rounding error
-TIME_LIMIT = 60.0  # seconds: far more than any case should take
-
-
-class Outcome(StrEnum):
-    """What became of a case."""
-
-    OPTIMAL = "optimal"
-    INACCURATE = "inaccurate"
-    REFUSED = "rightly refused"
-    FALSE_STATUS = "false status"
-    FALSE_BOUND = "false bound"
-    FALSE_ERROR = "false error"
-    CRASH = "crash"
-
-
-FAULTS = (Outcome.FALSE_STATUS, Outcome.FALSE_BOUND, Outcome.FALSE_ERROR, Outcome.CRASH)
 
 
 @dataclass(frozen=True)
@@ -69,38 +51,38 @@ class Case:
         The optimum, or the error that is due: ``cs.InfeasibleError`` or ``cs.NoEstimateError``.
     may_raise : tuple of type
         Errors that a documented limit allows too, such as the threshold for collinearity.
+    named : dict
+        The arguments that name a solver. It need not succeed, but what is claimed for it must be true.
     """
 
     description: str
     problem: Callable[[], Any]
     truth: Optimum | type[cs.CvxstatError]
     may_raise: tuple[type[cs.CvxstatError], ...] = ()
+    named: dict[str, Any] = field(default_factory=dict)
+
+    def judge(self) -> Verdict:
+        """Solve the problem, and compare the answer with the truth."""
+        try:
+            with strictly():
+                solution = self.problem().solve(**self.named, tol=TOL, progress=False)
+        except cs.CvxstatError as error:
+            is_due = type(error) is self.truth or isinstance(error, self.may_raise)
+            return Outcome.REFUSED if is_due else Outcome.FALSE_ERROR, f"{type(error).__name__}: {error}"
+
+        claim = (
+            f"{solution.status} by {solution.method}: primal value {solution.primal_value:.12g}, "
+            f"dual value {solution.dual_value:.12g}, violation {solution.violation:.2g}"
+        )
+        if isinstance(self.truth, Optimum):
+            outcome, evidence = _compare(solution, self.truth, claim)
+        else:
+            outcome = Outcome.INACCURATE if solution.status == "inaccurate" else Outcome.FALSE_STATUS
+            evidence = f"{claim}; {self.truth.__name__} was due"
+        return Outcome.UNCLAIMED if self.named and outcome == Outcome.INACCURATE else outcome, evidence
 
 
-def judge(case: Case) -> tuple[Outcome, str]:
-    """Solve a case. Returns the outcome and the evidence for it. A warning other than cvxstat's own is a crash."""
-    try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("error")
-            warnings.simplefilter("ignore", cs.AccuracyWarning)
-            solution = case.problem().solve(tol=TOL, time_limit=TIME_LIMIT, progress=False)
-    except cs.CvxstatError as error:
-        is_due = type(error) is case.truth or isinstance(error, case.may_raise)
-        return Outcome.REFUSED if is_due else Outcome.FALSE_ERROR, f"{type(error).__name__}: {error}"
-    except Exception:
-        return Outcome.CRASH, traceback.format_exc()
-
-    claim = (
-        f"{solution.status} by {solution.method}: primal value {solution.primal_value:.12g}, "
-        f"dual value {solution.dual_value:.12g}, violation {solution.violation:.2g}"
-    )
-    if isinstance(case.truth, Optimum):
-        return _compare(solution, case.truth, claim)
-    outcome = Outcome.INACCURATE if solution.status == "inaccurate" else Outcome.FALSE_STATUS
-    return outcome, f"{claim}; {case.truth.__name__} was due"
-
-
-def _compare(solution: Any, optimum: Optimum, claim: str) -> tuple[Outcome, str]:
+def _compare(solution: Any, optimum: Optimum, claim: str) -> Verdict:
     evidence = f"{claim}; the optimum is {optimum.value:.12g}"
     if solution.dual_value > optimum.value + BOUND_TOLERANCE * optimum.unit + optimum.rounding:
         return Outcome.FALSE_BOUND, evidence

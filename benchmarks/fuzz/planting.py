@@ -16,8 +16,8 @@ import cvxpy as cp
 import numpy as np
 from scipy.special import logsumexp, softmax
 
+from benchmarks.arrays import Floats
 from benchmarks.fuzz.matrices import FURTHEST_SCALE, log_uniform, positive_definite
-from cvxstat.core.types import Array
 
 Statement = Callable[[Any], Any]
 
@@ -27,8 +27,8 @@ class Planted:
     """One constraint: its cvxpy statement, its relative violation in NumPy, and a normal, which is 0 if it is slack."""
 
     state: Statement
-    violation: Callable[[Array], float]
-    normal: Array
+    violation: Callable[[Floats], float]
+    normal: Floats
 
 
 @dataclass(frozen=True)
@@ -47,9 +47,9 @@ class Site:
         0 for an active constraint, or else how far away its boundary is, in multiples of its size at x.
     """
 
-    x: Array
-    scale: Array
-    unit: Array
+    x: Floats
+    scale: Floats
+    unit: Floats
     slack: float
 
 
@@ -58,7 +58,7 @@ class PlantedSet:
     """Named constraints that hold at a point, and a vector of their normal cone there."""
 
     planted: dict[str, Planted]
-    normal: Array
+    normal: Floats
     entries: Callable[[Any], Any]
 
     @property
@@ -66,7 +66,7 @@ class PlantedSet:
         """What ``subject_to`` takes."""
         return {name: _on_entries(one.state, self.entries) for name, one in self.planted.items()}
 
-    def violation(self, point: Array) -> float:
+    def violation(self, point: Floats) -> float:
         """The largest relative violation at a value of the family's variable."""
         return max((one.violation(self.entries(point)) for one in self.planted.values()), default=0.0)
 
@@ -77,8 +77,8 @@ class PlantedSet:
 
 def plant(
     rng: np.random.Generator,
-    x: Array,
-    scale: Array,
+    x: Floats,
+    scale: Floats,
     *,
     count: int | None = None,
     kinds: Sequence[str] | None = None,
@@ -102,7 +102,7 @@ def plant(
 
 
 def contradiction(
-    rng: np.random.Generator, scale: Array, *, entries: Callable[[Any], Any] = lambda variable: variable
+    rng: np.random.Generator, scale: Floats, *, entries: Callable[[Any], Any] = lambda variable: variable
 ) -> dict[str, Statement]:
     """Two constraints that cannot hold together, on any scale within `FURTHEST_SCALE` of the data's."""
     n = len(scale)
@@ -127,15 +127,15 @@ def _on_entries(state: Statement, entries: Callable[[Any], Any]) -> Statement:
     return lambda variable: state(entries(variable))
 
 
-def _some(rng: np.random.Generator, n: int) -> Array:
+def _some(rng: np.random.Generator, n: int) -> Floats:
     """One or more positions."""
     return np.sort(rng.choice(n, rng.integers(1, n + 1), replace=False))
 
 
-def _linear(rng: np.random.Generator, site: Site, A: Array, limits: Array, state: Statement) -> Planted:
+def _linear(rng: np.random.Generator, site: Site, A: Floats, limits: Floats, state: Statement) -> Planted:
     """``A x <= limits``, which `state` says in its own way. A row counts against its terms, or the scale if it is 0."""
 
-    def violation(v: Array) -> float:
+    def violation(v: Floats) -> float:
         sizes = np.abs(A) @ np.abs(v) + np.where(limits == 0, np.abs(A) @ site.scale, np.abs(limits))
         return float(np.max((A @ v - limits) / sizes, initial=0))
 
@@ -168,7 +168,7 @@ def _order(rng: np.random.Generator, site: Site) -> Planted:
     return _linear(rng, site, A, np.zeros(len(A)), lambda v: cp.diff(v[order]) >= 0)
 
 
-def _rows(rng: np.random.Generator, site: Site, count: int) -> Array:
+def _rows(rng: np.random.Generator, site: Site, count: int) -> Floats:
     sizes = log_uniform(rng, 1 / FURTHEST_SCALE, FURTHEST_SCALE, (count, 1)) if rng.random() < 0.5 else 1.0
     return sizes * rng.normal(size=(count, len(site.x))) / site.unit
 
@@ -189,10 +189,10 @@ def _equality(rng: np.random.Generator, site: Site) -> Planted:
 
 def _level_set(
     site: Site,
-    function: Callable[[Array], float],
-    gradient: Callable[[Array], Array],
+    function: Callable[[Floats], float],
+    gradient: Callable[[Floats], Floats],
     state: Callable[[Any, float], Any],
-    center: Array,
+    center: Floats,
 ) -> Planted:
     """``function(u) <= level`` for a positive function of ``u = x / unit - center``."""
     u = site.x / site.unit - center
@@ -209,7 +209,7 @@ def _level_set(
     )
 
 
-def _center(rng: np.random.Generator, site: Site) -> Array:
+def _center(rng: np.random.Generator, site: Site) -> Floats:
     """The origin, or a point about as far from x."""
     if site.x.any() and rng.random() < 0.6:
         return np.zeros(len(site.x))
@@ -217,7 +217,7 @@ def _center(rng: np.random.Generator, site: Site) -> Array:
 
 
 def _ball(p: float) -> Callable[[np.random.Generator, Site], Planted]:
-    def gradient(u: Array) -> Array:
+    def gradient(u: Floats) -> Floats:
         return np.sign(u) * (np.abs(u) / np.abs(u).max()) ** (p - 1)
 
     def planted(rng: np.random.Generator, site: Site) -> Planted:

@@ -6,18 +6,19 @@ import numpy as np
 import pytest
 
 import cvxstat as cs
-from benchmarks.fuzz import harness, matrices, planting
-from benchmarks.fuzz.case import FAULTS, Case, Optimum, Outcome, judge
+from benchmarks import harness
+from benchmarks.fuzz import matrices, planting
+from benchmarks.fuzz.case import Case, Optimum
+from benchmarks.outcomes import FAULTS, RIGHT, Outcome
 
 QUICK_SAMPLE = range(20)
 
 
-@pytest.mark.parametrize("family", harness.FAMILIES)
+@pytest.mark.parametrize("family", harness.PARTS["fuzz"].families)
 def test_a_quick_sample_has_no_fault(family):
-    trials = harness.run([family], QUICK_SAMPLE)
+    trials = list(harness.run("fuzz", [family], QUICK_SAMPLE))
     assert not [str(trial) for trial in trials if trial.outcome in FAULTS]
-    counts = harness.counts(trials).iloc[0]
-    assert counts["optimal"] + counts["rightly refused"] >= len(QUICK_SAMPLE) - 1
+    assert sum(trial.outcome in RIGHT for trial in trials) >= len(QUICK_SAMPLE) - 1
 
 
 @pytest.mark.parametrize(
@@ -32,7 +33,7 @@ def test_a_quick_sample_has_no_fault(family):
     ],
 )
 def test_a_contradiction_is_found_however_small_or_ill_conditioned(family, seed):
-    assert harness.run_case(family, seed).outcome == Outcome.REFUSED
+    assert harness.run_case("fuzz", family, seed).outcome == Outcome.REFUSED
 
 
 def answering(**claims):
@@ -63,11 +64,10 @@ ONE = Optimum(1.0, 1.0, lambda solution: 1.0)
         (raising(cs.InfeasibleError()), cs.InfeasibleError, Outcome.REFUSED),
         (raising(cs.NoEstimateError()), cs.InfeasibleError, Outcome.FALSE_ERROR),
         (raising(cs.InfeasibleError()), ONE, Outcome.FALSE_ERROR),
-        (raising(ZeroDivisionError()), ONE, Outcome.CRASH),
     ],
 )
 def test_the_judge_sees_each_fault(problem, truth, outcome):
-    assert judge(Case("", problem, truth))[0] == outcome
+    assert Case("", problem, truth).judge()[0] == outcome
 
 
 @pytest.mark.parametrize("kind", planting.KINDS)

@@ -9,10 +9,10 @@ from functools import partial
 import numpy as np
 
 import cvxstat as cs
+from benchmarks.arrays import Floats
 from benchmarks.fuzz import matrices, planting
 from benchmarks.fuzz.case import Case, Optimum
 from benchmarks.fuzz.matrices import log_uniform
-from cvxstat.core.types import Array
 
 LARGEST_CONDITION = 1e8
 FURTHEST_UNIT = 1e6
@@ -41,7 +41,7 @@ def make(rng: np.random.Generator) -> Case:
     planted = planting.plant(rng, x, scale)
     y = H @ x + _residuals(rng, H, x, errors, sigma, planted.normal)
 
-    def objective(coef: Array) -> float:
+    def objective(coef: Floats) -> float:
         variance = sigma**2 + np.sum((errors * coef) ** 2)
         return float(np.sum((y - H @ coef) ** 2) / variance + m * np.log(2 * np.pi * variance)) / 2
 
@@ -54,7 +54,7 @@ def make(rng: np.random.Generator) -> Case:
     return Case(f"{description}, {planted}", lambda: state(H, y).subject_to(planted.functions), optimum)
 
 
-def _residuals(rng: np.random.Generator, H: Array, x: Array, errors: Array, sigma: float, normal: Array) -> Array:
+def _residuals(rng: np.random.Generator, H: Floats, x: Floats, errors: Floats, sigma: float, normal: Floats) -> Floats:
     """Residuals of about the noise's size, at which the gradient is minus a multiple of the `normal`."""
     m = len(H)
     Q, R = np.linalg.qr(H)

@@ -12,10 +12,10 @@ from typing import Any
 import numpy as np
 
 import cvxstat as cs
+from benchmarks.arrays import Floats
 from benchmarks.fuzz import matrices, planting
 from benchmarks.fuzz.case import Case, Optimum
 from benchmarks.fuzz.matrices import log_uniform
-from cvxstat.core.types import Array
 
 FURTHEST_DEVIATION = 1e4  # so that variances lie within 1e8 of 1
 PRECISION_CONDITION = 1e7  # the largest; a gap of 1e-6 is lost in rounding error from about 1e9
@@ -27,11 +27,11 @@ class Part:
     """One thing that the user states, and its share of K. `l1` is the penalty at this size of the share."""
 
     name: str
-    slope: Array
+    slope: Floats
     arguments: dict[str, Any] = field(default_factory=dict)
     constraints: dict[str, planting.Statement] = field(default_factory=dict)
-    violation: Callable[[Array], float] = lambda S: 0.0
-    l1: Array | float = 0.0
+    violation: Callable[[Floats], float] = lambda S: 0.0
+    l1: Floats | float = 0.0
 
 
 def make(rng: np.random.Generator) -> Case:
@@ -42,7 +42,7 @@ def make(rng: np.random.Generator) -> Case:
     return maker(rng, deviations)
 
 
-def _with_optimum(rng: np.random.Generator, deviations: Array) -> Case:
+def _with_optimum(rng: np.random.Generator, deviations: Floats) -> Case:
     n = len(deviations)
     S, R = _precision(rng, deviations)
     shares = {_penalty: 0.5, _zeros: 0.2, _spectral_bound: 0.25, _entry_constraints: 0.65}
@@ -61,7 +61,7 @@ def _with_optimum(rng: np.random.Generator, deviations: Array) -> Case:
     l1 = sum(multiple * size * part.l1 for size, part in zip(sizes, parts, strict=True))
     penalty = l1 * (1 - np.eye(n))
 
-    def objective(precision: Array) -> float:
+    def objective(precision: Floats) -> float:
         log_det = 2 * np.log(np.linalg.cholesky(precision).diagonal()).sum()
         return float(np.sum(precision * Y) - log_det + np.sum(penalty * np.abs(precision)))
 
@@ -85,7 +85,7 @@ def _with_optimum(rng: np.random.Generator, deviations: Array) -> Case:
     )
 
 
-def _precision(rng: np.random.Generator, deviations: Array) -> tuple[Array, Array]:
+def _precision(rng: np.random.Generator, deviations: Floats) -> tuple[Floats, Floats]:
     """A precision, which is often sparse, and its inverse."""
     n = len(deviations)
     condition = 1 + matrices.condition_number(rng, PRECISION_CONDITION)
@@ -99,34 +99,34 @@ def _precision(rng: np.random.Generator, deviations: Array) -> tuple[Array, Arra
     return Z / np.outer(unit, unit), (inverse + inverse.T) / 2 * np.outer(unit, unit)
 
 
-def _symmetric_noise(rng: np.random.Generator, n: int) -> Array:
+def _symmetric_noise(rng: np.random.Generator, n: int) -> Floats:
     upper = np.triu(rng.uniform(-1, 1, (n, n)), 1)
     return upper + upper.T
 
 
-def _penalty(rng: np.random.Generator, S: Array, R: Array) -> Part:
+def _penalty(rng: np.random.Generator, S: Floats, R: Floats) -> Part:
     """One penalty in the data's own units, or weights that follow each pair's scale."""
     weights = 1.0 if rng.random() < 0.5 else np.sqrt(np.outer(R.diagonal(), R.diagonal()))
     signs = np.where(S == 0, _symmetric_noise(rng, len(S)), np.sign(S)) * (1 - np.eye(len(S)))
     return Part("l1", weights * signs, l1=weights)
 
 
-def _zeros(rng: np.random.Generator, S: Array, R: Array) -> Part:
+def _zeros(rng: np.random.Generator, S: Floats, R: Floats) -> Part:
     known = S == 0
     slope = known * _symmetric_noise(rng, len(S)) * np.sqrt(np.outer(R.diagonal(), R.diagonal()))
     return Part("zeros", slope, {"zeros": known}, violation=lambda precision: float(precision[known].any()))
 
 
-def _spectral_bound(rng: np.random.Generator, S: Array, R: Array) -> Part:
+def _spectral_bound(rng: np.random.Generator, S: Floats, R: Floats) -> Part:
     """A bound on the eigenvalues, as an argument or as a matrix inequality.
 
     Only a matrix's largest eigenvalue is accurate in any units, so both ends of the spectrum are taken that way.
     """
 
-    def top(matrix: Array) -> float:
+    def top(matrix: Floats) -> float:
         return float(np.linalg.eigvalsh(matrix)[-1])
 
-    def top_of_inverse(matrix: Array) -> float:
+    def top_of_inverse(matrix: Floats) -> float:
         unit = np.sqrt(np.outer(matrix.diagonal(), matrix.diagonal()))
         return top(np.linalg.inv(matrix / unit) / unit)
 
@@ -143,13 +143,13 @@ def _spectral_bound(rng: np.random.Generator, S: Array, R: Array) -> Part:
     ratio = cap * top(R)
     identity = np.eye(len(S))
 
-    def over_cap(precision: Array) -> float:
+    def over_cap(precision: Floats) -> float:
         return top(precision) / cap - 1
 
-    def over_upper(precision: Array) -> float:
+    def over_upper(precision: Floats) -> float:
         return top_of_inverse(precision) / upper - 1
 
-    def over_ratio(precision: Array) -> float:
+    def over_ratio(precision: Floats) -> float:
         return top(precision) * top_of_inverse(precision) / ratio - 1
 
     state = "active" if is_active else "slack"
@@ -163,18 +163,18 @@ def _spectral_bound(rng: np.random.Generator, S: Array, R: Array) -> Part:
     return parts[rng.integers(len(parts))]
 
 
-def _some_entries(rng: np.random.Generator, n: int) -> tuple[Array, Array]:
+def _some_entries(rng: np.random.Generator, n: int) -> tuple[Floats, Floats]:
     """A few entries on or above the diagonal, or all of them."""
     i, j = np.triu_indices(n)
     chosen = rng.permutation(len(i))[: len(i) if rng.random() < 0.2 else rng.integers(1, 7)]
     return i[chosen], j[chosen]
 
 
-def _at(i: Array, j: Array, matrix: Any) -> Any:
+def _at(i: Floats, j: Floats, matrix: Any) -> Any:
     return matrix[i, j]
 
 
-def _entry_constraints(rng: np.random.Generator, S: Array, R: Array) -> Part:
+def _entry_constraints(rng: np.random.Generator, S: Floats, R: Floats) -> Part:
     i, j = _some_entries(rng, len(S))
     planted = planting.plant(rng, S[i, j], np.sqrt(S[i, i] * S[j, j]), entries=partial(_at, i, j))
     half = np.zeros_like(S)
@@ -182,7 +182,7 @@ def _entry_constraints(rng: np.random.Generator, S: Array, R: Array) -> Part:
     return Part(f"on {len(i)} entries, {planted}", half + half.T, {}, planted.functions, planted.violation)
 
 
-def _infeasible(rng: np.random.Generator, deviations: Array) -> Case:
+def _infeasible(rng: np.random.Generator, deviations: Floats) -> Case:
     """Constraints that contradict each other, or that no positive definite matrix meets."""
     n = len(deviations)
     Y = _precision(rng, deviations)[1]
@@ -198,7 +198,7 @@ def _infeasible(rng: np.random.Generator, deviations: Array) -> Case:
     return Case(description, lambda: cs.covariance(sample_cov=Y, l1=l1).subject_to(constraints), cs.InfeasibleError)
 
 
-def _unbounded(rng: np.random.Generator, deviations: Array) -> Case:
+def _unbounded(rng: np.random.Generator, deviations: Floats) -> Case:
     """Two columns are proportional, and the constraints do not stop the precision from growing along their relation."""
     X = rng.normal(size=(3 * len(deviations), len(deviations)))
     X[:, 1] = X[:, 0]

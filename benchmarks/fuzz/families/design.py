@@ -14,9 +14,9 @@ import numpy as np
 from scipy.linalg import solve_triangular
 
 import cvxstat as cs
+from benchmarks.arrays import Floats
 from benchmarks.fuzz import matrices, planting
 from benchmarks.fuzz.case import Case, Optimum
-from cvxstat.core.types import Array
 
 KEPT_BITS = 36  # of U, so that its products with the mixing matrix are exact
 LARGEST_MULTIPLIER = 2**14
@@ -30,8 +30,8 @@ MOST_STRETCHES = 2000
 class Planted:
     """Tame candidates, and the combinations of their coefficients that the criterion covers."""
 
-    U: Array
-    targets: Array
+    U: Floats
+    targets: Floats
 
 
 def make(rng: np.random.Generator) -> Case:
@@ -85,7 +85,7 @@ def make(rng: np.random.Generator) -> Case:
     )
 
 
-def _weights(rng: np.random.Generator, n: int) -> Array:
+def _weights(rng: np.random.Generator, n: int) -> Floats:
     """Some large weights, which may tie; perhaps a few minute ones; and zeros."""
     size = int(rng.integers(3 * n, 5 * n))
     large = rng.uniform(1, 1.5, size) if rng.random() < 0.7 else rng.choice([1.0, 1.5], size)
@@ -94,26 +94,26 @@ def _weights(rng: np.random.Generator, n: int) -> Array:
     return weights / weights.sum()
 
 
-def _variances(rng: np.random.Generator, weights: Array, normal: Array) -> Array:
+def _variances(rng: np.random.Generator, weights: Floats, normal: Floats) -> Floats:
     """What ``v_kᵀ W v_k`` must be, with a mean of 1 under the weights."""
     variances = 1 + normal * (matrices.log_uniform(rng, 1e-3, 0.2) / (np.abs(normal).max() or 1))
     variances *= np.where(weights > 0, 1, 1 - matrices.log_uniform(rng, 1e-4, 0.9, len(weights)))
     return variances / (weights @ variances)
 
 
-def _mixing(rng: np.random.Generator, n: int, condition: float) -> Array:
+def _mixing(rng: np.random.Generator, n: int, condition: float) -> Floats:
     """A bidiagonal matrix of whole numbers, of about this condition number, times units that are powers of 2."""
     multiplier = min(np.floor(condition ** (1 / (n - 1)) / 2), LARGEST_MULTIPLIER)
     units = 2.0 ** np.rint(np.log2(matrices.units(rng, n)))
     return (np.eye(n) + np.diag(multiplier * rng.choice([-1, 1], n - 1), 1)) * units
 
 
-def _shortened(values: Array) -> Array:
+def _shortened(values: Floats) -> Floats:
     step = 2.0 ** (np.frexp(np.abs(values).max())[1] - KEPT_BITS)
     return np.rint(values / step) * step
 
 
-def _stretched(rng: np.random.Generator, variances: Array, factor: Array) -> Array:
+def _stretched(rng: np.random.Generator, variances: Floats, factor: Floats) -> Floats:
     """Random candidates with ``‖factorᵀ v_k‖² = variances[k]``, none of which is far longer than the rest."""
     directions = rng.normal(size=(len(variances), len(factor)))
     leading = np.linalg.svd(factor).U[:, 0]
@@ -121,15 +121,15 @@ def _stretched(rng: np.random.Generator, variances: Array, factor: Array) -> Arr
     return directions * (np.sqrt(variances) / np.linalg.norm(directions @ factor, axis=1))[:, None]
 
 
-def _information(U: Array, weights: Array) -> Array:
+def _information(U: Floats, weights: Floats) -> Floats:
     return U.T * weights @ U
 
 
-def _whitened(U: Array, weights: Array) -> Array:
+def _whitened(U: Floats, weights: Floats) -> Floats:
     return np.linalg.solve(np.linalg.cholesky(_information(U, weights)), U.T).T
 
 
-def _determinant(rng: np.random.Generator, weights: Array, variances: Array, inverse: Array) -> Planted:
+def _determinant(rng: np.random.Generator, weights: Floats, variances: Floats, inverse: Floats) -> Planted:
     """Here W depends on the candidates, so they are stretched again and again, as in Tyler's estimate of scatter."""
     n = len(inverse)
     U = rng.normal(size=(len(weights), n))
@@ -142,7 +142,7 @@ def _determinant(rng: np.random.Generator, weights: Array, variances: Array, inv
     return Planted(U, inverse)
 
 
-def _subset(rng: np.random.Generator, weights: Array, variances: Array, inverse: Array) -> Planted:
+def _subset(rng: np.random.Generator, weights: Floats, variances: Floats, inverse: Floats) -> Planted:
     """The last terms are D-optimal by themselves, and the nuisance is orthogonal to them under the weights."""
     q = int(rng.integers(1, len(inverse)))
     own = _determinant(rng, weights, variances, np.eye(q)).U
@@ -151,28 +151,28 @@ def _subset(rng: np.random.Generator, weights: Array, variances: Array, inverse:
     return Planted(np.c_[nuisance, own], inverse[:, -q:])
 
 
-def _trace(rng: np.random.Generator, weights: Array, variances: Array, targets: Array) -> Planted:
+def _trace(rng: np.random.Generator, weights: Floats, variances: Floats, targets: Floats) -> Planted:
     """With ``W = K Kᵀ`` for stretched candidates of information M, the candidates times M⁻¹ have the same variances."""
     U = _stretched(rng, variances, targets / np.linalg.norm(targets))
     return Planted(U @ np.linalg.inv(_information(U, weights)), targets)
 
 
-def _combination(rng: np.random.Generator, weights: Array, variances: Array, inverse: Array) -> Planted:
+def _combination(rng: np.random.Generator, weights: Floats, variances: Floats, inverse: Floats) -> Planted:
     return _trace(rng, weights, variances, rng.normal(size=(len(inverse), 1)))
 
 
-def _prediction(rng: np.random.Generator, weights: Array, variances: Array, inverse: Array) -> Planted:
+def _prediction(rng: np.random.Generator, weights: Floats, variances: Floats, inverse: Floats) -> Planted:
     return _trace(rng, weights, variances, rng.normal(size=(len(inverse), rng.integers(1, 2 * len(inverse)))))
 
 
-def _eigenvalue(rng: np.random.Generator, weights: Array, variances: Array, inverse: Array) -> Planted:
+def _eigenvalue(rng: np.random.Generator, weights: Floats, variances: Floats, inverse: Floats) -> Planted:
     """With M = I, the worst combination is the leading singular vector of K. The candidates are stretched along it."""
     n = len(inverse)
     U = _whitened(_stretched(rng, variances, np.eye(n, 1)), weights)
     return Planted(U @ np.linalg.svd(inverse).U.T, inverse)
 
 
-def _value(criterion: str, U: Array, targets: Array, weights: Array) -> float:
+def _value(criterion: str, U: Floats, targets: Floats, weights: Floats) -> float:
     """The criterion at any weights. It is infinite if they do not estimate the targets."""
     root = U * np.sqrt(np.maximum(weights, 0))[:, None]
     q = targets.shape[1]
@@ -186,7 +186,7 @@ def _value(criterion: str, U: Array, targets: Array, weights: Array) -> float:
     return np.linalg.norm(spread, 2 if criterion == "E" else "fro") ** 2 / (q if criterion == "I" else 1)
 
 
-PLANTERS: dict[str, Callable[[np.random.Generator, Array, Array, Array], Planted]] = {
+PLANTERS: dict[str, Callable[[np.random.Generator, Floats, Floats, Floats], Planted]] = {
     "D": _determinant,
     "Ds": _subset,
     "A": _trace,

@@ -12,10 +12,10 @@ import cvxpy as cp
 import numpy as np
 
 import cvxstat as cs
+from benchmarks.arrays import Floats
 from benchmarks.fuzz import matrices, planting
 from benchmarks.fuzz.case import Case, Optimum
 from benchmarks.fuzz.matrices import log_uniform
-from cvxstat.core.types import Array
 
 KINDS = "Bayes", "Bayes with a capped rate", "minimax", "minimax over two models", "Neyman-Pearson"
 
@@ -49,11 +49,11 @@ def make(rng: np.random.Generator) -> Case:
     return Case(description + str(planted), lambda: problem().subject_to(planted.functions | constraints), optimum)
 
 
-def _at(i: Array, k: Array, rule: Any) -> Any:
+def _at(i: Floats, k: Floats, rule: Any) -> Any:
     return rule[i, k]
 
 
-def _rule(rng: np.random.Generator, m: int, n: int) -> Array:
+def _rule(rng: np.random.Generator, m: int, n: int) -> Floats:
     """A rule that mostly takes one decision, and randomises among all at the first outcome, so that it errs."""
     used = np.arange(m)[:, None] == rng.integers(m, size=n)
     used |= rng.random((m, n)) < min(0.2, 3 / n)
@@ -62,7 +62,7 @@ def _rule(rng: np.random.Generator, m: int, n: int) -> Array:
     return shares / shares.sum(axis=0)
 
 
-def _likelihoods(rng: np.random.Generator, rule: Array, normal: Array) -> tuple[Array, Array, Array]:
+def _likelihoods(rng: np.random.Generator, rule: Floats, normal: Floats) -> tuple[Floats, Floats, Floats]:
     """The rule, P and the weights. Each hypothesis gains an outcome of its own, which makes all error rates equal."""
     m, n = rule.shape
     heights = log_uniform(rng, 1 / matrices.condition_number(rng), 1, n)
@@ -76,12 +76,12 @@ def _likelihoods(rng: np.random.Generator, rule: Array, normal: Array) -> tuple[
     return np.c_[rule, np.eye(m)], P, weights / weights.sum()
 
 
-def _error_rates(rule: Array, P: Array) -> Array:
+def _error_rates(rule: Floats, P: Floats) -> Floats:
     """Each summed over the wrong decisions, which keeps the digits of a small rate."""
     return np.sum((rule @ P) * (1 - np.eye(len(rule))), axis=0)
 
 
-def _criterion(rng: np.random.Generator, kind: str, P: Array, weights: Array, rates: Array) -> tuple:
+def _criterion(rng: np.random.Generator, kind: str, P: Floats, weights: Floats, rates: Floats) -> tuple:
     """The problem, its objective and the excess over its limit as functions of the rates, and its own constraints."""
     if kind == "Bayes":
         return partial(cs.bayes_detector, P, prior=weights), partial(np.dot, weights), lambda rates: 0.0, {}
@@ -93,7 +93,7 @@ def _criterion(rng: np.random.Generator, kind: str, P: Array, weights: Array, ra
 
     limit = rates[0]
 
-    def excess(found: Array) -> float:
+    def excess(found: Floats) -> float:
         return found[0] / limit - 1
 
     if kind == "Neyman-Pearson":

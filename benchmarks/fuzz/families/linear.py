@@ -14,10 +14,10 @@ import numpy as np
 from scipy import sparse, special
 
 import cvxstat as cs
+from benchmarks.arrays import Floats
 from benchmarks.fuzz import planting
 from benchmarks.fuzz.case import Case, Optimum
 from benchmarks.fuzz.matrices import condition_number, conditioned, log_uniform, units
-from cvxstat.core.types import Array
 
 ROUNDING = 2e-15  # of the terms of the gradient: how nearly the conditions can be made to hold
 COLLINEAR = 1e11  # from this condition number on, the documented threshold may refuse a fit
@@ -29,9 +29,9 @@ class Noise:
     """Each row's `slopes` in η; the `response` that gives them at η; and the `loss` of a response at any η."""
 
     name: str
-    slopes: Array
-    response: Callable[[Array], Array]
-    loss: Callable[[Array, Array], float]
+    slopes: Floats
+    response: Callable[[Floats], Floats]
+    loss: Callable[[Floats, Floats], float]
     factory: Callable[..., cs.Problem]
     unit: float = 1.0  # of η
     is_curved: bool = True
@@ -87,8 +87,8 @@ def _generalised(rng: np.random.Generator, m: int, n: int) -> Noise:
 
 
 def _prior(
-    rng: np.random.Generator, kind: str, x: Array, rates: Array, force: float
-) -> tuple[Any, Callable[[Array], float], Array]:
+    rng: np.random.Generator, kind: str, x: Floats, rates: Floats, force: float
+) -> tuple[Any, Callable[[Floats], float], Floats]:
     """The prior, its penalty, and one of its subgradients at x."""
     inside = rng.uniform(-0.7, 0.7, len(x))
     kinked = rates * np.where(x == 0, inside, np.sign(x))
@@ -102,7 +102,7 @@ def _prior(
     if kind == "groups":
         groups = np.arange(len(x)) // GROUP
 
-        def lengths(b: Array) -> Array:
+        def lengths(b: Floats) -> Floats:
             return np.sqrt(np.bincount(groups, b**2))
 
         rate = rates.min()

@@ -14,10 +14,10 @@ import numpy as np
 from scipy import special, stats
 
 import cvxstat as cs
+from benchmarks.arrays import Floats
 from benchmarks.fuzz import planting
 from benchmarks.fuzz.case import Case, Optimum
 from benchmarks.fuzz.matrices import condition_number, conditioned, log_uniform, units
-from cvxstat.core.types import Array
 
 STEP = 1e-5  # of a central difference. The gradient's error, near 1e-10, moves the optimal value only by its square
 BALANCED = 1e-11  # the residual of the KKT conditions at which the weights are right
@@ -39,14 +39,14 @@ class Model:
 
     name: str
     factory: Callable[..., cs.Problem]
-    losses: Callable[[Array, Array], Array]
-    others: Array
-    others_of: Callable[[Any], Array] = lambda fit: np.atleast_1d(fit.intercept)
+    losses: Callable[[Floats, Floats], Floats]
+    others: Floats
+    others_of: Callable[[Any], Floats] = lambda fit: np.atleast_1d(fit.intercept)
     unit: float = 1.0  # of the coefficients and the others
     takes_prior: bool = True
 
 
-def _glm(rng: np.random.Generator, linear: Array) -> Model:
+def _glm(rng: np.random.Generator, linear: Floats) -> Model:
     m = len(linear)
     offset = rng.normal(0, 0.3, m)
     level = rng.uniform(0, 8)
@@ -84,11 +84,11 @@ def _glm(rng: np.random.Generator, linear: Array) -> Model:
     return Model(repr(family), factory, lambda xb, others: loss(xb + offset + others[0]), np.array([level]))
 
 
-def _between(law: Any, low: Array, high: Array) -> Array:
+def _between(law: Any, low: Floats, high: Floats) -> Floats:
     return -np.log(np.where(low > 0, law.sf(low) - law.sf(high), law.cdf(high) - law.cdf(low)))
 
 
-def _interval(rng: np.random.Generator, linear: Array) -> Model:
+def _interval(rng: np.random.Generator, linear: Floats) -> Model:
     m = len(linear)
     name = str(rng.choice(list(LAWS)))
     noise, law = LAWS[name]
@@ -103,14 +103,14 @@ def _interval(rng: np.random.Generator, linear: Array) -> Model:
     is_stated = rng.random() < 0.4
     is_exact = kinds == 0
 
-    def losses(xb: Array, others: Array) -> Array:
+    def losses(xb: Floats, others: Floats) -> Floats:
         sigma = scale if is_stated else others[1]
         z_low, z_high = (np.array([low, high]) - xb - others[0]) / sigma
         values = np.log(sigma) - law.logpdf(np.where(is_exact, z_low, 0))
         values[~is_exact] = _between(law, z_low[~is_exact], z_high[~is_exact])
         return values
 
-    def factory(X: Array, **options: Any) -> cs.Problem:
+    def factory(X: Floats, **options: Any) -> cs.Problem:
         return cs.interval_regression(X, np.c_[low, high], noise=noise(scale=scale if is_stated else None), **options)
 
     count = 1 if is_stated else 2
@@ -121,14 +121,14 @@ def _interval(rng: np.random.Generator, linear: Array) -> Model:
     )
 
 
-def _ordinal(rng: np.random.Generator, linear: Array) -> Model:
+def _ordinal(rng: np.random.Generator, linear: Floats) -> Model:
     link = str(rng.choice(list(LINKS)))
     offset = rng.normal(0, 0.3, len(linear))
     latent = linear + offset + LINKS[link].rvs(size=len(linear), random_state=rng)
     thresholds = np.quantile(latent, np.linspace(0, 1, rng.integers(3, 8))[1:-1])
     y = np.digitize(latent, thresholds)
 
-    def losses(xb: Array, others: Array) -> Array:
+    def losses(xb: Floats, others: Floats) -> Floats:
         cuts = np.r_[-np.inf, others, np.inf]
         return _between(LINKS[link], cuts[y] - xb - offset, cuts[y + 1] - xb - offset)
 
@@ -136,18 +136,18 @@ def _ordinal(rng: np.random.Generator, linear: Array) -> Model:
     return Model(f"ordinal {link}, {y.max() + 1} levels", factory, losses, thresholds, lambda fit: fit.thresholds)
 
 
-def _multinomial(rng: np.random.Generator, linear: Array) -> Model:
+def _multinomial(rng: np.random.Generator, linear: Floats) -> Model:
     intercepts = rng.normal(0, 0.3, linear.shape[1] - 1)
     y = (linear + np.r_[0, intercepts] + rng.gumbel(size=linear.shape)).argmax(axis=1)
 
-    def losses(xb: Array, others: Array) -> Array:
+    def losses(xb: Floats, others: Floats) -> Floats:
         return -special.log_softmax(xb + np.r_[0, others], axis=1)[np.arange(len(y)), y]
 
     factory = lambda X, **options: cs.multinomial(X, y, **options)  # noqa: E731
     return Model(f"multinomial, {linear.shape[1]} classes", factory, losses, intercepts, lambda fit: fit.intercept[1:])
 
 
-def _quantiles(rng: np.random.Generator, linear: Array) -> Model:
+def _quantiles(rng: np.random.Generator, linear: Floats) -> Model:
     """The planted curves touch in one row, and each passes through some responses."""
     m, count = linear.shape
     taus = np.linspace(0, 1, count + 2)[1:-1]
@@ -157,7 +157,7 @@ def _quantiles(rng: np.random.Generator, linear: Array) -> Model:
     share = rng.uniform(0.1, 0.9, m) * (rng.random(m) > 0.1)
     y = edges[np.arange(m), band] + share * np.diff(edges, axis=1)[np.arange(m), band]
 
-    def losses(xb: Array, others: Array) -> Array:
+    def losses(xb: Floats, others: Floats) -> Floats:
         residuals = y[:, None] - xb - others
         return np.maximum(taus * residuals, (taus - 1) * residuals).sum(axis=1)
 
@@ -166,7 +166,7 @@ def _quantiles(rng: np.random.Generator, linear: Array) -> Model:
     )
 
 
-def _balancing_weights(gradients: Array, target: Array) -> Array | None:
+def _balancing_weights(gradients: Floats, target: Floats) -> Floats | None:
     """Weights ``exp(gradients @ tilt)`` whose weighted sum of the rows' gradients is `target`, by Newton's method."""
     tilt = np.zeros(len(target))
     for _ in range(60):
@@ -207,7 +207,7 @@ def _draw(rng: np.random.Generator) -> Case | None:
             return b
         return cp.vec(b[:, first:], order="C") if isinstance(b, cp.Expression) else b[:, first:].ravel()
 
-    def row_losses(point: Array) -> Array:
+    def row_losses(point: Floats) -> Floats:
         moved = np.zeros(coef.shape)
         moved[..., first:] = point[: len(x)].reshape(moved[..., first:].shape)
         return model.losses(X @ moved, point[len(x) :])
@@ -227,7 +227,7 @@ def _draw(rng: np.random.Generator) -> Case | None:
     z = (coef.T / prior_scale).T
     prior_slopes = ((z if power == 2 else np.sign(z) * power).T / prior_scale).T
 
-    def penalty(b: Array) -> float:
+    def penalty(b: Floats) -> float:
         return np.sum(np.abs(b.T / prior_scale) ** power) / power if power else 0.0
 
     pull = (force * constraints.normal + entries(prior_slopes)) * sizes[: len(x)]
