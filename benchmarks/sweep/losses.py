@@ -12,7 +12,7 @@ Expansion = tuple[Floats, Floats, Floats]  # values, slopes and curvatures
 Function = Callable[[Floats], Floats]
 
 HUBER_K = 1.345
-HUBER_DAMPING = 1e-4  # of the curvature of a majoriser: what an outlier is given, so that Newton's step exists
+DAMPING = 1e-4  # of a usual curvature: what a row is given where its loss is linear, so that Newton's step exists
 
 
 @dataclass(frozen=True)
@@ -93,7 +93,7 @@ def squares(y: Floats, eta: Floats) -> Expansion:
 def huber(scale: float, y: Floats, eta: Floats) -> Expansion:
     """Huber's loss of the residual over a scale."""
     z = (eta - y) / scale
-    curvatures = np.where(np.abs(z) <= HUBER_K, 1, HUBER_DAMPING * HUBER_K / np.abs(z))
+    curvatures = np.where(np.abs(z) <= HUBER_K, 1, DAMPING * HUBER_K / np.abs(z))
     return special.huber(HUBER_K, z), np.clip(z, -HUBER_K, HUBER_K) / scale, curvatures / scale**2
 
 
@@ -106,7 +106,7 @@ def poisson(y: Floats, eta: Floats) -> Expansion:
 def additive_poisson(y: Floats, mean: Floats) -> Expansion:
     """Counts under the identity link."""
     ratio = np.where(y > 0, y / mean, 0)
-    return mean - special.xlogy(y, mean), 1 - ratio, np.where(y > 0, ratio / mean, 0)
+    return mean - special.xlogy(y, mean), 1 - ratio, np.where(y > 0, ratio / mean, DAMPING / y.mean())
 
 
 def negative_binomial(theta: float, y: Floats, eta: Floats) -> Expansion:

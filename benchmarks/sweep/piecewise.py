@@ -65,7 +65,8 @@ class Piecewise:
         """The median absolute residual of the rows that the fit does not pass through."""
         maps, targets = self.maps[: self.rows], self.targets[: self.rows]
         sizes = np.abs(targets - maps @ theta)
-        rounding = FITTED * np.mean(np.abs(maps) @ np.abs(theta))
+        typical = np.median(np.abs(targets[targets != 0]))
+        rounding = FITTED * max(np.median(np.abs(maps) @ np.abs(theta)), typical)
         missed = sizes[sizes > rounding]
         return float(np.median(missed)) if missed.size else rounding
 

@@ -17,8 +17,10 @@ MOST_HALVINGS = 60
 CONVERGED = 1e-3  # a step's length, in standard errors
 MOST_PIVOTS = 1000
 SLACK = 1e-7  # in standard errors: how far a step may leave the cone
+FEASIBLE = 1e-7  # of the linear predictor: how far the best point may lie outside the cone
 NULL = 1e-13  # of the largest singular value: a direction that moves nothing
 LEAST_CURVATURE = 1e-15  # of the largest
+LEAST_UNDER_A_LASSO = 1e-7  # the same, where columns may be collinear
 CANCELLED = 1e-7  # of a loss: a change below this is taken from the slopes, and not from a difference of values
 
 
@@ -85,6 +87,8 @@ class _Search:
             step, outside_by = self._step(theta, project=True)
             inside = theta + step
         best, is_settled = self._descend(inside)
+        if not self._is_feasible(best, theta):
+            return Distance(0.0, is_settled=False)
         root, _ = self._roots(self._expand(best)[2])
         by_curvature = np.linalg.norm(root @ (best - inside))
         by_value = np.sqrt(2 * max(-self._change(inside, best - inside), 0))
@@ -101,6 +105,11 @@ class _Search:
                 break
             theta = theta + step
         return theta, False
+
+    def _is_feasible(self, theta: Floats, start: Floats) -> bool:
+        size = np.linalg.norm(self.coordinates @ np.c_[theta, start])
+        allowed = FEASIBLE * size * np.linalg.norm(self.penalties.cone @ self.basis, axis=1)
+        return bool(np.all(self.penalties.cone @ theta >= -allowed))
 
     def _arguments(self, theta: Floats) -> Floats:
         return self.objective.maps @ theta + self.objective.shift
@@ -130,7 +139,8 @@ class _Search:
         size = self.maps.shape[2]
         hessian = self.maps.reshape(-1, size).T @ (curvatures @ self.maps).reshape(-1, size)
         values, vectors = np.linalg.eigh(hessian + self.basis.T * self.penalties.ridge @ self.basis)
-        roots = np.sqrt(np.maximum(values, LEAST_CURVATURE * values[-1]))
+        least = LEAST_UNDER_A_LASSO if self.penalties.lasso.any() else LEAST_CURVATURE
+        roots = np.sqrt(np.maximum(values, least * values[-1]))
         return (vectors * roots).T @ self.coordinates, self.basis @ (vectors / roots)
 
     def _step(self, theta: Floats, project: bool = False) -> tuple[Floats, float]:
@@ -144,20 +154,21 @@ class _Search:
         low = np.r_[-rates[rates > 0], np.zeros(len(self.penalties.cone))]
         high = np.r_[rates[rates > 0], np.full(len(self.penalties.cone), np.inf)]
         if normals.size:
-            whitened += _nearest(normals, root @ theta - whitened, low, high, SLACK * self._deviation(theta))
+            start = np.r_[(rates * np.sign(theta))[rates > 0], np.zeros(len(self.penalties.cone))]
+            whitened += _nearest(normals, root @ theta - whitened, (low, high), start, SLACK * self._deviation(theta))
         return -inverse @ whitened, float(np.linalg.norm(whitened))
 
 
-def _nearest(normals: Floats, target: Floats, low: Floats, high: Floats, slack: float) -> Floats:
+def _nearest(normals: Floats, target: Floats, box: tuple[Floats, Floats], start: Floats, slack: float) -> Floats:
     """The combination of some columns, with weights in a box, that is nearest to a target, by an active set.
 
     It is Lawson and Hanson's method. A column enters only if that gains more than `slack`, which keeps dependent
     columns out: SciPy's versions let them in, and then return a wrong answer.
     """
     lengths = np.linalg.norm(normals, axis=0)
-    normals, low, high = normals / lengths, low * lengths, high * lengths
+    normals, low, high, weights = normals / lengths, box[0] * lengths, box[1] * lengths, start * lengths
     slack = max(slack, NULL * np.linalg.norm(target))
-    weights, is_free = np.zeros(len(low)), np.zeros(len(low), bool)
+    is_free = np.zeros(len(low), bool)
     for _ in range(MOST_PIVOTS):
         slopes = (target - normals @ weights) @ normals
         gains = np.abs(slopes) * np.where(slopes > 0, weights < high, weights > low) * ~is_free
