@@ -53,6 +53,7 @@ def solver_sections(runs: pd.DataFrame) -> list[Section]:
     return [
         ("Success, on the problems that each route takes", scores.successes(runs)),
         (f'How often "optimal" was false: proved wrong by more than {scores.WRONG:g}', scores.claims(runs)),
+        ("The instances on which it was false", scores.false_claims(runs)),
         ("How far above the optimum the specialists stop at their defaults, relative to it", scores.shortfalls(runs)),
         (f"The default route's worst times, against {scores.REFERENCE}", scores.worst_ratios(runs)),
         ("Percentage solved, by conditioning", scores.successes_by(runs, "conditioning")),

@@ -11,6 +11,7 @@ INSTANCE = ["problem", "size", "conditioning", "seed"]
 WRONG = 1e-4  # an error that makes a claim false: ten times the loosest tolerance that cvxpy gives a solver
 REFERENCE = PLAIN + "CLARABEL"
 MOST_RATIOS = 8
+VALUE_HEADINGS = {"solver_value": "claimed", "primal_value": "at its point", "low": "optimum from", "high": "to"}
 SHIFT = 0.1  # seconds, which keeps the quickest runs from deciding a geometric mean
 
 
@@ -29,9 +30,13 @@ def judged(runs: pd.DataFrame, tol: float, time_limit: float) -> pd.DataFrame:
     value, claimed = runs["solver_value"], runs["solver_status"] == cp.OPTIMAL
     wrong_value = ~np.isfinite(value) | (value < low - slack) | (value > high + slack)
     wrong_point = (runs["primal_value"] > high + slack) | (runs["violation"] > WRONG)
-    confirmed = (value <= low + slack) & (value >= high - slack)
-    plain = runs["status"] == "unchecked"
-    runs["solved"] = runs["status"].isin(["optimal", "stationary"]) | (plain & claimed & confirmed)
+    # Plain solvers and specialists were not asked for `tol`, so both are held to the looser `WRONG`.
+    is_specialist = runs["route"].isin(list(specialists.MODULES))
+    reached = value.where(claimed & (runs["status"] == "unchecked"))
+    reached = reached.mask(is_specialist & (runs["violation"] <= WRONG), runs["primal_value"])
+    confirmed = (reached <= low + slack) & (reached >= high - slack)
+    runs["solved"] = runs["status"].isin(["optimal", "stationary"]) | confirmed
+    runs["low"], runs["high"] = low, high
     runs["claimed"] = claimed
     runs["false"] = claimed & (wrong_value | wrong_point)
     runs["unproved"] = claimed & ~runs["solved"] & ~runs["false"]
@@ -72,13 +77,22 @@ def claims(runs: pd.DataFrame) -> pd.DataFrame:
     return counts.rename(columns={"claimed": "said optimal", "denied": "said infeasible or unbounded"}).reset_index()
 
 
+def false_claims(runs: pd.DataFrame) -> pd.DataFrame:
+    """Each instance on which a solver's "optimal" was proved false, with its claim and the bounds on the optimum."""
+    columns = ["route", *INSTANCE, "solver_value", "primal_value", "violation", "low", "high"]
+    table = runs.loc[runs["false"], columns]
+    values = {name: table[name].map("{:.8g}".format, na_action="ignore") for name in VALUE_HEADINGS}
+    return table.assign(**values).rename(columns=VALUE_HEADINGS)
+
+
 def shortfalls(runs: pd.DataFrame) -> pd.DataFrame:
     """For each specialist and problem, how far its objective lies above the best lower bound."""
     own = runs[runs["route"].isin(list(specialists.MODULES))].groupby(["route", "problem"])
     table = own.agg(
         runs=("solved", "size"),
         answered=("shortfall", "count"),
-        optimal=("solved", "sum"),
+        solved=("solved", "sum"),
+        optimal=("status", lambda statuses: (statuses == "optimal").sum()),
         median=("shortfall", "median"),
         worst=("shortfall", "max"),
     )

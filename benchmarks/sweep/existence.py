@@ -10,7 +10,7 @@ from benchmarks.arrays import Floats, Mask
 
 COLLINEAR = 1e-14  # a singular value of columns of length 1. The manual's threshold lies between this and the next
 INDEPENDENT = 1e-10
-ROUNDING = 1e-12  # how far a direction of length 1 may break an inequality, and still count as meeting it
+ROUNDING = 1e-10  # how far a direction of length 1 may break an inequality, and still count as meeting it
 MARGIN = 1e-6  # an estimate clearly exists if no direction meets the inequalities even when they are loosened by this
 TIGHT = {"primal_feasibility_tolerance": 1e-10, "dual_feasibility_tolerance": 1e-10}
 
@@ -50,8 +50,8 @@ def separation_of(recession: Recession, cone: Floats) -> Estimate:
     if not len(recession.rising):
         return Estimate.EXISTS
     stacked = np.r_[recession.rising, recession.fixed]
-    lengths = np.linalg.norm(stacked, axis=0)
-    _, values, vectors = np.linalg.svd(stacked / lengths, full_matrices=False)
+    lengths = np.array([_typical(column) for column in np.abs(stacked.T)])
+    _, values, vectors = np.linalg.svd(_unit_rows(stacked / lengths), full_matrices=False)
     is_kept = values > COLLINEAR * 10 * values[0]
     basis = (vectors[is_kept] / values[is_kept, None] / lengths).T
     rising, fixed, cone = (_unit_rows(rows @ basis) for rows in (recession.rising, recession.fixed, cone))
@@ -83,6 +83,11 @@ def separated_rows(indicators: Floats, signs: Floats) -> Mask:
         found = optimize.linprog(costs, gains, np.zeros(count), held, np.zeros(held.shape[0]), bounds)
         is_separated[is_open] = found.x[levels:] > 0.5
     return is_separated
+
+
+def _typical(sizes: Floats) -> float:
+    """A size that one far row cannot set."""
+    return float(np.quantile(sizes[sizes > 0], 0.9, method="lower")) if sizes.any() else 1.0
 
 
 def _unit_rows(rows: Floats) -> Floats:

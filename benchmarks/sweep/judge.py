@@ -96,7 +96,8 @@ def _claim(strength: float, fit: Any) -> str:
 
 def make(family: str, rng: np.random.Generator) -> Fitting:
     """A case of the sweep. Most paths are short, since the default one costs a hundred fits."""
+    rng = np.random.default_rng([rng.integers(2**62), *family.encode()])  # or all families would share a data set
     model = draw_model(rng, family)
     if not model.prior:
         return Fitting(model)
-    return Fitting(model, along_path(None if rng.random() < 0.25 else np.geomspace(100, 0.01, 5)))
+    return Fitting(model, along_path(None if rng.random() < 0.15 else np.geomspace(100, 0.01, 5)))

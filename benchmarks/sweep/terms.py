@@ -11,7 +11,9 @@ from benchmarks.arrays import Floats
 from benchmarks.sweep.datasets import Column
 
 SHAPES = {"increasing": (1, 1), "decreasing": (1, -1), "convex": (2, 1), "concave": (2, -1)}  # derivative, and sign
-GRID = 64  # points between two knots at which a derivative that is not linear there must have its sign
+POINTS = (1, 2, 64)  # between two knots, at which a constant, linear or quadratic derivative must have its sign
+INWARDS = 1 / 8  # of the way to the next knot
+WORST_CONDITION = 1e10
 MOST_LEVELS = 8
 FEWEST_SPLINE_VALUES = 12
 
@@ -53,18 +55,32 @@ def factor(name: str, column: Column) -> Term:
 
 
 def spline(name: str, x: Floats, degree: int, count: int) -> Term:
-    """B-splines with `count` inner knots at quantiles. Where those tie, the formula states knots that do not."""
-    shares = np.linspace(0, 1, count + 2)
-    breaks = np.quantile(x, shares)
-    size = f"df={degree + count}"
-    if not np.diff(breaks).all():
-        breaks = np.quantile(np.unique(x), shares)
-        size = f"knots={breaks[1:-1].tolist()}"
-    knots = np.r_[[breaks[0]] * degree, breaks, [breaks[-1]] * degree]
+    """B-splines with `count` inner knots at quantiles, of which those at an end move inside, as in R.
+
+    Where that gives no smooth basis of full rank, the formula states knots at quantiles of the distinct values.
+    """
+    shares, low, high = np.linspace(0, 1, count + 2)[1:-1], x.min(), x.max()
+    knots = np.quantile(x, shares)
+    if len(inner := knots[(knots > low) & (knots < high)]):
+        knots = np.clip(knots, low + INWARDS * (inner[0] - low), high - INWARDS * (high - inner[-1]))
+        if np.unique(knots, return_counts=True)[1].max() <= max(degree - 1, 1):
+            term = _b_splines(name, x, degree, knots, f"df={degree + count}")
+            if np.linalg.cond(np.c_[np.ones(len(x)), term.columns]) < WORST_CONDITION:
+                return term
+    knots = np.quantile(np.unique(x), shares)
+    return _b_splines(name, x, degree, knots, f"knots={knots.tolist()}")
+
+
+def _b_splines(name: str, x: Floats, degree: int, inner: Floats, size: str) -> Term:
+    knots = np.r_[[x.min()] * (degree + 1), inner, [x.max()] * (degree + 1)]
     basis = BSpline(knots, np.eye(len(knots) - degree - 1)[:, 1:], degree)
-    grid = np.unique(np.linspace(breaks[:-1], breaks[1:], GRID))
-    points = {0: (breaks[:-1] + breaks[1:]) / 2, 1: breaks, 2: grid}  # by the degree of the derivative
-    derivatives = {order: basis(points[degree - order], order) for order in (1, 2) if order <= degree}
+    breaks = np.unique(knots)
+    starts, ends = breaks[:-1], np.nextafter(breaks[1:], -np.inf)
+    derivatives = {
+        order: basis(np.linspace(starts, ends, POINTS[degree - order]).ravel(), order)
+        for order in (1, 2)
+        if order <= degree
+    }
     return Term(f"bs({name}, {size}, degree={degree})", basis(x), {name: x}, derivatives)
 
 

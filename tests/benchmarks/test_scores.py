@@ -64,6 +64,21 @@ def test_a_claim_is_false_only_where_it_is_proved_wrong(tmp_path):
     assert scores.performance_ratios(runs).iloc[0][["right", "slow"]].tolist() == pytest.approx([3, np.inf])
 
 
+def test_specialists_and_plain_solvers_are_held_to_one_tolerance(tmp_path):
+    routes = {
+        "default": certified("optimal", 5.0, 5.0),
+        "glum": certified("inaccurate", 5.00001, 4.0),
+        "plain SCS": plain(5.00001),
+        "skglm": certified("inaccurate", 5.01, 4.0),
+        "plain OSQP": plain(5.01),
+        "statsmodels": certified("inaccurate", 5.0, 4.0, violation=0.1),
+    }
+    runs = judge(tmp_path, routes)
+    assert runs["charged"].tolist() == [0.3, 0.3, 0.3, 10, 10, 10]
+    (named,) = scores.false_claims(runs).dropna(axis=1).to_numpy().tolist()
+    assert named == ["plain OSQP", "lasso", "small", "benign", 0, "5.01", "5", "5"]
+
+
 def test_without_bounds_a_claim_is_neither_false_nor_a_success(tmp_path):
     assert judge(tmp_path, {"plain SCS": plain(5.0)})["unproved"].tolist() == [True]
 
