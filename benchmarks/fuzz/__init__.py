@@ -1,5 +1,5 @@
-"""A seeded fuzzer for the certificates: random problems whose answers are known by construction.
+"""A seeded fuzzer for the certificates: random problems that are hard on purpose.
 
-Each file of ``families/`` has one function, ``make(rng) -> Case``. `case` says what a case is and how an answer to it
-is judged, `planting` and `matrices` hold what the families share, and `harness` runs the cases and counts.
+Each file of ``families/`` has one function, ``make(rng)``. `case` says how an answer to a planted problem is judged,
+and `planting`, `matrices` and `extremes` hold what the families share. `benchmarks.harness` runs the cases and counts.
 """

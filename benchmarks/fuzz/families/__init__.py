@@ -1,1 +1,1 @@
-"""One file for each family of problems. Its ``make(rng)`` returns a `benchmarks.fuzz.case.Case`."""
+"""One file for each family of problems. Its ``make(rng)`` returns a `benchmarks.outcomes.Check`."""
