@@ -79,8 +79,11 @@ def make(rng: np.random.Generator) -> Formula:
         }
     )
     while True:
-        variables = [rng.choice(FORMS[name]).format(name) for name in rng.permutation(list(FORMS))]
+        names = rng.permutation(list(FORMS))
+        variables = [rng.choice(FORMS[name]).format(name) for name in names]
         right = str(rng.choice(INTERCEPTS).format(rng.choice(PATTERNS).format(*variables)))
+        if "/" in right and FORMS[names[0]] is NUMBERS:
+            continue  # cvxstat nests only within a factor, since this looks like a division
         columns = np.asarray(patsy.dmatrix(right, frame))
         if np.linalg.cond(columns) < WORST_CONDITION:
             return Formula(right, frame, columns[-NEW_ROWS:] @ np.linalg.lstsq(columns, frame["y"])[0])

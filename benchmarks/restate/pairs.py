@@ -49,8 +49,9 @@ class Pair:
             evidence = f"first {_summary(first)}; restated {_summary(second)}"
             if type(first) is type(second):
                 return Outcome.REFUSED, evidence
-            is_marginal = Reference(self.model).estimate() is Estimate.MARGINAL
-            return Outcome.UNDECIDED if is_marginal else Outcome.DISAGREEMENT, evidence
+            estimate = Reference(self.model).estimate()
+            outcome = Outcome.UNDECIDED if estimate is Estimate.MARGINAL else Outcome.DISAGREEMENT
+            return outcome, f"{estimate.value}; {evidence}"
         if {first.status, second.status} != {"optimal"}:
             return Outcome.INACCURATE, f"first {_summary(first)}; restated {_summary(second)}"
         difference = self._difference(first, second)
@@ -166,9 +167,8 @@ def absorbed(rng: np.random.Generator) -> Pair:
         return replace(model, terms=model.terms + factors, absorbed={})
 
     def suits(model: Model) -> bool:
-        # An estimated θ depends on whether rows that are alone at their levels count.
         if not model.absorbed or ":" in model.formula or not Reference(model).is_kept.all():
-            return False
+            return False  # an interaction would follow the dummies, and rows that are left out can move an estimated θ
         return Reference(with_dummies(model)).estimate() is Estimate.EXISTS
 
     family = str(rng.choice(["gaussian", "robust", "binomial", "counts", "amounts"]))

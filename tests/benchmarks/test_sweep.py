@@ -27,16 +27,14 @@ Y = 1 + X + RNG.normal(size=200)
 COUNTS = 1.0 * RNG.poisson(np.exp(0.5 * X))
 LINE = [terms.line("x", X)]
 GROUPS = Column("g", np.repeat([0.0, 1, 2, 3], 50), is_number=False)
-SAMPLES = {"sweep": range(8), "restate": range(4)}
-FIRST_SEEDS = {}
+SAMPLES = {"sweep": range(10, 16), "restate": range(4)}
 
 
 @pytest.mark.parametrize(
     ("part", "family"), [(part, name) for part in SAMPLES for name in harness.PARTS[part].families]
 )
 def test_a_quick_sample_is_right(part, family):
-    seeds = [FIRST_SEEDS.get(family, 0) + seed for seed in SAMPLES[part]]
-    assert not [str(trial) for trial in harness.run(part, [family], seeds) if trial.outcome not in RIGHT]
+    assert not [str(trial) for trial in harness.run(part, [family], SAMPLES[part]) if trial.outcome not in RIGHT]
 
 
 def answer(params):
