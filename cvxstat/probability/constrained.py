@@ -12,7 +12,7 @@ from cvxstat.core.types import Floats, Indices, Mask
 from cvxstat.probability.model import MassModel
 from cvxstat.probability.objectives import Box
 
-FEW_ROWS = 200  # that involve x: up to here, the masses matter only through so many sums
+CROSSED_BY_ROUNDING = 1e-12  # of a bound: one that passes the opposite bound by less is no conflict
 
 
 class MassProposal(NamedTuple):
@@ -76,15 +76,10 @@ class ConstrainedModel:
         from_above = bounds.is_equality | (bounds.coefficient > 0)
         np.maximum.at(lower, bounds.column[from_below], bounds.bound[from_below])
         np.minimum.at(upper, bounds.column[from_above], bounds.bound[from_above])
-        return Box(lower, upper)
+        is_rounding = np.isclose(lower, upper, rtol=CROSSED_BY_ROUNDING, atol=0)
+        return Box(np.where(is_rounding, np.minimum(lower, upper), lower), upper)
 
     @cached_property
     def is_coupling(self) -> Mask:
         """The rows that the box does not express."""
         return np.bincount(self.bounds.row, minlength=self.form.rows) == 0
-
-
-def rows_on_masses(form: ConicForm) -> Mask:
-    """The rows that involve x, and not only auxiliary variables."""
-    A = form.A[:, : form.n] if form.n_auxiliary else form.A
-    return np.diff(A.indptr) > 0

@@ -1,6 +1,7 @@
-"""A bound on an expectation: a linear objective on a working set, which grows while an outcome would improve it."""
+"""A bound on an expectation: a linear objective on a set of outcomes, which grows while another would improve it."""
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 from scipy import sparse
@@ -11,35 +12,52 @@ from cvxstat.conic.vertex import MOST_POLISHED, minimize_linear
 from cvxstat.core.types import Floats, Indices
 from cvxstat.probability.constrained import ConstrainedModel, MassProposal
 from cvxstat.probability.objectives import Expectation
-from cvxstat.probability.routes.working_set import PRICE_ROUNDING, WorkingSet
+from cvxstat.probability.routes.working_set import PRICE_ROUNDING, OutcomeSet
 from cvxstat.problems.run import Run
+
+FEW_OUTCOMES = 500  # are solved whole
+BOUND_GOAL = 1e-4  # of the gap that `tol` allows
+OTHER_UNIT = 30.0  # the factor by which the costs' spread must differ from their unit to be worth another solve
+MOST_UNITS = 6
 
 
 def by_column_generation(problem: ConstrainedModel, run: Run) -> MassProposal | None:
-    """None if the constraints provably cannot hold."""
+    """None if the constraints provably cannot hold.
+
+    Each solve sees the costs about the last one's value, in units of their spread under its distribution.
+    """
     objective, form = problem.model.objective, problem.form
     assert isinstance(objective, Expectation)
-    costs = objective.costs / objective.size
-    working = WorkingSet(problem, wants_all=form.n <= MOST_POLISHED // 2)
-    mean_mass = 1 / form.n if working.has_all and form.n > MOST_POLISHED else 1.0
-
-    def restricted(columns: Indices, form: ConicForm) -> ConicPoint:
-        run.step()
-        return _least_cost(costs[columns], form, mean_mass, run.remaining)
-
-    while (proposal := working.solve(restricted)) is not None:
-        reduced = costs + (proposal.multipliers @ form.matrix)[: form.n]
-        if run.expired or not working.admit(reduced, reduced[working.columns].min() - PRICE_ROUNDING):
-            return proposal._replace(multipliers=proposal.multipliers * objective.size)
+    outcomes = OutcomeSet(problem, wants_all=form.n <= FEW_OUTCOMES)
+    level, unit, units_tried = 0.0, objective.size, 1
+    while (found := outcomes.solve(partial(_least_cost, (objective.costs - level) / unit, run))) is not None:
+        multipliers = unit * found.multipliers
+        multipliers[0] -= level  # the price of the sum
+        reduced = objective.costs + (multipliers @ form.matrix)[: form.n]
+        value = objective.value(found.x)
+        gap = abs(value - reduced.min() + form.b @ multipliers)
+        has_grown = outcomes.admit(reduced, reduced[outcomes.columns].min() - PRICE_ROUNDING * unit)
+        spread = max(np.abs(objective.costs - value) @ found.x, gap)
+        is_settled = gap <= BOUND_GOAL * run.tol * objective.gap_unit(found.x, run.tol)
+        is_other_unit = not is_settled and units_tried < MOST_UNITS and not 1 / OTHER_UNIT < spread / unit < OTHER_UNIT
+        if run.expired or is_settled or not (has_grown or is_other_unit):
+            return found._replace(multipliers=multipliers)
+        if is_other_unit:
+            level, unit, units_tried = value, spread, units_tried + 1
     return None
 
 
-def _least_cost(costs: Floats, form: ConicForm, mean_mass: float, time_limit: float) -> ConicPoint:
+def _least_cost(costs: Floats, run: Run, columns: Indices, form: ConicForm) -> ConicPoint:
     """A vertex if there is one, polished so that tiny probabilities keep their digits."""
-    scaled = form.substitute(mean_mass * sparse.eye_array(form.n))
+    run.step()
+    mean_mass = 1 / form.n if form.n > MOST_POLISHED else 1.0
+    # An outcome of a wild cost can have only so much mass.
+    sizes = mean_mass / np.maximum(np.abs(costs[columns]), 1)
+    scaled = ConicForm.of(form.n, form.A, form.b, form.cones).substitute(sparse.diags_array(sizes))
     balanced = scaled.rescaled(scaled.sizes)
-    found = minimize_linear(replace(balanced, c=np.r_[costs, np.zeros(form.n_auxiliary)]), time_limit)
+    gradient = costs[columns] * sizes / mean_mass
+    found = minimize_linear(replace(balanced, c=np.r_[gradient, np.zeros(form.n_auxiliary)]), run.remaining)
     if found.status == "solved" and form.is_polyhedral and form.n <= MOST_POLISHED:
-        found = Subproblem(balanced, found).minimize(None, costs, np.zeros(form.n), time_limit=time_limit)
+        found = Subproblem(balanced, found).minimize(None, gradient, np.zeros(form.n), time_limit=run.remaining)
     multipliers = mean_mass * (found.multipliers @ balanced.row_map)
-    return ConicPoint(found.status, mean_mass * found.x, found.auxiliary * scaled.sizes[form.n :], multipliers)
+    return ConicPoint(found.status, sizes * found.x, found.auxiliary * scaled.sizes[form.n :], multipliers)

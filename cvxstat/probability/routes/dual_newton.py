@@ -17,16 +17,17 @@ from cvxstat.conic.cones import Zero
 from cvxstat.conic.cones.base import positive
 from cvxstat.conic.form import ConicForm, by_rows
 from cvxstat.conic.subproblem import ConicPoint, Subproblem
-from cvxstat.core.types import Floats
+from cvxstat.core.types import Floats, Mask
 from cvxstat.linalg.arrays import Explicit, column_squares, dense
 from cvxstat.linalg.descent import RESOLVED, backtrack, falls_enough
 from cvxstat.linalg.factor import gram_root, triangular_root
 from cvxstat.linalg.quadratic import Quadratic
 from cvxstat.probability.certificate import proves_infeasible
-from cvxstat.probability.constrained import FEW_ROWS, ConstrainedModel, MassProposal, rows_on_masses
+from cvxstat.probability.constrained import ConstrainedModel, MassProposal
 from cvxstat.probability.objectives import Box, Distance
 from cvxstat.problems.run import Run
 
+FEW_ROWS = 200  # that involve the masses
 FEW_EQUALITIES = 3_000  # with no other rows, a step is one dense factorisation of this order
 MOST_DUAL_STEPS = 800  # a step divides a mass by at most e, and the smallest float is exp(-745)
 CONVERGED_ROWS = 1e-13  # of a row's terms
@@ -95,7 +96,7 @@ class DualFunction:
 
     def __post_init__(self) -> None:
         form = self.form
-        self._touching = rows_on_masses(form)
+        self._touching = _rows_on_masses(form)
         self._matrix = form.matrix[:, : form.n] if form.n_auxiliary else form.matrix
         self._magnitudes = abs(self._matrix)
         self._floors = np.where(form.b == 0, ZERO_ROW_UNIT * (self._magnitudes @ self.problem.model.sizes), abs(form.b))
@@ -105,7 +106,7 @@ class DualFunction:
         distance = problem.model.objective
         assert isinstance(distance, Distance)
         form = problem.form.only(problem.is_coupling)
-        if rows_on_masses(form).sum() <= (FEW_EQUALITIES if _only_equalities(form) else FEW_ROWS):
+        if _rows_on_masses(form).sum() <= (FEW_EQUALITIES if _only_equalities(form) else FEW_ROWS):
             return cls(problem, distance, form, problem.box, has_few_rows=True)
         lower, upper = problem.box
         is_free = lower < upper
@@ -200,6 +201,12 @@ class DualFunction:
             return DualStep(point.multipliers + unit * found.multipliers, found.auxiliary, np.inf)
         self.last = replace(found, x=np.zeros(width))
         return DualStep(unit * found.multipliers, found.auxiliary, float(np.abs(R @ found.x / terms).max(initial=0)))
+
+
+def _rows_on_masses(form: ConicForm) -> Mask:
+    """The rows that involve x, and not only auxiliary variables."""
+    A = form.A[:, : form.n] if form.n_auxiliary else form.A
+    return np.diff(A.indptr) > 0
 
 
 def _only_equalities(form: ConicForm) -> bool:

@@ -18,7 +18,7 @@ from cvxstat.linalg.descent import backtrack, falls_enough
 from cvxstat.linalg.quadratic import Quadratic
 from cvxstat.probability.constrained import ConstrainedModel, MassProposal
 from cvxstat.probability.objectives import MixtureLikelihood
-from cvxstat.probability.routes.working_set import PRICE_ROUNDING, WorkingSet
+from cvxstat.probability.routes.working_set import PRICE_ROUNDING, OutcomeSet
 from cvxstat.problems.run import Run
 
 EM_STEPS = 4
@@ -35,9 +35,9 @@ def by_mixture_newton(problem: ConstrainedModel, run: Run) -> MassProposal | Non
     """None if the constraints provably cannot hold."""
     likelihood, form = problem.model.objective, problem.form
     assert isinstance(likelihood, MixtureLikelihood)
-    working = WorkingSet(problem, wants_all=sparse.issparse(likelihood.likelihoods))
+    working = OutcomeSet(problem, wants_all=sparse.issparse(likelihood.likelihoods))
     x = _start(likelihood, working.columns, form.n)
-    working.keep(np.flatnonzero(x))
+    working.keep(x > 0)
     fitted = likelihood.fitted(x)
     auxiliary, multipliers = np.zeros(form.n_auxiliary), np.zeros(form.rows)
     is_feasible = not problem.stated.rows
@@ -53,8 +53,8 @@ def by_mixture_newton(problem: ConstrainedModel, run: Run) -> MassProposal | Non
         if gap <= goal or idle >= IDLE_STEPS or run.expired or not np.isfinite(gradient).all():
             break
         if is_feasible:
-            working.keep(np.flatnonzero(x))
-        working.admit(reduced, reduced @ x - PRICE_ROUNDING * likelihood.size)
+            working.keep(x > 0)
+        has_grown = working.admit(reduced, reduced @ x - PRICE_ROUNDING * likelihood.size)
         target = working.solve(partial(_newton_step, likelihood, x, fitted, gradient, run))
         if target is None:
             return None
@@ -63,7 +63,7 @@ def by_mixture_newton(problem: ConstrainedModel, run: Run) -> MassProposal | Non
         longest = 1.0 if ratios.min() >= kept else (1 - kept) / (1 - ratios.min())
         if is_feasible:
             length, is_resolved = _step_length(likelihood, ratios, longest)
-            idle = 0 if is_resolved else idle + 1
+            idle = 0 if is_resolved or has_grown else idle + 1
         else:  # constraints may leave a row very little, so each step that falls short is bolder than the last
             length, is_feasible = longest, longest == 1 and ratios.min() > 0
             kept = KEPT_LIKELIHOOD if is_feasible else kept**2
