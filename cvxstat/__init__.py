@@ -12,6 +12,7 @@ from cvxstat import (
     priors,
     probability,
     saddlepoint,
+    tails,
 )
 from cvxstat.core.errors import AccuracyWarning, CvxstatError, InfeasibleError, InputError, NoEstimateError
 from cvxstat.data import *
@@ -28,6 +29,7 @@ from cvxstat.problems.path import Path
 from cvxstat.problems.problem import Problem
 from cvxstat.problems.solution import Solution
 from cvxstat.saddlepoint import *
+from cvxstat.tails import *
 
 __all__ = [
     "AccuracyWarning",
@@ -50,3 +52,4 @@ __all__ += priors.__all__
 __all__ += logdet.__all__
 __all__ += probability.__all__
 __all__ += saddlepoint.__all__
+__all__ += tails.__all__

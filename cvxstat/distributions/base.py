@@ -108,8 +108,8 @@ class Law(Distribution, Plottable):
         With this method a law can serve in approximate maximum likelihood. `u` is a matrix, and is left unchanged.
         """
         raise InputError(
-            f"{type(self).__name__} has no cumulant function, which the saddle-point approximation needs. "
-            "Use Gaussian, Uniform, Laplace, Exponential or Quantile."
+            f"{type(self).__name__} has no cumulant function, which the saddle-point approximation and "
+            "Chernoff's bound need. Use Gaussian, Uniform, Laplace, Exponential or Quantile."
         )
 
     def penalty(self, z: Array) -> Array:

@@ -81,5 +81,8 @@ class ConstrainedModel:
 
     @cached_property
     def is_coupling(self) -> Mask:
-        """The rows that the box does not express."""
-        return np.bincount(self.bounds.row, minlength=self.form.rows) == 0
+        """The rows that the box does not express, and that do not hold whatever the point."""
+        form = self.form
+        is_constant = form.magnitudes @ np.ones(form.A.shape[1]) == 0
+        holds = (form.rows_in(Zero) & (form.b == 0)) | (form.rows_in(Nonnegative) & (form.b >= 0))
+        return (np.bincount(self.bounds.row, minlength=form.rows) == 0) & ~(is_constant & holds)

@@ -25,7 +25,7 @@ def prices_of(problem: ConstrainedModel, constraints: Constraints, proposal: Mas
         prices = constraints.exact_prices(stated, at, matters.astype(float))
     if model.total_labels is None:
         return prices
-    return prices.with_imposed(totals=_against_first_levels(pd.Series(own, model.total_labels, name="price")))
+    return prices.with_imposed(totals=_against_first_levels(own.copy(), model.total_labels))
 
 
 def _with_bounds_priced(problem: ConstrainedModel, proposal: MassProposal) -> Floats:
@@ -44,13 +44,13 @@ def _with_bounds_priced(problem: ConstrainedModel, proposal: MassProposal) -> Fl
     return multipliers
 
 
-def _against_first_levels(prices: pd.Series) -> pd.Series:
+def _against_first_levels(prices: Floats, labels: pd.MultiIndex) -> pd.Series:
     """Every factor repeats the grand total, so the first one takes its price, and the others' first levels have 0."""
-    columns = prices.index.get_level_values(0)
-    factors = columns[prices.index.get_level_values(1) != ""].unique()
+    columns = labels.get_level_values(0)
+    factors = columns[labels.get_level_values(1) != ""].unique()
     for factor in factors[1:]:
         levels = prices[columns == factor]
         shift = next(iter(levels[np.isfinite(levels)]), 0.0)
         prices[columns == factor] -= shift
         prices[columns == factors[0]] += shift
-    return prices
+    return pd.Series(prices, labels, name="price")

@@ -74,11 +74,11 @@ class DistributionProblem(Problem[Result]):
         evaluation = self._evaluate(proposal.x, proposal.auxiliary)
         bound = lower_bound(problem, proposal)
         certificate = self._certificate(proposal.x, bound, evaluation, run)
-        if run.solver and certificate.error > run.tol and not run.expired:
+        if run.solver and not certificate.meets(run.tol) and not run.expired:
             # A solver's point is often better than its multipliers show, and its claim of infeasibility is no proof.
             own = self._proposal(problem, run)
             certificate = self._certificate(proposal.x, max(bound, lower_bound(problem, own)), evaluation, run)
-        if certificate.error > run.tol and not run.expired:
+        if not certificate.meets(run.tol) and not run.expired:
             require_likelihood(problem, proposal.x, list(self._constraints), run)
         prices = prices_of(problem, self._constraints, proposal, evaluation)
         return self._result(proposal.x, run.conclude(certificate, method, prices))

@@ -22,7 +22,7 @@ WRONG_ESTIMATE = 0.1  # standard errors, twice what "optimal" allows
 
 
 class Drawn(NamedTuple):
-    """A problem whose optimum is the given x: its objective, the gap's unit, and how far a point breaks its own rules."""
+    """A problem whose optimum is the given x: its objective, the gap's unit, and a point's own violation."""
 
     problem: Callable[[], Any]
     objective: Callable[[Floats], float]
@@ -105,7 +105,9 @@ def _mixture(rng: np.random.Generator, x: Floats, normal: Floats) -> Drawn:
     else:
         places = np.linspace(0, 1, n)
         centres = rng.choice(places, rows, p=x)
-        L = 1e-200 + np.exp(-(((centres[:, None] - places) * log_uniform(rng, 1, 30) + rng.normal(size=(rows, 1))) ** 2))
+        L = 1e-200 + np.exp(
+            -(((centres[:, None] - places) * log_uniform(rng, 1, 30) + rng.normal(size=(rows, 1))) ** 2)
+        )
     reciprocals = log_uniform(rng, 1, matrices.condition_number(rng, 1e6), rows)
     derivatives = (1 + normal * rng.uniform(0, 0.9)) * np.where(x > 0, 1, 1 - log_uniform(rng, 1e-6, 1, n))
     L *= derivatives / (reciprocals @ L)
@@ -140,7 +142,9 @@ def _calibration(rng: np.random.Generator, x: Floats, normal: Floats) -> Drawn:
         return kl_div(w, given).sum() if is_raking else np.sum((w - given) ** 2 / given) / 2
 
     def violation(w: Floats) -> float:
-        misses = [np.max(np.abs(found / wanted - 1)) for found, wanted in zip(sums(w).values(), sums(x).values(), strict=True)]
+        misses = [
+            np.max(np.abs(found / wanted - 1)) for found, wanted in zip(sums(w).values(), sums(x).values(), strict=True)
+        ]
         distance = np.sqrt(np.sum((w - x) ** 2 / np.maximum(given, x)) / np.median(given))
         return max(*misses, distance - WRONG_ESTIMATE)
 

@@ -7,7 +7,7 @@ and all the other work is in proportion to the number of masses.
 """
 
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -19,6 +19,7 @@ from cvxstat.conic.form import ConicForm, by_rows
 from cvxstat.conic.subproblem import ConicPoint, Subproblem
 from cvxstat.core.types import Floats, Mask
 from cvxstat.linalg.arrays import Explicit, column_squares, dense
+from cvxstat.linalg.blocks import row_blocks
 from cvxstat.linalg.descent import RESOLVED, backtrack, falls_enough
 from cvxstat.linalg.factor import gram_root, triangular_root
 from cvxstat.linalg.quadratic import Quadratic
@@ -36,6 +37,8 @@ DAMPING = 1e-8  # times the residual: Levenberg and Marquardt's ridge, for rows 
 LEAST_DAMPING = 1e-16
 ZERO_ROW_UNIT = 1e-3  # of a row's typical terms: one whose constant is 0 may be met only as its terms vanish
 RAY_TRACE = 1e-8  # of a step's largest entry: the rest still converges, and is no part of a ray
+DENSE_ENOUGH = 0.04  # the share of non-zero entries from which dense blocks give a Gram matrix sooner
+GRAM_BLOCK = 200_000  # entries
 HALVINGS = 200  # to raise a mass of 1e-50, the first step is too long by as much
 
 
@@ -118,6 +121,12 @@ class DualFunction:
         fixed = Box(np.where(is_free, -np.inf, lower), np.where(is_free, np.inf, upper))
         return cls(problem, distance, ConicForm.stack(form, floors, caps), fixed, has_few_rows=False)
 
+    @cached_property
+    def _by_masses(self) -> Explicit:
+        """The rows that involve the masses, transposed."""
+        matrix = self._matrix if self._touching.all() else self._matrix[self._touching]
+        return matrix.T if isinstance(matrix, np.ndarray) else sparse.csr_array(matrix.T)
+
     def original(self, multipliers: Floats) -> Floats:
         """Multipliers for the problem's own form, with 0 on the rows that its box expresses."""
         is_coupling = self.problem.is_coupling
@@ -160,26 +169,23 @@ class DualFunction:
         if not self.has_few_rows:
             R = by_rows(self._matrix) @ sparse.diags_array(roots)
             return self._projection(point, R, slack, terms, self.distance.size / form.n, time_limit)
-        if _only_equalities(form):
-            upper = self._root(self._matrix, roots, terms, damping)
+        if _only_equalities(form) and self._touching.all():
+            upper = self._root(roots, terms, damping)
             change = linalg.cho_solve((upper, False), -slack / terms, check_finite=False) / terms
             return DualStep(point.multipliers + change, np.zeros(0), float(np.abs(slack / terms).max(initial=0)))
         rows = self._touching
         R = np.zeros((form.rows, rows.sum()))
-        R[rows] = (self._root(self._matrix[rows], roots, terms[rows], damping) * terms[rows]).T
+        R[rows] = (self._root(roots, terms[rows], damping) * terms[rows]).T
         return self._projection(point, R, slack, terms, self.distance.size, time_limit)
 
-    def _root(self, matrix: Explicit, roots: Floats, terms: Floats, damping: float) -> Floats:
+    def _root(self, roots: Floats, terms: Floats, damping: float) -> Floats:
         """A triangular root of the dual's damped Hessian, for rows that are divided by their terms."""
         if not len(terms):
             return np.zeros((0, 0))
-        if isinstance(matrix, np.ndarray):
-            root = triangular_root((matrix * roots).T)
+        if isinstance(self._by_masses, np.ndarray):
+            root = triangular_root(self._by_masses * roots[:, None])
         else:
-            scaled = sparse.csr_array(
-                (matrix.data * roots[matrix.indices], matrix.indices, matrix.indptr), matrix.shape
-            )
-            gram = dense(scaled @ scaled.T)
+            gram = _gram(self._by_masses, roots)
             norms = np.sqrt(positive(np.diag(gram)))
             root = gram_root(gram / np.outer(norms, norms)) * norms
         root = root / terms
@@ -195,11 +201,12 @@ class DualFunction:
         width = R.shape[1]
         A = sparse.hstack([by_rows(R), form.A[:, form.n :]], format="csr")
         local = replace(form, n=width, A=A, b=slack, c=np.zeros(A.shape[1]))
-        minimize = partial(Subproblem(local, self.last).minimize, time_limit=time_limit)
-        found = minimize(Quadratic(diagonal=np.ones(width)), -(point.multipliers @ R) / unit, np.zeros(width))
+        subproblem, origin = Subproblem(local, self.last if form.is_polyhedral else None), np.zeros(width)
+        gradient = -(point.multipliers @ R) / unit
+        found = subproblem.minimize(Quadratic(diagonal=np.ones(width)), gradient, origin, time_limit=time_limit)
         if found.status == "infeasible":  # the dual function rises along the ray
             return DualStep(point.multipliers + unit * found.multipliers, found.auxiliary, np.inf)
-        self.last = replace(found, x=np.zeros(width))
+        self.last = replace(found, x=origin)
         return DualStep(unit * found.multipliers, found.auxiliary, float(np.abs(R @ found.x / terms).max(initial=0)))
 
 
@@ -211,3 +218,13 @@ def _rows_on_masses(form: ConicForm) -> Mask:
 
 def _only_equalities(form: ConicForm) -> bool:
     return not form.n_auxiliary and all(isinstance(cone, Zero) for cone in form.cones)
+
+
+def _gram(matrix: sparse.csr_array, factors: Floats) -> Floats:
+    """The Gram matrix of a sparse one whose rows are multiplied by `factors`."""
+    entries = matrix.data * np.repeat(factors, np.diff(matrix.indptr))
+    scaled = sparse.csr_array((entries, matrix.indices, matrix.indptr), matrix.shape)
+    if matrix.nnz < DENSE_ENOUGH * matrix.shape[0] * matrix.shape[1]:
+        return dense(scaled.T @ scaled)
+    blocks = (scaled[rows].toarray() for rows in row_blocks(*matrix.shape, GRAM_BLOCK))
+    return sum((block.T @ block for block in blocks), np.zeros((matrix.shape[1],) * 2))

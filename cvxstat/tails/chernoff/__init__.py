@@ -1,0 +1,1 @@
+"""The best exponential bound on the chance of a polyhedron, under a known law."""

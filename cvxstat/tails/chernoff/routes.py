@@ -1,0 +1,64 @@
+"""Newton's method on Chernoff's exponent, and the same problem for a named solver."""
+
+from functools import partial
+
+import cvxpy as cp
+import numpy as np
+
+from cvxstat.conic.cones.base import positive
+from cvxstat.conic.form import ConicForm
+from cvxstat.conic.subproblem import Subproblem
+from cvxstat.core.types import Floats
+from cvxstat.linalg.descent import backtrack, falls_enough
+from cvxstat.linalg.quadratic import Quadratic
+from cvxstat.problems.run import Run
+from cvxstat.tails.chernoff.dual import cumulant_expression
+from cvxstat.tails.chernoff.model import Exponent, Tilted
+
+MOST_TILTING_STEPS = 600  # near an edge of the support, a step only doubles the tilt
+EXPONENT_GOAL = 1e-6  # of `tol`
+SMALL_DECREMENT = 1e-9  # the exponent cannot show a smaller fall beside its rounding, and the step is safe
+FINAL_STEPS = 4  # after which only rounding error changes
+TILT_RIDGE = 1e-14  # on a Hessian of unit diagonal, which is singular if there are more rows than variables
+
+
+def by_newton(exponent: Exponent, run: Run) -> Tilted | None:
+    """None if the event provably has no mass."""
+    if exponent.misses_support():
+        return None
+    count = len(exponent.h)
+    subproblem = Subproblem(ConicForm.inequalities(-np.eye(count), np.zeros(count)))
+    point, final_steps = exponent.at(np.zeros(count)), 0
+    for _ in range(MOST_TILTING_STEPS):
+        gap = point.value - exponent.lower_bound(point)
+        if gap <= EXPONENT_GOAL * run.tol or final_steps == FINAL_STEPS or run.expired:
+            break
+        run.step(gap)
+        gradient, root = exponent.gradient(point), (exponent.G * np.sqrt(point.variances)).T
+        sizes = 1 / positive(np.linalg.norm(root, axis=0))
+        quadratic = Quadratic(root=root * sizes, diagonal=np.full(count, TILT_RIDGE))
+        found = subproblem.minimize(quadratic, gradient * sizes, point.u / sizes, time_limit=run.remaining)
+        step = np.maximum(found.x, 0) * sizes - point.u
+        decrement = -float(gradient @ step)
+        is_final = abs(decrement) <= max(SMALL_DECREMENT, exponent.rounding(point))
+        accepted = backtrack(partial(_attempt, exponent, point, step, None if is_final else decrement))
+        if accepted is None:
+            break
+        point, final_steps = accepted, final_steps + is_final
+        if exponent.only_touches_support(point.u):
+            return None
+    return point
+
+
+def _attempt(exponent: Exponent, point: Tilted, step: Floats, decrement: float | None, length: float) -> Tilted | None:
+    trial = exponent.at(point.u + length * step)
+    falls = decrement is None or falls_enough(point.value - trial.value, length, decrement)
+    return trial if falls and np.isfinite(trial.value) else None
+
+
+def by_named_solver(exponent: Exponent, run: Run) -> Tilted:
+    """The solver's multipliers, or 0 if it gives none."""
+    u = cp.Variable(len(exponent.h))
+    objective = exponent.h @ u + cumulant_expression(exponent.law, -exponent.G.T @ u)
+    run.call_solver(cp.Problem(cp.Minimize(objective), [u >= 0]))
+    return exponent.at(np.zeros(u.size) if u.value is None else np.maximum(u.value, 0))
