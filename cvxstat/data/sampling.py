@@ -8,6 +8,7 @@ import numpy as np
 from cvxstat.core.errors import InputError
 from cvxstat.core.types import Indices
 from cvxstat.data.calibrated import CalibratedWeights
+from cvxstat.linalg.arrays import Selection
 
 FEWEST_BLOCKS = 6  # of time: fewer would leave too few degrees of freedom
 
@@ -19,7 +20,7 @@ class TimeSeries:
     periods: Indices
     lags: int | None
 
-    def take(self, positions: Indices) -> Self:
+    def take(self, positions: Selection) -> Self:
         return replace(self, periods=self.periods[positions])
 
     def blocks(self) -> Indices:
@@ -53,7 +54,7 @@ class SurveyDesign:
     rows: Indices
     calibration: CalibratedWeights | None
 
-    def take(self, positions: Indices) -> Self:
+    def take(self, positions: Selection) -> Self:
         return replace(self, rows=self.rows[positions])
 
 

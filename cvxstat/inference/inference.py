@@ -17,8 +17,9 @@ from cvxstat.inference.covariances.sandwich import approximate
 from cvxstat.inference.evidence.base import Evidence
 from cvxstat.inference.intervals.constrained import Intervals, intervals
 from cvxstat.inference.intervals.hypotheses import HypothesisTest, distance_test
+from cvxstat.inference.intervals.projection import Projection
 from cvxstat.inference.intervals.region import Region, equalities, has_inequalities
-from cvxstat.linalg.arrays import Explicit, dense
+from cvxstat.linalg.arrays import Explicit, Weights, dense
 from cvxstat.linalg.blocks import row_blocks
 
 # Gives the evidence for the model under these equalities alone; the flag says whether the fit obeyed anything more.
@@ -35,6 +36,10 @@ INEQUALITIES = (
 UNDETERMINED = (
     "Where there is no standard error, the data do not determine the coefficient, and any interval is merely the "
     "range that the constraints allow."
+)
+NEGATIVE = (
+    "A variance from two ways of clustering is a difference, and here one is negative, so it has no standard error. "
+    "The default errors are never less than either way alone would give."
 )
 CONTRADICTION = "The data contradict the constraints, so the intervals may be far too narrow. See test_constraint()."
 
@@ -102,17 +107,21 @@ class Inference:
         law = self._law_without(None)
         if isinstance(law, str):
             return (f"No standard errors: {law}",)
-        notes = list(law.notes)
-        if self.region is not None:
-            notes += [INEQUALITIES] + [CONTRADICTION] * self._is_contradicted(law)
-        return (*notes, *[UNDETERMINED] * (not law.is_estimable(self.unit_contrasts()).all()))
+        contrasts = self.unit_contrasts()
+        notes = {
+            INEQUALITIES: self.region is not None,
+            CONTRADICTION: self.region is not None and self._is_contradicted(law),
+            UNDETERMINED: not law.is_estimable(contrasts).all(),
+            NEGATIVE: np.isnan(law.variances(law.directions(contrasts))).any(),
+        }
+        return (*law.notes, *(note for note, applies in notes.items() if applies))
 
     def expansion(self) -> tuple[Array, Array]:
         """The point at which to expand a function of the parameters, and the move from there to the law's centre."""
         law = self.law
         if law is None:
             return self.params, np.zeros(len(self.params))
-        point = law.centre if law.is_shrunk else self.params
+        point = law.centre if law.is_shrunk or law.holds_estimate else self.params
         return point, law.centre - point
 
     def unit_contrasts(self) -> Explicit:
@@ -140,17 +149,44 @@ class Inference:
         return self.of_functions(contrasts, estimates, centres, level, is_linear=True)
 
     def of_functions(
-        self, gradients: Explicit, estimates: Array, centres: Array, level: float, is_linear: bool = False
+        self,
+        gradients: Explicit,
+        estimates: Array,
+        centres: Array,
+        level: float,
+        is_linear: bool = False,
+        variances: Weights = 0.0,
     ) -> Intervals:
-        """For smooth functions, by the delta method, from their values at the estimate and at ``law.centre``."""
+        """For smooth functions, by the delta method, from their values at the estimate and at ``law.centre``.
+
+        `variances` are those that they would have if the parameters were known.
+        """
         law = self.law
         if law is None or not len(estimates):
             return Intervals.unavailable(len(estimates))
+        variances = np.broadcast_to(variances, len(estimates))
         parts = [
-            intervals(law, self.region, gradients[rows], estimates[rows], centres[rows], level, is_linear)
+            intervals(
+                law, self.region, gradients[rows], estimates[rows], centres[rows], level, is_linear, variances[rows]
+            )
             for rows in row_blocks(len(estimates), len(self.params), BLOCK)
         ]
         return Intervals.joined(parts)
+
+    @cached_property
+    def curved_df(self) -> float | None:
+        """Under curved constraints, the estimate's degrees of freedom: its divergence (Kato, 2009). Otherwise None."""
+        law = None if self._form(self._names).is_polyhedral else self.law
+        if law is None or not law.meat.any():
+            return None
+        law = law.outer or law
+        stderr = np.sqrt(np.abs(law.meat.diagonal()).mean())
+        moves = stderr * np.hstack([law.loadings, law.blind])
+        projection = Projection(self._in_params(self._names).substitute(moves, law.centre), len(law.meat))
+        try:
+            return projection.divergence(projection.nearest(np.zeros(len(law.meat))))
+        except NoEstimateError:
+            return None
 
     def test(self, matrix: Array, values: Array) -> HypothesisTest:
         """Of ``matrix @ params = values``."""
@@ -158,7 +194,7 @@ class Inference:
         if not law.is_estimable(matrix).all():
             raise NoEstimateError("The hypothesis cannot be tested, since the data do not determine its left side.")
         test = distance_test(law, ConicForm.equalities(matrix, values))
-        if len(matrix) > 1 or self.region is None:
+        if len(matrix) > 1 or (self.region is None and not law.holds_estimate):
             return test
         single = self.of_contrasts(matrix, 0.95, -values)
         return HypothesisTest(float(single.statistic[0] ** 2), float(single.p_value[0]), test.df)
@@ -208,6 +244,7 @@ class Inference:
 
     def _is_contradicted(self, law: Approximation) -> bool:
         """Whether the inequalities moved some parameter further than Scheffé's bound allows, if they are true."""
+        law = law.outer or law
         contrasts = self.unit_contrasts()
         moves = self.params - law.centre
         variances = law.variances(law.directions(contrasts))

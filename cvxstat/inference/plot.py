@@ -6,11 +6,12 @@ import numpy as np
 import pandas as pd
 
 from cvxstat.core.arguments import choice, number
-from cvxstat.core.canvas import draw, text
+from cvxstat.core.canvas import draw, legend, text
 from cvxstat.core.errors import InputError
 from cvxstat.core.types import Array
 from cvxstat.data.formulas.reading import INTERCEPT
-from cvxstat.inference.fit import Fit, flat_labels
+from cvxstat.inference.estimates import flat_labels
+from cvxstat.inference.fit import Fit
 from cvxstat.inference.intervals.bootstrap import Bootstrap
 
 if TYPE_CHECKING:
@@ -77,7 +78,7 @@ def _coefficients(table: pd.DataFrame, ax: "Axes", title: str, intervals: str, l
             table["estimate"][~known], moved[~known], "D", color=points.get_color(), mfc="none", label="no interval"
         )
     if label or (known.any() and not known.all()):
-        ax.legend()
+        legend(ax)
     names = [text(name) for name in flat_labels(table.index)]
     ax.set_yticks(places, names, fontsize="small" if len(table) > MOST_COEFFICIENTS / 2 else None)
     ax.set(xlabel="estimate", ylim=(len(table) - 0.5, -0.5), title=f"{title}, {intervals}" if known.any() else title)
@@ -85,14 +86,15 @@ def _coefficients(table: pd.DataFrame, ax: "Axes", title: str, intervals: str, l
 
 def _fitted_curve(fit: Fit, x: Array, y: Array, ax: "Axes", level: float, label: str | None) -> None:
     name = fit._columns.covariate_names[0]
-    has_points = y.ndim == 1 and (fit._responses is None or fit._is_linear)
+    has_points = y.ndim == 1 and (fit._responses is None or fit._means.is_linear)
     if has_points and not any(drawn.get_gid() == _DATA for drawn in ax.collections):
         shown = np.random.default_rng(0).permutation(len(x))[:MOST_POINTS]
         rows = "data" if len(shown) == len(x) else f"{len(shown):,} of {len(x):,} rows"
         ax.scatter(x[shown], y[shown], s=12, color="0.5", alpha=0.6, linewidths=0, label=rows, gid=_DATA)
     grid = np.linspace(x.min(), x.max(), GRID)
-    _means(fit, name, grid, fit._mean_intervals(fit._columns.matrix({name: grid}), 0.0, level), ax, label)
-    ax.legend()
+    table = fit._mean_intervals(fit._columns.matrix({name: grid}), 0.0, level, variables=pd.DataFrame({name: grid}))
+    _means(fit, name, grid, table, ax, label)
+    legend(ax)
 
 
 def _effect(fit: Fit, name: str, ax: "Axes", level: float, label: str | None) -> None:
@@ -101,14 +103,14 @@ def _effect(fit: Fit, name: str, ax: "Axes", level: float, label: str | None) ->
     covariate = fit._columns.covariate(name)
     is_number = covariate.kind == "number"
     values = np.linspace(covariate.low, covariate.high, GRID) if is_number else list(covariate.levels)
-    table = fit._mean_intervals(fit._columns.typical(name, values), 0.0, level)
+    table = fit._mean_intervals(fit._columns.typical(name, values), 0.0, level, variables=pd.DataFrame({name: values}))
     _means(fit, name, np.asarray(values) if is_number else None, table, ax, label)
     if not is_number:
         ax.set_xticks(np.arange(len(values)), [text(value) for value in values])
     others = ", with the other variables at typical values" * (len(fit._columns.covariate_names) > 1)
     ax.set_title(f"{100 * level:g}% intervals{others}", fontsize="medium")
     if label or fit._responses is not None or len(ax.lines) > 1:
-        ax.legend()
+        legend(ax)
 
 
 def _means(fit: Fit, name: str, grid: Array | None, table: dict[str, Array], ax: "Axes", label: str | None) -> None:

@@ -11,6 +11,7 @@ from cvxstat.core.types import Array
 from cvxstat.inference.assumptions.check import Check
 from cvxstat.inference.reports.goodness import Goodness
 from cvxstat.linalg.arrays import Weights
+from cvxstat.rows.spread import Spread
 
 Value = TypeVar("Value")
 
@@ -52,8 +53,16 @@ class Sample:
         That of the rows, where a frequency does not count as a weight.
     n_estimated : int or None
         The parameters of the mean that no binding constraint fixes; None under a prior.
+    n_free : int or None
+        Those of them that are not absorbed.
     entries : float
         The numbers in the model matrix, if the rows can be pickled.
+    are_rows_fixed : bool
+        Whether averages speak of these rows alone, as they do under ``errors="model"``.
+    weights_are_relative : Later
+        Whether the log-likelihood grows with the size of the weights, although that has no meaning.
+    spread : Later
+        The noise's variance as a function of the model's columns, up to a factor; None if it is even.
     checks : Later
         The tests of the model's assumptions.
     """
@@ -66,7 +75,13 @@ class Sample:
     offset: Weights = 0.0
     mean_weight: float = 1.0
     n_estimated: int | None = None
+    n_free: int | None = None
     entries: float = float("inf")
+    counts_rows: bool = False
+    clusters: tuple[Array, ...] = ()
+    are_rows_fixed: bool = False
+    weights_are_relative: Later[bool] = field(default_factory=lambda: Later.known(False))
+    spread: Later[Spread | None] = field(default_factory=lambda: Later.known(None))
     checks: Later[tuple[Check, ...]] = field(default_factory=lambda: Later.known(()))
 
     def without_rows(self) -> Self:
@@ -75,5 +90,7 @@ class Sample:
             residuals=Later.known(self.residuals.value),
             loglik=Later.known(self.loglik.value),
             goodness=Later.known(self.goodness.value),
+            weights_are_relative=Later.known(self.weights_are_relative.value),
+            spread=Later.known(self.spread.value),
             checks=Later.known(self.checks.value),
         )

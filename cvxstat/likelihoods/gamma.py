@@ -44,7 +44,7 @@ class Gamma(LogLinear):
         return np.ones(np.shape(eta))
 
     def response_quantile(self, probability: float, mean: Array, scatter: Scatter) -> Array:
-        if not scatter.dispersion:
+        if not np.any(scatter.dispersion):
             return mean
         return mean * scatter.dispersion * special.gammaincinv(1 / scatter.dispersion, probability)
 

@@ -17,7 +17,8 @@ from cvxstat.likelihoods.base import Likelihood, SmoothLikelihood
 from cvxstat.likelihoods.parts.existence import Existence
 from cvxstat.likelihoods.parts.reporting import Reporting
 from cvxstat.likelihoods.parts.scale import ScaleSearch
-from cvxstat.likelihoods.parts.working import Scatter, Working, density_at_zero, evened, quantile_working
+from cvxstat.likelihoods.parts.density import density_at_zero, quantile_working
+from cvxstat.likelihoods.parts.working import Scatter, Working, evened
 from cvxstat.linalg.arrays import Selection, Weights, middle, weighted_sum
 from cvxstat.linalg.matrix import Matrix
 from cvxstat.rows.hinges import Hinges
@@ -212,10 +213,12 @@ class KinkedNoise(Noise, Existence):
         down, up = self.law.slope_range
         size = data.predictor.size
         if np.all(low == high):
-            check = quantile_working(z - low, up / (up - down), counts, size)
+            check = quantile_working(z - low, up / (up - down), counts, data, self.gain)
             slope = -(up - down) * self.gain
             information = check.information * (up - down) * self.gain**2
-            return Working(slope * check.slopes, information, -down * up * self.gain**2, check.df)
+            return replace(
+                check, slopes=slope * check.slopes, information=information, variance=-down * up * self.gain**2
+            )
         information = np.zeros(len(z))
         slopes = np.where(z > high, up, np.where(z < low, down, 0.0))
         df = 0.0

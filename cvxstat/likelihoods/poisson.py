@@ -61,10 +61,10 @@ class Poisson(LogLinear):
     def response_quantile(self, probability: float, mean: Array, scatter: Scatter) -> Array:
         """Of a Poisson count, or of a negative binomial one whose variance has the counts' dispersion."""
         mean = np.maximum(mean, np.finfo(float).tiny)
-        excess = scatter.dispersion - 1
-        if excess <= 0:
-            return stats.poisson.ppf(probability, mean)
-        return stats.nbinom.ppf(probability, mean / excess, 1 / scatter.dispersion)
+        is_over = np.greater(scatter.dispersion, 1)
+        dispersion = np.where(is_over, scatter.dispersion, np.nan)
+        wider = stats.nbinom.ppf(probability, mean / (dispersion - 1), 1 / dispersion)
+        return np.where(is_over, wider, stats.poisson.ppf(probability, np.where(is_over, np.nan, mean)))
 
     def working(self, data: Observations, eta: Array, counts: Weights) -> Working:
         if self.link == "log":

@@ -8,7 +8,8 @@ import numpy as np
 from cvxstat.core.types import Array
 from cvxstat.likelihoods.base import Likelihood
 from cvxstat.likelihoods.parts.reporting import Reporting
-from cvxstat.likelihoods.parts.working import Working, quantile_working
+from cvxstat.likelihoods.parts.density import quantile_working
+from cvxstat.likelihoods.parts.working import Working
 from cvxstat.linalg.arrays import Weights, middle
 from cvxstat.linalg.matrix import Matrix
 from cvxstat.rows.hinges import Hinges
@@ -55,15 +56,15 @@ class Quantiles(Likelihood, Reporting):
 
     def working(self, data: Observations, eta: Array, counts: Weights) -> Working:
         """Each quantile's own, since in large samples true quantiles do not cross and the restriction does not bind."""
-        size = data.predictor.size // len(self.taus)
         residuals = self.residuals(data, eta).T
-        parts = [quantile_working(each, tau, counts, size) for each, tau in zip(residuals, self.taus, strict=True)]
+        parts = [quantile_working(each, tau, counts, data) for each, tau in zip(residuals, self.taus, strict=True)]
         if len(parts) == 1:
             return parts[0]
         slopes = np.array([part.slopes for part in parts])
         information = np.eye(len(parts))[:, :, None] * np.array([part.information for part in parts])
         variance = np.minimum.outer(self.taus, self.taus) - np.outer(self.taus, self.taus)
-        return Working(slopes, information, variance[:, :, None], min(part.df for part in parts))
+        df = min(part.df for part in parts)
+        return Working(slopes, information, variance[:, :, None], df, any(part.is_smoothed for part in parts))
 
     def predict(self, linear: Array, intercepts: Array) -> Array:
         """Each quantile, of shape (rows, taus)."""

@@ -91,7 +91,7 @@ class Tweedie(LogLinear):
         return 1
 
     def response_quantile(self, probability: float, mean: Array, scatter: Scatter) -> Array:
-        if not scatter.dispersion:
+        if not np.any(scatter.dispersion):
             return mean
         # The response over its mean has a law that depends only on the expected number of amounts.
         rates = mean ** (2 - self.power) / ((2 - self.power) * scatter.dispersion)

@@ -7,6 +7,7 @@ import cvxpy as cp
 
 from cvxstat.core.types import Array
 from cvxstat.data.sampling import Sampling
+from cvxstat.data.shapes.shape import Shape
 from cvxstat.inference.evidence.base import Errors
 from cvxstat.linear.absorption import Absorption
 
@@ -31,6 +32,8 @@ class Presentation:
         The rows' order in time, or the design of their survey.
     believes_priors : bool
         Whether the priors are as the user stated them. On a path they are not.
+    shapes
+        Those among the constraints, which bands then have too.
     counts_rows : bool
         Whether the weights are frequencies.
     mixing : ndarray or None
@@ -51,6 +54,7 @@ class Presentation:
     clusters: tuple[Array, ...] = ()
     sampling: Sampling = None
     believes_priors: bool = True
+    shapes: tuple[Shape, ...] = ()
     counts_rows: bool = False
     n_dropped: int = 0
     mixing: Array | None = None

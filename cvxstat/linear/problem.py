@@ -1,15 +1,18 @@
 """The problem that every linear factory returns."""
 
 import copy
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any, Self
 
 import cvxpy as cp
 
+from cvxstat.conic.constraints import ConstraintFunction
 from cvxstat.conic.modeling.expressions import Values
 from cvxstat.core.arguments import count, generator
 from cvxstat.core.errors import InputError
 from cvxstat.core.types import Seed
+from cvxstat.data.shapes.shape import Shape
 from cvxstat.inference.fit import Fit
 from cvxstat.inference.intervals.bootstrap import Bootstrap, bootstrap
 from cvxstat.linear.estimate import Estimate, estimate
@@ -51,6 +54,14 @@ class LinearProblem(Problem[Fit]):
     def names(self) -> tuple[str, ...]:
         """The coefficients' names, without the intercept, as constraints and priors select them."""
         return self._linear_model.columns.names
+
+    def subject_to(
+        self, mapping: Mapping[str, ConstraintFunction] | None = None, /, **named: ConstraintFunction
+    ) -> Self:
+        problem = super().subject_to(mapping, **named)
+        shapes = [one for one in (*(mapping or {}).values(), *named.values()) if isinstance(one, Shape)]
+        problem._presentation = replace(self._presentation, shapes=(*self._presentation.shapes, *shapes))
+        return problem
 
     def _variables(self) -> tuple[cp.Variable, ...]:
         return self._presentation.variables()

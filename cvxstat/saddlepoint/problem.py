@@ -255,7 +255,7 @@ class AMLProblem(Refittable[AMLFit]):
         return AMLFit(
             **self._fit_fields(estimate, run.tol, float(loglik)),
             scale=_scale(errors.noise, theta),
-            n_params=None if self._priors else feasible.free_directions(best.at).shape[1] - len(objective.effects),
+            _n_params=None if self._priors else feasible.free_directions(best.at).shape[1] - len(objective.effects),
             stationarity=best.error,
             saddle_points=best.expansion.saddle_points,
             steps=self.steps,

@@ -209,7 +209,7 @@ class TotalLeastSquaresProblem(Refittable[Fit]):
         return Fit(
             **fields,
             scale=float(np.sqrt(value / total * size / (size - n_params))) if size > n_params else None,
-            n_params=n_params + 1,
+            _n_params=n_params + 1,
             **run.conclude(
                 certificate,
                 "SVD and Newton" if run.iterations else "SVD",

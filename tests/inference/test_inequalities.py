@@ -104,10 +104,12 @@ def test_a_level_with_no_events_is_not_known_to_lie_on_its_bound():
 
 
 @pytest.mark.parametrize("bound", [30, 3000])
-def test_separated_classes_leave_the_whole_range_open(bound):
+def test_separated_classes_leave_the_range_open_on_their_side(bound):
     x = np.array([-2.0, -1, 1, 2])
     fit = cs.logistic(x, x > 0, intercept=False).subject_to(box=lambda b: cp.abs(b) <= bound).solve()
-    assert_allclose(fit.to_frame()[["low", "high"]], [[-bound, bound]])
+    low, high = fit.to_frame().iloc[0][["low", "high"]]
+    assert -1 < low < 0  # four rows cannot show a slope at 5%, but they rule out a steep negative one
+    assert high == pytest.approx(bound)
 
 
 def test_equalities_get_the_f_test():

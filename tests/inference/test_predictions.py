@@ -51,14 +51,14 @@ def test_a_band_keeps_to_a_bound_on_predictions():
 
 def test_margins_are_statsmodels():
     data = BIRTHS.assign(smoke=BIRTHS["smoke"] == 1)
-    table = cs.logistic("low ~ age + lwt + smoke", data).solve().margins()
+    table = cs.logistic("low ~ age + lwt + smoke", data, errors="model").solve().margins()
     theirs = smf.logit("low ~ age + lwt + smoke", BIRTHS).fit(disp=False).get_margeff(dummy=True)
     assert_allclose(table[["estimate", "stderr"]], np.c_[theirs.margeff, theirs.margeff_se], rtol=1e-5)
 
 
 def test_margins_go_through_interactions_logarithms_offsets_and_weights():
     data = CARS.assign(exposure=np.log(CARS["qsec"]))
-    fit = cs.poisson("carb ~ log(hp) * wt", data, offset="exposure", weights="gear").solve()
+    fit = cs.poisson("carb ~ log(hp) * wt", data, offset="exposure", weights="gear", errors="model").solve()
 
     def effect(b):
         logs = np.log(data["hp"])

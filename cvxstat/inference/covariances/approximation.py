@@ -11,6 +11,7 @@ from cvxstat.linalg.arrays import Explicit, without_zeros
 UNSEEN = 1e-6  # a contrast whose cosine with a blind direction exceeds this is not determined by the data
 FIXED = 1e-12  # a contrast whose loadings are this small, against its terms, is fixed by the equalities
 INDEPENDENT = 1e-9  # a singular value of unit contrasts below which one repeats the others
+COMPARED = 1e-5  # the least share of a contrast's information from which the clusters' correlation is learnt
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -29,10 +30,14 @@ class Approximation:
         What each contrast's own degrees of freedom come from. None has more than `df`.
     modelled : ndarray or None
         The share of the information whose variance comes from the model and not from the units' own residuals.
+    lone : ndarray or None
+        The part of `modelled` that lies in single clusters, such as the only treated one.
     added : ndarray or None
         The part of `meat` that resampling cannot see: that of `modelled`, and any bias.
     dispersion, dispersion_df : float
         Pearson's dispersion and its degrees of freedom; 1 and infinity where the model's variance is believed.
+    holds_estimate, outer
+        As in `Evidence`.
     """
 
     centre: Array
@@ -43,12 +48,16 @@ class Approximation:
     floors: tuple[Array, ...]
     influences: tuple[Influence, ...]
     modelled: Array | None
+    lone: Array | None
     added: Array | None
     df: float
     dispersion: float
     dispersion_df: float
     residual_df: float
     is_shrunk: bool
+    holds_estimate: bool
+    outer: "Approximation | None"
+    has_independent_rows: bool
     label: str
     notes: tuple[str, ...]
 
@@ -64,7 +73,17 @@ class Approximation:
         """NaN where a two-way difference is negative."""
         variances = np.max([_forms(directions, meat) for meat in (self.meat, *self.floors)], axis=0)
         rounding = FIXED * np.square(directions).sum(axis=1) * np.abs(self.meat.diagonal()).max(initial=0.0)
-        return np.where(variances < -rounding, np.nan, np.maximum(variances, 0))
+        return np.where(variances < -rounding, np.nan, np.maximum(variances, 0) + self._borrowed(directions, variances))
+
+    def _borrowed(self, directions: Array, variances: Array) -> Array | float:
+        """What a lone cluster adds, if it has the variance of those it is compared with (Conley and Taber, 2011)."""
+        if self.lone is None or self.modelled is None or self.added is None:
+            return 0.0
+        whole = np.square(directions).sum(axis=1)
+        sampled = whole - _forms(directions, self.modelled)
+        seen = variances - _forms(directions, self.added)
+        dispersions = np.divide(seen, sampled, out=np.zeros(len(seen)), where=sampled > COMPARED * whole)
+        return np.maximum(_forms(directions, self.lone), 0) * np.maximum(dispersions - self.dispersion, 0)
 
     def covariance(self, directions: Array) -> Array:
         covariance = directions @ self.meat @ directions.T
@@ -77,6 +96,9 @@ class Approximation:
         units = directions / without_zeros(np.linalg.norm(directions, axis=1))[:, None]
         modelled = np.zeros(len(units)) if self.modelled is None else _forms(units, self.modelled)
         inverses = np.max([influence.inverse_df(units, 1 - modelled) for influence in self.influences], axis=0)
+        if self.lone is not None:  # the other clusters' estimate stands for the lone one's share too
+            sampled = np.maximum(1 - modelled, COMPARED)
+            inverses *= np.where(sampled > COMPARED, 1 + _forms(units, self.lone) / sampled, 1) ** 2
         with np.errstate(divide="ignore"):
             return np.clip(1 / np.abs(inverses + modelled**2 / self.dispersion_df), 1, self.df)
 
@@ -102,6 +124,15 @@ class Approximation:
             return 1.0, self.df
         df = wishart - count + 1
         return df / wishart, min(df, self.df)
+
+    def covariance_under_null(self, basis: Array, step: Array) -> Array:
+        """The `covariance` from the residuals that rows have after a whitened `step` (the score test's, Boos, 1992).
+
+        It leaves out the residuals' products with their changes, which sum to 0 in each group of a factor.
+        """
+        units = self.influences[0]
+        changes = units.score_changes(basis, step)
+        return self.covariance(basis) + (changes.T * units.units.counts) @ changes
 
 
 def _forms(rows: Array, matrix: Array) -> Array:

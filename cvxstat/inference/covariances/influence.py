@@ -92,6 +92,10 @@ class Influence:
         spread = units.counts @ (squares + traces**2) + light
         return max(count * (count + 1) / spread - 1, 1.0) if spread else np.inf
 
+    def score_changes(self, directions: Array, step: Array) -> Array:
+        """How each unit's score along these directions changes with a whitened step."""
+        return self.units.totals(self._loadings(directions) * self._loadings(step[None]))
+
     def _loadings(self, directions: Array) -> Array:
         rows = self.units.rows
         return rows @ (directions.T if isinstance(rows, np.ndarray) else self.whitening @ directions.T)

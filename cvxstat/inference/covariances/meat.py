@@ -21,6 +21,7 @@ from cvxstat.linalg.arrays import Explicit, dense
 from cvxstat.linalg.matrix import as_matrix
 
 SATURATED = 1 - 1e-6  # a leverage above this is 1 but for rounding, and leaves no residual to learn from
+ALL_BUT_SATURATED = 0.9  # the same for a cluster, where absorbed effects across the clusters may hold the rest
 
 
 @dataclass(frozen=True, eq=False)
@@ -93,6 +94,7 @@ class Adjustment:
     power: float
     light: float = np.inf
     is_for_clusters: bool = False
+    saturation: float = SATURATED
 
     def __call__(self, block: Block) -> Sums:
         if block.roots is None:
@@ -112,7 +114,7 @@ class Adjustment:
         else:
             rows = roots
             leverages = as_matrix(roots).row_quadratic(self._inverse)
-        is_saturated = leverages > SATURATED
+        is_saturated = leverages > self.saturation
         meat = Gram.of(scores, counts * self._factors(leverages) ** 2, self.bread)
         saturated = Gram.of(roots[is_saturated], counts[is_saturated], self.bread)
         kept = ~is_saturated & (leverages > self.light)
@@ -148,7 +150,7 @@ class Adjustment:
         growth = np.divide(self._factors(leverages) - 1, leverages, out=np.zeros_like(leverages), where=leverages > 0)
         components = np.einsum("urk,uk->ur", rows, scores)
         adjusted = scores + np.einsum("ur,urk->uk", growth * components, rows)
-        is_saturated = leverages > SATURATED
+        is_saturated = leverages > self.saturation
         saturated = Gram.of_whitened(rows[is_saturated], np.repeat(counts, is_saturated.sum(axis=1)))
         rows[is_saturated] = 0
         leverages[is_saturated] = 0
@@ -159,7 +161,7 @@ class Adjustment:
         return Sums(Gram.of_whitened(adjusted, counts), saturated, [units], peaks.max(initial=0.0, where=~kept))
 
     def _factors(self, leverages: Array) -> Array:
-        return np.where(leverages > SATURATED, 0.0, (1 - np.minimum(leverages, SATURATED)) ** -self.power)
+        return np.where(leverages > self.saturation, 0.0, (1 - np.minimum(leverages, self.saturation)) ** -self.power)
 
 
 def total(parts: Iterable[Sums]) -> Sums:

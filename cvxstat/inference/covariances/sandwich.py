@@ -12,7 +12,7 @@ from cvxstat.inference.covariances.approximation import Approximation
 from cvxstat.inference.covariances.bread import Bread
 from cvxstat.inference.covariances.dependence import newey_west, within_strata
 from cvxstat.inference.covariances.influence import FEW_UNITS, LIGHT, Influence
-from cvxstat.inference.covariances.meat import Adjustment, total
+from cvxstat.inference.covariances.meat import ALL_BUT_SATURATED, SATURATED, Adjustment, total
 from cvxstat.inference.evidence.base import Evidence
 from cvxstat.linalg.arrays import Explicit, column_squares, dense
 from cvxstat.linalg.quadratic import Quadratic
@@ -24,7 +24,10 @@ POWERS = {None: 0.5, "HC0": 0.0, "HC1": 0.0, "HC2": 0.5, "HC3": 1.0}
 
 POSTERIOR = "Intervals are the posterior's: they hold if the Gaussian prior describes the coefficients."
 DEBIASED = "Intervals and tests undo the prior's shrinkage, so they are not centred on the estimates."
-ONE_CLUSTER = "Where one cluster alone determines a coefficient, the rows of that cluster are taken as independent."
+ONE_CLUSTER = (
+    "Where one cluster alone determines a coefficient, its rows are taken to be as correlated as those of the clusters "
+    "that it is compared with, or as independent if there are none."
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,14 +72,14 @@ def approximate(evidence: Evidence, params: Array, equalities: Explicit) -> Appr
     sandwich = _sandwich(evidence.with_errors(errors), bread, dispersion, prior_share, residual_df)
     added = prior_factor * prior_share + dispersion * sandwich.saturated
     if evidence.bias is not None:
-        pull = dense((information if prior is None else information + prior).gram) @ bread.whitening
-        added = added + pull.T @ evidence.bias @ pull
+        sensitivity = dense((information if prior is None else information + prior).gram) @ bread.whitening
+        added = added + sensitivity.T @ evidence.bias @ sensitivity
     floors = list(sandwich.floors)
     if evidence.may_be_separated:
         floors.append(dispersion * (np.eye(bread.rank) - prior_share - sandwich.saturated))
     modelled = prior_share + sandwich.saturated
-    notes = [POSTERIOR] * (prior is not None) + [DEBIASED] * evidence.is_shrunk
-    notes += [ONE_CLUSTER] * bool(evidence.clusters and sandwich.saturated.any())
+    has_lone_cluster = bool(evidence.clusters and sandwich.saturated.any())
+    notes = {POSTERIOR: prior is not None, DEBIASED: evidence.is_shrunk, ONE_CLUSTER: has_lone_cluster}
     return Approximation(
         centre=centre,
         loadings=jacobian @ bread.whitening,
@@ -86,14 +89,18 @@ def approximate(evidence: Evidence, params: Array, equalities: Explicit) -> Appr
         floors=tuple(floor + added for floor in floors),
         influences=sandwich.influences,
         modelled=modelled if modelled.any() else None,
+        lone=sandwich.saturated if has_lone_cluster and errors is None else None,
         added=added if added.any() else None,
         df=max(min(sandwich.df, evidence.df), 1.0),
         dispersion=dispersion,
         residual_df=residual_df,
         dispersion_df=residual_df if errors != "model" or evidence.has_dispersion else np.inf,
         is_shrunk=evidence.is_shrunk,
+        has_independent_rows=not evidence.clusters and evidence.sampling is None,
+        holds_estimate=evidence.holds_estimate,
+        outer=None if evidence.outer is None else approximate(evidence.outer, params, equalities),
         label=sandwich.label if prior is None else f"posterior; {sandwich.label}",
-        notes=(*notes, *evidence.notes),
+        notes=(*(note for note, applies in notes.items() if applies), *evidence.notes),
     )
 
 
@@ -194,7 +201,9 @@ def _of_units(evidence: Evidence, bread: Bread, clusters: Array | None, power: f
     wants_df = evidence.errors is None and power > 0
     n_units = evidence.n_rows if clusters is None else int(clusters.max()) + 1
     light = (0.0 if n_units <= FEW_UNITS else LIGHT) if wants_df else np.inf
-    adjustment = Adjustment(bread, power, light, is_for_clusters=clusters is not None)
+    has_unseen_leverage = wants_df and clusters is not None and evidence.absorbed > evidence.nested + 1
+    saturation = ALL_BUT_SATURATED if has_unseen_leverage else SATURATED
+    adjustment = Adjustment(bread, power, light, is_for_clusters=clusters is not None, saturation=saturation)
     sums = total(evidence.map(adjustment, clusters, with_roots=power > 0))
     influences = (sums.influence(bread),) if wants_df else ()
     return Sandwich(sums.meat.total(bread), sums.saturated.total(bread), "", np.inf, influences)

@@ -70,6 +70,10 @@ class Evidence(ABC):
         Whether the estimate had a prior that is not Gaussian.
     is_stationary : bool
         Whether the point minimises the loss and the Gaussian prior under the equalities alone.
+    holds_estimate : bool
+        Whether intervals must be stretched from this point to hold the fit's estimate.
+    outer : Evidence, optional
+        That at an estimate further out, which the data may not bound. On its side, intervals reach as far as its own.
     may_be_separated : bool
         Whether some rows, such as a level with no events, may have residuals that say nothing of their variance. No
         variance is then less than the model's.
@@ -88,6 +92,8 @@ class Evidence(ABC):
     bias: Array | None = None
     is_shrunk: bool = False
     is_stationary: bool = False
+    holds_estimate: bool = False
+    outer: "Evidence | None" = None
     may_be_separated: bool = False
     absorbed: int = 0
     nested: int = 0

@@ -12,12 +12,30 @@ from cvxstat.core.errors import NoEstimateError
 from cvxstat.core.types import Array
 from cvxstat.data.sampling import Sampling
 from cvxstat.inference.evidence.base import Errors, Evidence
+from cvxstat.inference.evidence.bias_reduction import PenalizedLikelihood
 from cvxstat.inference.evidence.partitioned import PartitionedEvidence
-from cvxstat.inference.evidence.rows import RowEvidence, separate_trials
+from cvxstat.inference.evidence.rows import RowEvidence, counted_rows
 from cvxstat.likelihoods.base import SmoothLikelihood
+from cvxstat.likelihoods.family import Family
+from cvxstat.likelihoods.parts.working import Working
+from cvxstat.linalg.arrays import Weights, dense
 from cvxstat.priors.base import Prior
 from cvxstat.priors.smooth import SmoothPrior
+from cvxstat.rows.effects import Effects
 from cvxstat.rows.observations import Observations, Rows
+
+FEW_LEVELS = 10
+FEW_ROWS = 20  # in an absorbed level, beyond which its effect no longer ties their scores together
+MOST_REDUCED = 2000  # parameters, for Firth's estimate
+AMPLE_ROWS = 50  # times the parameters' number squared: with more rows, a free logistic fit has no bias that matters
+BIASED = 0.55  # standard errors, at which 95% intervals cover 91%
+BIASED_IF_HELD = 0.25  # a bound or a prior keeps a separated estimate short, which hides some of its bias
+
+REDUCED = (
+    "The estimates are biased away from 0, or held only by a bound or a prior. So standard errors, intervals and tests "
+    "are those of Firth's estimate, and are stretched to hold these."
+)
+SMOOTHED = "The response has ties, so intervals are the interpolated quantile's, stretched to hold the estimates."
 
 # Solves the same data under these equalities and priors alone, or raises NoEstimateError.
 Refit = Callable[[ConicForm, tuple[Prior, ...]], tuple[Rows, Array]]
@@ -67,8 +85,11 @@ class Optimum:
         is_quadratic = isinstance(likelihood, SmoothLikelihood) and likelihood.is_quadratic
         if is_quadratic or not (is_shrunk or (is_held and likelihood.is_robust)):
             evidence = self._evidence(self.data, self.theta, believed, is_stationary=not is_moved)
-            is_doubtful = evidence.errors is None and (is_held or bool(believed))
-            return replace(evidence, may_be_separated=is_doubtful and self._may_be_separated(equalities, believed))
+            is_kept_finite = is_held or bool(believed)
+            reduced = self._bias_reduced(evidence, self.theta, equalities, believed, is_kept_finite)
+            if reduced is None and evidence.errors is None and is_kept_finite:
+                return replace(evidence, may_be_separated=self._may_be_separated(equalities, believed))
+            return reduced or evidence
         try:
             data, theta = self.refit(equalities, believed)
         except NoEstimateError as error:
@@ -76,7 +97,38 @@ class Optimum:
                 raise NoEstimateError("the shrinkage cannot be undone: only the prior gives an estimate.") from error
             return self._evidence(self.data, self.theta, believed, is_stationary=False)
         evidence = self._evidence(data, theta, believed, is_stationary=True)
-        return replace(evidence, params=data.layout.variables(theta)[self.order])
+        evidence = replace(evidence, params=data.layout.variables(theta)[self.order])
+        return self._bias_reduced(evidence, theta, equalities, believed, bool(believed)) or evidence
+
+    def _bias_reduced(
+        self, evidence: Evidence, theta: Array, equalities: ConicForm, believed: tuple[SmoothPrior, ...], is_held: bool
+    ) -> Evidence | None:
+        """The evidence at Firth's estimate, if that is far from the θ of this `evidence`.
+
+        `is_held` if an inequality or a prior may be keeping θ finite.
+        """
+        rows = self.data
+        family = rows.likelihood
+        size = rows.layout.size
+        if self.errors is not None or not isinstance(family, Family) or rows.effects is not None or size > MOST_REDUCED:
+            return None
+        is_doubtful = is_held or (family.has_trials and evidence.sample_size < AMPLE_ROWS * size**2)
+        if not is_doubtful or not rows.parts.total(_may_recede, max):
+            return None
+        dispersion = 1.0 if evidence.errors == "model" else evidence.pearson() / evidence.sample_size
+        in_theta = dense(equalities.A[:, self.order] @ evidence.jacobian)
+        penalized = PenalizedLikelihood(rows, theta, believed, in_theta, dispersion)
+        if not penalized.bias() > (BIASED_IF_HELD if is_held else BIASED):
+            return None
+        centre = penalized.minimizer()
+        return replace(
+            self._evidence(rows, centre, believed, is_stationary=True),
+            params=rows.layout.variables(centre)[self.order],
+            outer=replace(evidence, may_be_separated=True) if is_held else None,
+            holds_estimate=not evidence.is_shrunk,
+            may_be_separated=is_held,
+            notes=(REDUCED,),
+        )
 
     def _may_be_separated(self, equalities: ConicForm, believed: tuple[SmoothPrior, ...]) -> bool:
         """Whether only the inequalities or the prior may be keeping the estimate finite."""
@@ -110,7 +162,9 @@ class Optimum:
             "is_shrunk": len(believed) < len(self.priors),
             "is_stationary": is_stationary,
         }
-        of_part = partial(_row_evidence, theta, self.counts_rows, self.clusters, self.sampling, shared)
+        of_part = partial(
+            _row_evidence, theta, self.counts_rows, self.errors is None, self.clusters, self.sampling, shared
+        )
         if isinstance(rows, Observations):
             return of_part(rows)
         dispersed = rows.likelihood.has_dispersion
@@ -123,29 +177,51 @@ def _may_recede(data: Observations) -> bool:
 
 
 def _is_trusted(counts_rows: bool, has_prior: bool, data: Observations) -> bool:
-    has_weights = isinstance(data.weights, np.ndarray)
-    if counts_rows and has_weights and data.likelihood.has_trials:
-        data, _ = separate_trials(data)
-    is_weighted = has_weights and not counts_rows
+    data, _ = counted_rows(data, counts_rows)
+    is_weighted = isinstance(data.weights, np.ndarray) and not counts_rows
     if is_weighted and not data.likelihood.is_additive:  # only noise of a stated scale gives their size a meaning
         return False
     return data.likelihood.is_trusted(data.y, is_weighted, has_prior)
 
 
+def _observed_information(data: Observations, eta: Array, working: Working) -> Weights | None:
+    """The curvature itself, where a family's differs from its expectation.
+
+    An effect follows its level's few rows, so there the two differ in sum too, and the rows' scores are correlated.
+    """
+    if not isinstance(data.likelihood, Family):
+        return None
+    curvature = data.likelihood.derivatives(data.y, eta)[1]
+    return None if np.allclose(curvature, working.information, atol=0) else curvature
+
+
+def _small_levels(effects: Effects) -> tuple[Array, ...]:
+    """The absorbed factor with the most levels, as a way of clustering, if those are many and small."""
+    finest = effects.factors[int(np.argmax([factor.n_columns for factor in effects.factors]))]
+    is_short = finest.n_columns >= max(FEW_LEVELS, len(finest) / FEW_ROWS)
+    return (finest.codes,) if is_short else ()
+
+
 def _row_evidence(
     theta: Array,
     counts_rows: bool,
+    is_default: bool,
     clusters: tuple[Array, ...],
     sampling: Sampling,
     shared: dict[str, Any],
     data: Observations,
 ) -> RowEvidence:
     counts_rows = counts_rows and isinstance(data.weights, np.ndarray)
-    if counts_rows and data.likelihood.has_trials:
-        data, rows = separate_trials(data)
-        clusters = tuple(codes[rows] for codes in clusters)
-        sampling = sampling and sampling.take(rows)
-    working = data.likelihood.working(data, data.eta(theta), data.weights if counts_rows else 1.0)
+    data, rows = counted_rows(data, counts_rows)
+    clusters = tuple(codes[rows] for codes in clusters)
+    sampling = sampling and sampling.take(rows)
+    eta = data.eta(theta)
+    working = data.likelihood.working(data, eta, data.weights if counts_rows else 1.0)
+    if working.is_smoothed:
+        shared = shared | {"is_stationary": False, "holds_estimate": True, "notes": (SMOOTHED,)}
+    if data.effects is not None and is_default and (observed := _observed_information(data, eta, working)) is not None:
+        working = replace(working, information=observed)
+        clusters = clusters or _small_levels(data.effects)
     absorbed = nested = 0
     if (effects := data.effects) is not None:
         absorbed = effects.n_parameters()

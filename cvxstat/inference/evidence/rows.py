@@ -17,10 +17,14 @@ from cvxstat.rows.observations import Observations
 from cvxstat.rows.predictor import of_rows
 
 
-def separate_trials(data: Observations) -> tuple[Observations, Array]:
-    """Proportions as a row of successes and a row of failures, each with its frequency; and the rows they came from."""
-    weights = np.broadcast_to(data.weights, len(data))
-    counts = np.concatenate([weights * data.y, weights * (1 - data.y)])
+def counted_rows(data: Observations, counts_rows: bool) -> tuple[Observations, Selection]:
+    """The observations that frequency weights count, and the rows that they came from.
+
+    A proportion counts its trials, so it becomes a row of successes and a row of failures, each with its frequency.
+    """
+    if not (counts_rows and data.likelihood.has_trials and isinstance(data.weights, np.ndarray)):
+        return data, slice(None)
+    counts = np.concatenate([data.weights * data.y, data.weights * (1 - data.y)])
     present = np.flatnonzero(counts > 0)
     rows = present % len(data)
     return replace(data.rows(rows), y=1.0 * (present < len(data)), weights=counts[present]), rows
@@ -34,8 +38,13 @@ def pearson(data: Observations, working: Working) -> float:
         return weighted_sum(squares.sum(axis=0), data.weights) / float(np.trace(information).mean())
     if data.likelihood.is_robust:  # whose information in a single row is too rough to divide by
         return weighted_sum(squares, data.weights) / float(np.mean(information))
-    ratios = np.divide(squares, information, out=np.zeros(len(squares)), where=np.greater(information, 0))
-    return weighted_sum(ratios, data.weights)
+    return weighted_sum(squared_residuals(working), data.weights)
+
+
+def squared_residuals(working: Working) -> Array:
+    """Pearson's, for rows with one index."""
+    squares = working.slopes**2
+    return np.divide(squares, working.information, out=np.zeros(len(squares)), where=np.greater(working.information, 0))
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)

@@ -9,10 +9,11 @@ changes then use the inequalities, and none loses coverage:
 3. It is cut to the range that the constraints allow.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
+import pandas as pd
 from scipy import special
 
 from cvxstat.core.types import Array
@@ -46,6 +47,10 @@ class Intervals:
     def joined(cls, parts: "list[Intervals]") -> Self:
         return cls(*(np.concatenate(column) for column in zip(*(vars(part).values() for part in parts), strict=True)))
 
+    def to_frame(self, estimates: Array, index: pd.Index, tests: bool) -> pd.DataFrame:
+        table = {"estimate": estimates, "stderr": self.stderr, "low": self.low, "high": self.high}
+        return pd.DataFrame(table | ({"statistic": self.statistic, "p_value": self.p_value} if tests else {}), index)
+
 
 @dataclass(frozen=True, eq=False)
 class UpperBound:
@@ -59,14 +64,14 @@ class UpperBound:
 
     def limit(self, tail: float) -> Array:
         critical = -special.stdtrit(self.df, tail * np.maximum(self.share, np.finfo(float).eps))
-        reach = stretched(critical * self.stderr, self._beyond)
-        return np.where(np.greater(self.share, 0), self.centre + reach, np.inf)
+        distance = stretched(critical * self.stderr, self._beyond)
+        return np.where(np.greater(self.share, 0), self.centre + distance, np.inf)
 
     def tail(self, value: Array) -> Array:
         """The error rate at which `limit` is this value."""
-        reach = value - self.centre
-        unstretched = np.sqrt(np.maximum(reach**2 - self._beyond**2, 0)) / STRETCH
-        return special.stdtr(self.df, -np.minimum(reach, unstretched) / self.stderr) / self.share
+        distance = value - self.centre
+        unstretched = np.sqrt(np.maximum(distance**2 - self._beyond**2, 0)) / STRETCH
+        return special.stdtr(self.df, -np.minimum(distance, unstretched) / self.stderr) / self.share
 
     @property
     def _beyond(self) -> Array:
@@ -80,23 +85,29 @@ def intervals(
     estimates: Array,
     centres: Array,
     level: float,
-    is_linear: bool = True,
+    is_linear: bool,
+    variances: Array,
 ) -> Intervals:
-    """For quantities that have these values at the estimate and at the centre, and the gradients `contrasts`."""
+    """For quantities that have these values at the estimate and at the centre, and the gradients `contrasts`.
+
+    `variances` are added to theirs.
+    """
     directions = law.directions(contrasts)
     is_estimable = law.is_estimable(contrasts)
-    stderr = np.where(is_estimable, np.sqrt(law.variances(directions)), np.nan)
+    stderr = np.where(is_estimable, np.sqrt(law.variances(directions) + variances), np.nan)
     df = law.degrees_of_freedom(directions)
-    is_fixed = is_estimable & ~directions.any(axis=1)
+    is_fixed = is_estimable & ~directions.any(axis=1) & (variances == 0)
     centres = np.where(is_fixed, estimates, centres)
-    held = centres if region is None else estimates
+    held = estimates if region is not None or law.holds_estimate else centres
     limits = []
     tails = []
     with np.errstate(divide="ignore", invalid="ignore"):  # a standard error or a share may be 0
         for sign in (-1, 1):
             bounds = [UpperBound(sign * centres, stderr, df, 1.0, sign * held)]
             if region is not None:
-                bounds = _with_second_bound(bounds[0], sign * directions, law, region)
+                bounds = _with_second_bound(bounds[0], sign * directions, variances, law, region)
+            if law.outer is not None:
+                bounds[0] = _outermost(bounds[0], sign * contrasts, law, law.outer)
             limits.append(sign * np.min([bound.limit((1 - level) / 2) for bound in bounds], axis=0))
             tails.append(np.fmin.reduce([bound.tail(np.zeros(len(stderr))) for bound in bounds]))
         statistic = np.where(centres * held > 0, centres, 0.0) / stderr
@@ -112,9 +123,9 @@ def intervals(
     return Intervals(*np.where(np.isnan(estimates), np.nan, [stderr, low, high, statistic, p_value]))
 
 
-def stretched(reach: Array, beyond: Array) -> Array:
+def stretched(distance: Array, beyond: Array) -> Array:
     """How far an interval goes from its centre, if it must pass a point that lies `beyond` the centre on that side."""
-    return np.maximum(reach, np.hypot(np.maximum(beyond, 0), STRETCH * reach))
+    return np.maximum(distance, np.hypot(np.maximum(beyond, 0), STRETCH * distance))
 
 
 def cut(region: Region, contrasts: Explicit, estimates: Array, low: Array, high: Array) -> tuple[Array, Array, Array]:
@@ -127,7 +138,17 @@ def cut(region: Region, contrasts: Explicit, estimates: Array, low: Array, high:
     return low, high, allows_zero | (estimates == 0)
 
 
-def _with_second_bound(first: UpperBound, directions: Array, law: Approximation, region: Region) -> list[UpperBound]:
+def _outermost(bound: UpperBound, contrasts: Explicit, law: Approximation, outer: Approximation) -> UpperBound:
+    """On the side of the outer law's centre, the bound goes as far as that law's would."""
+    beyond = contrasts @ (outer.centre - law.centre)
+    stderr = np.fmax(bound.stderr, np.sqrt(outer.variances(outer.directions(contrasts))))
+    is_outward = (beyond > 0) & (bound.stderr > 0)
+    return replace(bound, centre=bound.centre + beyond * is_outward, stderr=np.where(is_outward, stderr, bound.stderr))
+
+
+def _with_second_bound(
+    first: UpperBound, directions: Array, variances: Array, law: Approximation, region: Region
+) -> list[UpperBound]:
     A, b = region.inequalities
     if A.shape[0] * min(A.shape[0], directions.shape[1]) > MOST_ENTRIES:
         return [first]
@@ -144,7 +165,7 @@ def _with_second_bound(first: UpperBound, directions: Array, law: Approximation,
     rest = directions - explained
     slack = weights @ slacks
     is_precise = np.linalg.norm(rest, axis=1) < WORTHWHILE * np.linalg.norm(directions, axis=1)
-    stderr = np.sqrt(law.variances(rest))
+    stderr = np.sqrt(law.variances(rest) + variances)
     is_near = slack < FAR * np.sqrt(law.variances(explained))
     share = SECOND_SHARE * (is_precise & is_near & np.isfinite(stderr))
     second = UpperBound(first.centre + slack, stderr, law.degrees_of_freedom(rest), share, first.held)
@@ -156,12 +177,12 @@ def _nonnegative_fit(targets: Array, rows: Array) -> Array:
     is_tall = len(rows) > rows.shape[1]
     gram = rows.T @ rows if is_tall else rows @ rows.T
     rate = 1 / np.linalg.eigvalsh(gram)[-1]
-    pull = targets @ rows.T
-    weights = np.zeros_like(pull)
+    products = targets @ rows.T
+    weights = np.zeros_like(products)
     ahead = weights
     for step in range(DESCENT_STEPS):
         curved = ahead @ rows @ rows.T if is_tall else ahead @ gram
         previous = weights
-        weights = np.maximum(ahead + rate * (pull - curved), 0)
+        weights = np.maximum(ahead + rate * (products - curved), 0)
         ahead = weights + step / (step + 3) * (weights - previous)
     return weights

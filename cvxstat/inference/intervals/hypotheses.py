@@ -1,26 +1,20 @@
 """Tests of linear hypotheses, and of whether the data contradict a constraint."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
-from formulaic.errors import FormulaicError
-from formulaic.utils.constraints import LinearConstraints
 from scipy import linalg, stats
 
 from cvxstat.conic.cones import Zero
 from cvxstat.conic.form import ConicForm
-from cvxstat.conic.subproblem import ConicPoint, Subproblem
-from cvxstat.core.errors import InputError, NoEstimateError, listed
+from cvxstat.core.errors import NoEstimateError
 from cvxstat.core.types import Array
 from cvxstat.inference.covariances.approximation import INDEPENDENT, Approximation
-from cvxstat.linalg.quadratic import Quadratic
+from cvxstat.inference.intervals.projection import Projection
 
 SINGULAR = 1e-10  # an eigenvalue of a covariance, against the largest, below which it is 0
 INSIDE = 1e-10  # a squared distance, in standard errors, that is rounding error
-NUDGE = 1e-2  # standard errors: small against a curved set, and large against a solver's error
-MOST_PROBES = 40  # for the trace of a projection's Jacobian; in more dimensions they are random
+IMPLAUSIBLE = 0.01  # the chance that an estimate lies further from the truth
 
 
 @dataclass(frozen=True)
@@ -52,22 +46,6 @@ class HypothesisTest:
         return f"HypothesisTest(statistic={self.statistic:.4g}, p_value={self.p_value:.4g}, df={df})"
 
 
-def read_hypothesis(hypothesis: Any, names: Sequence[str]) -> tuple[Array, Array]:
-    """The R and q of ``R @ params = q``, from equations in the parameters' names, or from such a pair."""
-    try:
-        read = LinearConstraints.from_spec(hypothesis, variable_names=list(names))
-    except (FormulaicError, LookupError, ValueError, RuntimeError, TypeError) as error:
-        raise InputError(
-            f"The hypothesis {hypothesis!r} must be linear equations, such as 'a = 0, b - c = 1', in "
-            f"{listed(names)}. Put backticks around a name that holds an operator or a space. ({error})"
-        ) from error
-    matrix = np.asarray(read.constraint_matrix, float)
-    values = np.asarray(read.constraint_values, float)
-    if not (matrix.size and matrix.any(axis=1).all() and np.isfinite(matrix).all() and np.isfinite(values).all()):
-        raise InputError(f"Each equation of the hypothesis {hypothesis!r} must hold a parameter, and finite numbers.")
-    return matrix, values
-
-
 def distance_test(law: Approximation, form: ConicForm) -> HypothesisTest:
     """Whether ``params`` lie in the set `form`, by the squared distance to it in standard errors.
 
@@ -88,26 +66,14 @@ def distance_test(law: Approximation, form: ConicForm) -> HypothesisTest:
     moves = law.loadings @ basis.T @ vectors * np.sqrt(variances)
     dimension = len(basis)
     standard = form.substitute(np.hstack([moves, law.blind * variances[-1] ** 0.5]), law.centre)
-    solver = Subproblem(standard)
-    metric = Quadratic(diagonal=1.0 * (np.arange(standard.n) < dimension))
-
-    def nearest(point: Array) -> ConicPoint:
-        found = solver.minimize(metric, np.zeros(standard.n), np.pad(point, (0, standard.n - dimension)))
-        if found.status != "solved":
-            raise NoEstimateError("No parameters were found that satisfy this together with the equality constraints.")
-        return found
-
-    found = nearest(np.zeros(dimension))
+    projection = Projection(standard, dimension)
+    found = projection.nearest(np.zeros(dimension))
     distance = float(np.square(found.x[:dimension]).sum())
     if form.is_polyhedral:
         free = standard.free_directions(found.point, found.multipliers)[:dimension]
         count = float(np.count_nonzero(linalg.svdvals(free) <= INDEPENDENT) + max(dimension - free.shape[1], 0))
     else:
-        is_exact = dimension <= MOST_PROBES
-        signs = np.random.default_rng(0).choice([-1.0, 1.0], (MOST_PROBES, dimension))
-        probes = np.eye(dimension) if is_exact else signs / np.sqrt(MOST_PROBES)
-        changes = [probe @ (nearest(NUDGE * probe).x - found.x)[:dimension] / NUDGE for probe in probes]
-        count = dimension - float(np.sum(changes))
+        count = dimension - projection.divergence(found)
     count = max(count, 1.0)
     factor, df = law.joint_law(basis, count)
     if df <= 0:
@@ -117,4 +83,22 @@ def distance_test(law: Approximation, form: ConicForm) -> HypothesisTest:
     statistic = factor * distance / count
     p_value = stats.chi2.sf(factor * distance, count) if np.isinf(df) else stats.f.sf(statistic, count, df)
     is_one_sided = form.rows == 1 and not form.rows_in(Zero).any()
-    return HypothesisTest(statistic, float(p_value / 2 if is_one_sided else p_value), (count, df))
+    test = HypothesisTest(statistic, float(p_value / 2 if is_one_sided else p_value), (count, df))
+    if count > 1 and form.rows_in(Zero).all() and len(law.influences) == 1 and law.has_independent_rows:
+        # In the metric of the information, the centre is this far from the hypothesis.
+        error = vectors @ (np.sqrt(variances) * found.x[:dimension])
+        return max(test, _score_test(law, basis, error), key=lambda one: one.p_value)
+    return test
+
+
+def _score_test(law: Approximation, basis: Array, error: Array) -> HypothesisTest:
+    """With the covariance that the rows' residuals have under the hypothesis, which is at `error` along the `basis`.
+
+    Under skewed noise, a group with a low mean also has small residuals, and Wald's test takes it as precise. The
+    hypothesis is brought within a plausible distance first, or its residuals would hide any effect of a few rows.
+    """
+    count = len(basis)
+    plausible = stats.chi2.isf(IMPLAUSIBLE, count) * np.trace(law.covariance(basis)) / count
+    step = error * min(np.sqrt(plausible / (error @ error)), 1.0)
+    statistic = float(error @ np.linalg.solve(law.covariance_under_null(basis, step @ basis), error))
+    return HypothesisTest(statistic / count, float(stats.chi2.sf(statistic, count)), (float(count), np.inf))

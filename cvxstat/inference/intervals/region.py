@@ -63,6 +63,12 @@ class Region:
         """The part of each interval that its contrast can reach."""
         return 0.0 - self._reachable(-contrasts, -low), self._reachable(contrasts, high)
 
+    def signs(self, contrasts: Array) -> tuple[Array, Array]:
+        """Whether each contrast cannot be negative, and whether it cannot be positive."""
+        sizes = np.abs(contrasts) @ self._scale
+        least, greatest = self.cut(contrasts, -sizes, sizes)
+        return least >= -NEGLIGIBLE * sizes, greatest <= NEGLIGIBLE * sizes
+
     @cached_property
     def _scale(self) -> Array:
         """Where the data say next to nothing, the set's own size is the better scale."""

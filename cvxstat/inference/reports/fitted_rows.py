@@ -9,17 +9,21 @@ from cvxstat.core.types import Floats
 from cvxstat.inference.assumptions.check import Check
 from cvxstat.inference.assumptions.noise_law import noise_law_check
 from cvxstat.inference.evidence.optimum import Optimum
+from cvxstat.inference.evidence.rows import squared_residuals
 from cvxstat.inference.reports.goodness import Goodness
 from cvxstat.inference.sample import Later, Sample
+from cvxstat.likelihoods.family import Family
 from cvxstat.likelihoods.interval import Interval
 from cvxstat.linalg.arrays import Weights
 from cvxstat.rows.observations import Observations, Rows
+from cvxstat.rows.spread import Spread, mean_size, robust_scale
 
 
 def sample_of(optimum: Optimum, offset: Weights, mixing: Floats | None, n_estimated: int | None) -> Sample:
     """`mixing` takes decorrelated residuals back to the rows', if the noise is correlated."""
     rows, theta, counts_rows = optimum.data, optimum.theta, optimum.counts_rows
     is_here = isinstance(rows, Observations)
+    n_absorbed = 0 if rows.effects is None else rows.effects.n_parameters()
     return Sample(
         size=rows.total_weight if counts_rows else len(rows),
         residuals=Later(partial(_residuals, rows, theta, mixing)) if is_here else Later.known(None),
@@ -29,9 +33,55 @@ def sample_of(optimum: Optimum, offset: Weights, mixing: Floats | None, n_estima
         offset=offset,
         mean_weight=1.0 if counts_rows else rows.total_weight / len(rows),
         n_estimated=n_estimated,
+        n_free=None if n_estimated is None else n_estimated - n_absorbed,
         entries=rows.entries if is_here else np.inf,
+        counts_rows=counts_rows,
+        clusters=optimum.clusters,
+        are_rows_fixed=optimum.errors == "model",
+        weights_are_relative=Later(partial(_weights_are_relative, optimum)),
+        spread=Later(partial(_spread, optimum)) if is_here and mixing is None else Later.known(None),
         checks=Later(partial(_checks, optimum)),
     )
+
+
+def _weights_are_relative(optimum: Optimum) -> bool:
+    """A Gaussian's or a gamma's weights are precisions, and those of proportions are their trials."""
+    likelihood = optimum.data.likelihood
+    has_precisions = not likelihood.is_robust and (likelihood.has_dispersion or likelihood.is_additive)
+    if optimum.counts_rows or optimum.errors == "model" or has_precisions:
+        return False
+    is_weighted, has_shares = optimum.data.parts.total(_weights_and_shares)
+    return bool(is_weighted and not has_shares)
+
+
+def _weights_and_shares(data: Observations) -> tuple[int, int]:
+    has_shares = data.likelihood.has_trials and (data.y * (1 - data.y)).any()
+    return int(isinstance(data.weights, np.ndarray)), int(has_shares)
+
+
+def _spread(optimum: Optimum) -> Spread | None:
+    data = optimum.data
+    assert isinstance(data, Observations)
+    likelihood = data.likelihood
+    if optimum.errors == "model" or likelihood.has_trials or not data.predictor.is_single:
+        return None
+    eta = data.eta(optimum.theta)
+    matrix = data.predictor.indices[0].matrix
+    counts = data.weights if optimum.counts_rows else 1.0
+    if likelihood.is_robust:
+        scale = robust_scale(matrix, likelihood.residuals(data, eta), counts)
+        found = None if scale is None else scale.power(2)
+    elif likelihood.is_additive or isinstance(likelihood, Family):
+        found = mean_size(matrix, squared_residuals(likelihood.working(data, eta, counts)), counts)
+    else:
+        return None
+    if found is None:
+        return None
+    # The matrix holds the model's columns less their centre, and then any column of ones.
+    columns = data.layout.coefficients
+    slopes = found.slopes[columns]
+    constant = found.constant + found.slopes[len(columns) :].sum() - data.layout.centre[columns] @ slopes
+    return Spread(slopes, float(constant), found.fitted)
 
 
 def _checks(optimum: Optimum) -> tuple[Check, ...]:

@@ -1,18 +1,17 @@
 """How well a model fits its rows: the deviance, Pearson's statistic and R²."""
 
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 from typing import Self
 
 import numpy as np
 
 from cvxstat.core.types import Array
-from cvxstat.inference.evidence.rows import pearson, separate_trials
+from cvxstat.inference.evidence.rows import counted_rows, pearson
 from cvxstat.likelihoods.base import SmoothLikelihood
+from cvxstat.linalg.descent import NewtonModel, minimize_by_newton
 from cvxstat.rows.observations import Observations, Rows
 
-MOST_STEPS = 50  # of Newton's method for the model with no coefficients, which starts near its answer
-MOST_HALVINGS = 30
 CONVERGED = 1e-14  # the relative fall in the loss that the next step promises
 
 
@@ -53,10 +52,8 @@ def _measures(counts_rows: bool, data: Observations, eta: Array) -> tuple[float 
 
 def _pearson(counts_rows: bool, data: Observations, eta: Array) -> float:
     """Where the degrees of freedom count a proportion's trials, so must the statistic."""
-    if counts_rows and data.likelihood.has_trials:
-        data, rows = separate_trials(data)
-        eta = eta[rows]
-    return pearson(data, data.likelihood.working(data, eta, 1.0))
+    data, rows = counted_rows(data, counts_rows)
+    return pearson(data, data.likelihood.working(data, eta[rows], 1.0))
 
 
 def _intercepts(data: Observations) -> Array:
@@ -67,24 +64,19 @@ def _has_absorbed_constant(data: Observations) -> bool:
     return data.effects is not None and data.effects.spans_constant
 
 
-def _null_deviance(rows: Rows, point: Array) -> float:
+def _null_deviance(rows: Rows, start: Array) -> float:
     """The deviance at the best intercepts, with every coefficient and absorbed effect at 0."""
-    deviance, gradient, hessian = rows.parts.total(partial(_null_sums, point))
-    for _ in range(MOST_STEPS):
+
+    @cache  # each is a pass over the rows
+    def model_at(*point: float) -> NewtonModel:
+        deviance, gradient, hessian = rows.parts.total(partial(_null_sums, np.array(point)))
         if not len(point) or not np.isfinite(hessian).all():
-            break
+            return NewtonModel(deviance / 2, lambda: (np.zeros(len(point)), 0.0))
         step = -np.linalg.lstsq(hessian, gradient)[0]
-        if -gradient @ step <= CONVERGED * deviance:
-            break
-        for trial in point + np.outer(0.5 ** np.arange(MOST_HALVINGS), step):
-            sums = rows.parts.total(partial(_null_sums, trial))
-            if sums[0] < deviance:
-                point = trial
-                deviance, gradient, hessian = sums
-                break
-        else:
-            break
-    return deviance
+        return NewtonModel(deviance / 2, lambda: (step, float(-gradient @ step)))
+
+    best = minimize_by_newton(lambda point: model_at(*point), start, CONVERGED * model_at(*start).value)
+    return 2 * model_at(*best).value
 
 
 def _null_sums(point: Array, data: Observations) -> tuple[float, Array, Array]:
@@ -98,7 +90,7 @@ def _null_sums(point: Array, data: Observations) -> tuple[float, Array, Array]:
     eta += np.tensordot(point, moves, 1).reshape(eta.shape)
     slopes, curvature = likelihood.derivatives(data.y, eta)
     curvature = np.broadcast_to(data.weights * curvature, (data.n_indices, data.n_indices, len(data)))
-    gradient = np.tensordot(moves, (data.weights * slopes).reshape(data.n_indices, -1))
+    gradient = np.tensordot(moves, np.reshape(data.weights * slopes, (data.n_indices, -1)))
     hessian = np.tensordot(moves, np.einsum("ijn,bjn->inb", curvature, moves))
     deviance = likelihood.deviance(data, eta)
     assert deviance is not None

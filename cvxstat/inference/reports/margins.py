@@ -1,64 +1,151 @@
 """Average marginal effects, through every term that holds a variable."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
+from scipy import sparse
 
-from cvxstat.core.types import Array
+from cvxstat.core.types import Floats
 from cvxstat.data.columns import Columns
+from cvxstat.inference.inference import Inference
+from cvxstat.inference.intervals.constrained import Intervals
 from cvxstat.inference.reports.means import Means
-from cvxstat.linalg.arrays import Weights
+from cvxstat.inference.sample import Sample
+from cvxstat.linalg.arrays import Explicit, Weights, without_zeros
+from cvxstat.linalg.matrix import Matrix, as_matrix
 
-STEP = 1e-4  # of a variable's spread: differences of the mean's gradient need a longer step than those of the mean
-JUMP = 0.01  # the relative change in a slope, when its step is doubled, that shows the mean to jump
+# A column is differenced over a share of the variable's value, but within these shares of its spread.
+STEP = 1e-6
+LEAST_STEP = 1e-10
+GREATEST_STEP = 1e-4
+ETA_STEP = 1e-3  # for the mean's second derivative, which is a difference of differences
+JUMP = 0.01  # the relative change in a column's slope, when its step is doubled, that shows it to jump
+EVEN = 1e-5  # the relative spread of the rows' effects that differencing alone can cause
+
+
+@dataclass(frozen=True, eq=False)
+class Margin:
+    """An effect on each response's mean, in each of the `rows`. Its `gradient` is that of their weighted average.
+
+    `change` is the average change in the model's columns, so the effect on η is that times the coefficients.
+    """
+
+    label: str
+    rows: Floats
+    gradient: Floats
+    change: Floats
 
 
 @dataclass(frozen=True, eq=False)
 class Margins:
-    """Averages over the fitted rows, whose `weights` sum to 1."""
+    """Averages over the fitted rows."""
 
     columns: Columns
     means: Means
-    weights: Array
-    offset: Weights
+    sample: Sample
+    weights: Floats  # they sum to 1
 
-    def effects(self, name: str, params: Array) -> Iterator[tuple[str, Array, Array]]:
-        """A number's slope, or each level's difference: its label, and for each response its value and gradient."""
+    def intervals(self, name: str, inference: Inference, level: float) -> Iterator[tuple[str, Floats, Intervals]]:
+        """For a number's slope, or each level's difference: its label, and its value and interval for each response."""
+        point, move = inference.expansion()
+        margins = list(self._margins(name, point))
+        fitted = margins if point is inference.params else self._margins(name, inference.params)
+        for margin, own in zip(margins, fitted, strict=True):
+            estimates = self.weights @ own.rows
+            centres = self.weights @ margin.rows + margin.gradient @ move
+            variances = self._sampling_variances(margin.rows)
+            is_contrast = self.means.is_linear and not variances.any()
+            found = inference.of_functions(margin.gradient, estimates, centres, level, is_contrast, variances)
+            if not is_contrast and self.means.rises_with_eta:
+                found = self._signed(found, margin, estimates, inference)
+            yield margin.label, estimates, found
+
+    def _sampling_variances(self, effects: Floats) -> Floats:
+        """Those of the averages, since another sample would have other rows."""
+        deviations = effects - self.weights @ effects
+        sample = self.sample
+        if sample.are_rows_fixed or not np.abs(deviations).max() > EVEN * np.abs(effects).max():
+            return np.zeros(effects.shape[1])
+        shares = self.weights[:, None] * deviations
+        if not sample.clusters:
+            copies = self.weights[:, None] * sample.size if sample.counts_rows else 1.0
+            return (shares**2 / copies).sum(axis=0) * sample.size / (sample.size - 1)
+        rows = np.arange(len(shares))
+        ways = [sparse.csr_array((np.ones(len(rows)), (codes, rows))) @ shares for codes in sample.clusters]
+        return np.max([np.square(totals).sum(axis=0) * len(totals) / (len(totals) - 1) for totals in ways], axis=0)
+
+    def _signed(self, found: Intervals, margin: Margin, estimates: Floats, inference: Inference) -> Intervals:
+        """An effect on the mean has the sign of that on η, which the constraints may fix."""
+        if inference.region is None:
+            return found
+        by_output = np.kron(margin.change, np.eye(len(estimates)))
+        contrasts = np.pad(by_output, ((0, 0), (len(inference.params) - by_output.shape[1], 0)))
+        is_rising, is_falling = inference.region.signs(contrasts)
+        low = np.where(is_rising, np.maximum(found.low, np.minimum(estimates, 0)), found.low)
+        high = np.where(is_falling, np.minimum(found.high, np.maximum(estimates, 0)), found.high)
+        return replace(found, low=low, high=high)
+
+    def _margins(self, name: str, params: Floats) -> Iterator[Margin]:
         covariate = self.columns.covariate(name)
-        if covariate.kind == "number":
-            yield name, *self._slope(name, covariate.low, covariate.high, params)
+        if covariate.kind != "number":
+            labels = [name if covariate.kind == "boolean" else f"{name}[{level}]" for level in covariate.levels[1:]]
+            yield from self._differences(name, covariate.levels, labels, params)
             return
-        reference, *others = covariate.levels
-        base, base_gradient = self._total(name, reference, self.weights, params)
-        for level in others:
-            value, gradient = self._total(name, level, self.weights, params)
-            yield (name if covariate.kind == "boolean" else f"{name}[{level}]"), value - base, gradient - base_gradient
-
-    def _slope(self, name: str, low: float, high: float, params: Array) -> tuple[Array, Array]:
-        """NaN where the variable acts through a step, such as ``I(x > 3)``, since that has no slope."""
         values = self.columns.values(name).to_numpy(float)
-        if low == high:
-            value, gradient = self._total(name, values, self.weights, params)
-            return np.nan * value, 0 * gradient
-        spread = np.abs(values - np.median(values)).mean()
-        steps = STEP * (np.minimum(values, spread) if low > 0 else spread)  # as a logarithm needs
+        if (covariate.low, covariate.high) == (0, 1) and not (values * (1 - values)).any():
+            yield from self._differences(name, (0, 1), [name], params)
+        else:
+            yield self._slope(name, values, covariate.low, covariate.high, params)
 
-        def slope(steps: Weights) -> tuple[Array, Array]:
+    def _differences(
+        self, name: str, levels: tuple[object, ...], labels: list[str], params: Floats
+    ) -> Iterator[Margin]:
+        def at(level: object) -> tuple[Floats, Floats, Floats]:
+            X = self.columns.changed(name, level)
+            there = self.means.linearized(params, X, self.sample.offset)
+            return there.means, there.total_gradient(X, self.weights), X.transposed_times(self.weights)
+
+        base = at(levels[0])
+        for level, label in zip(levels[1:], labels, strict=True):
+            yield Margin(label, *(own - first for own, first in zip(at(level), base, strict=True)))
+
+    def _slope(self, name: str, values: Floats, low: float, high: float, params: Floats) -> Margin:
+        """By the chain rule, since the columns need a far shorter step than the link does."""
+        X = self.columns.changed(name, values)
+        offset = self.sample.offset
+        there = self.means.linearized(params, X, offset)
+        slopes = self._column_slopes(name, values, low, high)
+        if slopes is None:
+            n_responses = there.means.shape[1]
+            return Margin(name, np.nan * there.means, np.zeros((n_responses, len(params))), np.zeros(X.shape[1]))
+        rates = slopes.times(self.means.split(params)[1])
+        gradient = there.total_gradient(slopes, self.weights)
+        gradient[:, : there.by_intercept.shape[2]] = 0
+        if not self.means.is_linear:
+            steps = ETA_STEP / without_zeros(np.abs(rates).reshape(len(X), -1).max(axis=1))
+            for sign in (1, -1):
+                moved = self.means.linearized(params, X, offset + sign * steps * rates.T)
+                gradient += sign * moved.total_gradient(X, self.weights / (2 * steps)) * rates.any()
+        rows = np.einsum("nro,no->nr", there.by_output, rates.reshape(len(X), -1))
+        return Margin(name, rows, gradient, slopes.transposed_times(self.weights))
+
+    def _column_slopes(self, name: str, values: Floats, low: float, high: float) -> Matrix | None:
+        """None where the variable acts through a step, such as ``I(x > 3)``, since that has no slope."""
+        if low == high:
+            return None
+        spread = np.abs(values - np.median(values)).mean()
+        steps = np.clip(STEP * np.abs(values), 0 if low > 0 else LEAST_STEP * spread, GREATEST_STEP * spread)
+
+        def differenced(steps: Weights) -> Explicit:
             above = np.minimum(values + steps, high)
             below = np.maximum(values - steps, low)
-            weights = self.weights / (above - below)
-            upper, upper_gradient = self._total(name, above, weights, params)
-            lower, lower_gradient = self._total(name, below, weights, params)
-            return upper - lower, upper_gradient - lower_gradient
+            upper, lower = (self.columns.changed(name, ends).explicit() for ends in (above, below))
+            return as_matrix(upper - lower).scaled(1 / (above - below))
 
-        value, gradient = slope(steps)
-        if self.columns.terms is None:
-            return value, gradient
-        change = np.abs(slope(2 * steps)[1] - gradient).max()
-        is_smooth = change < JUMP * np.abs(gradient).max()
-        return (value, gradient) if is_smooth else (np.nan * value, 0 * gradient)
-
-    def _total(self, name: str, values: object, weights: Array, params: Array) -> tuple[Array, Array]:
-        X = self.columns.changed(name, values)
-        return self.means.linearized(params, X, self.offset).totals(X, weights)
+        slopes = differenced(steps)
+        sizes = self.weights @ abs(slopes)
+        is_smooth = (
+            self.columns.terms is None or (self.weights @ abs(differenced(2 * steps) - slopes) <= JUMP * sizes).all()
+        )
+        return as_matrix(slopes) if is_smooth and sizes.any() else None

@@ -6,6 +6,10 @@ import numpy as np
 
 from cvxstat.core.types import Array
 from cvxstat.likelihoods.base import Likelihood
+from cvxstat.likelihoods.family import Family
+from cvxstat.likelihoods.interval import Interval
+from cvxstat.likelihoods.noise import Additive
+from cvxstat.likelihoods.quantiles import Quantiles
 from cvxstat.linalg.arrays import Weights
 from cvxstat.linalg.matrix import Matrix
 
@@ -25,12 +29,12 @@ class Linearized:
         by_coefficient = X[:, :, None] * self.by_output[:, None, response]
         return np.hstack([self.by_intercept[:, response], by_coefficient.reshape(len(X), -1)])
 
-    def totals(self, X: Matrix, weights: Array) -> tuple[Array, Array]:
-        """The weighted sum of each response's means, and its gradient in ``params``."""
+    def total_gradient(self, X: Matrix, weights: Array) -> Array:
+        """For each response, the gradient in ``params`` of the weighted sum of its means."""
         n_rows, n_responses, n_outputs = self.by_output.shape
         by_coefficient = X.transposed_times(weights[:, None] * self.by_output.reshape(n_rows, -1))
         by_coefficient = by_coefficient.reshape(-1, n_responses, n_outputs).swapaxes(0, 1).reshape(n_responses, -1)
-        return weights @ self.means, np.hstack([np.tensordot(weights, self.by_intercept, 1), by_coefficient])
+        return np.hstack([np.tensordot(weights, self.by_intercept, 1), by_coefficient])
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,6 +44,18 @@ class Means:
     likelihood: Likelihood
     shape: tuple[int, ...]
     has_thresholds: bool
+
+    @property
+    def is_linear(self) -> bool:
+        """Whether the mean is η itself."""
+        if isinstance(self.likelihood, Family):
+            return getattr(self.likelihood, "link", None) == "identity"
+        return isinstance(self.likelihood, Additive | Interval | Quantiles)
+
+    @property
+    def rises_with_eta(self) -> bool:
+        """Whether each mean has an η of its own, and rises with it."""
+        return self.is_linear or (len(self.shape) == 1 and not self.has_thresholds)
 
     def split(self, params: Array) -> tuple[Array, Array]:
         """The intercepts and the coefficients."""
@@ -56,6 +72,10 @@ class Means:
         def means(move: Weights = 0.0, threshold_move: Weights = 0.0) -> Array:
             return self.likelihood.predict(linear + move, thresholds + threshold_move).reshape(n_rows, -1)
 
+        if self.is_linear:
+            count = linear.size // n_rows
+            by_output = np.broadcast_to(np.eye(count), (n_rows, count, count))
+            return Linearized(means(), by_output, by_output[:, :, : len(self.split(params)[0])])
         steps = STEP * np.maximum(np.abs(linear).reshape(n_rows, -1), 1)
         moves = [(steps * unit).reshape(linear.shape) for unit in np.eye(steps.shape[1])]
         by_output = np.stack([means(move) - means(-move) for move in moves], axis=2) / (2 * steps[:, None, :])

@@ -9,7 +9,8 @@ import numpy as np
 import pandas as pd
 
 from cvxstat.core.types import Array
-from cvxstat.inference.fit import Fit, flat_labels
+from cvxstat.inference.estimates import flat_labels
+from cvxstat.inference.fit import Fit
 from cvxstat.linear.candidate import Candidate
 from cvxstat.linear.estimate import Estimate, estimate
 from cvxstat.linear.model import Model

@@ -9,7 +9,7 @@ from cvxstat.core.errors import InfeasibleError, InputError, NoEstimateError
 from cvxstat.core.types import Array
 from cvxstat.data.sampling import SurveyDesign
 from cvxstat.inference.evidence.optimum import gaussian_priors
-from cvxstat.inference.evidence.rows import separate_trials
+from cvxstat.inference.evidence.rows import counted_rows
 from cvxstat.inference.intervals.bootstrap import Resample
 from cvxstat.inference.intervals.region import equalities, has_inequalities
 from cvxstat.inference.intervals.resampling import draw_counts, draw_rows
@@ -81,8 +81,7 @@ class Resampling:
             centre = loose.solve(objective_of(data))
             loose = None if isinstance(centre, str) else replace(loose, start=centre.theta)
         draws_counts = shown.counts_rows and not shown.clusters
-        if draws_counts and data.likelihood.has_trials:
-            data, _ = separate_trials(data)
+        data, _ = counted_rows(data, draws_counts)
         return cls(
             data, shown.clusters, draws_counts, stated, loose, None if isinstance(centre, str) else _params(centre)
         )

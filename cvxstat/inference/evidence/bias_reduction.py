@@ -1,0 +1,141 @@
+"""Firth's (1993) estimate, about which intervals hold where the maximum likelihood estimate is biased or infinite.
+
+It minimises ``loss - ½ log det(information)``. That removes the first-order bias of logistic and Poisson regression,
+and is finite under separation for the other links too (Kosmidis and Firth, 2021).
+"""
+
+from dataclasses import dataclass
+from functools import cached_property, partial
+
+import numpy as np
+from scipy import linalg
+
+from cvxstat.core.types import Floats
+from cvxstat.inference.covariances.bread import Bread
+from cvxstat.likelihoods.family import Family
+from cvxstat.linalg.arrays import Explicit, dense, weighted_sum
+from cvxstat.linalg.descent import NewtonModel, minimize_by_newton
+from cvxstat.linalg.quadratic import Quadratic
+from cvxstat.priors.smooth import SmoothPrior
+from cvxstat.rows.observations import Observations, Rows
+
+STEP = 1e-4  # in η, for the slope of the information's logarithm
+SETTLED = 1e-8  # the squared length of a step, in standard errors
+NEGLIGIBLE = 1e-300  # an information that has all but underflowed
+
+
+@dataclass(frozen=True, eq=False)
+class PenalizedLikelihood:
+    """The loss of a `Family`, its Gaussian priors and Jeffreys' penalty, where ``equalities @ θ`` is as at `theta`."""
+
+    rows: Rows
+    theta: Floats
+    priors: tuple[SmoothPrior, ...]
+    equalities: Floats
+    dispersion: float
+
+    def bias(self) -> float:
+        """The first-order bias at `theta`, in standard errors, of the entry of θ for which that is greatest."""
+        information = self._sums(self.theta)[2]
+        try:
+            inverse = self._inverse(linalg.cholesky(information))
+        except linalg.LinAlgError:
+            return np.inf
+        biases = inverse @ self.rows.at(self.theta).total(partial(_penalty_slope, inverse))
+        variances = inverse.diagonal()
+        return float(
+            np.sqrt(self.dispersion * np.max(biases[variances > 0] ** 2 / variances[variances > 0], initial=0))
+        )
+
+    def minimizer(self) -> Floats:
+        """From the fit with no coefficients, since `theta` may be far out, where there is next to no curvature."""
+        null = self.rows.parts.total(_weighted_start) / self.rows.total_weight
+        start = self._basis.T @ (self._metric @ (null - self.theta))
+        return self.theta + self._basis @ minimize_by_newton(self._model, start, SETTLED * self.dispersion)
+
+    @cached_property
+    def _prior_hessian(self) -> Floats:
+        size = len(self.theta)
+        return sum((dense(prior.hessian(self.theta).gram) for prior in self.priors), np.zeros((size, size)))
+
+    @cached_property
+    def _metric(self) -> Floats:
+        return dense(self.rows.parts.total(_plain_gram)) + self._prior_hessian
+
+    @cached_property
+    def _basis(self) -> Floats:
+        """Orthonormal moves that the equalities allow and the rows or priors see."""
+        return Bread.of(Quadratic(matrix=self._metric), self.equalities).whitening
+
+    def _inverse(self, root: Floats) -> Floats:
+        whitening = linalg.solve_triangular(root, self._basis.T, trans="T")
+        return whitening.T @ whitening
+
+    def _in_basis(self, information: Explicit) -> Floats:
+        return self._basis.T @ (dense(information) + self._prior_hessian) @ self._basis
+
+    def _sums(self, theta: Floats) -> tuple[float, Floats, Floats]:
+        """The value and the gradient without Jeffreys' penalty, and the information in the basis."""
+        value, gradient, information = self.rows.at(theta).total(_loss_sums)
+        value += sum(prior.value(theta) for prior in self.priors)
+        gradient = gradient + sum(prior.gradient(theta) for prior in self.priors)
+        return value, gradient, self._in_basis(information)
+
+    def _model(self, point: Floats) -> NewtonModel:
+        theta = self.theta + self._basis @ point
+        value, gradient, information = self._sums(theta)
+        try:
+            root = linalg.cholesky(information)
+        except (linalg.LinAlgError, ValueError):
+            return NewtonModel(np.inf, lambda: (point, np.inf))
+
+        def direction() -> tuple[Floats, float]:
+            sums = partial(_penalty_sums, self._inverse(root))
+            penalty_slope, penalty_curvature = self.rows.at(theta).total(sums)
+            slope = self._basis.T @ (gradient + self.dispersion * penalty_slope)
+            curvature = information + self.dispersion * self._basis.T @ (penalty_curvature @ self._basis)
+            step = -np.linalg.solve(curvature, slope)
+            return step, float(-slope @ step)
+
+        return NewtonModel(value - self.dispersion * np.log(root.diagonal()).sum(), direction)
+
+
+def _family(data: Observations) -> Family:
+    assert isinstance(data.likelihood, Family)
+    return data.likelihood
+
+
+def _weighted_start(data: Observations) -> Floats:
+    return data.total_weight * data.likelihood.start(data)
+
+
+def _plain_gram(data: Observations) -> Explicit:
+    return data.predictor.gram(data.weights)
+
+
+def _loss_sums(data: Observations, eta: Floats) -> tuple[float, Floats, Explicit]:
+    family = _family(data)
+    gradient = data.predictor.gradient(data.weights * family.derivatives(data.y, eta)[0])
+    information = data.predictor.gram(data.weights * family.information(eta))
+    return weighted_sum(family.loss(data.y, eta), data.weights), gradient, information
+
+
+def _leverages(inverse: Floats, data: Observations, eta: Floats) -> Floats:
+    return data.weights * _family(data).information(eta) * data.predictor.indices[0].matrix.row_quadratic(inverse)
+
+
+def _log_slope(data: Observations, eta: Floats) -> Floats:
+    above, below = (np.maximum(_family(data).information(eta + step), NEGLIGIBLE) for step in (STEP, -STEP))
+    return np.log(above / below) / (2 * STEP)
+
+
+def _penalty_slope(inverse: Floats, data: Observations, eta: Floats) -> Floats:
+    return data.predictor.gradient(-_leverages(inverse, data, eta) * _log_slope(data, eta) / 2)
+
+
+def _penalty_sums(inverse: Floats, data: Observations, eta: Floats) -> tuple[Floats, Explicit]:
+    """The penalty's gradient, and its curvature at fixed leverages, each of which acts as that much of a row."""
+    leverages = _leverages(inverse, data, eta)
+    slope = _log_slope(data, eta)
+    bend = (_log_slope(data, eta - 1) - _log_slope(data, eta + 1)) / 2
+    return data.predictor.gradient(-leverages * slope / 2), data.predictor.gram(leverages * np.maximum(bend, 0) / 2)

@@ -1,0 +1,61 @@
+"""How the linear predictor differs between values of one variable: a rating table, or a dose-response table."""
+
+from collections.abc import Hashable
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from cvxstat.core.errors import InputError
+from cvxstat.core.types import Floats
+from cvxstat.data.columns import Columns
+from cvxstat.data.shapes.shape import Shape
+from cvxstat.inference.inference import Inference
+from cvxstat.inference.intervals.simultaneous import pointwise_level
+from cvxstat.inference.reports.shaped import ShapedBand
+
+MOST_VALUES = 11  # of a number, by default
+
+
+def compared_values(columns: Columns, name: str, at: Any, base: Any) -> tuple[list[Hashable], Hashable]:
+    """The arguments `at` and `base`, or their defaults."""
+    covariate = columns.covariate(name)
+    if base is not None and np.ndim(base):
+        raise InputError(f"base must be one value of {name!r}, not {base!r}.")
+    if covariate.kind != "number":
+        seen = list(covariate.levels)
+    elif len(distinct := np.unique(columns.values(name))) <= MOST_VALUES:
+        seen = distinct.tolist()
+    else:
+        seen = np.linspace(covariate.low, covariate.high, MOST_VALUES).tolist()
+    values = seen if at is None else list(at) if np.ndim(at) == 1 else [at]
+    if not values or np.ndim(at) > 1:
+        raise InputError(f"at must be a value of {name!r}, or a list of one or more.")
+    return values, seen[0] if base is None else base
+
+
+def contrast_limits(
+    inference: Inference,
+    columns: Columns,
+    shapes: tuple[Shape, ...],
+    n_outputs: int,
+    name: str,
+    values: list[Hashable],
+    base: Hashable,
+    level: float,
+    simultaneous: bool,
+) -> dict[str, Floats]:
+    """For each of the values and each output in turn, η there less η at `base`."""
+    rows = columns.typical(name, [base, *values]).to_dense()
+    differences = np.kron(rows[1:] - rows[0], np.eye(n_outputs))
+    differences[np.repeat([value == base for value in values], n_outputs)] = 0
+    contrasts = np.pad(differences, ((0, 0), (len(inference.params) - differences.shape[1], 0)))
+    if simultaneous:
+        level = pointwise_level(inference.law, [contrasts], level)
+    found = inference.of_contrasts(contrasts, level)
+    band = ShapedBand.of(shapes, columns, pd.DataFrame({name: values}))
+    table = {"estimate": contrasts @ inference.params}
+    for heading, limits, side in (("low", found.low, -1), ("high", found.high, 1)):
+        by_output = limits.reshape(-1, n_outputs).T
+        table[heading] = np.transpose([band.conformed(each, side, simultaneous) for each in by_output]).ravel()
+    return table
