@@ -12,7 +12,7 @@ import pandas as pd
 
 from cvxstat.core.arguments import number
 from cvxstat.core.errors import AccuracyWarning
-from cvxstat.core.types import Array, Indices
+from cvxstat.core.types import Floats, Indices
 from cvxstat.data.columns import Columns
 from cvxstat.data.dask.transforms import needs_compute
 from cvxstat.inference.absorbed import FittedEffects
@@ -20,8 +20,8 @@ from cvxstat.inference.inference import Inference
 from cvxstat.inference.intervals.equations import read_hypothesis
 from cvxstat.inference.intervals.hypotheses import HypothesisTest
 from cvxstat.inference.sample import Sample
-from cvxstat.likelihoods.base import Likelihood
 from cvxstat.likelihoods.noise import Additive
+from cvxstat.likelihoods.parts.reporting import Reporting
 from cvxstat.problems.solution import Solution
 
 MOST_ROWS = 60  # of the summary's table
@@ -34,13 +34,13 @@ COVARIANCE_COPIES = 4  # square matrices that a pickle holds in the rows' place
 class Estimates(Solution):
     """The part of a `Fit` that speaks of its parameters. `Fit` describes the fields."""
 
-    coef: Array
-    intercept: float | Array
+    coef: Floats
+    intercept: float | Floats
     n_obs: int
     scale: float | None
     _n_params: int | None  # those that no binding constraint fixes, and an estimated scale
     n_dropped: int = 0
-    thresholds: Array | None = None
+    thresholds: Floats | None = None
     theta: float | None = None
     classes: tuple[Hashable, ...] | None = None
     effects: dict[str, pd.Series] = field(default_factory=dict)
@@ -48,7 +48,7 @@ class Estimates(Solution):
     _inference: Inference
     _sample: Sample
     _absorbed: FittedEffects = field(default_factory=FittedEffects)
-    _likelihood: Likelihood = field(default_factory=Additive)
+    _likelihood: Reporting = field(default_factory=Additive)
     _outputs: Sequence[Hashable] | None = None  # the labels of the columns of `coef`
 
     def __getstate__(self) -> dict[str, Any]:
@@ -65,12 +65,12 @@ class Estimates(Solution):
         return self._columns.names
 
     @property
-    def params(self) -> Array:
+    def params(self) -> Floats:
         """Any intercepts or thresholds, and then the coefficients by rows: the order of the table."""
         return self._inference.params.copy()
 
     @property
-    def cov_params(self) -> Array:
+    def cov_params(self) -> Floats:
         """The covariance behind the table's standard errors. Where it is NaN, the summary says why."""
         return self._inference.covariance()
 
@@ -80,7 +80,7 @@ class Estimates(Solution):
         return self._sample.loglik.value
 
     @property
-    def residuals(self) -> Array:
+    def residuals(self) -> Floats:
         """The response minus its fitted mean, for the rows that were used."""
         residuals = self._sample.residuals.value
         if residuals is None:
@@ -227,7 +227,7 @@ class Estimates(Solution):
             design_effect = law.meat.diagonal().mean() / mean_weight
         return float(price * design_effect * self.n_params - 2 * self.loglik / mean_weight)
 
-    def _coefficients(self, chosen: Array | slice, level: float, tests: bool) -> pd.DataFrame:
+    def _coefficients(self, chosen: Indices | slice, level: float, tests: bool) -> pd.DataFrame:
         found = self._inference.of_contrasts(self._inference.unit_contrasts()[chosen], level)
         return found.to_frame(self.params[chosen], self._index[chosen], tests)
 

@@ -11,13 +11,13 @@ import pandas as pd
 
 from cvxstat.core.arguments import choice, number
 from cvxstat.core.errors import AccuracyWarning, InputError
-from cvxstat.core.types import Array
+from cvxstat.core.types import Floats
 from cvxstat.data.frames import collected, named_columns, pandas_index
 from cvxstat.data.shapes.shape import Shape
 from cvxstat.inference.estimates import Estimates
 from cvxstat.inference.intervals.constrained import Intervals
 from cvxstat.inference.reports.contrasts import compared_values, contrast_limits
-from cvxstat.inference.reports.margins import Margins
+from cvxstat.inference.reports.margins import MarginalEffects
 from cvxstat.inference.reports.means import Means
 from cvxstat.inference.reports.panels import draw_terms
 from cvxstat.inference.reports.prediction import new_responses, several_means, single_means
@@ -69,10 +69,10 @@ class Fit(Estimates):
     array([11.417])
     """
 
-    _points: tuple[Array, Array] | None = None  # x and y of a model in one variable, for its plot
+    _points: tuple[Floats, Floats] | None = None  # x and y of a model in one variable, for its plot
     _shapes: tuple[Shape, ...] = ()  # those among the constraints, which bands then have too
 
-    def predict(self, X: Any, *, offset: Any = None) -> Array:
+    def predict(self, X: Any, *, offset: Any = None) -> Floats:
         """The mean response at new rows: a probability for logistic fits, a rate for Poisson ones.
 
         With several classes or quantiles, there is a column for each.
@@ -242,7 +242,7 @@ class Fit(Estimates):
         if not self._means.is_linear:
             self._require_no_effects("a marginal effect on this mean")
         weights = np.broadcast_to(self._sample.weights, self.n_obs)
-        margins = Margins(self._columns, self._means, self._sample, weights / weights.sum())
+        margins = MarginalEffects(self._columns, self._means, self._sample, weights / weights.sum())
         lines = [line for name in self._chosen(variables) for line in margins.intervals(name, self._inference, level)]
         if not lines:
             raise InputError("These variables have one level each, so they have no marginal effects.")
@@ -286,7 +286,7 @@ class Fit(Estimates):
         level: float,
         simultaneous: bool = False,
         variables: pd.DataFrame | None = None,
-    ) -> dict[str, Array]:
+    ) -> dict[str, Floats]:
         """`variables` are those that differ between the rows of X, for a band that has the constraints' shapes."""
         self._require_no_effects("an interval for the mean")
         choice(simultaneous, "simultaneous", (False, True))
@@ -296,7 +296,7 @@ class Fit(Estimates):
         table = single_means(self._inference, self._means, X, offset, level, simultaneous, band)
         return {name: self._not_negative(values, warns=name == "mean") for name, values in table.items()}
 
-    def _not_negative(self, means: Array, warns: bool = True) -> Array:
+    def _not_negative(self, means: Floats, warns: bool = True) -> Floats:
         """The identity link keeps the fitted rows' means from being negative, but not those of new rows."""
         if not (isinstance(self._likelihood, Family) and self._means.is_linear):
             return means

@@ -11,7 +11,7 @@ from cvxstat.conic.cones import Zero
 from cvxstat.conic.constraints import Constraints
 from cvxstat.conic.form import ConicForm
 from cvxstat.core.errors import InputError, NoEstimateError, listed
-from cvxstat.core.types import Array
+from cvxstat.core.types import Floats, Indices
 from cvxstat.inference.covariances.approximation import Approximation
 from cvxstat.inference.covariances.sandwich import approximate
 from cvxstat.inference.evidence.base import Evidence
@@ -61,7 +61,7 @@ class Inference:
     """
 
     def __init__(
-        self, params: Array, source: Source, constraints: Constraints, order: Array, is_optimal: bool = True
+        self, params: Floats, source: Source, constraints: Constraints, order: Indices, is_optimal: bool = True
     ) -> None:
         self.params = params
         self._source: Source | None = source
@@ -116,7 +116,7 @@ class Inference:
         }
         return (*law.notes, *(note for note, applies in notes.items() if applies))
 
-    def expansion(self) -> tuple[Array, Array]:
+    def expansion(self) -> tuple[Floats, Floats]:
         """The point at which to expand a function of the parameters, and the move from there to the law's centre."""
         law = self.law
         if law is None:
@@ -129,7 +129,7 @@ class Inference:
         size = len(self.params)
         return np.eye(size) if size**2 <= BLOCK else sparse.eye_array(size, format="csr")
 
-    def covariance(self) -> Array:
+    def covariance(self) -> Floats:
         size = len(self.params)
         if self.law is None:
             return np.full((size, size), np.nan)
@@ -140,7 +140,7 @@ class Inference:
         covariance[:, unknown] = np.nan
         return covariance
 
-    def of_contrasts(self, contrasts: Explicit, level: float, constants: Array | float = 0.0) -> Intervals:
+    def of_contrasts(self, contrasts: Explicit, level: float, constants: Floats | float = 0.0) -> Intervals:
         """For ``contrasts @ params + constants``."""
         if self.law is None:
             return Intervals.unavailable(contrasts.shape[0])
@@ -151,8 +151,8 @@ class Inference:
     def of_functions(
         self,
         gradients: Explicit,
-        estimates: Array,
-        centres: Array,
+        estimates: Floats,
+        centres: Floats,
         level: float,
         is_linear: bool = False,
         variances: Weights = 0.0,
@@ -188,7 +188,7 @@ class Inference:
         except NoEstimateError:
             return None
 
-    def test(self, matrix: Array, values: Array) -> HypothesisTest:
+    def test(self, matrix: Floats, values: Floats) -> HypothesisTest:
         """Of ``matrix @ params = values``."""
         law = self._required(None)
         if not law.is_estimable(matrix).all():

@@ -8,7 +8,7 @@ import pandas as pd
 from cvxstat.core.arguments import choice, number
 from cvxstat.core.canvas import draw, legend, text
 from cvxstat.core.errors import InputError
-from cvxstat.core.types import Array
+from cvxstat.core.types import Floats, Indices
 from cvxstat.data.formulas.reading import INTERCEPT
 from cvxstat.inference.estimates import flat_labels
 from cvxstat.inference.fit import Fit
@@ -56,7 +56,7 @@ def _bootstrap(result: Bootstrap, ax: "Axes", *, level: float = 0.95, label: str
     _coefficients(result.to_frame(level).iloc[chosen], ax, title, f"{100 * level:g}% bootstrap intervals", label)
 
 
-def _largest(fit: Fit) -> tuple[Array, str]:
+def _largest(fit: Fit) -> tuple[Indices, str]:
     """The positions of the parameters to show, and a title. Intercepts are in other units, so they are left out."""
     params = fit.params
     chosen = np.arange(len(params) - fit.coef.size if fit.coef.size else 0, len(params))
@@ -84,7 +84,7 @@ def _coefficients(table: pd.DataFrame, ax: "Axes", title: str, intervals: str, l
     ax.set(xlabel="estimate", ylim=(len(table) - 0.5, -0.5), title=f"{title}, {intervals}" if known.any() else title)
 
 
-def _fitted_curve(fit: Fit, x: Array, y: Array, ax: "Axes", level: float, label: str | None) -> None:
+def _fitted_curve(fit: Fit, x: Floats, y: Floats, ax: "Axes", level: float, label: str | None) -> None:
     name = fit._columns.covariate_names[0]
     has_points = y.ndim == 1 and (fit._responses is None or fit._means.is_linear)
     if has_points and not any(drawn.get_gid() == _DATA for drawn in ax.collections):
@@ -113,7 +113,7 @@ def _effect(fit: Fit, name: str, ax: "Axes", level: float, label: str | None) ->
         legend(ax)
 
 
-def _means(fit: Fit, name: str, grid: Array | None, table: dict[str, Array], ax: "Axes", label: str | None) -> None:
+def _means(fit: Fit, name: str, grid: Floats | None, table: dict[str, Floats], ax: "Axes", label: str | None) -> None:
     """A curve with its band for each response, or with no `grid`, a point with its interval at each level."""
     columns = [np.reshape(table[column], (len(table[column]), -1)).T for column in ("mean", "low", "high")]
     for response, mean, low, high in zip(fit._responses or [None], *columns, strict=True):

@@ -7,7 +7,7 @@ from typing import Generic, Self, TypeVar
 
 import numpy as np
 
-from cvxstat.core.types import Array
+from cvxstat.core.types import Floats, Indices
 from cvxstat.inference.assumptions.check import Check
 from cvxstat.inference.reports.goodness import Goodness
 from cvxstat.linalg.arrays import Weights
@@ -68,7 +68,7 @@ class Sample:
     """
 
     size: float
-    residuals: Later[Array | None]
+    residuals: Later[Floats | None]
     loglik: Later[float | None]
     goodness: Later[Goodness] = field(default_factory=lambda: Later.known(Goodness()))
     weights: Weights = 1.0
@@ -78,7 +78,7 @@ class Sample:
     n_free: int | None = None
     entries: float = float("inf")
     counts_rows: bool = False
-    clusters: tuple[Array, ...] = ()
+    clusters: tuple[Indices, ...] = ()
     are_rows_fixed: bool = False
     weights_are_relative: Later[bool] = field(default_factory=lambda: Later.known(False))
     spread: Later[Spread | None] = field(default_factory=lambda: Later.known(None))

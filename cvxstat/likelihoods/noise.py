@@ -14,10 +14,10 @@ from cvxstat.core.types import Array
 from cvxstat.distributions import Gaussian, Law
 from cvxstat.distributions.piecewise_linear import PiecewiseLinear
 from cvxstat.likelihoods.base import Likelihood, SmoothLikelihood
+from cvxstat.likelihoods.parts.density import density_at_zero, quantile_working
 from cvxstat.likelihoods.parts.existence import Existence
 from cvxstat.likelihoods.parts.reporting import Reporting
 from cvxstat.likelihoods.parts.scale import ScaleSearch
-from cvxstat.likelihoods.parts.density import density_at_zero, quantile_working
 from cvxstat.likelihoods.parts.working import Scatter, Working, evened
 from cvxstat.linalg.arrays import Selection, Weights, middle, weighted_sum
 from cvxstat.linalg.matrix import Matrix

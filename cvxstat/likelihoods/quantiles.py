@@ -7,8 +7,8 @@ import numpy as np
 
 from cvxstat.core.types import Array
 from cvxstat.likelihoods.base import Likelihood
-from cvxstat.likelihoods.parts.reporting import Reporting
 from cvxstat.likelihoods.parts.density import quantile_working
+from cvxstat.likelihoods.parts.reporting import Reporting
 from cvxstat.likelihoods.parts.working import Working
 from cvxstat.linalg.arrays import Weights, middle
 from cvxstat.linalg.matrix import Matrix

@@ -22,7 +22,7 @@ from cvxstat.rows.observations import Rows
 def fit_of(found: Estimate, shown: Presentation, run: Run) -> Fit:
     """The result of a solve."""
     model, objective = found.prepared.model, found.prepared.objective
-    likelihood = model.likelihood
+    likelihood = model.reporting
     with np.errstate(all="ignore"):  # an answer that is not certified can be anything
         rows = objective.settled(found.theta)
         scale = None if shown.mixing is not None else likelihood.scale(objective.fitted(found.theta), shown.counts_rows)
@@ -60,11 +60,6 @@ def fit_of(found: Estimate, shown: Presentation, run: Run) -> Fit:
     )
 
 
-def params_order(n_variables: int, n_intercepts: int) -> Array:
-    """Where each of a fit's ``params``, which begin with the intercepts, lies among the variables, which end so."""
-    return (np.arange(n_variables) - n_intercepts) % n_variables
-
-
 def _intercept(intercepts: Array, coef: Array) -> float | Array:
     if coef.ndim == 1:
         return float(intercepts.sum())
@@ -76,7 +71,7 @@ def _optimum(found: Estimate, rows: Rows, shown: Presentation) -> Optimum:
     return Optimum(
         data=rows,
         theta=found.theta,
-        order=params_order(model.layout.n_variables, len(model.layout.intercepts)),
+        order=model.layout.order,
         refit=partial(relaxed_fit, model),
         priors=model.priors,
         believes_priors=shown.believes_priors,

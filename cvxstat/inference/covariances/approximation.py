@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from cvxstat.core.types import Array
+from cvxstat.core.types import Floats, Mask
 from cvxstat.inference.covariances.influence import Influence
 from cvxstat.linalg.arrays import Explicit, without_zeros
 
@@ -40,16 +40,16 @@ class Approximation:
         As in `Evidence`.
     """
 
-    centre: Array
-    loadings: Array
-    blind: Array
-    sizes: Array
-    meat: Array
-    floors: tuple[Array, ...]
+    centre: Floats
+    loadings: Floats
+    blind: Floats
+    sizes: Floats
+    meat: Floats
+    floors: tuple[Floats, ...]
     influences: tuple[Influence, ...]
-    modelled: Array | None
-    lone: Array | None
-    added: Array | None
+    modelled: Floats | None
+    lone: Floats | None
+    added: Floats | None
     df: float
     dispersion: float
     dispersion_df: float
@@ -61,21 +61,21 @@ class Approximation:
     label: str
     notes: tuple[str, ...]
 
-    def directions(self, contrasts: Explicit) -> Array:
+    def directions(self, contrasts: Explicit) -> Floats:
         directions = contrasts @ self.loadings
         directions[np.linalg.norm(directions, axis=1) <= FIXED * (abs(contrasts) @ self.sizes)] = 0
         return directions
 
-    def is_estimable(self, contrasts: Explicit) -> Array:
+    def is_estimable(self, contrasts: Explicit) -> Mask:
         return np.linalg.norm(contrasts @ self.blind, axis=1) <= UNSEEN * (abs(contrasts) @ self.sizes)
 
-    def variances(self, directions: Array) -> Array:
+    def variances(self, directions: Floats) -> Floats:
         """NaN where a two-way difference is negative."""
         variances = np.max([_forms(directions, meat) for meat in (self.meat, *self.floors)], axis=0)
         rounding = FIXED * np.square(directions).sum(axis=1) * np.abs(self.meat.diagonal()).max(initial=0.0)
         return np.where(variances < -rounding, np.nan, np.maximum(variances, 0) + self._borrowed(directions, variances))
 
-    def _borrowed(self, directions: Array, variances: Array) -> Array | float:
+    def _borrowed(self, directions: Floats, variances: Floats) -> Floats | float:
         """What a lone cluster adds, if it has the variance of those it is compared with (Conley and Taber, 2011)."""
         if self.lone is None or self.modelled is None or self.added is None:
             return 0.0
@@ -85,12 +85,12 @@ class Approximation:
         dispersions = np.divide(seen, sampled, out=np.zeros(len(seen)), where=sampled > COMPARED * whole)
         return np.maximum(_forms(directions, self.lone), 0) * np.maximum(dispersions - self.dispersion, 0)
 
-    def covariance(self, directions: Array) -> Array:
+    def covariance(self, directions: Floats) -> Floats:
         covariance = directions @ self.meat @ directions.T
         np.fill_diagonal(covariance, self.variances(directions))
         return covariance
 
-    def degrees_of_freedom(self, directions: Array) -> Array:
+    def degrees_of_freedom(self, directions: Floats) -> Floats:
         if not self.influences:
             return np.full(len(directions), self.df)
         units = directions / without_zeros(np.linalg.norm(directions, axis=1))[:, None]
@@ -102,7 +102,7 @@ class Approximation:
         with np.errstate(divide="ignore"):
             return np.clip(1 / np.abs(inverses + modelled**2 / self.dispersion_df), 1, self.df)
 
-    def basis(self, contrasts: Explicit) -> Array:
+    def basis(self, contrasts: Explicit) -> Floats:
         """Orthonormal rows that span the contrasts' directions."""
         directions = self.directions(contrasts)
         directions = directions[directions.any(axis=1)]
@@ -111,7 +111,7 @@ class Approximation:
         )
         return vectors[values > INDEPENDENT]
 
-    def joint_law(self, basis: Array, count: float) -> tuple[float, float]:
+    def joint_law(self, basis: Floats, count: float) -> tuple[float, float]:
         """A factor and degrees of freedom ν, such that ``factor * Wald / count`` follows F(count, ν).
 
         Wald's statistic is for `count` restrictions among the rows of `basis`. Where few units estimate their
@@ -125,7 +125,7 @@ class Approximation:
         df = wishart - count + 1
         return df / wishart, min(df, self.df)
 
-    def covariance_under_null(self, basis: Array, step: Array) -> Array:
+    def covariance_under_null(self, basis: Floats, step: Floats) -> Floats:
         """The `covariance` from the residuals that rows have after a whitened `step` (the score test's, Boos, 1992).
 
         It leaves out the residuals' products with their changes, which sum to 0 in each group of a factor.
@@ -135,5 +135,5 @@ class Approximation:
         return self.covariance(basis) + (changes.T * units.units.counts) @ changes
 
 
-def _forms(rows: Array, matrix: Array) -> Array:
+def _forms(rows: Floats, matrix: Floats) -> Floats:
     return np.einsum("ij,ij->i", rows @ matrix, rows)

@@ -6,7 +6,7 @@ from typing import Self
 import numpy as np
 from scipy import linalg
 
-from cvxstat.core.types import Array
+from cvxstat.core.types import Floats
 from cvxstat.linalg.arrays import Explicit, dense, without_zeros
 from cvxstat.linalg.factor import COLLINEAR, WELL_CONDITIONED, Cholesky, Spectrum
 from cvxstat.linalg.quadratic import Quadratic
@@ -22,12 +22,12 @@ class Bread:
     The columns of `blind` are the moves that the data do not see. `scale` is the root of the information's diagonal.
     """
 
-    whitening: Array
-    blind: Array
-    scale: Array
+    whitening: Floats
+    blind: Floats
+    scale: Floats
 
     @classmethod
-    def of(cls, information: Quadratic, equalities: Array) -> Self:
+    def of(cls, information: Quadratic, equalities: Floats) -> Self:
         """For the moves d with ``equalities @ d = 0``."""
         scale = without_zeros(information.norms)
         unit = information.scaled(1 / scale)
@@ -61,10 +61,10 @@ class Bread:
     def rank(self) -> int:
         return self.whitening.shape[1]
 
-    def whitened(self, matrix: Explicit) -> Array:
+    def whitened(self, matrix: Explicit) -> Floats:
         """A covariance of the gradient, in the coordinates where the information is I."""
         return self.whitening.T @ (matrix @ self.whitening)
 
-    def step(self, gradient: Array) -> Array:
+    def step(self, gradient: Floats) -> Floats:
         """Newton's step."""
         return -self.whitening @ (gradient @ self.whitening)

@@ -11,7 +11,7 @@ from typing import Self
 import numpy as np
 from scipy import sparse
 
-from cvxstat.core.types import Array
+from cvxstat.core.types import Floats, Indices
 from cvxstat.linalg.arrays import Explicit, dense
 
 LIGHT = 0.002  # units with less leverage than this leave over 500 degrees of freedom, so a bound will do for them
@@ -21,19 +21,19 @@ BLOCK = 2**20  # entries
 
 
 @dataclass(frozen=True, eq=False)
-class Units:
+class InfluentialUnits:
     """Rows or clusters, as `heights` consecutive rows each, which are orthogonal within a unit.
 
     Dense `rows` are whitened, so that their squared lengths are the `leverages`. Sparse ones have yet to be.
     """
 
     rows: Explicit
-    leverages: Array
-    heights: Array
-    counts: Array
+    leverages: Floats
+    heights: Indices
+    counts: Floats
 
     @classmethod
-    def joined(cls, parts: "list[Units]", rank: int) -> Self:
+    def joined(cls, parts: "list[InfluentialUnits]", rank: int) -> Self:
         if not parts:
             return cls(np.zeros((0, rank)), np.zeros(0), np.zeros(0, int), np.zeros(0))
         rows = [part.rows for part in parts]
@@ -50,7 +50,7 @@ class Units:
     def are_rows(self) -> bool:
         return len(self.heights) == len(self.leverages)
 
-    def totals(self, values: Array) -> Array:
+    def totals(self, values: Floats) -> Floats:
         """The sum over each unit's rows, along the first axis."""
         if self.are_rows:
             return values
@@ -61,11 +61,11 @@ class Units:
 class Influence:
     """The influential `units` of a sandwich. All others have a leverage of at most `lightest`."""
 
-    units: Units
+    units: InfluentialUnits
     lightest: float
-    whitening: Array
+    whitening: Floats
 
-    def inverse_df(self, directions: Array, sampled: Array) -> Array:
+    def inverse_df(self, directions: Floats, sampled: Floats) -> Floats:
         """``trace(M²)`` for contrasts that are unit rows in whitened coordinates. `sampled` is each one's trace."""
         n_rows, rank = self.units.rows.shape[0], self.whitening.shape[1]
         n_units = len(self.units.heights)
@@ -78,7 +78,7 @@ class Influence:
         ]
         return np.concatenate([np.zeros(0), *parts])
 
-    def joint_df(self, directions: Array) -> float:
+    def joint_df(self, directions: Floats) -> float:
         """For orthonormal rows, those of the Wishart law that matches their covariance (Tipton, 2015), less one."""
         count = len(directions)
         units = self.units
@@ -92,15 +92,15 @@ class Influence:
         spread = units.counts @ (squares + traces**2) + light
         return max(count * (count + 1) / spread - 1, 1.0) if spread else np.inf
 
-    def score_changes(self, directions: Array, step: Array) -> Array:
+    def score_changes(self, directions: Floats, step: Floats) -> Floats:
         """How each unit's score along these directions changes with a whitened step."""
         return self.units.totals(self._loadings(directions) * self._loadings(step[None]))
 
-    def _loadings(self, directions: Array) -> Array:
+    def _loadings(self, directions: Floats) -> Floats:
         rows = self.units.rows
         return rows @ (directions.T if isinstance(rows, np.ndarray) else self.whitening @ directions.T)
 
-    def _inverse_df(self, directions: Array, sampled: Array, is_exact: bool) -> Array:
+    def _inverse_df(self, directions: Floats, sampled: Floats, is_exact: bool) -> Floats:
         units = self.units
         loadings = self._loadings(directions)
         inflation = 1 / (1 - units.leverages[:, None])
@@ -118,7 +118,7 @@ class Influence:
             heavy = units.counts @ (diagonal * units.totals(squares * inflation))
         return heavy + light * self.lightest / (1 - self.lightest)
 
-    def _exact(self, adjusted: Array, diagonal: Array) -> Array:
+    def _exact(self, adjusted: Floats, diagonal: Floats) -> Floats:
         """``M = diag(inflated) - U U'``, where each unit's row of U is its rows, weighed by the `adjusted` loadings."""
         units = self.units
         inflated = units.totals(np.square(adjusted))
@@ -128,6 +128,6 @@ class Influence:
         return units.counts @ (inflated * (2 * diagonal - inflated)) + np.square(products).sum(axis=(1, 2))
 
     @cached_property
-    def _whitened_rows(self) -> Array:
+    def _whitened_rows(self) -> Floats:
         rows = self.units.rows
         return rows if isinstance(rows, np.ndarray) else rows @ self.whitening

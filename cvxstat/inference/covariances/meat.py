@@ -13,10 +13,10 @@ from typing import Self
 import numpy as np
 
 from cvxstat.core.parts import added
-from cvxstat.core.types import Array
+from cvxstat.core.types import Floats, Indices
 from cvxstat.inference.covariances.bread import Bread
-from cvxstat.inference.covariances.influence import Influence, Units
-from cvxstat.inference.evidence.base import Block
+from cvxstat.inference.covariances.influence import Influence, InfluentialUnits
+from cvxstat.inference.evidence.base import UnitBlock
 from cvxstat.linalg.arrays import Explicit, dense
 from cvxstat.linalg.matrix import as_matrix
 
@@ -28,11 +28,11 @@ ALL_BUT_SATURATED = 0.9  # the same for a cluster, where absorbed effects across
 class Gram:
     """A sum of outer products. Dense rows are whitened first, which keeps their digits; sparse ones are at the end."""
 
-    whitened: Array | None = None
+    whitened: Floats | None = None
     raw: Explicit | None = None
 
     @classmethod
-    def of(cls, rows: Explicit, weights: Array, bread: Bread) -> Self:
+    def of(cls, rows: Explicit, weights: Floats, bread: Bread) -> Self:
         if not weights.any():
             return cls()
         if isinstance(rows, np.ndarray):
@@ -40,14 +40,14 @@ class Gram:
         return cls(raw=as_matrix(rows).gram(weights))
 
     @classmethod
-    def of_whitened(cls, rows: Array, weights: Array) -> Self:
+    def of_whitened(cls, rows: Floats, weights: Floats) -> Self:
         scaled = rows * np.sqrt(weights)[:, None]
         return cls(scaled.T @ scaled if weights.any() else None)
 
     def __add__(self, other: "Gram") -> "Gram":
         return Gram(added(self.whitened, other.whitened), added(self.raw, other.raw))
 
-    def total(self, bread: Bread) -> Array:
+    def total(self, bread: Bread) -> Floats:
         """The sum, in whitened coordinates."""
         total = np.zeros((bread.rank, bread.rank)) if self.whitened is None else self.whitened
         return total if self.raw is None else total + bread.whitened(self.raw)
@@ -63,7 +63,7 @@ class Sums:
         The outer products of their adjusted scores.
     saturated : Gram
         Their information in the directions where their leverage is 1.
-    influential : list of Units
+    influential : list of InfluentialUnits
         Those whose leverage is high enough to cost degrees of freedom.
     lightest : float
         The greatest leverage among the rest.
@@ -71,7 +71,7 @@ class Sums:
 
     meat: Gram = field(default_factory=Gram)
     saturated: Gram = field(default_factory=Gram)
-    influential: list[Units] = field(default_factory=list)
+    influential: list[InfluentialUnits] = field(default_factory=list)
     lightest: float = 0.0
 
     def __add__(self, other: "Sums") -> "Sums":
@@ -83,7 +83,7 @@ class Sums:
         )
 
     def influence(self, bread: Bread) -> Influence:
-        return Influence(Units.joined(self.influential, bread.rank), self.lightest, bread.whitening)
+        return Influence(InfluentialUnits.joined(self.influential, bread.rank), self.lightest, bread.whitening)
 
 
 @dataclass(frozen=True, eq=False)
@@ -96,7 +96,7 @@ class Adjustment:
     is_for_clusters: bool = False
     saturation: float = SATURATED
 
-    def __call__(self, block: Block) -> Sums:
+    def __call__(self, block: UnitBlock) -> Sums:
         if block.roots is None:
             return Sums(Gram.of(block.scores, block.counts, self.bread))
         if not self.is_for_clusters and (block.heights == 1).all():
@@ -104,10 +104,10 @@ class Adjustment:
         return total(self._several_rows(*group) for group in self._equal_heights(block, block.roots))
 
     @cached_property
-    def _inverse(self) -> Array:
+    def _inverse(self) -> Floats:
         return self.bread.whitening @ self.bread.whitening.T
 
-    def _single_rows(self, scores: Explicit, roots: Explicit, counts: Array) -> Sums:
+    def _single_rows(self, scores: Explicit, roots: Explicit, counts: Floats) -> Sums:
         if isinstance(roots, np.ndarray):
             rows = roots @ self.bread.whitening
             leverages = np.einsum("ij,ij->i", rows, rows)
@@ -118,10 +118,10 @@ class Adjustment:
         meat = Gram.of(scores, counts * self._factors(leverages) ** 2, self.bread)
         saturated = Gram.of(roots[is_saturated], counts[is_saturated], self.bread)
         kept = ~is_saturated & (leverages > self.light)
-        units = Units(rows[kept], leverages[kept], np.ones(kept.sum(), int), counts[kept])
+        units = InfluentialUnits(rows[kept], leverages[kept], np.ones(kept.sum(), int), counts[kept])
         return Sums(meat, saturated, [units], leverages.max(initial=0.0, where=~kept & ~is_saturated))
 
-    def _equal_heights(self, block: Block, roots: Explicit) -> Iterator[tuple[Array, Array, Array, Array]]:
+    def _equal_heights(self, block: UnitBlock, roots: Explicit) -> Iterator[tuple[Floats, Floats, Floats, Floats]]:
         """Groups of units, each with whitened scores, leverages, rows that are orthogonal within a unit, and counts."""
         starts = np.cumsum(block.heights) - block.heights
         scores = block.scores @ self.bread.whitening
@@ -130,7 +130,7 @@ class Adjustment:
             positions = starts[units, None] + np.arange(height)
             yield scores[units], *self._orthogonal_rows(roots, positions), block.counts[units]
 
-    def _orthogonal_rows(self, roots: Explicit, positions: Array) -> tuple[Array, Array]:
+    def _orthogonal_rows(self, roots: Explicit, positions: Indices) -> tuple[Floats, Floats]:
         rank = self.bread.rank
         if positions.shape[1] > rank and not isinstance(roots, np.ndarray):
             shares = np.array([self.bread.whitened(as_matrix(roots[rows]).gram(1.0)) for rows in positions])
@@ -144,7 +144,7 @@ class Adjustment:
         leverages = np.maximum(leverages, 0)
         return leverages, vectors.swapaxes(1, 2) * np.sqrt(leverages)[..., None]
 
-    def _several_rows(self, scores: Array, leverages: Array, rows: Array, counts: Array) -> Sums:
+    def _several_rows(self, scores: Floats, leverages: Floats, rows: Floats, counts: Floats) -> Sums:
         """For units that have the same number of rows, along the second axis."""
         n_units, height = leverages.shape
         growth = np.divide(self._factors(leverages) - 1, leverages, out=np.zeros_like(leverages), where=leverages > 0)
@@ -157,10 +157,12 @@ class Adjustment:
         peaks = leverages.max(axis=1)
         kept = peaks > self.light
         heights = np.full(n_units, height)
-        units = Units(rows[kept].reshape(-1, rows.shape[2]), leverages[kept].ravel(), heights[kept], counts[kept])
+        units = InfluentialUnits(
+            rows[kept].reshape(-1, rows.shape[2]), leverages[kept].ravel(), heights[kept], counts[kept]
+        )
         return Sums(Gram.of_whitened(adjusted, counts), saturated, [units], peaks.max(initial=0.0, where=~kept))
 
-    def _factors(self, leverages: Array) -> Array:
+    def _factors(self, leverages: Floats) -> Floats:
         return np.where(leverages > self.saturation, 0.0, (1 - np.minimum(leverages, self.saturation)) ** -self.power)
 
 

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from cvxstat.core.errors import NoEstimateError
-from cvxstat.core.types import Array
+from cvxstat.core.types import Floats, Indices
 from cvxstat.data.sampling import SurveyDesign, TimeSeries
 from cvxstat.inference.covariances.approximation import Approximation
 from cvxstat.inference.covariances.bread import Bread
@@ -34,15 +34,15 @@ ONE_CLUSTER = (
 class Sandwich:
     """The variance of the whitened gradient. `saturated` is the information that no residual can check."""
 
-    meat: Array
-    saturated: Array
+    meat: Floats
+    saturated: Floats
     label: str
     df: float
     influences: tuple[Influence, ...] = ()
-    floors: tuple[Array, ...] = ()
+    floors: tuple[Floats, ...] = ()
 
 
-def approximate(evidence: Evidence, params: Array, equalities: Explicit) -> Approximation:
+def approximate(evidence: Evidence, params: Floats, equalities: Explicit) -> Approximation:
     """The law of the estimate under ``equalities @ params = constant``, for a fit at `params`."""
     jacobian = evidence.jacobian
     if jacobian.shape[1] > MOST_PARAMETERS:
@@ -111,7 +111,7 @@ def _why_no_residuals(bread: Bread, evidence: Evidence) -> str:
     return f"only {cause} the model, and without that no residual is left to measure the noise."
 
 
-def _sandwich(evidence: Evidence, bread: Bread, dispersion: float, prior_share: Array, residual_df: float) -> Sandwich:
+def _sandwich(evidence: Evidence, bread: Bread, dispersion: float, prior_share: Floats, residual_df: float) -> Sandwich:
     errors = evidence.errors
     nothing = np.zeros((bread.rank, bread.rank))
     if not bread.rank:
@@ -146,7 +146,7 @@ def _of_survey(evidence: Evidence, bread: Bread, design: SurveyDesign) -> Sandwi
     return replace(units, meat=within_strata(evidence, bread, design), label=label, df=len(fitted) - n_strata)
 
 
-def _of_series(evidence: Evidence, bread: Bread, periods: Array, lags: int, residual_df: float) -> Sandwich:
+def _of_series(evidence: Evidence, bread: Bread, periods: Indices, lags: int, residual_df: float) -> Sandwich:
     meat = newey_west(evidence, bread, periods, lags)
     if evidence.errors != "HC0":
         meat *= evidence.sample_size / residual_df
@@ -196,7 +196,7 @@ def _clustered(evidence: Evidence, bread: Bread, residual_df: float) -> Sandwich
     return Sandwich(meats[0] + meats[1] - meats[2], saturated, label, df, influences, floors)
 
 
-def _of_units(evidence: Evidence, bread: Bread, clusters: Array | None, power: float) -> Sandwich:
+def _of_units(evidence: Evidence, bread: Bread, clusters: Indices | None, power: float) -> Sandwich:
     """One pass over the rows."""
     wants_df = evidence.errors is None and power > 0
     n_units = evidence.n_rows if clusters is None else int(clusters.max()) + 1

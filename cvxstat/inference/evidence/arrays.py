@@ -8,7 +8,7 @@ import numpy as np
 from scipy import linalg
 
 from cvxstat.core.errors import NoEstimateError
-from cvxstat.core.types import Array
+from cvxstat.core.types import Floats
 from cvxstat.inference.evidence.base import Evidence
 from cvxstat.linalg.arrays import Selection
 from cvxstat.linalg.factor import Spectrum, gram_root
@@ -32,9 +32,9 @@ class ArrayEvidence(Evidence):
         the fit's ``params``.
     """
 
-    hessian: Array
-    row_scores: Array
-    design: Array
+    hessian: Floats
+    row_scores: Floats
+    design: Floats
 
     @property
     def n_rows(self) -> int:
@@ -47,26 +47,26 @@ class ArrayEvidence(Evidence):
             raise NoEstimateError("the observed information is not positive definite.")
         return Quadratic(matrix=self.hessian)
 
-    def gradient(self) -> Array:
+    def gradient(self) -> Floats:
         return self.row_scores.sum(axis=0)
 
     def pearson(self) -> float:
         whitening = Spectrum.of_gram(self.hessian).whitening(INDEFINITE**0.5)
         return self.n_rows * float(np.square(self.row_scores @ whitening).sum()) / max(whitening.shape[1], 1)
 
-    def stepped(self, step: Array) -> Self:
+    def stepped(self, step: Floats) -> Self:
         changes = self._roots * (self._roots @ step)[:, None]
         changes += (self.hessian @ step - changes.sum(axis=0)) / self.n_rows
         return replace(self, row_scores=self.row_scores + changes)
 
-    def scores(self, rows: Selection) -> Array:
+    def scores(self, rows: Selection) -> Floats:
         return self.row_scores[rows]
 
-    def roots(self, rows: Selection) -> Array:
+    def roots(self, rows: Selection) -> Floats:
         return self._roots[rows]
 
     @cached_property
-    def _roots(self) -> Array:
+    def _roots(self) -> Floats:
         """The nearest rows to the design's whose leverages are the same, and whose information is the Hessian."""
         root = gram_root(self.hessian)
         rows = self.design @ self.jacobian[: self.design.shape[1]]

@@ -9,7 +9,7 @@ import numpy as np
 from scipy import sparse
 
 from cvxstat.core.arguments import choice
-from cvxstat.core.types import Array
+from cvxstat.core.types import Floats, Indices
 from cvxstat.data.sampling import Sampling
 from cvxstat.linalg.arrays import Explicit, Selection
 from cvxstat.linalg.quadratic import Quadratic
@@ -26,7 +26,7 @@ def read_errors(errors: Any) -> Errors | None:
 
 
 @dataclass(frozen=True, eq=False)
-class Block:
+class UnitBlock:
     """Some of the *units* that are independent of each other: rows, or whole clusters.
 
     Attributes
@@ -41,8 +41,8 @@ class Block:
 
     scores: Explicit
     roots: Explicit | None
-    heights: Array
-    counts: Array
+    heights: Indices
+    counts: Floats
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -84,12 +84,12 @@ class Evidence(ABC):
     """
 
     jacobian: Explicit
-    params: Array | None = None
+    params: Floats | None = None
     errors: Errors | None = None
-    clusters: tuple[Array, ...] = ()
+    clusters: tuple[Indices, ...] = ()
     sampling: Sampling = None
-    prior: tuple[Array, Quadratic | Array] | None = None
-    bias: Array | None = None
+    prior: tuple[Floats, Quadratic | Floats] | None = None
+    bias: Floats | None = None
     is_shrunk: bool = False
     is_stationary: bool = False
     holds_estimate: bool = False
@@ -109,7 +109,7 @@ class Evidence(ABC):
         """The sum of the rows' information, whose inverse is the bread of the sandwich."""
 
     @abstractmethod
-    def gradient(self) -> Array:
+    def gradient(self) -> Floats:
         """The sum of the rows' scores."""
 
     @abstractmethod
@@ -117,7 +117,7 @@ class Evidence(ABC):
         """The sum of the rows' squared scores, each divided by its information."""
 
     @abstractmethod
-    def stepped(self, step: Array) -> Self:
+    def stepped(self, step: Floats) -> Self:
         """The same, with the scores that the information predicts after this step in θ."""
 
     @abstractmethod
@@ -133,7 +133,7 @@ class Evidence(ABC):
         return 1
 
     @property
-    def counts(self) -> Array | None:
+    def counts(self) -> Floats | None:
         """The rows' frequencies, if they have any."""
         return None
 
@@ -167,21 +167,23 @@ class Evidence(ABC):
         """The variance of the gradient for independent rows, if it is known without the residuals."""
         return None
 
-    def map(self, function: Callable[[Block], Outcome], clusters: Array | None, with_roots: bool) -> Iterable[Outcome]:
+    def map(
+        self, function: Callable[[UnitBlock], Outcome], clusters: Indices | None, with_roots: bool
+    ) -> Iterable[Outcome]:
         """`function` of each block. Its units are the `clusters` with these codes, or else single rows."""
         blocks = self._row_blocks(with_roots) if clusters is None else self._cluster_blocks(clusters, with_roots)
         return (function(block) for block in blocks)
 
-    def _row_blocks(self, with_roots: bool) -> Iterator[Block]:
+    def _row_blocks(self, with_roots: bool) -> Iterator[UnitBlock]:
         length = self._block_length(are_dense=with_roots and self.height > 1)
         for start in range(0, self.n_rows, length):
             rows = slice(start, start + length)
             scores = self.scores(rows)
             n_units = scores.shape[0]
             counts = np.ones(n_units) if self.counts is None else self.counts[rows]
-            yield Block(scores, self.roots(rows) if with_roots else None, np.full(n_units, self.height), counts)
+            yield UnitBlock(scores, self.roots(rows) if with_roots else None, np.full(n_units, self.height), counts)
 
-    def _cluster_blocks(self, clusters: Array, with_roots: bool) -> Iterator[Block]:
+    def _cluster_blocks(self, clusters: Indices, with_roots: bool) -> Iterator[UnitBlock]:
         # Clusters are taken in order of size, so that those in a block can be factorised together.
         sizes = np.bincount(clusters)
         order = np.argsort(sizes[clusters] * len(sizes) + clusters)
@@ -196,7 +198,7 @@ class Evidence(ABC):
             roots = self.roots(rows) if with_roots else None
             if roots is not None and self.counts is not None:
                 roots = sparse.diags_array(np.repeat(np.sqrt(counts), self.height)) @ roots
-            yield Block(adding @ self.scores(rows), roots, some_sizes * self.height, np.ones(len(some_sizes)))
+            yield UnitBlock(adding @ self.scores(rows), roots, some_sizes * self.height, np.ones(len(some_sizes)))
 
     def _block_length(self, are_dense: bool) -> int:
         """Blocks are long enough to pay for adding up a square matrix from each."""

@@ -9,7 +9,7 @@ import numpy as np
 
 from cvxstat.conic.form import ConicForm
 from cvxstat.core.errors import NoEstimateError
-from cvxstat.core.types import Array
+from cvxstat.core.types import Floats, Indices
 from cvxstat.data.sampling import Sampling
 from cvxstat.inference.evidence.base import Errors, Evidence
 from cvxstat.inference.evidence.bias_reduction import PenalizedLikelihood
@@ -38,7 +38,7 @@ REDUCED = (
 SMOOTHED = "The response has ties, so intervals are the interpolated quantile's, stretched to hold the estimates."
 
 # Solves the same data under these equalities and priors alone, or raises NoEstimateError.
-Refit = Callable[[ConicForm, tuple[Prior, ...]], tuple[Rows, Array]]
+Refit = Callable[[ConicForm, tuple[Prior, ...]], tuple[Rows, Floats]]
 
 
 def gaussian_priors(priors: tuple[Prior, ...]) -> tuple[SmoothPrior, ...]:
@@ -56,13 +56,13 @@ class Optimum:
     """
 
     data: Rows
-    theta: Array
-    order: Array
+    theta: Floats
+    order: Indices
     refit: Refit
     priors: tuple[Prior, ...] = ()
     errors: Errors | None = None
     believes_priors: bool = True
-    clusters: tuple[Array, ...] = ()
+    clusters: tuple[Indices, ...] = ()
     sampling: Sampling = None
     counts_rows: bool = False
 
@@ -101,7 +101,7 @@ class Optimum:
         return self._bias_reduced(evidence, theta, equalities, believed, bool(believed)) or evidence
 
     def _bias_reduced(
-        self, evidence: Evidence, theta: Array, equalities: ConicForm, believed: tuple[SmoothPrior, ...], is_held: bool
+        self, evidence: Evidence, theta: Floats, equalities: ConicForm, believed: tuple[SmoothPrior, ...], is_held: bool
     ) -> Evidence | None:
         """The evidence at Firth's estimate, if that is far from the θ of this `evidence`.
 
@@ -146,7 +146,7 @@ class Optimum:
         n_unknown = self.data.layout.size - sum(prior.positions.size for prior in believed) - equalities.rows
         return n_unknown > len(self.data) * self.data.n_indices
 
-    def _evidence(self, rows: Rows, theta: Array, believed: tuple[SmoothPrior, ...], is_stationary: bool) -> Evidence:
+    def _evidence(self, rows: Rows, theta: Floats, believed: tuple[SmoothPrior, ...], is_stationary: bool) -> Evidence:
         errors = self.errors
         if errors is None and not self.clusters and self.sampling is None:
             is_trusted = rows.parts.total(partial(_is_trusted, self.counts_rows, bool(self.priors)), min)
@@ -184,7 +184,7 @@ def _is_trusted(counts_rows: bool, has_prior: bool, data: Observations) -> bool:
     return data.likelihood.is_trusted(data.y, is_weighted, has_prior)
 
 
-def _observed_information(data: Observations, eta: Array, working: Working) -> Weights | None:
+def _observed_information(data: Observations, eta: Floats, working: Working) -> Weights | None:
     """The curvature itself, where a family's differs from its expectation.
 
     An effect follows its level's few rows, so there the two differ in sum too, and the rows' scores are correlated.
@@ -195,18 +195,18 @@ def _observed_information(data: Observations, eta: Array, working: Working) -> W
     return None if np.allclose(curvature, working.information, atol=0) else curvature
 
 
-def _small_levels(effects: Effects) -> tuple[Array, ...]:
+def _small_levels(effects: Effects) -> tuple[Indices, ...]:
     """The absorbed factor with the most levels, as a way of clustering, if those are many and small."""
-    finest = effects.factors[int(np.argmax([factor.n_columns for factor in effects.factors]))]
+    finest = max(effects.factors.codes, key=lambda factor: factor.n_columns)
     is_short = finest.n_columns >= max(FEW_LEVELS, len(finest) / FEW_ROWS)
     return (finest.codes,) if is_short else ()
 
 
 def _row_evidence(
-    theta: Array,
+    theta: Floats,
     counts_rows: bool,
     is_default: bool,
-    clusters: tuple[Array, ...],
+    clusters: tuple[Indices, ...],
     sampling: Sampling,
     shared: dict[str, Any],
     data: Observations,

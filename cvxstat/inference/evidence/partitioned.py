@@ -7,8 +7,8 @@ from operator import methodcaller
 from typing import Self
 
 from cvxstat.core.parts import Parts, added
-from cvxstat.core.types import Array
-from cvxstat.inference.evidence.base import Block, Errors, Evidence, Outcome
+from cvxstat.core.types import Floats, Indices
+from cvxstat.inference.evidence.base import Errors, Evidence, Outcome, UnitBlock
 from cvxstat.linalg.arrays import Explicit, Selection
 from cvxstat.linalg.quadratic import LARGEST_SUM_OF_ROOTS, Quadratic, SumOfRoots
 
@@ -22,7 +22,7 @@ class PartitionedEvidence(Evidence):
     nominal: bool
 
     @cached_property
-    def _sums(self) -> tuple[int, float, Quadratic, Array, float]:
+    def _sums(self) -> tuple[int, float, Quadratic, Floats, float]:
         return self.parts.total(_sums)
 
     @property
@@ -39,7 +39,7 @@ class PartitionedEvidence(Evidence):
             return gram
         return self.parts.total(_root).quadratic
 
-    def gradient(self) -> Array:
+    def gradient(self) -> Floats:
         return self._sums[3]
 
     def pearson(self) -> float:
@@ -53,7 +53,7 @@ class PartitionedEvidence(Evidence):
     def has_nominal_scale(self) -> bool:
         return self.nominal
 
-    def stepped(self, step: Array) -> Self:
+    def stepped(self, step: Floats) -> Self:
         return replace(self, parts=self.parts.map(methodcaller("stepped", step)))
 
     def with_errors(self, errors: Errors | None) -> Self:
@@ -61,7 +61,9 @@ class PartitionedEvidence(Evidence):
         vars(other)["_sums"] = self._sums  # which would cost another pass
         return other
 
-    def map(self, function: Callable[[Block], Outcome], clusters: Array | None, with_roots: bool) -> Iterable[Outcome]:
+    def map(
+        self, function: Callable[[UnitBlock], Outcome], clusters: Indices | None, with_roots: bool
+    ) -> Iterable[Outcome]:
         return [self.parts.total(partial(_mapped, function, with_roots))]
 
     def scores(self, rows: Selection) -> Explicit:
@@ -71,7 +73,7 @@ class PartitionedEvidence(Evidence):
         raise NotImplementedError("Only a partition holds single rows.")
 
 
-def _sums(part: Evidence) -> tuple[int, float, Quadratic, Array, float]:
+def _sums(part: Evidence) -> tuple[int, float, Quadratic, Floats, float]:
     return part.n_rows, part.sample_size, Quadratic(matrix=part.gram()), part.gradient(), part.pearson()
 
 
@@ -79,5 +81,5 @@ def _root(part: Evidence) -> SumOfRoots:
     return SumOfRoots.of(part.information().whole_root)
 
 
-def _mapped(function: Callable[[Block], Outcome], with_roots: bool, part: Evidence) -> Outcome:
+def _mapped(function: Callable[[UnitBlock], Outcome], with_roots: bool, part: Evidence) -> Outcome:
     return reduce(added, part.map(function, None, with_roots))

@@ -7,7 +7,7 @@ from typing import Self
 import numpy as np
 from scipy import sparse
 
-from cvxstat.core.types import Array
+from cvxstat.core.types import Floats
 from cvxstat.inference.evidence.base import Evidence
 from cvxstat.likelihoods.parts.working import Working
 from cvxstat.linalg.arrays import Explicit, Selection, Weights, stacked, weighted_sum
@@ -41,7 +41,7 @@ def pearson(data: Observations, working: Working) -> float:
     return weighted_sum(squared_residuals(working), data.weights)
 
 
-def squared_residuals(working: Working) -> Array:
+def squared_residuals(working: Working) -> Floats:
     """Pearson's, for rows with one index."""
     squares = working.slopes**2
     return np.divide(squares, working.information, out=np.zeros(len(squares)), where=np.greater(working.information, 0))
@@ -64,7 +64,7 @@ class RowEvidence(Evidence):
         return len(self.data.predictor.indices)
 
     @property
-    def counts(self) -> Array | None:
+    def counts(self) -> Floats | None:
         return np.asarray(self.data.weights) if self.counts_rows else None
 
     @property
@@ -85,13 +85,13 @@ class RowEvidence(Evidence):
     def gram(self) -> Explicit:
         return self.data.predictor.gram(self.data.weights * self.working.information)
 
-    def gradient(self) -> Array:
+    def gradient(self) -> Floats:
         return self.data.predictor.gradient(self.data.weights * self.working.slopes)
 
     def pearson(self) -> float:
         return pearson(self.data, self.working)
 
-    def stepped(self, step: Array) -> Self:
+    def stepped(self, step: Floats) -> Self:
         changes = self.working.information * self.data.predictor.change(step)
         slopes = self.working.slopes + (changes if self.height == 1 else changes.sum(axis=1))
         return replace(self, working=replace(self.working, slopes=slopes))

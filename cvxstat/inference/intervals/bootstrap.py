@@ -18,7 +18,7 @@ from cvxstat.core.canvas import Plottable
 from cvxstat.core.errors import AccuracyWarning
 from cvxstat.core.parallel import seeded_map
 from cvxstat.core.summary import Summarized
-from cvxstat.core.types import Array, Seed
+from cvxstat.core.types import Floats, Indices, Seed
 from cvxstat.inference.fit import Fit
 from cvxstat.inference.intervals.constrained import cut, stretched
 from cvxstat.linalg.factor import gram_root
@@ -33,8 +33,8 @@ RELAXED = "Intervals and standard errors come from refits without the inequaliti
 class Resample:
     """One resample's `params`, and those under the equalities and Gaussian priors alone. A string says why not."""
 
-    params: Array | str
-    relaxed: Array | str
+    params: Floats | str
+    relaxed: Floats | str
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -60,10 +60,10 @@ class Bootstrap(Summarized, Plottable):
     """
 
     fit: Fit
-    samples: Array
+    samples: Floats
     failures: dict[str, int]
-    _relaxed: Array  # a row for each resample whose relaxed fit exists
-    _centre: Array | None  # the relaxed fit to the data as given
+    _relaxed: Floats  # a row for each resample whose relaxed fit exists
+    _centre: Floats | None  # the relaxed fit to the data as given
     _df: float
 
     @property
@@ -96,7 +96,7 @@ class Bootstrap(Summarized, Plottable):
             low, high, _ = cut(inference.region, inference.unit_contrasts(), estimates, low, high)
         return table.assign(stderr=errors.std(axis=0, ddof=1), low=low, high=high)
 
-    def _unseen_errors(self) -> Array | float:
+    def _unseen_errors(self) -> Floats | float:
         """Draws of what no resample shows: a Gaussian prior's bias, and the noise in a row that is fitted exactly."""
         law = self.fit._inference.law
         if law is None or law.added is None:
@@ -104,7 +104,7 @@ class Bootstrap(Summarized, Plottable):
         normals = np.random.default_rng(0).normal(size=(len(self._relaxed), len(law.added)))
         return normals @ gram_root(law.added) @ law.loadings.T
 
-    def _widening(self, tail: float) -> Array | float:
+    def _widening(self, tail: float) -> Floats | float:
         inference = self.fit._inference
         df = self._df
         if inference.law is not None:
@@ -137,8 +137,8 @@ def bootstrap(
     task: Callable[[np.random.Generator], Resample],
     n: int,
     *,
-    centre: Array | None,
-    clusters: tuple[Array, ...] = (),
+    centre: Floats | None,
+    clusters: tuple[Indices, ...] = (),
     rng: Seed = None,
     n_jobs: int | None = None,
     progress: bool | None = None,

@@ -16,7 +16,7 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from cvxstat.core.types import Array
+from cvxstat.core.types import Floats, Mask
 from cvxstat.inference.covariances.approximation import Approximation
 from cvxstat.inference.intervals.region import Region
 from cvxstat.linalg.arrays import Explicit
@@ -33,11 +33,11 @@ MOST_ENTRIES = 100_000  # in the Gram matrix of the inequalities or its root, be
 class Intervals:
     """For each contrast, its interval, and the test that it is 0."""
 
-    stderr: Array
-    low: Array
-    high: Array
-    statistic: Array
-    p_value: Array
+    stderr: Floats
+    low: Floats
+    high: Floats
+    statistic: Floats
+    p_value: Floats
 
     @classmethod
     def unavailable(cls, count: int) -> Self:
@@ -47,7 +47,7 @@ class Intervals:
     def joined(cls, parts: "list[Intervals]") -> Self:
         return cls(*(np.concatenate(column) for column in zip(*(vars(part).values() for part in parts), strict=True)))
 
-    def to_frame(self, estimates: Array, index: pd.Index, tests: bool) -> pd.DataFrame:
+    def to_frame(self, estimates: Floats, index: pd.Index, tests: bool) -> pd.DataFrame:
         table = {"estimate": estimates, "stderr": self.stderr, "low": self.low, "high": self.high}
         return pd.DataFrame(table | ({"statistic": self.statistic, "p_value": self.p_value} if tests else {}), index)
 
@@ -56,25 +56,25 @@ class Intervals:
 class UpperBound:
     """``centre + stderr * t``, which spends `share` of a tail's error rate, and passes the point `held`."""
 
-    centre: Array
-    stderr: Array
-    df: Array
-    share: Array | float
-    held: Array
+    centre: Floats
+    stderr: Floats
+    df: Floats
+    share: Floats | float
+    held: Floats
 
-    def limit(self, tail: float) -> Array:
+    def limit(self, tail: float) -> Floats:
         critical = -special.stdtrit(self.df, tail * np.maximum(self.share, np.finfo(float).eps))
         distance = stretched(critical * self.stderr, self._beyond)
         return np.where(np.greater(self.share, 0), self.centre + distance, np.inf)
 
-    def tail(self, value: Array) -> Array:
+    def tail(self, value: Floats) -> Floats:
         """The error rate at which `limit` is this value."""
         distance = value - self.centre
         unstretched = np.sqrt(np.maximum(distance**2 - self._beyond**2, 0)) / STRETCH
         return special.stdtr(self.df, -np.minimum(distance, unstretched) / self.stderr) / self.share
 
     @property
-    def _beyond(self) -> Array:
+    def _beyond(self) -> Floats:
         return np.maximum(self.held - self.centre, 0)
 
 
@@ -82,11 +82,11 @@ def intervals(
     law: Approximation,
     region: Region | None,
     contrasts: Explicit,
-    estimates: Array,
-    centres: Array,
+    estimates: Floats,
+    centres: Floats,
     level: float,
     is_linear: bool,
-    variances: Array,
+    variances: Floats,
 ) -> Intervals:
     """For quantities that have these values at the estimate and at the centre, and the gradients `contrasts`.
 
@@ -123,12 +123,14 @@ def intervals(
     return Intervals(*np.where(np.isnan(estimates), np.nan, [stderr, low, high, statistic, p_value]))
 
 
-def stretched(distance: Array, beyond: Array) -> Array:
+def stretched(distance: Floats, beyond: Floats) -> Floats:
     """How far an interval goes from its centre, if it must pass a point that lies `beyond` the centre on that side."""
     return np.maximum(distance, np.hypot(np.maximum(beyond, 0), STRETCH * distance))
 
 
-def cut(region: Region, contrasts: Explicit, estimates: Array, low: Array, high: Array) -> tuple[Array, Array, Array]:
+def cut(
+    region: Region, contrasts: Explicit, estimates: Floats, low: Floats, high: Floats
+) -> tuple[Floats, Floats, Mask]:
     """The intervals within their ranges, and whether each range holds 0. A quantity is its contrast plus a constant."""
     constants = estimates - contrasts @ region.estimate
     least, greatest = region.cut(contrasts, np.minimum(low, 0) - constants, np.maximum(high, 0) - constants)
@@ -147,7 +149,7 @@ def _outermost(bound: UpperBound, contrasts: Explicit, law: Approximation, outer
 
 
 def _with_second_bound(
-    first: UpperBound, directions: Array, variances: Array, law: Approximation, region: Region
+    first: UpperBound, directions: Floats, variances: Floats, law: Approximation, region: Region
 ) -> list[UpperBound]:
     A, b = region.inequalities
     if A.shape[0] * min(A.shape[0], directions.shape[1]) > MOST_ENTRIES:
@@ -172,7 +174,7 @@ def _with_second_bound(
     return [UpperBound(first.centre, first.stderr, first.df, 1 - share, first.held), second]
 
 
-def _nonnegative_fit(targets: Array, rows: Array) -> Array:
+def _nonnegative_fit(targets: Floats, rows: Floats) -> Floats:
     """For each target, weights >= 0 whose sum of the rows is near it, by Beck and Teboulle's (2009) FISTA."""
     is_tall = len(rows) > rows.shape[1]
     gram = rows.T @ rows if is_tall else rows @ rows.T

@@ -3,7 +3,6 @@
 import ast
 import re
 from collections.abc import Mapping
-from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -85,7 +84,8 @@ class _Equations:
         if not isinstance(node, ast.Compare):
             return self._value(node)
         sides = [self._value(side) for side in (node.left, *node.comparators)]
-        return np.vstack([self._sum(left, -right) for left, right in pairwise(sides)])
+        common = next(filter(_is_number, sides), sides[0])
+        return np.vstack([self._sum(side, -common) for side in sides if side is not common])
 
     def _value(self, node: ast.expr) -> Floats:
         match node:

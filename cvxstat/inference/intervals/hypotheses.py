@@ -8,7 +8,7 @@ from scipy import linalg, stats
 from cvxstat.conic.cones import Zero
 from cvxstat.conic.form import ConicForm
 from cvxstat.core.errors import NoEstimateError
-from cvxstat.core.types import Array
+from cvxstat.core.types import Floats
 from cvxstat.inference.covariances.approximation import INDEPENDENT, Approximation
 from cvxstat.inference.intervals.projection import Projection
 
@@ -91,7 +91,7 @@ def distance_test(law: Approximation, form: ConicForm) -> HypothesisTest:
     return test
 
 
-def _score_test(law: Approximation, basis: Array, error: Array) -> HypothesisTest:
+def _score_test(law: Approximation, basis: Floats, error: Floats) -> HypothesisTest:
     """With the covariance that the rows' residuals have under the hypothesis, which is at `error` along the `basis`.
 
     Under skewed noise, a group with a low mean also has small residuals, and Wald's test takes it as precise. The

@@ -9,7 +9,7 @@ from scipy import linalg, sparse
 from cvxstat.conic.cones import Nonnegative, Zero
 from cvxstat.conic.form import ConicForm
 from cvxstat.conic.subproblem import Subproblem
-from cvxstat.core.types import Array
+from cvxstat.core.types import Floats, Mask
 from cvxstat.linalg.arrays import Explicit, dense, without_zeros
 
 CANCELLED = 1e-10  # a combination of unit rows that is this small is 0
@@ -47,11 +47,11 @@ class Region:
     """The set of ``params`` that a `form` allows, which holds the `estimate`. `stderr` sets each one's scale."""
 
     form: ConicForm
-    estimate: Array
-    stderr: Array
+    estimate: Floats
+    stderr: Floats
 
     @cached_property
-    def inequalities(self) -> tuple[sparse.csr_array, Array]:
+    def inequalities(self) -> tuple[sparse.csr_array, Floats]:
         """The A and b of those rows that say ``A @ params <= b``."""
         form = self.form
         chosen = form.rows_in(Nonnegative) & (abs(form.A[:, form.n :]).sum(axis=1) == 0)
@@ -59,18 +59,18 @@ class Region:
         A.eliminate_zeros()
         return A, form.b[chosen]
 
-    def cut(self, contrasts: Explicit, low: Array, high: Array) -> tuple[Array, Array]:
+    def cut(self, contrasts: Explicit, low: Floats, high: Floats) -> tuple[Floats, Floats]:
         """The part of each interval that its contrast can reach."""
         return 0.0 - self._reachable(-contrasts, -low), self._reachable(contrasts, high)
 
-    def signs(self, contrasts: Array) -> tuple[Array, Array]:
+    def signs(self, contrasts: Floats) -> tuple[Mask, Mask]:
         """Whether each contrast cannot be negative, and whether it cannot be positive."""
         sizes = np.abs(contrasts) @ self._scale
         least, greatest = self.cut(contrasts, -sizes, sizes)
         return least >= -NEGLIGIBLE * sizes, greatest <= NEGLIGIBLE * sizes
 
     @cached_property
-    def _scale(self) -> Array:
+    def _scale(self) -> Floats:
         """Where the data say next to nothing, the set's own size is the better scale."""
         form = self.form
         largest = abs(form.A).max(axis=1).toarray().ravel()
@@ -79,7 +79,7 @@ class Region:
         return np.minimum(self.stderr, VAST * size or np.inf)
 
     @cached_property
-    def _box(self) -> tuple[Array, Array, bool]:
+    def _box(self) -> tuple[Floats, Floats, bool]:
         """Bounds on single parameters, and whether the form says nothing else."""
         A, b = self.inequalities
         lengths = np.diff(A.indptr)
@@ -92,7 +92,7 @@ class Region:
         np.minimum.at(ceiling, columns[entries > 0], (b[single] / entries)[entries > 0])
         return floor, ceiling, np.count_nonzero(lengths <= 1) == self.form.rows
 
-    def _reachable(self, contrasts: Explicit, targets: Array) -> Array:
+    def _reachable(self, contrasts: Explicit, targets: Floats) -> Floats:
         """The lesser of each target and its contrast's greatest value."""
         floor, ceiling, is_box = self._box
         rising = (contrasts + abs(contrasts)) / 2
@@ -108,7 +108,7 @@ class Region:
         targets[doubtful] = self._searched(dense(contrasts[doubtful]), targets[doubtful])
         return targets
 
-    def _searched(self, contrasts: Array, targets: Array) -> Array:
+    def _searched(self, contrasts: Floats, targets: Floats) -> Floats:
         """By conic programs. Each answer is a point of the set, which often shows that other targets are reached."""
         rows = contrasts * self._scale
         lengths = np.linalg.norm(rows, axis=1)
@@ -127,7 +127,7 @@ class Region:
                 targets[i] = values[i] + max(gains[i], 0) * lengths[i]
         return np.where(np.abs(targets) <= NEGLIGIBLE * lengths, 0.0, targets)
 
-    def _gains(self, rows: Array, direction: Array) -> Array:
+    def _gains(self, rows: Floats, direction: Floats) -> Floats:
         """How far each row has risen where `direction` is greatest: NaN if the solver does not find that point."""
         found = self._solver.minimize(None, -direction, np.zeros(len(direction)))
         if found.status == "unbounded":

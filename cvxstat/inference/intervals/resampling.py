@@ -4,11 +4,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from cvxstat.core.types import Array
+from cvxstat.core.types import Indices
 from cvxstat.rows.observations import Observations
 
 
-def draw_rows(rng: np.random.Generator, n_rows: int, clusters: tuple[Array, ...]) -> Array:
+def draw_rows(rng: np.random.Generator, n_rows: int, clusters: tuple[Indices, ...]) -> Indices:
     """Positions of rows drawn with replacement, or of whole clusters.
 
     Two ways of clustering are drawn apart, and a row appears as often as the product of its clusters' draws. This is

@@ -6,7 +6,7 @@ from typing import Self
 
 import numpy as np
 
-from cvxstat.core.types import Array
+from cvxstat.core.types import Floats, Indices
 from cvxstat.inference.evidence.rows import counted_rows, pearson
 from cvxstat.likelihoods.base import SmoothLikelihood
 from cvxstat.linalg.descent import NewtonModel, minimize_by_newton
@@ -24,7 +24,7 @@ class Goodness:
     null_deviance: float | None = None
 
     @classmethod
-    def of(cls, rows: Rows, theta: Array, counts_rows: bool) -> Self:
+    def of(cls, rows: Rows, theta: Floats, counts_rows: bool) -> Self:
         if not isinstance(rows.likelihood, SmoothLikelihood):
             return cls()
         deviance, statistic, start = rows.at(theta).total(partial(_measures, counts_rows))
@@ -40,7 +40,7 @@ class Goodness:
         return 1 - self.deviance / self.null_deviance
 
 
-def _measures(counts_rows: bool, data: Observations, eta: Array) -> tuple[float | None, float | None, Array]:
+def _measures(counts_rows: bool, data: Observations, eta: Floats) -> tuple[float | None, float | None, Floats]:
     """The deviance, Pearson's statistic, and the total weight times a start for the null model's intercepts."""
     likelihood = data.likelihood
     statistic = _pearson(counts_rows, data, eta) if data.predictor.is_single else None
@@ -50,13 +50,13 @@ def _measures(counts_rows: bool, data: Observations, eta: Array) -> tuple[float 
     return likelihood.deviance(data, eta), statistic, data.total_weight * start
 
 
-def _pearson(counts_rows: bool, data: Observations, eta: Array) -> float:
+def _pearson(counts_rows: bool, data: Observations, eta: Floats) -> float:
     """Where the degrees of freedom count a proportion's trials, so must the statistic."""
     data, rows = counted_rows(data, counts_rows)
     return pearson(data, data.likelihood.working(data, eta[rows], 1.0))
 
 
-def _intercepts(data: Observations) -> Array:
+def _intercepts(data: Observations) -> Indices:
     return np.setdiff1d(np.arange(data.layout.size), data.layout.coefficients)
 
 
@@ -64,7 +64,7 @@ def _has_absorbed_constant(data: Observations) -> bool:
     return data.effects is not None and data.effects.spans_constant
 
 
-def _null_deviance(rows: Rows, start: Array) -> float:
+def _null_deviance(rows: Rows, start: Floats) -> float:
     """The deviance at the best intercepts, with every coefficient and absorbed effect at 0."""
 
     @cache  # each is a pass over the rows
@@ -72,14 +72,14 @@ def _null_deviance(rows: Rows, start: Array) -> float:
         deviance, gradient, hessian = rows.parts.total(partial(_null_sums, np.array(point)))
         if not len(point) or not np.isfinite(hessian).all():
             return NewtonModel(deviance / 2, lambda: (np.zeros(len(point)), 0.0))
-        step = -np.linalg.lstsq(hessian, gradient)[0]
+        step: Floats = -np.linalg.lstsq(hessian, gradient)[0].astype(float)
         return NewtonModel(deviance / 2, lambda: (step, float(-gradient @ step)))
 
     best = minimize_by_newton(lambda point: model_at(*point), start, CONVERGED * model_at(*start).value)
     return 2 * model_at(*best).value
 
 
-def _null_sums(point: Array, data: Observations) -> tuple[float, Array, Array]:
+def _null_sums(point: Floats, data: Observations) -> tuple[float, Floats, Floats]:
     """The deviance of a null model, and the gradient and the Hessian of its loss in its intercepts."""
     likelihood, predictor = data.likelihood, data.predictor
     assert isinstance(likelihood, SmoothLikelihood)

@@ -25,7 +25,7 @@ EVEN = 1e-5  # the relative spread of the rows' effects that differencing alone 
 
 
 @dataclass(frozen=True, eq=False)
-class Margin:
+class MarginalEffect:
     """An effect on each response's mean, in each of the `rows`. Its `gradient` is that of their weighted average.
 
     `change` is the average change in the model's columns, so the effect on η is that times the coefficients.
@@ -38,7 +38,7 @@ class Margin:
 
 
 @dataclass(frozen=True, eq=False)
-class Margins:
+class MarginalEffects:
     """Averages over the fitted rows."""
 
     columns: Columns
@@ -75,18 +75,18 @@ class Margins:
         ways = [sparse.csr_array((np.ones(len(rows)), (codes, rows))) @ shares for codes in sample.clusters]
         return np.max([np.square(totals).sum(axis=0) * len(totals) / (len(totals) - 1) for totals in ways], axis=0)
 
-    def _signed(self, found: Intervals, margin: Margin, estimates: Floats, inference: Inference) -> Intervals:
+    def _signed(self, found: Intervals, margin: MarginalEffect, estimates: Floats, inference: Inference) -> Intervals:
         """An effect on the mean has the sign of that on η, which the constraints may fix."""
         if inference.region is None:
             return found
-        by_output = np.kron(margin.change, np.eye(len(estimates)))
+        by_output = np.kron(margin.change, np.eye(len(estimates))).astype(float)
         contrasts = np.pad(by_output, ((0, 0), (len(inference.params) - by_output.shape[1], 0)))
         is_rising, is_falling = inference.region.signs(contrasts)
         low = np.where(is_rising, np.maximum(found.low, np.minimum(estimates, 0)), found.low)
         high = np.where(is_falling, np.minimum(found.high, np.maximum(estimates, 0)), found.high)
         return replace(found, low=low, high=high)
 
-    def _margins(self, name: str, params: Floats) -> Iterator[Margin]:
+    def _margins(self, name: str, params: Floats) -> Iterator[MarginalEffect]:
         covariate = self.columns.covariate(name)
         if covariate.kind != "number":
             labels = [name if covariate.kind == "boolean" else f"{name}[{level}]" for level in covariate.levels[1:]]
@@ -100,7 +100,7 @@ class Margins:
 
     def _differences(
         self, name: str, levels: tuple[object, ...], labels: list[str], params: Floats
-    ) -> Iterator[Margin]:
+    ) -> Iterator[MarginalEffect]:
         def at(level: object) -> tuple[Floats, Floats, Floats]:
             X = self.columns.changed(name, level)
             there = self.means.linearized(params, X, self.sample.offset)
@@ -108,9 +108,9 @@ class Margins:
 
         base = at(levels[0])
         for level, label in zip(levels[1:], labels, strict=True):
-            yield Margin(label, *(own - first for own, first in zip(at(level), base, strict=True)))
+            yield MarginalEffect(label, *(own - first for own, first in zip(at(level), base, strict=True)))
 
-    def _slope(self, name: str, values: Floats, low: float, high: float, params: Floats) -> Margin:
+    def _slope(self, name: str, values: Floats, low: float, high: float, params: Floats) -> MarginalEffect:
         """By the chain rule, since the columns need a far shorter step than the link does."""
         X = self.columns.changed(name, values)
         offset = self.sample.offset
@@ -118,7 +118,9 @@ class Margins:
         slopes = self._column_slopes(name, values, low, high)
         if slopes is None:
             n_responses = there.means.shape[1]
-            return Margin(name, np.nan * there.means, np.zeros((n_responses, len(params))), np.zeros(X.shape[1]))
+            return MarginalEffect(
+                name, np.nan * there.means, np.zeros((n_responses, len(params))), np.zeros(X.shape[1])
+            )
         rates = slopes.times(self.means.split(params)[1])
         gradient = there.total_gradient(slopes, self.weights)
         gradient[:, : there.by_intercept.shape[2]] = 0
@@ -128,7 +130,7 @@ class Margins:
                 moved = self.means.linearized(params, X, offset + sign * steps * rates.T)
                 gradient += sign * moved.total_gradient(X, self.weights / (2 * steps)) * rates.any()
         rows = np.einsum("nro,no->nr", there.by_output, rates.reshape(len(X), -1))
-        return Margin(name, rows, gradient, slopes.transposed_times(self.weights))
+        return MarginalEffect(name, rows, gradient, slopes.transposed_times(self.weights))
 
     def _column_slopes(self, name: str, values: Floats, low: float, high: float) -> Matrix | None:
         """None where the variable acts through a step, such as ``I(x > 3)``, since that has no slope."""

@@ -4,11 +4,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from cvxstat.core.types import Array
-from cvxstat.likelihoods.base import Likelihood
+from cvxstat.core.types import Floats
 from cvxstat.likelihoods.family import Family
 from cvxstat.likelihoods.interval import Interval
 from cvxstat.likelihoods.noise import Additive
+from cvxstat.likelihoods.parts.reporting import Reporting
 from cvxstat.likelihoods.quantiles import Quantiles
 from cvxstat.linalg.arrays import Weights
 from cvxstat.linalg.matrix import Matrix
@@ -20,16 +20,16 @@ STEP = 1e-5  # relative: near the cube root of the machine's precision, where a 
 class Linearized:
     """Each row's means, of shape (rows, responses), and their derivatives along a third axis."""
 
-    means: Array
-    by_output: Array
-    by_intercept: Array
+    means: Floats
+    by_output: Floats
+    by_intercept: Floats
 
-    def gradients(self, X: Array, response: int) -> Array:
+    def gradients(self, X: Floats, response: int) -> Floats:
         """For each row of X, the gradient of one of its means in ``params``."""
         by_coefficient = X[:, :, None] * self.by_output[:, None, response]
         return np.hstack([self.by_intercept[:, response], by_coefficient.reshape(len(X), -1)])
 
-    def total_gradient(self, X: Matrix, weights: Array) -> Array:
+    def total_gradient(self, X: Matrix, weights: Floats) -> Floats:
         """For each response, the gradient in ``params`` of the weighted sum of its means."""
         n_rows, n_responses, n_outputs = self.by_output.shape
         by_coefficient = X.transposed_times(weights[:, None] * self.by_output.reshape(n_rows, -1))
@@ -41,7 +41,7 @@ class Linearized:
 class Means:
     """``params`` are the intercepts or thresholds, and then by rows the coefficients, which have this `shape`."""
 
-    likelihood: Likelihood
+    likelihood: Reporting
     shape: tuple[int, ...]
     has_thresholds: bool
 
@@ -57,19 +57,19 @@ class Means:
         """Whether each mean has an η of its own, and rises with it."""
         return self.is_linear or (len(self.shape) == 1 and not self.has_thresholds)
 
-    def split(self, params: Array) -> tuple[Array, Array]:
+    def split(self, params: Floats) -> tuple[Floats, Floats]:
         """The intercepts and the coefficients."""
         count = len(params) - int(np.prod(self.shape))
         return params[:count], params[count:].reshape(self.shape)
 
-    def at(self, params: Array, X: Matrix, offset: Weights) -> Array:
+    def at(self, params: Floats, X: Matrix, offset: Weights) -> Floats:
         return self.likelihood.predict(*self._arguments(params, X, offset))
 
-    def linearized(self, params: Array, X: Matrix, offset: Weights) -> Linearized:
+    def linearized(self, params: Floats, X: Matrix, offset: Weights) -> Linearized:
         linear, thresholds = self._arguments(params, X, offset)
         n_rows = len(linear)
 
-        def means(move: Weights = 0.0, threshold_move: Weights = 0.0) -> Array:
+        def means(move: Weights = 0.0, threshold_move: Weights = 0.0) -> Floats:
             return self.likelihood.predict(linear + move, thresholds + threshold_move).reshape(n_rows, -1)
 
         if self.is_linear:
@@ -84,7 +84,7 @@ class Means:
             return Linearized(means(), by_output, np.stack(changes, axis=2) / (2 * STEP))
         return Linearized(means(), by_output, by_output[:, :, : len(self.split(params)[0])])
 
-    def _arguments(self, params: Array, X: Matrix, offset: Weights) -> tuple[Array, Array]:
+    def _arguments(self, params: Floats, X: Matrix, offset: Weights) -> tuple[Floats, Floats]:
         """What `predict` takes, with any large constant cancelled, so that a small step keeps its digits."""
         intercepts, coef = self.split(params)
         linear = (X.times(coef).T + offset).T

@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 from scipy import sparse, special
 
-from cvxstat.core.types import Array
+from cvxstat.core.types import Floats
 from cvxstat.inference.covariances.approximation import Approximation
 from cvxstat.inference.inference import Inference
 from cvxstat.inference.intervals.simultaneous import pointwise_level
@@ -24,7 +24,7 @@ BLOCK = 2**20  # entries in the gradients of the rows that are treated together
 
 def single_means(
     inference: Inference, means: Means, X: Matrix, offset: Weights, level: float, simultaneous: bool, band: ShapedBand
-) -> dict[str, Array]:
+) -> dict[str, Floats]:
     """Where a row has one mean, which rises with η: the interval of η, carried through the link."""
     rows = X.explicit()
     ones = np.ones((len(X), len(inference.params) - X.shape[1]))
@@ -41,7 +41,7 @@ def single_means(
 
 def several_means(
     inference: Inference, means: Means, X: Matrix, offset: Weights, level: float, simultaneous: bool
-) -> dict[str, Array]:
+) -> dict[str, Floats]:
     """Each of shape (rows, responses). A probability gets the delta method on its log odds."""
     estimates = means.at(inference.params, X, offset)
     low = np.full(estimates.shape, np.nan)
@@ -49,7 +49,7 @@ def several_means(
     point, move = inference.expansion()
     offset = np.broadcast_to(offset, len(X))
 
-    def expansions() -> Iterator[tuple[tuple[slice, int], Array, Array]]:
+    def expansions() -> Iterator[tuple[tuple[slice, int], Floats, Floats]]:
         for block in row_blocks(len(X), len(point), BLOCK):
             rows = X.rows(block)
             there = means.linearized(point, rows, offset[block])
@@ -71,14 +71,14 @@ def several_means(
 
 
 def new_responses(
-    table: dict[str, Array],
+    table: dict[str, Floats],
     X: Matrix,
     means: Means,
     law: Approximation,
     sample: Sample,
     scale: float | None,
     level: float,
-) -> dict[str, Array]:
+) -> dict[str, Floats]:
     """The noise's width and the mean's add in squares on each side (Zou and Donner, 2008), exactly so for Gaussians."""
     is_known = np.isfinite(table["low"]) & np.isfinite(table["high"])
     low = table["low"][is_known]
@@ -101,7 +101,7 @@ def new_responses(
 
 def _response_quantiles(
     X: Matrix, means: Means, law: Approximation, sample: Sample, scale: float | None
-) -> Callable[[float, Array], Array | None]:
+) -> Callable[[float, Floats], Floats | None]:
     """A quantile of new responses at these rows, as a function of its probability and their means."""
     likelihood = means.likelihood
     is_estimated = np.isfinite(law.dispersion_df)
@@ -114,7 +114,7 @@ def _response_quantiles(
         return partial(likelihood.response_quantile, scatter=replace(scatter, dispersion=dispersion * spread.at(X)))
     standardized = replace(scatter, residuals=lambda: sample.residuals.value / np.sqrt(spread.fitted))
 
-    def quantile(probability: float, mean: Array) -> Array | None:
+    def quantile(probability: float, mean: Floats) -> Floats | None:
         even = likelihood.response_quantile(probability, mean, standardized)
         return None if even is None else mean + (even - mean) * np.sqrt(spread.at(X))
 

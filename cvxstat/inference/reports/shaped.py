@@ -16,7 +16,7 @@ SIGNS = {"increasing": 1, "decreasing": -1, "concave": 1, "convex": -1}
 
 
 @dataclass(frozen=True, eq=False)
-class Curve:
+class ShapedCurve:
     """Some `rows` that differ only in a shape's variable. Each is at one of the distinct and rising `places`."""
 
     kind: str
@@ -46,7 +46,7 @@ class Curve:
 class ShapedBand:
     """The `curves` among some rows."""
 
-    curves: tuple[Curve, ...] = ()
+    curves: tuple[ShapedCurve, ...] = ()
 
     @classmethod
     def of(cls, shapes: tuple[Shape, ...], columns: Columns, frame: pd.DataFrame) -> "ShapedBand":
@@ -54,7 +54,7 @@ class ShapedBand:
         return cls(tuple(curve for shape in shapes for curve in _curves(shape, columns, frame)))
 
     def conformed(self, limits: Floats, side: int, is_simultaneous: bool) -> Floats:
-        """As `Curve.conformed`, for limits of η without its offset."""
+        """As `ShapedCurve.conformed`, for limits of η without its offset."""
         limits = limits.copy()
         for _ in range(MOST_SWEEPS):
             before = limits.copy()
@@ -65,7 +65,7 @@ class ShapedBand:
         return limits
 
 
-def _curves(shape: Shape, columns: Columns, frame: pd.DataFrame) -> Iterator[Curve]:
+def _curves(shape: Shape, columns: Columns, frame: pd.DataFrame) -> Iterator[ShapedCurve]:
     name = str(shape.variable)
     if name not in frame:
         return
@@ -86,7 +86,7 @@ def _curves(shape: Shape, columns: Columns, frame: pd.DataFrame) -> Iterator[Cur
     for rows in np.split(inside[order], 1 + np.flatnonzero(np.diff(groups[order]))):
         distinct, place_of = np.unique(places[rows], return_inverse=True)
         if len(distinct) > 1:
-            yield Curve(shape.kind, rows, distinct, place_of)
+            yield ShapedCurve(shape.kind, rows, distinct, place_of)
 
 
 def _concave_majorant(places: Floats, values: Floats) -> Floats:
