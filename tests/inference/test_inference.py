@@ -173,7 +173,7 @@ def test_a_penalty_is_read_when_the_problem_is_stated():
         ridge = np.linalg.solve(ONES.T @ ONES + value**2 * np.diag([0, 1, 0, 1]), ONES.T @ Y)
         assert_allclose(problem.solve().params, ridge, atol=1e-7)
     with pytest.raises(cs.InputError, match="no value"):
-        cs.regression(X, Y, noise=cs.Penalty(lambda r: cp.abs(r - cp.Parameter())))
+        cs.regression(X, Y, noise=cs.Penalty(lambda r: cp.abs(r - cp.Parameter()))).solve()
 
 
 def test_ratios_are_the_exponentials_of_the_table():
