@@ -23,7 +23,7 @@ from cvxstat.linear.primal import DEFAULT_TOL, evaluate
 from cvxstat.linear.routes.scale import consistent_scale
 from cvxstat.linear.routes.snapping import snapped, within_bounds
 from cvxstat.linear.routes.table import ROUTES, main_route
-from cvxstat.linear.routes.whole_conic import by_named_solver, require_room
+from cvxstat.linear.routes.whole_conic import by_named_solver, require_size
 from cvxstat.linear.written_out import WrittenOut
 from cvxstat.problems.run import Certificate, Run
 
@@ -60,7 +60,7 @@ def estimate(prepared: Prepared, run: Run, start: Array | None = None, guess: Ca
     """
     with np.errstate(all="ignore"):  # steps may leave the domain, and a solver that failed can propose anything
         if prepared.objective.conic_form is not None:
-            require_room(prepared, "Use a law as the noise, or fewer rows.")
+            require_size(prepared, "Use a law as the noise, or fewer rows.")
         identification.require_full_rank(prepared)
         try:
             prepared, scale, start = _at_its_scale(prepared, start, run)

@@ -141,7 +141,7 @@ class Prepared:
         return mask | (self.groups.scattered(1.0).astype(bool) & is_allowed)
 
     def kkt_ratio(self, gradient: Array) -> Array:
-        """For each entry, how hard the gradient pulls it from 0. Up to 1, the priors hold it there.
+        """For each entry, the gradient over the most that the priors can offer at 0. Up to 1, they hold it there.
 
         Under one sparse prior, this is the multiple of that prior which would just hold it.
         """

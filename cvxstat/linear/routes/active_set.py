@@ -55,17 +55,17 @@ class ActiveSet:
         for _ in range(50 * len(theta) + 100):
             move = point - theta
             left, right = kinks.subdifferential(point)
-            pull = gradient
+            slope = gradient
             if move.any():
-                pull = pull + hessian.times(move, self._in_doubt(hessian, gradient, move, left, right))
-            excess = np.maximum(pull + left, -pull - right)
-            blur = noise + GRADIENT_ROUNDING * (np.abs(pull) + hessian.norms * (hessian.norms @ np.abs(move)))
-            if (excess <= blur).all() or self.run.expired:
+                slope = slope + hessian.times(move, self._in_doubt(hessian, gradient, move, left, right))
+            excess = np.maximum(slope + left, -slope - right)
+            rounding = noise + GRADIENT_ROUNDING * (np.abs(slope) + hessian.norms * (hessian.norms @ np.abs(move)))
+            if (excess <= rounding).all() or self.run.expired:
                 break
-            free = self._freed(hessian, left == right, np.where(excess > blur, excess, 0))
-            rising = (pull + right)[free] < 0
+            free = self._freed(hessian, left == right, np.where(excess > rounding, excess, 0))
+            rising = (slope + right)[free] < 0
             slopes = np.where(rising, right[free], left[free])
-            moved = self._descend(_Block(hessian, free), point[free], rising, pull[free] + slopes, blur[free])
+            moved = self._descend(_Block(hessian, free), point[free], rising, slope[free] + slopes, rounding[free])
             norms = hessian.norms[free]
             is_rounding = norms @ np.abs(moved - point[free]) <= GRADIENT_ROUNDING * (norms @ np.abs(moved))
             point[free] = moved
@@ -74,8 +74,8 @@ class ActiveSet:
         self._last = point
         if self.bounds is None:
             return Candidate(point, is_exact=True)
-        beyond_kinks = -pull - np.clip(-pull, *kinks.slopes(point))
-        prices = np.where(np.abs(beyond_kinks) > blur, beyond_kinks, 0)
+        beyond_kinks = -slope - np.clip(-slope, *kinks.slopes(point))
+        prices = np.where(np.abs(beyond_kinks) > rounding, beyond_kinks, 0)
         return Candidate(point, multipliers=self.bounds.multipliers(point, prices), is_exact=True)
 
     def _in_doubt(self, hessian: Quadratic, gradient: Array, move: Array, left: Array, right: Array) -> Array | None:
@@ -97,28 +97,28 @@ class ActiveSet:
         is_free[waiting] = True
         return np.flatnonzero(is_free)
 
-    def _descend(self, block: "_Block", at: Array, rising: Array, pull: Array, noise: Array) -> Array:
+    def _descend(self, block: "_Block", at: Array, rising: Array, slope: Array, noise: Array) -> Array:
         """The free coordinates after Newton steps within their pieces, fixing each that meets the end of its own."""
         assert self.kinks is not None
         floor, ceiling = self.kinks.piece(at, block.free, rising)
         moving = np.arange(len(at))
         while len(moving) and not self.run.expired:
-            step = block.step(pull, noise, moving)
+            step = block.step(slope, noise, moving)
             end = np.clip(at + step, floor, ceiling)
             blocked = end != at + step
             if not blocked.any():
                 return end
-            reach = np.where(blocked, (end - at) / np.where(blocked, step, 1), np.inf)
+            to_kink = np.where(blocked, (end - at) / np.where(blocked, step, 1), np.inf)
             # Stopping at the first kink always gains. Clipping a longer step fixes more at once, and may gain more.
-            ordered = np.sort(reach[blocked])
+            ordered = np.sort(to_kink[blocked])
             lengths = np.unique([*ordered[[0, len(ordered) // 4, len(ordered) // 2, -1]], 1.0])
-            ends = [np.where(reach <= length, end, at + length * step) for length in lengths]
+            ends = [np.where(to_kink <= length, end, at + length * step) for length in lengths]
             moves = np.array(ends) - at
             changes = block.times(moves)
-            best = int(np.argmin(np.vecdot(moves, pull + changes / 2)))
-            pull = pull + changes[best]
+            best = int(np.argmin(np.vecdot(moves, slope + changes / 2)))
+            slope = slope + changes[best]
             at = ends[best]
-            moving = moving[reach[moving] > lengths[best]]
+            moving = moving[to_kink[moving] > lengths[best]]
         return at
 
 

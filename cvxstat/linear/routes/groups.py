@@ -37,14 +37,14 @@ def by_group_newton(prepared: Prepared, start: Array | None, run: Run, most_step
 
 @dataclass(frozen=True, eq=False)
 class _Ridge:
-    """The ridge regression at some `lengths`: its answer, the `pull` that is left for the groups, and its value.
+    """The ridge regression at some `lengths`: its answer, the `residual` that is left for the groups, and its value.
 
     `system` is its Hessian in the entries that are `used`: those that lie on no kink and in no group of length 0.
     """
 
     lengths: Array
     answer: Array
-    pull: Array
+    residual: Array
     value: float
     used: Array
     system: Quadratic
@@ -93,7 +93,7 @@ class GroupNewton:
         here = self._ridge(model, self._lengths(at), at)
         previous = np.inf
         for _ in range(MOST_STEPS):
-            excess = self._lengths(here.pull) / self._rates - 1
+            excess = self._lengths(here.residual) / self._rates - 1
             error = np.where(here.lengths > 0, np.abs(excess), excess).max(initial=0.0)
             if not error > BALANCED or NEARLY_BALANCED > error > previous / 2 or self.run.expired:
                 break
@@ -112,8 +112,8 @@ class GroupNewton:
         if bounds is None or kinks is None:
             return Candidate(whole, is_exact=True)
         assert self.prepared.groups is not None
-        pull = -gradient - hessian.times(whole - theta) - self.prepared.groups.gradient(whole)
-        prices = np.clip(pull, *kinks.subdifferential(whole)) - np.clip(pull, *kinks.slopes(whole))
+        residual = -gradient - hessian.times(whole - theta) - self.prepared.groups.gradient(whole)
+        prices = np.clip(residual, *kinks.subdifferential(whole)) - np.clip(residual, *kinks.slopes(whole))
         return Candidate(whole, multipliers=bounds.multipliers(whole, prices), is_exact=True)
 
     def _tried(self, model: _Model, here: _Ridge, step: Array, slope: float, length: float) -> _Ridge | None:
@@ -138,22 +138,24 @@ class GroupNewton:
         elif len(used):
             step = ActiveSet(kinks.on(used), None, self.run)
             answer[used] = step.minimize(system, gradient, answer[used], model.noise[used]).theta
-        pull = -model.gradient - block.times(answer - at)
-        value = ((model.gradient - pull) @ (answer - at) + ridges[used] @ answer[used] ** 2 + self._rates @ lengths) / 2
+        residual = -model.gradient - block.times(answer - at)
+        value = (
+            (model.gradient - residual) @ (answer - at) + ridges[used] @ answer[used] ** 2 + self._rates @ lengths
+        ) / 2
         if kinks is None:
-            return _Ridge(lengths, answer, pull, float(value), used, system)
+            return _Ridge(lengths, answer, residual, float(value), used, system)
         left, right = kinks.subdifferential(answer)
         own = np.zeros(len(at))
         own[used] = ridges[used] * answer[used]
-        pull -= np.clip(pull - own, left, right)
+        residual -= np.clip(residual - own, left, right)
         free = np.flatnonzero((left == right)[used])
         value += kinks.values(answer).sum()
-        return _Ridge(lengths, answer, pull, float(value), used[free], system.restricted(free))
+        return _Ridge(lengths, answer, residual, float(value), used[free], system.restricted(free))
 
     def _newton_step(self, block: Quadratic, here: _Ridge, slopes: Array) -> Array:
         """The step in the lengths, which keeps them from being negative."""
-        entries = here.pull[self._grouped] / self._rates[self._groups]
-        directions = sparse.csr_array((entries, (self._groups, self._grouped)), (len(slopes), len(here.pull)))
+        entries = here.residual[self._grouped] / self._rates[self._groups]
+        directions = sparse.csr_array((entries, (self._groups, self._grouped)), (len(slopes), len(here.residual)))
         factor = _factor(here.system)
         if isinstance(factor, Woodbury) and block.root is not None and block.diagonal is None:
             images = dense(directions @ block.root.T)

@@ -21,6 +21,7 @@ FINEST_GAP = 1e-12  # of a typical z, where ties keep more hinges on their kinks
 TIED = 1e-7  # of a typical z
 TO_BOUNDARY = 0.9  # nearer than this, extreme quantiles take more steps
 STEEP = 1e3  # times the number of hinges: a slope so steep that no hinge gains by crossing its restriction
+WILD = 1e8  # times a typical z: a hinge that is further out is drawn in, since only its side matters
 SIDES = np.array([[1.0], [-1.0]])
 
 
@@ -59,8 +60,8 @@ def interior_start(prepared: Prepared, step: Step, start: Array, run: Run) -> tu
 class InteriorPoint:
     """The state of the method, with each hinge's slopes divided by its weight.
 
-    The two rows of `parts` are the positive and negative parts of z. Those of `room` are how far the slope lies from
-    the top and the bottom of its range. At the optimum, ``parts * room`` is 0.
+    The two rows of `parts` are the positive and negative parts of z. Those of `slack` are how far the slope lies from
+    the top and the bottom of its range. At the optimum, ``parts * slack`` is 0.
     """
 
     def __init__(self, prepared: Prepared, hinges: Hinges, step: Step, start: Array) -> None:
@@ -68,8 +69,8 @@ class InteriorPoint:
         self.hinges = hinges
         self.step = step
         self.theta = start
-        self.z = hinges.z(start)
-        self.size = robust_size(self.z) or 1.0
+        self.size = robust_size(hinges.z(start)) or 1.0
+        self.z = np.clip(hinges.z(start), -WILD * self.size, WILD * self.size)
         down, up = hinges.finite_slopes
         weights = np.abs(up - down)
         self.weights = np.where(weights > 0, weights, weights.mean())
@@ -80,54 +81,54 @@ class InteriorPoint:
         self.gentlest = float(slopes[slopes > 0].min())
         # A slope starts at 0 if that is inside its range, and else half a unit from the end that is nearer to 0.
         first = np.where((bottom < 0) & (self.top > 0), 0.0, np.clip(0.0, bottom + 0.5, self.top - 0.5))
-        self.room = np.array([self.top - first, first - bottom])
+        self.slack = np.array([self.top - first, first - bottom])
         self.parts = np.maximum(SIDES * self.z, 0) + self.size / 2
-        self.parts /= np.maximum(self.room, 1)  # so that a steep side starts as well centred as the others
-        self.gap = self._mean_product(self.parts, self.room)
+        self.parts /= np.maximum(self.slack, 1)  # so that a steep side starts as well centred as the others
+        self.gap = self._mean_product(self.parts, self.slack)
         self.is_linear = not prepared.model.priors and not prepared.constraints
 
     @property
     def slopes(self) -> Array:
-        return self.top - self.room[0]
+        return self.top - self.slack[0]
 
     def advance(self) -> None:
         """A predictor step towards the optimum, which shows how far to aim, and then the corrected step."""
-        self._ratio = self.parts / self.room
+        self._ratio = self.parts / self.slack
         self.rates = 1 / (self._ratio[0] + self._ratio[1])
         self._hessian = self.prepared.objective.hinge_hessian(self.weights * self.rates)
         smooth = self.prepared.smooth
         self._tangent = smooth.at(self.theta)
         if smooth.exists:  # no line search guards a step, so the model must lie above the priors
             self._hessian += smooth.hessian(self._tangent, damping=1.0)
-        _, _, d_parts, d_room = self._direction(np.zeros((2, 1)))
-        primal, dual = self._lengths(d_parts, d_room)
-        reached = self._mean_product(self.parts + primal * d_parts, self.room + dual * d_room)
+        _, _, d_parts, d_slack = self._direction(np.zeros((2, 1)))
+        primal, dual = self._lengths(d_parts, d_slack)
+        reached = self._mean_product(self.parts + primal * d_parts, self.slack + dual * d_slack)
         target = self.gap * min(reached / self.gap, 1) ** 3
-        move, change, d_parts, d_room = self._direction((target - d_parts * d_room) / self.room)
-        primal, dual = (TO_BOUNDARY * length for length in self._lengths(d_parts, d_room))
+        move, change, d_parts, d_slack = self._direction((target - d_parts * d_slack) / self.slack)
+        primal, dual = (TO_BOUNDARY * length for length in self._lengths(d_parts, d_slack))
         self.theta = self.theta + primal * move
         self.z = self.z + primal * change
         self.parts += primal * d_parts
-        self.room += dual * d_room
-        self.gap = self._mean_product(self.parts, self.room)
+        self.slack += dual * d_slack
+        self.gap = self._mean_product(self.parts, self.slack)
 
     def _direction(self, aim: Array) -> tuple[Array, Array, Array, Array]:
-        """The changes in θ, z, `parts` and `room` that would take `parts` to `aim` if `room` stayed."""
-        pull = self.rates * (self.z - aim[0] + aim[1])
-        gradient = self._tangent.gradient + self.hinges.gradient(self.weights * (self.slopes + pull))
+        """The changes in θ, z, `parts` and `slack` that would take `parts` to `aim` if `slack` stayed."""
+        shift = self.rates * (self.z - aim[0] + aim[1])
+        gradient = self._tangent.gradient + self.hinges.gradient(self.weights * (self.slopes + shift))
         move = self.step.minimize(self._hessian, gradient, self.theta, self._tangent.noise).theta - self.theta
         change = self.hinges.change(move)
-        d_room = -SIDES * (pull + self.rates * change)
-        return move, change, aim - self.parts - self._ratio * d_room, d_room
+        d_slack = -SIDES * (shift + self.rates * change)
+        return move, change, aim - self.parts - self._ratio * d_slack, d_slack
 
-    def _lengths(self, d_parts: Array, d_room: Array) -> tuple[float, float]:
+    def _lengths(self, d_parts: Array, d_slack: Array) -> tuple[float, float]:
         """The longest primal and dual steps, up to 1. Only a linear program lets the two differ."""
         primal = 1 / max(1.0, -(d_parts / self.parts).min())
-        dual = 1 / max(1.0, -(d_room / self.room).min())
+        dual = 1 / max(1.0, -(d_slack / self.slack).min())
         return (primal, dual) if self.is_linear else (min(primal, dual), min(primal, dual))
 
-    def _mean_product(self, parts: Array, room: Array) -> float:
-        return float(self.weights @ np.einsum("ij,ij->j", parts, room) / (2 * self.weights.sum()))
+    def _mean_product(self, parts: Array, slack: Array) -> float:
+        return float(self.weights @ np.einsum("ij,ij->j", parts, slack) / (2 * self.weights.sum()))
 
 
 def _spanning(prepared: Prepared, tied: Array, rates: Array, count: int) -> Array:

@@ -49,8 +49,8 @@ class Screened:
                     raise
                 self._admit(NEARLY_FREE + self.prepared.kkt_ratio(gradient))  # the constraints need more of them
                 continue
-            pull = gradient if hessian is None else gradient + hessian.times(self._last.theta - theta)
-            kkt_ratio = self.prepared.kkt_ratio(pull + self.prepared.dual_slope(self._last))
+            slope = gradient if hessian is None else gradient + hessian.times(self._last.theta - theta)
+            kkt_ratio = self.prepared.kkt_ratio(slope + self.prepared.dual_slope(self._last))
             if self.run.expired or not (kkt_ratio[~self._is_kept] > HELD).any():
                 return self._last
             self._admit(kkt_ratio)

@@ -16,7 +16,7 @@ from cvxstat.problems.run import Run
 BYTES_PER_ENTRY = 400  # of X, in cvxpy's copies and a solver's factorisation
 
 
-def require_room(prepared: Prepared, advice: str) -> None:
+def require_size(prepared: Prepared, advice: str) -> None:
     """Refuse a whole conic problem that would not fit in memory."""
     data = prepared.objective.data
     entries = sum(index.matrix.stored for index in data.predictor.indices) + 10 * len(data)
@@ -25,7 +25,7 @@ def require_room(prepared: Prepared, advice: str) -> None:
 
 def by_named_solver(prepared: Prepared, run: Run) -> tuple[Candidate, str]:
     """The solver's answer to the whole problem, in coordinates of size 1 about a least-squares fit."""
-    require_room(prepared, "Use the default route, with no solver.")
+    require_size(prepared, "Use the default route, with no solver.")
     coordinates = Coordinates.about(prepared, near_constraints(prepared, rough_fit(prepared), run))
     if not prepared.model.priors and not prepared.objective.hessians.is_wide and prepared.size**2 <= LARGE:
         flat = prepared.objective.flat
