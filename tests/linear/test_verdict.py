@@ -64,7 +64,7 @@ def test_only_the_side_of_a_wild_response_matters(noise, wild, rows):
     assert (fit.status, fit.coef) == ("optimal", pytest.approx(expected, abs=1e-4))
     assert problem.certify(fit.params + 0.3).status == "inaccurate"
     with warnings.catch_warnings(action="ignore"):
-        named = problem.solve(solver="SCS")
+        named = problem.solve(solver="CLARABEL")
     assert named.status == "inaccurate" or named.coef == pytest.approx(expected, abs=0.01)
 
 
