@@ -7,6 +7,7 @@ from functools import partial
 
 import celer
 import cvxpy as cp
+import dask
 import dask.dataframe as dd
 import numpy as np
 import pandas as pd
@@ -24,6 +25,7 @@ from benchmarks.measure import Settings, best_seconds, compare, peak_bytes
 NUMBERS = [f"x{j}" for j in range(5)]
 UNIT = cs.Gaussian(scale=1)
 GROUP_SIZE = 5
+YEARS = 10
 PARTITION = 100_000  # rows
 
 
@@ -37,6 +39,24 @@ def table(n_rows: int, **levels: int) -> pd.DataFrame:
         frame[name] = pd.Categorical(codes)
         eta += rng.normal(0, 0.3, count)[codes]
     return frame.assign(count=rng.poisson(np.exp(eta)), y=eta + rng.normal(size=n_rows))
+
+
+def few_movers(n_rows: int) -> pd.DataFrame:
+    """Ten years of each worker. In 3% of those, the worker moves to a firm nearby, on a ring of firms."""
+    rng = np.random.default_rng(0)
+    shape, n_firms = (n_rows // YEARS, YEARS), n_rows // 100
+    moves = (rng.random(shape) < 0.03) * rng.integers(-3, 4, shape)
+    firm = (rng.integers(n_firms, size=(shape[0], 1)) + moves.cumsum(axis=1)).ravel() % n_firms
+    worker, year = np.divmod(np.arange(n_rows), YEARS)
+    frame = table(n_rows).assign(worker=worker, firm=firm, year=year)
+    return frame.assign(y=frame["y"] + rng.normal(size=n_firms)[firm] + rng.normal(size=shape[0])[worker])
+
+
+def with_table(factory: Callable, formula: str, frame: pd.DataFrame | dd.DataFrame) -> cs.Fit:
+    """A fit and its default table."""
+    fit = factory(formula, frame).solve()
+    fit.to_frame()
+    return fit
 
 
 def with_factors(frame: pd.DataFrame) -> cs.Fit:
@@ -81,6 +101,12 @@ def factors(shrink: int, repeats: int) -> Iterator[dict]:
         name = f"{model}, {n:,} rows, {50_000 // shrink:,} absorbed levels, clustered"
         theirs = partial(peer, f"{response} {right}", frame, vcov={"CRV1": "firm"})
         yield compare(name, partial(with_absorbed, frame, factory, response), "pyfixest", theirs, target, repeats)
+
+    frame = few_movers(200_000 // shrink)
+    formula = f"y ~ {' + '.join(NUMBERS)} | worker + firm + year"
+    theirs = partial(pyfixest.feols, formula, frame, vcov="hetero", demeaner=pyfixest.LsmrDemeaner())
+    name = f"least squares, {len(frame):,} rows, three absorbed factors, few movers"
+    yield compare(name, partial(with_table, cs.regression, formula, frame), "pyfixest, LSMR", theirs, 0.7, repeats)
 
     points = 5000 // shrink
     y = np.linspace(0, 3, points) + np.random.default_rng(0).normal(size=points)
@@ -166,6 +192,18 @@ def _partition(n_rows: int, number: int) -> pd.DataFrame:
     return frame.assign(site=rng.integers(10, size=n_rows), y=rng.random(n_rows) < expit(frame["x0"] - frame["x1"]))
 
 
+def beside_memory(shrink: int, repeats: int) -> Iterator[dict]:
+    """A fit and its table on eight partitions, on one thread, against the same rows in memory."""
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame(rng.normal(size=(400_000 // shrink, 20))).add_prefix("x")
+    frame["y"] = 1 * (rng.logistic(frame @ rng.normal(0, 0.2, 20)) > 0)
+    with dask.config.set(scheduler="synchronous"):
+        spread = dd.from_pandas(frame, npartitions=8).persist()
+        for model, factory in {"logistic": cs.logistic, "least squares": cs.regression}.items():
+            ours, theirs = (partial(with_table, factory, "y ~ .", data) for data in (spread, frame))
+            yield compare(f"{model} on Dask, {len(frame):,} × 20", ours, "the same in memory", theirs, 2, repeats)
+
+
 def on_dask(shrink: int) -> Iterator[dict]:
     """A constrained logistic fit and its table on two workers: wall time, and the client's peak memory."""
 
@@ -192,4 +230,5 @@ def run(settings: Settings) -> Iterator[tuple[str, pd.DataFrame]]:
         yield "Factors and absorbed effects", pd.DataFrame(factors(shrink, repeats))
         yield "Paths of 100 strengths", pd.DataFrame(paths(shrink, repeats))
     yield "At ten times the rows (targets: 15 and 5)", pd.DataFrame(growth(shrink))
+    yield "Dask beside memory", pd.DataFrame(beside_memory(shrink, repeats))
     yield "Rows on Dask", pd.DataFrame(on_dask(shrink))

@@ -171,3 +171,20 @@ def test_effects_alone(model):
     assert_allclose(absorbed.predict(PANEL), written.predict(PANEL), rtol=1e-6, atol=1e-8)
     assert "firm (25 levels)" in repr(pickle.loads(pickle.dumps(absorbed)))
     assert len(absorbed.to_frame()) == (2 if model == "ordinal" else 0)
+
+
+def short_panel(n_levels, length, seed=0):
+    own = np.random.default_rng(seed)
+    unit = np.arange(n_levels).repeat(length)
+    effect = own.normal(size=n_levels)[unit]
+    x = own.normal(size=len(unit)) + effect / 2
+    return {"unit": unit, "x": x, "y": effect + x > own.normal(size=len(unit))}
+
+
+def test_levels_too_short_for_any_interval_are_refused_unless_errors_are_named():
+    probit = cs.Binomial(link="probit")
+    with pytest.raises(cs.InputError, match=r"3.0 rows for each absorbed effect.*errors='model'"):
+        cs.glm("y ~ x | unit", short_panel(100, 3), family=probit)
+    with pytest.raises(cs.InputError, match="incidental"):
+        cs.ordinal("np.digitize(x + y, [0, 1]) ~ x | unit", short_panel(100, 6))
+    assert cs.glm("y ~ x | unit", short_panel(100, 3), family=probit, errors="model").solve().status == "optimal"

@@ -11,6 +11,8 @@ from cvxstat.data.model_data import ModelData
 from cvxstat.data.row_values import renumbered
 from cvxstat.inference.evidence.base import Errors
 from cvxstat.likelihoods.base import Likelihood, SmoothLikelihood
+from cvxstat.likelihoods.binomial import Binomial
+from cvxstat.likelihoods.ordinal import Ordinal
 from cvxstat.linalg.matrix import Codes
 from cvxstat.linear.absorption import Absorption, LeftOut
 from cvxstat.linear.existence.separated_rows import separated_rows
@@ -18,6 +20,8 @@ from cvxstat.rows.effects import Effects, Factors
 from cvxstat.rows.observations import Observations
 
 COPIES = 4  # of the columns' residuals on the factors, which are dense
+SHORTEST_LEVEL = 4.5  # rows for each effect: with fewer, the correction of a binomial model's bias overshoots
+MOST_BIAS = 1.5  # in the orders of `require_long_levels`; about half a standard error, for a strong coefficient
 ALTERNATIVE = "Write the factors as C(...) terms."
 
 
@@ -90,6 +94,29 @@ def with_effects(observations: Observations, data: ModelData) -> Observations:
     values = np.zeros(factors.matrix.shape[1])
     values[: factors.codes[0].n_columns] = likelihood.null_intercept(observations)
     return replace(_centred(observations) if spans_constant else observations, effects=Effects(factors, values))
+
+
+def require_long_levels(data: Observations, errors: Errors | None, counts_rows: bool) -> None:
+    """Refuse a discrete response whose levels have too few rows for any interval to hold, unless `errors` are named.
+
+    With n rows and T in a level, the coefficients' bias is of the order of ``√n / T`` standard errors. A binomial
+    model's intervals take that out, and leave ``√n / T²``.
+    """
+    assert data.effects is not None
+    likelihood = data.likelihood
+    n = data.total_weight if counts_rows else len(data)
+    per_level = n / max(data.effects.n_parameters(), 1)
+    if isinstance(likelihood, Binomial):
+        is_discrete = counts_rows or not (data.y * (1 - data.y)).any()
+        is_biased = is_discrete and (per_level < SHORTEST_LEVEL or np.sqrt(n) / per_level**2 > MOST_BIAS)
+    else:
+        is_biased = isinstance(likelihood, Ordinal) and np.sqrt(n) / per_level > MOST_BIAS
+    if is_biased and errors is None and data.layout.coefficients.size:
+        raise InputError(
+            f"With {per_level:.1f} rows for each absorbed effect, {likelihood.title} has a bias that no interval can "
+            "repair (the incidental parameter problem). Use logistic() with one absorbed factor, which conditions it "
+            "away, or regression() for a linear probability model. For the biased fit, pass errors='model'."
+        )
 
 
 def _centred(observations: Observations) -> Observations:

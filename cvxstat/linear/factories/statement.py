@@ -20,7 +20,7 @@ from cvxstat.distributions import Gaussian, Law, Uniform
 from cvxstat.inference.evidence.base import Errors, read_errors
 from cvxstat.likelihoods.base import Likelihood
 from cvxstat.linalg.matrix import Matrix, Uncentred
-from cvxstat.linear.factories.absorbing import informative_rows, with_effects
+from cvxstat.linear.factories.absorbing import informative_rows, require_long_levels, with_effects
 from cvxstat.linear.factories.partitioning import observe_partitions
 from cvxstat.linear.model import Model
 from cvxstat.linear.presentation import Presentation
@@ -88,6 +88,7 @@ def _observe(
     observations = likelihood.observe(data.X, data.y, weights, offset, columns.has_intercept, penalized)
     if data.absorbed:
         observations = with_effects(observations, data)
+        require_long_levels(observations, shown.errors, shown.counts_rows)
     if columns.fitted is None:
         columns = replace(columns, fitted=_own_columns(observations))
     _require_known_errors(data.sampling, shown)
