@@ -17,6 +17,7 @@ from cvxstat.linalg.matrix import Codes, side_by_side
 LEAST_PIVOT = 1e-7  # of the diagonal preconditioner, where a level is all but nested in the largest factor
 RESIDUAL = 1e-14  # of the right side, at which the conjugate gradients stop
 IN_SPAN = 1e-6  # the most that `undetermined` changes a row that the weighted rows determine
+DENSE_CELLS = 3  # for each row, up to which a crossed table is dense, since a sparse one needs sorting
 SMALL = 200  # levels, up to which a dense factor costs next to nothing
 PATIENCE = 30  # steps of conjugate gradients, after which a factorisation is considered
 MOST_STEPS = 20_000
@@ -44,11 +45,7 @@ class NormalEquations:
         if self._is_largest.all():
             return
         own, rest = self._scale[self._is_largest], self._scale[~self._is_largest]
-        blocks = [factors[largest].cross(other, weights) for other in others]
-        if all(isinstance(block, np.ndarray) for block in blocks):
-            cross: Explicit = np.hstack([dense(block) for block in blocks])
-        else:
-            cross = sparse.hstack([sparse.csr_array(block) for block in blocks], format="csr")
+        cross = _crossed(factors[largest], others, weights)
         gram = side_by_side(others).gram(weights)
         self._schur = SchurComplement(_scaled(gram, rest, rest), _scaled(cross, own, rest))
 
@@ -188,6 +185,18 @@ class SchurComplement:
             return Cholesky.ridged(dense(self._matrix) + np.diag(self._ridge[:, 0])).solve
         options = {"SymmetricMode": True}
         return splu(self._ridged.tocsc(), permc_spec="MMD_AT_PLUS_A", diag_pivot_thresh=0, options=options).solve
+
+
+def _crossed(first: Codes, others: Sequence[Codes], weights: Weights) -> Explicit:
+    """The sums of the weights by a level of the `first` factor, and a level of any of the `others`."""
+    height = first.n_columns + 1
+    if height * sum(other.n_columns for other in others) > DENSE_CELLS * len(first):
+        return sparse.hstack([sparse.csr_array(first.cross(other, weights)) for other in others], format="csr")
+    tables = []
+    for other in others:
+        cells = Codes(other.codes * np.intp(height) + first.codes, (other.n_columns + 1) * height)
+        tables.append(cells.square_sums(weights).reshape(-1, height)[:-1, :-1])
+    return np.vstack(tables).T
 
 
 def _operations(matrix: sparse.csr_array) -> float:
