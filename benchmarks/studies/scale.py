@@ -223,6 +223,24 @@ def on_dask(shrink: int) -> Iterator[dict]:
             yield {"rows": n_partitions * PARTITION // shrink, "s": seconds, "client's peak MB": megabytes}
 
 
+def short_panels(samples: int) -> Iterator[dict]:
+    """How often 95% intervals cover a binomial coefficient, with 200 units of 8 rows and their effects absorbed."""
+    rng = np.random.default_rng(0)
+    unit, year = np.divmod(np.arange(1600), 8)
+    cases = ("probit", "unit", 0.5), ("cloglog", "unit", 0.5), ("logit", "unit + year", 1.0)
+    for link, absorbed, truth in cases:
+        family = cs.Binomial(link=link)
+        covered = np.zeros(2)
+        for _ in range(samples):
+            effect = rng.normal(size=200)[unit]
+            x = rng.normal(size=len(unit)) + effect / 2
+            data = {"y": rng.random(len(x)) < family.mean(effect + truth * x), "x": x, "unit": unit, "year": year}
+            for position, errors in enumerate([None, "model"]):
+                line = cs.glm(f"y ~ x | {absorbed}", data, family=family, errors=errors).solve().to_frame().loc["x"]
+                covered[position] += 100 / samples * (line["low"] <= truth <= line["high"])
+        yield {"link": link, "absorbed": absorbed, "default %": covered[0], "errors='model' %": covered[1]}
+
+
 def run(settings: Settings) -> Iterator[tuple[str, pd.DataFrame]]:
     """The tables."""
     shrink, repeats = (10, 1) if settings.quick else (1, 3)
@@ -230,5 +248,6 @@ def run(settings: Settings) -> Iterator[tuple[str, pd.DataFrame]]:
         yield "Factors and absorbed effects", pd.DataFrame(factors(shrink, repeats))
         yield "Paths of 100 strengths", pd.DataFrame(paths(shrink, repeats))
     yield "At ten times the rows (targets: 15 and 5)", pd.DataFrame(growth(shrink))
+    yield "Short panels", pd.DataFrame(short_panels(100 // shrink))
     yield "Dask beside memory", pd.DataFrame(beside_memory(shrink, repeats))
     yield "Rows on Dask", pd.DataFrame(on_dask(shrink))

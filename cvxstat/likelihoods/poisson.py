@@ -41,6 +41,7 @@ class Poisson(LogLinear):
 
     title: ClassVar[str] = "Poisson regression"
     support: ClassVar[str] = "must hold counts, which are not negative"
+    restriction: ClassVar[str] = "means that are not negative, and are positive where there are events"
     separation: ClassVar[str] = "pick out rows with no events"
 
     def __post_init__(self) -> None:
@@ -106,6 +107,11 @@ class Poisson(LogLinear):
 
     def recession(self, data: Observations) -> Hinges | None:
         return super().recession(data) if self.link == "log" else None
+
+    def domain(self, data: Observations) -> Hinges | None:
+        return (
+            None if self.link == "log" or not data.y.any() else Hinges.of(data.predictor, np.flatnonzero(data.y), 1.0)
+        )
 
     def start(self, data: Observations) -> Array:
         return super().start(data) if self.link == "log" else _positive_means(data)

@@ -188,3 +188,14 @@ def test_levels_too_short_for_any_interval_are_refused_unless_errors_are_named()
     with pytest.raises(cs.InputError, match="incidental"):
         cs.ordinal("np.digitize(x + y, [0, 1]) ~ x | unit", short_panel(100, 6))
     assert cs.glm("y ~ x | unit", short_panel(100, 3), family=probit, errors="model").solve().status == "optimal"
+
+
+@pytest.mark.parametrize("is_held", [False, True])
+def test_intervals_allow_for_the_bias_of_short_levels(is_held):
+    data, probit = short_panel(600, 10), cs.Binomial(link="probit")
+    problems = cs.glm("y ~ x | unit", data, family=probit), cs.glm("y ~ x | unit", data, family=probit, errors="model")
+    fits = [(problem.subject_to(sign=lambda b: b >= 0) if is_held else problem).solve() for problem in problems]
+    default, textbook = (fit.to_frame().loc["x"] for fit in fits)
+    assert default["low"] < 1 < textbook["low"] - 2 * textbook["stderr"]
+    assert default["low"] + 1.96 * default["stderr"] == pytest.approx(1, abs=2 * default["stderr"])
+    assert default["high"] >= default["estimate"] == textbook["estimate"]

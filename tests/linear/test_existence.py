@@ -191,3 +191,9 @@ def test_thresholds_that_are_constrained_out_of_order(excess):
     problem = cs.ordinal(X, np.digitize(Y, [-1, 0, 1]))
     with pytest.raises(cs.InfeasibleError, match=r"'swapped' cannot hold together with the order of the thresholds"):
         problem.subject_to(swapped=lambda b: b["thresholds"][0] >= b["thresholds"][1] + excess).solve()
+
+
+def test_additive_means_that_are_constrained_below_zero():
+    problem = cs.glm(X.abs(), 1 + rng.poisson(2, 200), family=cs.Poisson(link="identity"), intercept=False)
+    with pytest.raises(cs.InfeasibleError, match="positive where there are events"):
+        problem.subject_to(falling=lambda b: b <= -1).solve()

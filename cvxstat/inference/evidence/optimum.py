@@ -13,6 +13,7 @@ from cvxstat.core.types import Floats, Indices
 from cvxstat.data.sampling import Sampling
 from cvxstat.inference.evidence.base import Errors, Evidence
 from cvxstat.inference.evidence.bias_reduction import PenalizedLikelihood
+from cvxstat.inference.evidence.incidental import without_incidental_bias
 from cvxstat.inference.evidence.partitioned import PartitionedEvidence
 from cvxstat.inference.evidence.rows import RowEvidence, counted_rows
 from cvxstat.likelihoods.base import SmoothLikelihood
@@ -85,6 +86,7 @@ class Optimum:
         is_quadratic = isinstance(likelihood, SmoothLikelihood) and likelihood.is_quadratic
         if is_quadratic or not (is_shrunk or (is_held and likelihood.is_robust)):
             evidence = self._evidence(self.data, self.theta, believed, is_stationary=not is_moved)
+            evidence = self._within_levels(evidence, self.data, self.theta, equalities)
             is_kept_finite = is_held or bool(believed)
             reduced = self._bias_reduced(evidence, self.theta, equalities, believed, is_kept_finite)
             if reduced is None and evidence.errors is None and is_kept_finite:
@@ -98,7 +100,15 @@ class Optimum:
             return self._evidence(self.data, self.theta, believed, is_stationary=False)
         evidence = self._evidence(data, theta, believed, is_stationary=True)
         evidence = replace(evidence, params=data.layout.variables(theta)[self.order])
+        evidence = self._within_levels(evidence, data, theta, equalities)
         return self._bias_reduced(evidence, theta, equalities, believed, bool(believed)) or evidence
+
+    def _within_levels(self, evidence: Evidence, rows: Rows, theta: Floats, equalities: ConicForm) -> Evidence:
+        """The evidence without the bias that absorbed effects give."""
+        if self.errors is not None or not isinstance(rows, Observations) or rows.effects is None:
+            return evidence
+        in_theta = dense(equalities.A[:, self.order] @ evidence.jacobian)
+        return without_incidental_bias(evidence, rows, theta, self.order, in_theta)
 
     def _bias_reduced(
         self, evidence: Evidence, theta: Floats, equalities: ConicForm, believed: tuple[SmoothPrior, ...], is_held: bool
