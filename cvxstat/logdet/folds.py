@@ -1,13 +1,13 @@
 """A sample covariance, split into folds for cross-validation."""
 
 from dataclasses import dataclass
-from typing import Self
 
 import numpy as np
 
 from cvxstat.core.types import Floats, Indices
 from cvxstat.logdet.factories.sample import SampleMoments, moments
-from cvxstat.logdet.matrices import semidefinite_part, semidefinite_root
+from cvxstat.logdet.incomplete import IncompleteRows
+from cvxstat.logdet.matrices import gaussian_loss, semidefinite_part, semidefinite_root
 from cvxstat.problems.folds import assign_folds
 
 
@@ -21,9 +21,12 @@ class Folds:
     sizes: Indices
 
     @classmethod
-    def of(cls, sample: SampleMoments, cv: int, rng: np.random.Generator) -> Self:
+    def of(cls, sample: SampleMoments, cv: int, rng: np.random.Generator) -> "Folds":
         """Folds of the sample's own rows, or of rows that are drawn to have its covariance."""
         assert sample.n_obs is not None
+        if sample.incomplete is not None:
+            labels = assign_folds(sample.n_obs, cv, rng)
+            return _IncompleteFolds(sample, sample.incomplete.values, labels, np.bincount(labels))
         if sample.deviations is None:
             return cls(sample, *_thinned(sample.Y, max(sample.n_obs - (sample.mean is None), 1), cv, rng))
         labels = assign_folds(sample.n_obs, cv, rng)
@@ -46,9 +49,27 @@ class Folds:
         rest = SampleMoments(Y, self.sample.columns, n_training, None, is_indefinite=self.sample.is_indefinite)
         return rest, held_out.T @ held_out / self.sizes[fold]
 
+    def loss(self, precision: Floats, mean: Floats | None, held_out: Floats) -> float:
+        """The mean negative log-density of a fold, as `split` gives it, under a fit to the others."""
+        return gaussian_loss(precision, held_out)
+
     def noise_ratio(self, fold: int) -> float:
         """The sampling error without a fold, over that of the whole sample. The best penalty grows in proportion."""
         return float(np.sqrt(self.sizes.sum() / max(self.sizes.sum() - self.sizes[fold], 1)))
+
+
+class _IncompleteFolds(Folds):
+    """Folds of rows with gaps, which are not centred. A fold is scored on what it observed."""
+
+    def split(self, fold: int) -> tuple[SampleMoments, Floats]:
+        mean = None if self.sample.is_mean_estimated else self.sample.mean
+        training = SampleMoments.of_incomplete(self.rows[self.labels != fold], self.sample.columns, mean)
+        return training, self.rows[self.labels == fold]
+
+    def loss(self, precision: Floats, mean: Floats | None, held_out: Floats) -> float:
+        assert mean is not None
+        rows = IncompleteRows(held_out)
+        return rows.loss(rows.expected(precision, mean).misfit)
 
 
 def _thinned(Y: Floats, degrees_of_freedom: int, cv: int, rng: np.random.Generator) -> tuple[Floats, Indices, Indices]:

@@ -99,7 +99,7 @@ def scaled(matrix: Floats, unit: Floats) -> Floats:
     return matrix * np.outer(unit, unit)
 
 
-def semidefinite_root(matrix: Floats) -> tuple[Floats, Floats]:
+def semidefinite_root(matrix: Floats) -> tuple[Floats, Indices]:
     """F of full column rank with ``F @ F.T`` the matrix, and the order of rows that makes F triangular."""
     unit = diagonal_unit(matrix)
     factor, pivots, rank, _ = lapack.dpstrf(scaled(matrix, 1 / unit), tol=SINGULAR, lower=True)

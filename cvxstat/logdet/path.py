@@ -1,17 +1,22 @@
 """The estimates along a path of penalties."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
-from functools import cached_property
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from itertools import chain
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from cvxstat.core.errors import NoEstimateError
+from cvxstat.core.parallel import parallel_map
+from cvxstat.core.progress import progress_bar
 from cvxstat.core.types import Floats, Indices
 from cvxstat.logdet.factories.sample import SampleMoments
 from cvxstat.logdet.folds import Folds
-from cvxstat.logdet.matrices import diagonal_unit, gaussian_loss
+from cvxstat.logdet.matrices import diagonal_unit, largest_eigenvalue
 from cvxstat.logdet.result import DEFAULT_GAMMA, CovarianceFit
 from cvxstat.problems.path import Path, PathModel
 from cvxstat.problems.problem import Problem
@@ -21,6 +26,10 @@ FOLD_TOL = 1e-4  # a fold's fit is only scored, and its sampling error is far la
 GRID_SIZE = 20  # penalties, where the columns have the same scale
 GRID_DEPTH = 0.01  # the last penalty over the first, likewise
 LONGEST_GRID = 100
+LATENT_RATIO = 2**0.5  # between neighbours in the default grid of `latent`
+LONGEST_LATENT_GRID = 30  # in each direction
+PATIENCE = 2  # penalties beyond the best so far, after which a search takes the loss to go on rising
+RISE = 1e-3  # of a loss: less may be the error of the solves
 
 
 def default_grid(Y: Floats, weights: Floats) -> Floats:
@@ -38,15 +47,16 @@ def default_grid(Y: Floats, weights: Floats) -> Floats:
 
 @dataclass(frozen=True)
 class PenalisedCovariance(PathModel[CovarianceFit]):
-    """A covariance problem at any penalty. `restate` takes a sample, a penalty and a covariance to start from."""
+    """A covariance problem at any penalty. `restate` takes a sample, `l1`, `latent` and a fit to start from."""
 
-    restate: Callable[[SampleMoments, float, Floats | None], Problem[CovarianceFit]]
+    restate: Callable[[SampleMoments, float, float | None, CovarianceFit | None], Problem[CovarianceFit]]
     sample: SampleMoments
     cv: int
     seed: int
     gamma: float | None
     tol: float
     time_limit: float | None
+    latent: float | None = None
 
     strength_name = "l1"
     estimate_name = "partial correlation"
@@ -66,30 +76,96 @@ class PenalisedCovariance(PathModel[CovarianceFit]):
     def fits(self, strengths: Floats, start: CovarianceFit | None) -> Iterator[CovarianceFit]:
         fit = start
         for l1 in strengths:
-            problem = self.restate(self.sample, float(l1), None if fit is None else fit.covariance)
+            problem = self.restate(self.sample, float(l1), self.latent, fit)
             fit = problem.solve(tol=self.tol, time_limit=self.time_limit, progress=False)
             yield fit
 
     def held_out_losses(self, strengths: Floats, fold: int) -> Iterator[float]:
         training, held_out = self._folds.split(fold)
-        start = None
-        for l1 in strengths * self._folds.noise_ratio(fold):
+        training = replace(training, n_obs=None)  # so that no distance in standard errors is asked for
+        ratio = self._folds.noise_ratio(fold)
+        latent = None if self.latent is None else self.latent * ratio
+        fit = None
+        for l1 in strengths * ratio:
             with Run(tol=max(self.tol, FOLD_TOL), time_limit=self.time_limit, progress=False) as run:
-                fit = self.restate(training, float(l1), start)._solve(run)
-            start = fit.covariance
-            yield gaussian_loss(fit.precision, held_out)
+                fit = self.restate(training, float(l1), latent, fit)._solve(run)
+            yield self._folds.loss(fit.precision, fit.mean, held_out)
+
+    def least_loss(self, strengths: Floats, n_jobs: int | None) -> float:
+        """The least loss along falling strengths, which are followed only until it has plainly risen."""
+        if self.gamma is not None:
+            return min(_until_risen(fit.ebic(self.gamma) for fit in self.fits(strengths, None)), default=np.inf)
+        sizes = self.fold_sizes
+        curves = parallel_map(partial(self._fold_curve, strengths), range(len(sizes)), n_jobs=n_jobs, progress=False)
+        usable = [fold for fold, curve in enumerate(curves) if curve]
+        common = zip(*(curves[fold] for fold in usable), strict=False)
+        return min((float(np.average(losses, weights=sizes[usable])) for losses in common), default=np.inf)
+
+    def _fold_curve(self, strengths: Floats, fold: int) -> list[float]:
+        return _until_risen(self.held_out_losses(strengths, fold))
 
     def facts(self, fit: CovarianceFit) -> dict[str, Any]:
         ebic = fit.ebic(DEFAULT_GAMMA if self.gamma is None else self.gamma)
-        return {"edges": fit.n_edges, "loglik": fit.loglik, "ebic": ebic}
+        hidden = {} if self.latent is None else {"latent": self.latent, "rank": fit.rank}
+        return {"edges": fit.n_edges, **hidden, "loglik": fit.loglik, "ebic": ebic}
 
     def estimates(self, fit: CovarianceFit) -> pd.Series:
         edges = fit.to_frame()
         return edges["partial_correlation"].set_axis(edges["first"] + " – " + edges["second"])
 
 
+def _until_risen(losses: Iterator[float]) -> list[float]:
+    seen: list[float] = []
+    with suppress(NoEstimateError):  # a weaker penalty has none either
+        for loss in losses:
+            seen.append(loss)
+            if _has_risen(seen):
+                break
+    return seen
+
+
+def _has_risen(losses: list[float]) -> bool:
+    return len(losses) > PATIENCE and min(losses[-PATIENCE:]) > min(losses) + RISE
+
+
+def search_latent(
+    model: PenalisedCovariance, l1: Floats, latents: Floats | None, n_jobs: int | None, progress: bool | None
+) -> pd.Series:
+    """The least loss over `l1` at each of the `latents`, from the greatest down.
+
+    By default they start at the size of the sample's noise, and go both ways until the loss has risen. The greatest is
+    the least that leaves no hidden variable beside a diagonal S.
+    """
+    strengths = np.unique(l1)[::-1]
+    Y = model.sample.Y
+    noise = float(np.median(diagonal_unit(Y))) ** 2 * np.sqrt(len(Y) / (model.sample.n_obs or 1))
+    greatest = max(largest_eigenvalue(Y - np.diag(Y.diagonal())), noise)
+    losses: dict[float, float] = {}
+
+    def walk(ratio: float) -> Iterator[float]:
+        tried = [losses[noise]]
+        for latent in noise * ratio ** np.arange(1, LONGEST_LATENT_GRID):
+            is_level = len(tried) > PATIENCE and max(tried[-PATIENCE - 1 :]) <= min(tried[-PATIENCE - 1 :]) + RISE
+            if latent >= greatest or is_level or _has_risen(tried):
+                return
+            yield float(latent)
+            tried.append(losses[latent])
+
+    default = chain(dict.fromkeys([noise, greatest]), walk(1 / LATENT_RATIO), walk(LATENT_RATIO))
+    with progress_bar(progress, total=None if latents is None else len(latents), desc="latent") as bar:
+        for latent in default if latents is None else latents.tolist():
+            losses[latent] = replace(model, latent=latent).least_loss(strengths, n_jobs)
+            bar.update()
+    return pd.Series(losses, name=model.loss_name).sort_index(ascending=False).rename_axis("latent")
+
+
 class CovariancePath(Path[CovarianceFit]):
     """The `Path` of a covariance, whose strength is ``l1`` and whose loss is the negative log-likelihood of a row.
+
+    Attributes
+    ----------
+    latent_losses : Series or None
+        Where ``latent`` was chosen too: each value that was tried, with its least loss over ``l1``.
 
     Examples
     --------
@@ -104,6 +180,12 @@ class CovariancePath(Path[CovarianceFit]):
     """
 
     model: PenalisedCovariance
+    latent_losses: pd.Series | None = None
+
+    @property
+    def best_latent(self) -> float | None:
+        """The ``latent`` of every fit on the path."""
+        return self.model.latent
 
     @property
     def l1(self) -> Floats:

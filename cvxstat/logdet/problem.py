@@ -8,20 +8,29 @@ import cvxpy as cp
 import numpy as np
 
 from cvxstat.conic.constraints import Prices
-from cvxstat.core.arguments import count, generator, number
+from cvxstat.conic.modeling.multipliers import Multipliers
+from cvxstat.conic.modeling.naming import Named
+from cvxstat.core.arguments import choice, count, generator, number
 from cvxstat.core.errors import InputError
+from cvxstat.core.parallel import workers
 from cvxstat.core.types import Floats, Mask, Seed
 from cvxstat.data.variables import NamedVariable
 from cvxstat.logdet.certificate import Verdict, judge_given
+from cvxstat.logdet.dual import lagrange_dual, mathematics
 from cvxstat.logdet.existence.indefinite import IndefiniteError, definite_shift
+from cvxstat.logdet.existence.unbounded import require_seen_together
 from cvxstat.logdet.factories.sample import SampleMoments, without_noise
-from cvxstat.logdet.model import CovarianceModel
-from cvxstat.logdet.path import CovariancePath, PenalisedCovariance, default_grid
+from cvxstat.logdet.incomplete import IncompleteRows
+from cvxstat.logdet.matrices import semidefinite_root
+from cvxstat.logdet.model import CovarianceModel, PrecisionProposal
+from cvxstat.logdet.path import CovariancePath, PenalisedCovariance, default_grid, search_latent
 from cvxstat.logdet.penalty import Slopes
 from cvxstat.logdet.result import CovarianceFit
 from cvxstat.logdet.routes.default import estimate
+from cvxstat.logdet.routes.expectation import expectation_maximisation
 from cvxstat.logdet.signs import Signs
 from cvxstat.logdet.spectrum import SpectralBounds
+from cvxstat.problems.mathematics import Mathematics
 from cvxstat.problems.path import read_strengths
 from cvxstat.problems.problem import Problem
 from cvxstat.problems.run import GIVEN_POINT, Run
@@ -30,7 +39,8 @@ from cvxstat.problems.run import GIVEN_POINT, Run
 class CovarianceProblem(Problem[CovarianceFit]):
     """A covariance estimate, as `covariance` returns it.
 
-    Constraints receive the symmetric precision ``S``, whose entries ``S["a", "b"]`` can be selected by name.
+    Constraints receive the symmetric precision ``S``, whose entries ``S["a", "b"]`` can be selected by name. With
+    ``latent`` that is the whole precision, and `certify` also takes the pair ``(sparse, low_rank)``.
 
     Examples
     --------
@@ -42,7 +52,13 @@ class CovarianceProblem(Problem[CovarianceFit]):
     """
 
     def __init__(
-        self, sample: SampleMoments, level: float, weights: Floats | None, zeros: Mask, spectrum: SpectralBounds
+        self,
+        sample: SampleMoments,
+        level: float,
+        weights: Floats | None,
+        zeros: Mask,
+        spectrum: SpectralBounds,
+        latent: float | None,
     ) -> None:
         super().__init__(sample.Y.size)
         self._sample = sample
@@ -50,7 +66,8 @@ class CovarianceProblem(Problem[CovarianceFit]):
         self._weights = weights
         self._zeros = zeros
         self._spectrum = spectrum
-        self._start: Floats | None = None
+        self._latent = latent
+        self._start: PrecisionProposal | None = None
 
     def _penalty(self, level: float) -> Floats:
         return level * (1 - np.eye(len(self._zeros)) if self._weights is None else self._weights)
@@ -60,78 +77,149 @@ class CovarianceProblem(Problem[CovarianceFit]):
         return (NamedVariable(self._zeros.shape, "precision", [names, names], symmetric=True),)
 
     def _model(self, *variables: cp.Variable) -> tuple[cp.Expression, list[cp.Constraint]]:
-        (S,) = variables
-        penalty = np.triu(self._penalty(self._level))
-        objective = cp.sum(cp.multiply(self._solved_covariance(Run(progress=False)), S)) - cp.log_det(S)
+        (precision,) = variables
+        Y, penalty = self._convex_terms("to_cvxpy")
+        objective = cp.sum(cp.multiply(Named("Y", Y), precision)) - cp.log_det(precision)
+        S: cp.Expression = precision
+        if self._latent is not None:
+            L = cp.Variable(precision.shape, name="low_rank", PSD=True)
+            S = precision + L
+            objective += self._latent * cp.trace(L)
         if penalty.any():
-            objective += 2 * penalty[penalty > 0] @ cp.abs(S[np.nonzero(penalty)])
-        constraints = [S[np.nonzero(np.triu(self._zeros))] == 0] if self._zeros.any() else []
-        return objective, constraints + self._spectrum.constrain(S)
+            objective += cp.sum(cp.abs(cp.multiply(Named("l1", penalty), S)))
+        constraints = [cp.multiply(Named("zeros", 1.0 * self._zeros), S) == 0] if self._zeros.any() else []
+        return objective, constraints + self._spectrum.constrain(precision)
+
+    def _dual(self, multipliers: Multipliers) -> tuple[cp.Expression, list[cp.Constraint]]:
+        Y, penalty = self._convex_terms("to_cvxpy")
+        return lagrange_dual(Y, penalty, self._zeros, self._latent, self._spectrum, multipliers)
+
+    def _mathematics(self, slope: str) -> Mathematics | None:
+        if self._sample.incomplete is not None:
+            return None
+        return mathematics(bool(self._level), bool(self._zeros.any()), self._latent is not None, self._spectrum, slope)
+
+    def _convex_terms(self, caller: str) -> tuple[Floats, Floats]:
+        """Y and the penalty's weights. Y is as given, unless its rounding noise alone would leave no optimum."""
+        sample = self._sample
+        if sample.incomplete is not None:
+            raise InputError(f'With missing="model" the problem is not convex, so it has no {caller}().')
+        if not sample.is_indefinite or without_noise(sample.Y) is None:
+            return sample.Y, self._penalty(self._level)
+        model, _, shift = self._for_routes(Run(progress=False))
+        return model.Y - shift, self._penalty(self._level)
 
     def _describe(self) -> str:
         parts = [f"{len(self._zeros)} variables"]
         if self._level:
             parts.append(f"l1={self._level:g}" if self._weights is None else "weighted l1")
+        if self._latent is not None:
+            parts.append(f"latent={self._latent:g}")
         if self._zeros.any():
             parts.append(f"{self._zeros.sum() // 2} known zeros")
         return ", ".join(parts + self._spectrum.given)
 
     def _solve(self, run: Run) -> CovarianceFit:
         model, signs, shift = self._for_routes(run)
+        if self._sample.incomplete is not None:
+            return self._solve_by_em(self._sample.incomplete, model, signs, run)
         verdict, method = estimate(model, signs, self._sample.columns, run, self._start)
-        verdict = replace(verdict, misfit=verdict.misfit - float(np.sum(shift * verdict.proposal.precision)))
-        return self._fit(verdict, run.conclude(verdict.certificate, method, signs.prices(verdict)))
+        misfit = verdict.misfit - float(np.sum(shift * verdict.proposal.precision))
+        conclusion = run.conclude(verdict.certificate, method, self._prices(verdict, signs, shift))
+        return self._fit(verdict, conclusion, self._sample.mean, _row_loss(misfit, model.n))
+
+    def _solve_by_em(self, rows: IncompleteRows, model: CovarianceModel, signs: Signs, run: Run) -> CovarianceFit:
+        columns = self._sample.columns
+        require_seen_together(rows.seen_together, model.slopes, columns)
+
+        def maximise(Y: Floats, near: PrecisionProposal | None) -> tuple[Verdict, str]:
+            return estimate(replace(model, Y=Y), signs, columns, run, near)
+
+        step, distance, is_stationary = expectation_maximisation(self._sample, maximise, self._start, run)
+        verdict = step.verdict
+        certificate = replace(verdict.certificate, primal_value=step.objective, dual_value=-np.inf, distance=distance)
+        status = "stationary" if is_stationary else "inaccurate"
+        conclusion = run.conclude(certificate, f"EM with {step.method}", self._prices(verdict, signs), status)
+        return self._fit(verdict, conclusion, step.mean, rows.loss(step.expected.misfit))
+
+    def _prices(self, verdict: Verdict, signs: Signs, shift: Floats | float = 0.0) -> Prices:
+        """The user's constraints' and the factory's. A known zero's is the slope that `l1` cannot supply there."""
+        prices = signs.prices(verdict)
+        if self._zeros.any():
+            slope = verdict.dual.slope + shift
+            surplus = slope - Slopes.symmetric(self._penalty(self._level)).clip(slope)
+            prices = prices.with_imposed(zeros=np.where(self._zeros, surplus, 0.0))
+        proposal = verdict.proposal
+        return prices.with_imposed(**self._spectrum.prices(proposal.bound_multipliers, proposal.precision))
 
     def _certify(self, point: Any, run: Run) -> CovarianceFit:
-        S = np.array(self._sample.columns.matrix(point, "point"))
-        slopes = Slopes.symmetric(self._penalty(self._level))
-        model = CovarianceModel(self._solved_covariance(run), slopes, self._spectrum, constraints=self._constraints)
-        verdict = judge_given(model, self._zeros, S, self._solve(run).dual_value)
-        prices = Prices(auxiliary=verdict.evaluation.auxiliary)
-        return self._fit(verdict, run.conclude(verdict.certificate, GIVEN_POINT, prices))
+        Y, penalty = self._convex_terms("certify")
+        is_pair = self._latent is not None and isinstance(point, tuple) and len(point) == 2 and np.ndim(point[0]) == 2
+        columns = self._sample.columns
+        given = PrecisionProposal(np.array(columns.matrix(point[0] if is_pair else point, "point")))
+        root = semidefinite_root(columns.semidefinite(point[1], "The point's low-rank part"))[0] if is_pair else None
+        own = self._solve(run)
+        given = replace(given, low_rank_root=root if is_pair else own._low_rank_root)
+        given = given.with_sparse(given.precision) if is_pair else given
+        model = CovarianceModel(
+            Y,
+            Slopes.symmetric(penalty),
+            self._spectrum,
+            constraints=self._constraints,
+            latent=self._latent,
+            n_obs=own.n_obs,
+        )
+        verdict = judge_given(model, self._zeros, given, own.dual_value)
+        conclusion = run.conclude(verdict.certificate, GIVEN_POINT, Prices(auxiliary=verdict.evaluation.auxiliary))
+        return self._fit(verdict, conclusion, self._sample.mean, _row_loss(verdict.misfit, model.n))
 
     def _for_routes(self, run: Run) -> tuple[CovarianceModel, Signs, Floats | float]:
         """The model, its sign constraints, and the part of the penalty that was moved into an indefinite Y."""
         Y = self._sample.Y
         is_indefinite = self._sample.is_indefinite
         penalty = Slopes.symmetric(np.where(self._zeros, np.inf, self._penalty(self._level)))
-        signs = Signs(self._constraints, penalty)
-        shift = definite_shift(Y, signs.slopes, run) if is_indefinite else None
+        signs = Signs(self._constraints, penalty, take_over=self._latent is None)
+        shift = definite_shift(Y, signs.slopes, run) if is_indefinite and self._latent is None else None
         if shift is not None:
             Y = Y + shift
             is_indefinite = False
             signs = Signs(self._constraints, penalty.less(shift))
         if is_indefinite and not (self._spectrum.has_floor or run.expired):
             if (Y := without_noise(Y)) is None:
-                raise IndefiniteError.of(self._sample.Y, self._sample.columns)
+                raise IndefiniteError.of(self._sample.Y, self._sample.columns, self._latent is not None)
             is_indefinite = False
-        model = CovarianceModel(Y, signs.slopes, self._spectrum, signs.rest, self._constraints, is_indefinite)
+        model = CovarianceModel(
+            Y,
+            signs.slopes,
+            self._spectrum,
+            signs.rest,
+            self._constraints,
+            is_indefinite,
+            self._latent,
+            self._sample.n_obs,
+        )
         return model, signs, 0.0 if shift is None else shift
 
-    def _solved_covariance(self, run: Run) -> Floats:
-        """Y as it was given, unless its rounding noise alone would leave the problem without an optimum."""
-        if not self._sample.is_indefinite or without_noise(self._sample.Y) is None:
-            return self._sample.Y
-        model, _, shift = self._for_routes(run)
-        return model.Y - shift
-
-    def _fit(self, verdict: Verdict, conclusion: dict[str, Any]) -> CovarianceFit:
+    def _fit(self, verdict: Verdict, conclusion: dict[str, Any], mean: Floats | None, row_loss: float) -> CovarianceFit:
         sample = self._sample
-        row_loss = (verdict.misfit + len(sample.Y) * np.log(2 * np.pi)) / 2
+        root = verdict.proposal.low_rank_root
         return CovarianceFit(
             **conclusion,
             covariance=verdict.covariance,
             precision=verdict.proposal.precision,
-            mean=None if sample.mean is None else sample.mean.copy(),
+            mean=None if mean is None else mean.copy(),
             n_obs=sample.n_obs,
             loglik=None if sample.n_obs is None else float(-sample.n_obs * row_loss),
             _columns=sample.columns,
+            _low_rank_root=np.zeros((len(sample.Y), 0)) if root is None and self._latent is not None else root,
+            _n_dropped=sample.n_dropped,
         )
 
     def path(
         self,
         l1: Any = None,
         *,
+        latent: Any = None,
         cv: int = 5,
         rng: Seed = 0,
         n_jobs: int | None = None,
@@ -151,6 +239,9 @@ class CovarianceProblem(Problem[CovarianceFit]):
             Each replaces the problem's own penalty, or multiplies its matrix of weights. By default, 20 values from
             the least that leaves no edge in the unconstrained estimate, down to a hundredth of it. There are more if
             the columns' scales differ widely, or if the last is the best.
+        latent : float, sequence of float or "auto", optional
+            The values of `latent` among which to choose, at once and by the same loss. The path then runs along `l1` at
+            the best of them. "auto" searches a default grid, and is the default for a problem that has `latent`.
         cv : int
             The number of folds.
         rng : int or numpy.random.Generator
@@ -175,7 +266,7 @@ class CovarianceProblem(Problem[CovarianceFit]):
         if self._sample.n_obs is None:
             raise InputError("A path needs n_obs, to choose among its penalties. Pass it with sample_cov.")
         model = PenalisedCovariance(
-            restate=self._restated,
+            restate=self._snapshot()._restated,
             sample=self._sample,
             cv=count(cv, "cv", 2),
             seed=int(generator(rng).integers(2**63)),
@@ -185,11 +276,38 @@ class CovarianceProblem(Problem[CovarianceFit]):
         )
         weights = self._penalty(1.0) * ~self._zeros
         levels = default_grid(self._sample.Y, weights) if l1 is None else read_strengths(l1, "l1")
-        return CovariancePath(model, levels, is_default=l1 is None, n_jobs=n_jobs, progress=progress)
+        losses = None
+        if latent is not None or self._latent is not None:
+            latents = _read_latents(latent)
+            if latents is None or len(latents) > 1:
+                losses = search_latent(model, levels, latents, workers(n_jobs), progress)
+                latents = losses.index.to_numpy()[[losses.argmin()]]
+            model = replace(model, latent=float(latents[0]))
+        path = CovariancePath(model, levels, is_default=l1 is None, n_jobs=n_jobs, progress=progress)
+        path.latent_losses = losses
+        return path
 
-    def _restated(self, sample: SampleMoments, level: float, start: Floats | None) -> Self:
+    def _restated(self, sample: SampleMoments, level: float, latent: float | None, start: CovarianceFit | None) -> Self:
         problem = copy.copy(self)
         problem._sample = sample
         problem._level = level
-        problem._start = start
+        problem._latent = latent
+        if start is not None:
+            problem._start = PrecisionProposal(start.precision, start.covariance, low_rank_root=start._low_rank_root)
         return problem
+
+
+def _row_loss(misfit: float, n: int) -> float:
+    """The mean negative log-density of a whole row."""
+    return (misfit + n * np.log(2 * np.pi)) / 2
+
+
+def _read_latents(latent: Any) -> Floats | None:
+    """The user's grid, or None for the default one."""
+    if latent is None or isinstance(latent, str):
+        choice(latent, "latent", (None, "auto"))
+        return None
+    latents = read_strengths(latent, "latent")
+    if not latents.all():
+        raise InputError("latent must be positive: at 0, the hidden variables would take every edge.")
+    return latents

@@ -28,13 +28,13 @@ class CovarianceFit(Solution):
     covariance : ndarray
         R, the inverse of the precision.
     precision : ndarray
-        S, with exact zeros.
+        S, with exact zeros. With `latent` it is ``sparse - low_rank``.
     mean : ndarray or None
-        The given or the sample mean. It is None for a ``sample_cov`` that came without one.
+        The given or the estimated mean. It is None for a ``sample_cov`` that came without one.
     n_obs : int or None
         The number of rows.
     loglik : float or None
-        The Gaussian log-likelihood of those rows, with all constants and without the penalty.
+        The Gaussian log-likelihood of what those rows hold, with all constants and without the penalty.
 
     Examples
     --------
@@ -51,6 +51,8 @@ class CovarianceFit(Solution):
     n_obs: int | None
     loglik: float | None
     _columns: Names
+    _low_rank_root: Floats | None  # None without `latent`
+    _n_dropped: int
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -58,15 +60,31 @@ class CovarianceFit(Solution):
         return self._columns.names
 
     @property
+    def low_rank(self) -> Floats:
+        """L, which the hidden variables take off the precision. It is 0 without `latent`."""
+        root = self._low_rank_root
+        return np.zeros_like(self.precision) if root is None else root @ root.T
+
+    @property
+    def rank(self) -> int:
+        """The rank of `low_rank`: the number of hidden variables that the fit uses."""
+        return 0 if self._low_rank_root is None else self._low_rank_root.shape[1]
+
+    @cached_property
+    def sparse(self) -> Floats:
+        """S, the precision given any hidden variables. Its zeros are exact, and its other pairs are the `edges`."""
+        return self.precision + self.low_rank if self.rank else self.precision
+
+    @property
     def partial_correlation(self) -> Floats:
-        """Each pair's correlation given all the other variables, ``-S_ij / √(S_ii S_jj)``, with 1 on the diagonal."""
-        partial = 0.0 - scaled(self.precision, 1 / diagonal_unit(self.precision))
+        """Each pair's correlation given all the rest, hidden or not: ``-S_ij / √(S_ii S_jj)``, and 1 for i = j."""
+        partial = 0.0 - scaled(self.sparse, 1 / diagonal_unit(self.sparse))
         np.fill_diagonal(partial, 1)
         return partial
 
     @cached_property
     def edges(self) -> dict[tuple[Any, Any], float]:
-        """The partial correlation of each pair i < j with non-zero precision: by name for a frame, else by index."""
+        """The partial correlation of each pair i < j that is not 0 in S: by name for a frame, else by index."""
         labels = self.names if self._columns.labelled else range(len(self.names))
         i, j = self._pairs()
         pairs = ((labels[first], labels[second]) for first, second in zip(i, j, strict=True))
@@ -75,10 +93,12 @@ class CovarianceFit(Solution):
     @property
     def n_edges(self) -> int:
         """The number of `edges`."""
-        return int(np.count_nonzero(self.precision) - len(self.names)) // 2
+        return int(np.count_nonzero(self.sparse) - len(self.names)) // 2
 
     def ebic(self, gamma: float = DEFAULT_GAMMA) -> float:
         """The extended BIC, ``-2 loglik + E log m + 4 γ E log n`` for E edges. Smaller is better, and γ = 0 is the BIC.
+
+        Each of the ``n r - r (r - 1) / 2`` parameters of a `low_rank` of rank r adds log m.
 
         Examples
         --------
@@ -90,7 +110,8 @@ class CovarianceFit(Solution):
         if self.loglik is None or self.n_obs is None:
             raise InputError("The extended BIC needs n_obs. Pass it with sample_cov.")
         per_edge = np.log(self.n_obs) + 4 * number(gamma, "gamma", 0, closed=True) * np.log(len(self.names))
-        return float(-2 * self.loglik + self.n_edges * per_edge)
+        n_loadings = self.rank * len(self.names) - self.rank * (self.rank - 1) / 2
+        return float(-2 * self.loglik + self.n_edges * per_edge + n_loadings * np.log(self.n_obs))
 
     def score(self, X: Any) -> float:
         """The mean Gaussian log-density of new rows, as in scikit-learn. A frame's columns match by name.
@@ -110,7 +131,9 @@ class CovarianceFit(Solution):
         return float(np.log(factor.diagonal()).sum() - (distance + len(factor) * np.log(2 * np.pi)) / 2)
 
     def to_frame(self, what: str = "edges") -> pd.DataFrame:
-        """The edges, strongest first; or the labelled "covariance", "precision" or "partial_correlation".
+        """The edges, strongest first; or the labelled matrix that `what` names.
+
+        That is "covariance", "precision", "partial_correlation", "sparse" or "low_rank".
 
         Examples
         --------
@@ -119,7 +142,10 @@ class CovarianceFit(Solution):
           first second  partial_correlation  precision
         0     a      b                  0.8     -1.778
         """
-        if choice(what, "what", ("edges", "covariance", "precision", "partial_correlation")) != "edges":
+        if (
+            choice(what, "what", ("edges", "covariance", "precision", "partial_correlation", "sparse", "low_rank"))
+            != "edges"
+        ):
             return pd.DataFrame(getattr(self, what), pd.Index(self.names), pd.Index(self.names), copy=True)
         names = np.array(self.names, object)
         i, j = self._pairs()
@@ -128,17 +154,24 @@ class CovarianceFit(Solution):
             "first": names[i],
             "second": names[j],
             "partial_correlation": partial,
-            "precision": self.precision[i, j],
+            "precision": self.sparse[i, j],
         }
         return pd.DataFrame(table).iloc[np.argsort(-np.abs(partial), kind="stable")].reset_index(drop=True)
 
     def _pairs(self) -> tuple[Indices, ...]:
-        return np.nonzero(np.triu(self.precision, 1))
+        return np.nonzero(np.triu(self.sparse, 1))
 
     def _facts(self) -> dict[str, Any]:
         n = len(self.names)
         edges = f"{self.n_edges} of {n * (n - 1) // 2}"
-        return {"variables": n, "rows": self.n_obs, "edges": edges, "log-likelihood": self.loglik}
+        return {
+            "variables": n,
+            "rows": self.n_obs,
+            "rows dropped": self._n_dropped or None,
+            "edges": edges,
+            "hidden variables": None if self._low_rank_root is None else self.rank,
+            "log-likelihood": self.loglik,
+        }
 
     def _table(self) -> pd.DataFrame:
         return self.to_frame().head(SHOWN_EDGES) if self.n_edges else self.to_frame("covariance")

@@ -15,9 +15,12 @@ from cvxstat.logdet.penalty import Slopes
 
 
 class Signs:
-    """Splits `constraints` into rows ``a S_ij <= 0`` or ``== 0``, which join `penalty` in `slopes`, and the `rest`."""
+    """Splits `constraints` into rows ``a S_ij <= 0`` or ``== 0``, which join `penalty` in `slopes`, and the `rest`.
 
-    def __init__(self, constraints: Constraints, penalty: Slopes) -> None:
+    Where the penalty acts on another matrix than the constraints do, it cannot `take_over` any.
+    """
+
+    def __init__(self, constraints: Constraints, penalty: Slopes, take_over: bool = True) -> None:
         self.constraints = constraints
         self.penalty = penalty
         self.slopes = penalty
@@ -29,7 +32,7 @@ class Signs:
         is_equality = form.rows_in(Zero)
         is_linear = is_equality | form.rows_in(Nonnegative)
         is_single = np.bincount(row, minlength=form.rows) == 1
-        is_sign = (is_linear & is_single & (form.b == 0))[row] & (column < form.n)
+        is_sign = (is_linear & is_single & (form.b == 0))[row] & (column < form.n) & take_over
         rows = row[is_sign]
         i, j = np.divmod(column[is_sign], len(penalty.low))
         a = form.A.sum(axis=1)[rows]
@@ -60,7 +63,7 @@ class Signs:
         proposal = verdict.proposal
         deviations = diagonal_unit(proposal.precision)
         unit = deviations[self._i] * deviations[self._j]
-        multipliers = self._multipliers(verdict.slope) * np.sign(self._a) * unit
+        multipliers = self._multipliers(verdict.dual.slope) * np.sign(self._a) * unit
         slack = np.abs(proposal.precision[self._i, self._j]) / unit
         row_map = sparse.diags_array(1 / (np.abs(self._a) * unit)) @ self.constraints.form.row_map[self._rows]
         cones = [Zero(int(self._is_equality.sum())), Nonnegative(int((~self._is_equality).sum()))]

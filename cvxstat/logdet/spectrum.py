@@ -10,6 +10,7 @@ from scipy import linalg, sparse
 
 from cvxstat.conic.cones import Semidefinite
 from cvxstat.conic.form import ConicForm
+from cvxstat.conic.modeling.naming import Named
 from cvxstat.core.arguments import require_memory
 from cvxstat.core.types import Floats
 from cvxstat.logdet.matrices import (
@@ -32,20 +33,30 @@ ILL_CONDITIONED = 100  # of a factor
 class Limit:
     """``sign * (B - G.T @ S @ G) ⪰ 0``, where B is `bound`, times a free level τ if the limit is `floating`."""
 
+    name: str
     sign: int
     G: sparse.csr_array
     bound: Floats
     floating: bool = False
 
+    @property
+    def is_whole(self) -> bool:
+        """Whether G is the identity."""
+        return self.G.shape[0] == self.G.shape[1] == self.G.nnz and bool((self.G.diagonal() == 1).all())
+
 
 @dataclass(frozen=True)
 class SpectralBounds:
-    """``lower ⪯ R ⪯ upper`` and ``cond(R) <= max_condition`` for an n × n covariance R. False when there are none."""
+    """``lower ⪯ R ⪯ upper`` and ``cond(R) <= max_condition`` for an n × n covariance R. False when there are none.
+
+    `scalars` names the bounds that were given as numbers.
+    """
 
     n: int
     lower: Floats | None = None
     upper: Floats | None = None
     max_condition: float | None = None
+    scalars: tuple[str, ...] = ()
 
     def __bool__(self) -> bool:
         return bool(self.given)
@@ -71,23 +82,44 @@ class SpectralBounds:
                 self.n <= SMALL and np.linalg.cond(factor / diagonal_unit(self.lower)[:, None]) > ILL_CONDITIONED
             )
             if factor.shape[1] == self.n and not by_factor:
-                limits.append(Limit(1, whole, inverse_of(self.lower)))
+                limits.append(Limit("lower", 1, whole, inverse_of(self.lower)))
             else:
-                limits.append(Limit(1, sparse.csr_array(factor), np.eye(factor.shape[1])))
+                limits.append(Limit("lower", 1, sparse.csr_array(factor), np.eye(factor.shape[1])))
         if self.upper is not None:
-            limits.append(Limit(-1, whole, inverse_of(self.upper)))
+            limits.append(Limit("upper", -1, whole, inverse_of(self.upper)))
         if self.max_condition is not None:
             limits += [
-                Limit(1, whole, self.max_condition * np.eye(self.n), True),
-                Limit(-1, whole, np.eye(self.n), True),
+                Limit("largest", 1, whole, self.max_condition * np.eye(self.n), True),
+                Limit("least", -1, whole, np.eye(self.n), True),
             ]
         return limits
 
     def constrain(self, S: cp.Expression) -> list[cp.Constraint]:
         """The limits in cvxpy's language."""
         level = cp.Variable(name="least_eigenvalue")
-        bounds = [limit.bound * (level if limit.floating else 1) for limit in self.limits]
-        return [lim.sign * (bound - lim.G.T @ S @ lim.G) >> 0 for lim, bound in zip(self.limits, bounds, strict=True)]
+        constraints: list[cp.Constraint] = []
+        for limit in self.limits:
+            bound = Named(f"B_{limit.name}", limit.bound)
+            bound = level * bound if limit.floating else bound
+            part = S if limit.is_whole else Named("G", limit.G).T @ S @ Named("G", limit.G)
+            constraints.append(bound >> part if limit.sign > 0 else part >> bound)
+        return constraints
+
+    def prices(self, multipliers: Sequence[Floats], S: Floats) -> dict[str, Floats | float]:
+        """For each bound, the rate at which loosening it lowers the optimum, in the shape in which it was given.
+
+        The limits bound the inverse of what the user bounds, and ``d(R⁻¹) = -S dR S`` where they bind.
+        """
+        prices: dict[str, Floats | float] = {}
+        guesses = multipliers or [np.zeros_like(limit.bound) for limit in self.limits]
+        for limit, guess in zip(self.limits, guesses, strict=True):
+            multiplier = _semidefinite(guess)
+            if limit.name == "largest":
+                prices["max_condition"] = float(multiplier.trace() / largest_eigenvalue(inverse_of(S)))
+            elif not limit.floating:
+                price = S @ limit.G @ multiplier @ (limit.G.T @ S)
+                prices[limit.name] = float(price.trace()) if limit.name in self.scalars else price
+        return prices
 
     def violations(self, S: Floats, R: Floats) -> dict[str, float]:
         """For each bound, the largest relative excess of an eigenvalue, at a precision S whose inverse is R."""
@@ -102,7 +134,7 @@ class SpectralBounds:
 
     def minorant(self, multipliers: Sequence[Floats]) -> tuple[Floats, float]:
         """K and d with ``<K, S> + d <= 0`` within the bounds, from any guess at one matrix for each limit."""
-        matrices = [semidefinite_part(M) if np.isfinite(M).all() else np.zeros_like(M) for M in multipliers]
+        matrices = [_semidefinite(guess) for guess in multipliers]
         worth = [float(np.vdot(matrix, limit.bound)) for matrix, limit in zip(matrices, self.limits, strict=True)]
         if self.max_condition is not None:  # τ drops out when its two limits are worth the same
             common = np.sqrt(worth[-2] * worth[-1])
@@ -138,6 +170,10 @@ class SpectralBounds:
             A = sparse.vstack([rows for rows, _ in floating])
             parts.append(ConicForm.of(len(entries), A, np.zeros(A.shape[0]), [cone for _, cone in floating]))
         return ConicForm.stack(*parts), scalings
+
+
+def _semidefinite(guess: Floats) -> Floats:
+    return semidefinite_part(guess) if guess.any() and np.isfinite(guess).all() else np.zeros_like(guess)
 
 
 def excess(A: Floats, B: Floats) -> float:

@@ -11,6 +11,7 @@ from cvxstat.core.errors import listed
 from cvxstat.core.types import Indices, Mask
 from cvxstat.logdet.matrices import Entries, diagonal_unit
 from cvxstat.logdet.model import ConstraintRows, CovarianceModel
+from cvxstat.logdet.penalty import Slopes
 from cvxstat.logdet.signs import Signs
 
 LARGEST_CONE = 25  # the order up to which the test takes a whole matrix
@@ -19,6 +20,8 @@ LARGEST_CONE = 25  # the order up to which the test takes a whole matrix
 def require_feasible(model: CovarianceModel, signs: Signs, time_limit: float) -> None:
     """Raise InfeasibleError, naming the constraints in conflict, if provably no definite precision meets them."""
     stated = replace(model, slopes=signs.penalty)
+    if model.latent is not None:  # L can fill any known zero
+        stated = replace(model, slopes=Slopes.symmetric(np.zeros_like(model.Y)), latent=None)
     unit = diagonal_unit(model.diagonal_guess())
     off_diagonal = np.flatnonzero(np.triu(model.touched, 1).any(axis=0) | np.triu(model.touched, 1).any(axis=1))
 
@@ -28,24 +31,9 @@ def require_feasible(model: CovarianceModel, signs: Signs, time_limit: float) ->
         strict = _strictly_definite(ConstraintRows(part, entries, unit).form, entries)
         return _relaxed(strict, off_diagonal if len(off_diagonal) <= LARGEST_CONE else off_diagonal[:0], model.n)
 
-    given = ["zeros"] * bool(signs.penalty.zeros.any()) + model.spectrum.given
+    given = ["zeros"] * bool(stated.slopes.zeros.any()) + model.spectrum.given
     description = "a positive definite precision" + (f" with {listed(given)}" if given else "")
     signs.constraints.require_feasible(prepare, description, time_limit)
-
-
-def require_consistent(model: CovarianceModel, signs: Signs, time_limit: float) -> None:
-    """Raise InfeasibleError if provably no symmetric matrix meets the constraints.
-
-    Beside a definite matrix of the data's size, a conflict on a far smaller scale is lost in rounding error.
-    """
-    if model.form is None:
-        return
-    unit = diagonal_unit(model.diagonal_guess())
-
-    def prepare(form: ConicForm) -> ConicForm:
-        return form.substitute(Entries.where(replace(model, form=form).touched).unpacking(unit))
-
-    signs.constraints.require_feasible(prepare, time_limit=time_limit)
 
 
 def _among(columns: Indices, model: CovarianceModel) -> Mask:

@@ -24,11 +24,11 @@ class IndefiniteError(InputError, NoEstimateError):
     """The penalty does not make up for a negative eigenvalue. Either the matrix or the penalty may be at fault."""
 
     @classmethod
-    def of(cls, Y: Floats, columns: Names) -> "IndefiniteError":
-        return cls(
-            f"sample_cov is not positive semidefinite: {negative_eigenvalue(Y, columns)}. The penalty and the known "
-            "zeros do not make up for that. Pass a larger l1=, or a positive lower=."
-        )
+    def of(cls, Y: Floats, columns: Names, has_latent: bool) -> "IndefiniteError":
+        remedy = "The penalty and the known zeros do not make up for that. Pass a larger l1=, or a positive lower=."
+        if has_latent:
+            remedy = 'With latent=, pass a positive lower=, or else the rows themselves with missing="model".'
+        return cls(f"sample_cov is not positive semidefinite: {negative_eigenvalue(Y, columns)}. {remedy}")
 
 
 def definite_shift(Y: Floats, slopes: Slopes, run: Run) -> Floats | None:

@@ -9,7 +9,7 @@ from cvxstat.conic.cones import Semidefinite
 from cvxstat.conic.form import ConicForm
 from cvxstat.conic.subproblem import minimize_quadratic
 from cvxstat.core.errors import NoEstimateError
-from cvxstat.core.types import Floats, Indices
+from cvxstat.core.types import Floats, Indices, Mask
 from cvxstat.logdet.factories.sample import Names
 from cvxstat.logdet.matrices import Entries, diagonal_unit, is_definite, scaled, semidefinite_root
 from cvxstat.logdet.model import ConstraintRows, CovarianceModel
@@ -58,6 +58,17 @@ def require_bounded(S: Floats, limit: Floats, columns: Names) -> None:
     growth = S.diagonal() / limit
     if growth.max() > 1:
         raise _unbounded(growth, columns)
+
+
+def require_seen_together(seen_together: Mask, slopes: Slopes, columns: Names) -> None:
+    """Raise NoEstimateError for pairs about which neither the rows nor the penalty say anything."""
+    pairs = np.argwhere(np.triu(~seen_together & ~((slopes.low < 0) & (slopes.high > 0)), 1))
+    if len(pairs):
+        others = f", nor {len(pairs) - 1} other pair{'s' * (len(pairs) > 2)}" if len(pairs) > 1 else ""
+        raise NoEstimateError(
+            f"No row has both {columns.listed(pairs[0])}{others}, so the data cannot tell their covariance. Pass l1=, "
+            "or list them in zeros=: either takes them to be independent given the rest."
+        )
 
 
 def _ratio(A: Floats, B: Floats) -> float:

@@ -1,12 +1,12 @@
 """The way in: `covariance`, and the checks on what the user knows."""
 
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
 from cvxstat.core.arguments import choice, number
 from cvxstat.core.errors import InfeasibleError, InputError
-from cvxstat.core.types import Floats, Mask, Missing
+from cvxstat.core.types import Floats, Mask
 from cvxstat.data.tables import read_array
 from cvxstat.logdet.factories.sample import NOISE, Names, read_sample
 from cvxstat.logdet.matrices import inverse_of, is_definite, largest_eigenvalue
@@ -23,11 +23,12 @@ def covariance(
     n_obs: int | None = None,
     mean: Any = None,
     l1: Any = 0,
+    latent: float | None = None,
     zeros: Any = None,
     lower: Any = None,
     upper: Any = None,
     max_condition: float | None = None,
-    missing: Missing = "raise",
+    missing: Literal["raise", "drop", "model"] = "raise",
 ) -> CovarianceProblem:
     """The Gaussian maximum likelihood estimate of a covariance R, given what is known about it.
 
@@ -52,14 +53,20 @@ def covariance(
     l1 : float or matrix
         The penalty, which is scikit-learn's ``alpha``, in the units of Y. A symmetric matrix gives each entry its own
         weight: its diagonal is not used, and infinity is a known zero.
+    latent : float, optional
+        Allow for hidden variables, such as a market's factors (Chandrasekaran, Parrilo and Willsky, 2012). The
+        precision is then S - L, where L is positive semidefinite and costs ``latent`` times its trace. `l1` and `zeros`
+        speak of S; bounds and constraints speak of the whole precision.
     zeros : list of pairs, or boolean matrix, optional
         The pairs, by index or name, that are independent given the rest: their precision entry is 0.
     lower, upper : float or matrix, optional
         Bounds ``lower ⪯ R ⪯ upper`` in the semidefinite order. A number s means sI, a bound on the eigenvalues.
     max_condition : float, optional
         A bound on the ratio of R's largest eigenvalue to its smallest.
-    missing : {"raise", "drop"}
-        What to do with rows of `X` that hold NaN.
+    missing : {"raise", "drop", "model"}
+        What to do with rows of `X` that hold NaN. ``"model"`` maximises the likelihood of what was observed, by EM.
+        That is right if whether a value is missing depends only on observed ones. The problem is then not convex: each
+        step is certified, and the status is ``"stationary"``.
 
     Returns
     -------
@@ -77,7 +84,7 @@ def covariance(
            [0.5 , 1.  , 0.5 ],
            [0.25, 0.5 , 1.  ]])
     """
-    sample = read_sample(X, sample_cov, n_obs, mean, choice(missing, "missing", ("raise", "drop")))
+    sample = read_sample(X, sample_cov, n_obs, mean, choice(missing, "missing", ("raise", "drop", "model")))
     columns = sample.columns
     known = _zeros(zeros, columns)
     if _is_scalar(l1):
@@ -88,7 +95,9 @@ def covariance(
         weights = _weights(l1, columns)
         known |= np.isinf(weights)
         weights[known] = 0
-    return CovarianceProblem(sample, level, weights, known, _spectrum(lower, upper, max_condition, columns))
+    spectrum = _spectrum(lower, upper, max_condition, columns)
+    trace_penalty = None if latent is None else number(latent, "latent", 0)
+    return CovarianceProblem(sample, level, weights, known, spectrum, trace_penalty)
 
 
 def _is_scalar(value: Any) -> bool:
@@ -144,7 +153,8 @@ def _spectrum(lower: Any, upper: Any, max_condition: Any, columns: Names) -> Spe
             raise InfeasibleError(
                 f"'max_condition' cannot hold together with 'lower' and 'upper', which force at least {least:.6g}."
             )
-    return SpectralBounds(len(columns), low if low is not None and low.any() else None, high, ratio)
+    scalars = tuple(name for name, bound in [("lower", lower), ("upper", upper)] if _is_scalar(bound))
+    return SpectralBounds(len(columns), low if low is not None and low.any() else None, high, ratio, scalars)
 
 
 def _bound(bound: Any, argument: str, columns: Names) -> Floats | None:

@@ -10,8 +10,9 @@ import pandas as pd
 
 from cvxstat.core.arguments import count, require_memory
 from cvxstat.core.errors import InputError, listed
-from cvxstat.core.types import Floats, Missing
-from cvxstat.data.tables import as_frame, read_array, read_matrix
+from cvxstat.core.types import Floats
+from cvxstat.data.tables import Table, as_frame, complete_rows, read_array, read_matrix, read_table
+from cvxstat.logdet.incomplete import IncompleteRows
 from cvxstat.logdet.matrices import SINGULAR, cholesky, diagonal_unit, scaled
 
 NOISE = 1e-6  # in a correlation: what single precision leaves
@@ -110,13 +111,14 @@ class Names:
         return [found[name] for name in self.names]
 
 
-def _is_semidefinite(matrix: Floats) -> bool:
+def is_semidefinite(matrix: Floats) -> bool:
+    """Whether no eigenvalue of the correlations is negative by more than the rounding error of double precision."""
     return cholesky(scaled(matrix, 1 / diagonal_unit(matrix)) + SINGULAR * np.eye(len(matrix))) is not None
 
 
 def without_noise(matrix: Floats) -> Floats | None:
     """The matrix without negative eigenvalues, or None if they are more than rounding noise."""
-    if _is_semidefinite(matrix):
+    if is_semidefinite(matrix):
         return matrix
     correlation = scaled(matrix, 1 / diagonal_unit(matrix))
     values, vectors = np.linalg.eigh(correlation)
@@ -139,7 +141,8 @@ def negative_eigenvalue(matrix: Floats, columns: Names) -> str:
 class SampleMoments:
     """The sample covariance Y of `n_obs` rows about `mean`. With a given Y, the other two may be unknown.
 
-    `deviations` are the rows less their mean, where the user gave rows.
+    `deviations` are the rows less their mean, where the user gave whole rows. For `incomplete` ones, Y and the mean
+    are only where EM starts.
     """
 
     Y: Floats
@@ -149,16 +152,27 @@ class SampleMoments:
     deviations: Floats | None = None
     is_mean_estimated: bool = False
     is_indefinite: bool = False
+    incomplete: IncompleteRows | None = None
+    n_dropped: int = 0
+
+    @classmethod
+    def of_incomplete(cls, values: Floats, columns: Names, mean: Floats | None) -> "SampleMoments":
+        """From rows with NaN in their gaps."""
+        rows = IncompleteRows(values)
+        Y, centre = rows.as_if_independent(mean)
+        return cls(Y, columns, len(values), centre, is_mean_estimated=mean is None, incomplete=rows)
 
 
-def read_sample(X: Any, sample_cov: Any, n_obs: Any, mean: Any, missing: Missing) -> SampleMoments:
+def read_sample(X: Any, sample_cov: Any, n_obs: Any, mean: Any, missing: str) -> SampleMoments:
     """The sample, from its rows or from its covariance."""
     if (X is None) == (sample_cov is None):
         raise InputError("Pass either the rows X or their covariance sample_cov, and not both.")
     if isinstance(X, str):
         raise InputError("covariance takes no formula. Pass a frame of the columns that you mean.")
     argument = "sample_cov" if X is None else "X"
-    table = read_matrix(sample_cov, argument) if X is None else read_matrix(X, argument, missing)
+    if X is None and missing == "model":
+        raise InputError('missing="model" needs the rows X, and not their sample_cov.')
+    table, n_dropped = (read_matrix(sample_cov, argument), 0) if X is None else _read_rows(X, missing)
     columns = Names(table.names, table.labelled)
     if not len(columns):
         raise InputError(f"{argument} has no columns.")
@@ -167,9 +181,11 @@ def read_sample(X: Any, sample_cov: Any, n_obs: Any, mean: Any, missing: Missing
     if X is None:
         rows = None if n_obs is None else count(n_obs, "n_obs")
         given = columns.symmetric(sample_cov, argument)
-        sample = SampleMoments(given, columns, rows, centre, is_indefinite=not _is_semidefinite(given))
+        sample = SampleMoments(given, columns, rows, centre, is_indefinite=not is_semidefinite(given))
     elif n_obs is not None:
         raise InputError("n_obs goes with sample_cov. With X, it is the number of rows.")
+    elif missing == "model" and np.isnan(table.values).any():
+        sample = SampleMoments.of_incomplete(table.values, columns, centre)
     else:
         Y, found = moments(table.values, centre)
         sample = SampleMoments(Y, columns, len(table.values), found, table.values, is_mean_estimated=centre is None)
@@ -178,7 +194,21 @@ def read_sample(X: Any, sample_cov: Any, n_obs: Any, mean: Any, missing: Missing
     if not usable.all():
         extreme = columns.listed(np.flatnonzero(~usable))
         raise InputError(f"In {argument}, the variance of {extreme} is too extreme for floating point. Rescale it.")
-    return replace(sample, Y=(sample.Y + sample.Y.T) / 2)
+    return replace(sample, Y=(sample.Y + sample.Y.T) / 2, n_dropped=n_dropped)
+
+
+def _read_rows(X: Any, missing: str) -> tuple[Table, int]:
+    """The rows that are used, and the number of the others. To model the gaps is to drop only the empty rows."""
+    table = read_table(X, "X")
+    if missing == "model":
+        is_missing = np.isnan(table.values)
+        complete_rows({"X": replace(table, values=np.where(is_missing, 0.0, table.values))}, "raise")  # for infinity
+        if (empty := np.flatnonzero(is_missing.all(axis=0))).size:
+            raise InputError(f"X has no value at all for {listed(table.names[j] for j in empty)}.")
+        keep = np.count_nonzero(~is_missing, axis=1) > 0
+    else:
+        keep = complete_rows({"X": table}, "drop" if missing == "drop" else "raise")
+    return (table, 0) if keep is None else (table.rows(keep), int(np.count_nonzero(~keep)))
 
 
 def moments(rows: Floats, mean: Floats | None) -> tuple[Floats, Floats]:

@@ -11,6 +11,7 @@ those of Bertsekas (1982).
 import numpy as np
 
 from cvxstat.core.types import Floats, Mask
+from cvxstat.linalg.descent import SUFFICIENT_DECREASE, backtrack
 from cvxstat.logdet.matrices import cholesky, inverse, log_det, trace_of_product
 from cvxstat.logdet.penalty import Slopes
 from cvxstat.logdet.routes.face import Face, Failures, curvature
@@ -18,23 +19,21 @@ from cvxstat.problems.run import Run
 
 GRADIENT_STEPS = 10  # before each Newton step
 MOST_STEPS = 500
-MOST_HALVINGS = 60
 SHRINK = 0.3  # of the ridge, from one stage to the next
 WELL_INSIDE = 0.05  # the least eigenvalue of a standardised start that needs no ridge
 NEAR = 0.1  # a gap from which Newton's steps need little help
 ROUGH = 0.1  # the relative accuracy of Newton's equations, far from the optimum
 FLAT = 1e-3  # the share of the target gap below which a gain in the dual counts as none
 MOST_STALLS = 5
-ARMIJO = 1e-4  # the share of the predicted gain that a step must achieve
 LOG_DET_ERROR = 1e-15  # of a log-determinant, for each unit of ``Σ S_ii W_ii``
 OFFSET_ERROR = 1e-9  # the relative error of an offset, which comes from a conic solver
 
 
 class Ascent:
-    """A dual point ``W = Y + pull + ridge + K``, which is positive definite, and its inverse S.
+    """A dual point ``W = Y + normal + ridge + K``, which is positive definite, and its inverse S.
 
-    K lies in `box`. The caller's constraints supply `pull`, and add `offset` to the dual's value. The diagonal `ridge`
-    makes any start definite, and `ease` takes it off in stages.
+    K lies in `box`. The caller's constraints supply their `normal`, and add `offset` to the dual's value. The
+    diagonal `ridge` makes any start definite, and `ease` takes it off in stages.
     """
 
     def __init__(self, Y: Floats, box: Slopes, variances: Floats, run: Run, warm: Floats | None = None) -> None:
@@ -42,7 +41,7 @@ class Ascent:
         self.box = box
         self._run = run
         self._variances = variances
-        self.pull: Floats | float = 0.0
+        self.normal: Floats | float = 0.0
         self.offset = 0.0
         self.ridge = 0.0
         self._stride = 0.5
@@ -60,9 +59,13 @@ class Ascent:
         return log_det(self._factor) + self.offset
 
     def release(self, mask: Mask) -> None:
-        """Hand the slopes on some entries to the caller, as its pull."""
+        """Hand the slopes on some entries to the caller, as its normal."""
         self.box = self.box.without(mask)
         self._rebase(self.K * ~mask, self.K * mask, 0.0, self.ridge)
+
+    def adopt(self, K: Floats, normal: Floats, offset: float) -> None:
+        """Move to another dual point, if it is positive definite and, unless there is a ridge, better."""
+        self._rebase(K, normal, offset, 0.0, -np.inf if self.ridge else self.value)
 
     def ease(self) -> bool:
         """Shrink or drop the ridge. False if rounding error forbids it."""
@@ -70,9 +73,9 @@ class Ascent:
         W = self.W
         for spare, remaining in (1.5, 0.0), (1 - SHRINK / 2, SHRINK):
             if cholesky(W - np.diag(spare * ridge * self._variances)) is not None:
-                return self._rebase(self.K, self.pull, self.offset, remaining * ridge)
+                return self._rebase(self.K, self.normal, self.offset, remaining * ridge)
         # Y is semidefinite, so any point between it and W is definite.
-        return self._rebase(SHRINK * self.K, SHRINK * self.pull, SHRINK * self.offset, SHRINK * ridge)
+        return self._rebase(SHRINK * self.K, SHRINK * self.normal, SHRINK * self.offset, SHRINK * ridge)
 
     def climb(self, steps: int = GRADIENT_STEPS) -> None:
         """Gradient steps of Barzilai and Borwein's length, which may fall back as far as the value at the start."""
@@ -133,24 +136,26 @@ class Ascent:
         return face, move + free_move, self.box.allowed(np.where(held, X, 0.0))
 
     def gap(self, X: Floats) -> float:
-        """The duality gap at the precision X, with the pull and the ridge as a part of Y."""
+        """The duality gap at the precision X, with the normal and the ridge as a part of Y."""
         if (factor := cholesky(X)) is None:
             return np.inf
         mismatch = trace_of_product(X, factor, self.W, self._factor) - log_det(factor) - log_det(self._factor) - len(X)
         return mismatch + self.box.value(X) - float(np.vdot(self.K, X))
 
-    def advance(self, move: Floats, pull: Floats, offset: float) -> float:
-        """Go towards ``K + move`` and a new pull and offset, as far as raises the dual. Returns that share."""
+    def advance(self, move: Floats, normal: Floats, offset: float) -> float:
+        """Go towards ``K + move`` and a new normal and offset, as far as raises the dual. Returns that share."""
         K = self.K
-        old_pull = self.pull
+        old_normal = self.normal
         old_offset = self.offset
         value = self.value
         allowance = self._rounding() + OFFSET_ERROR * (abs(offset) + len(K))
-        for length in 0.5 ** np.arange(MOST_HALVINGS):
-            trial = self.box.clip(K + length * move), old_pull + length * (pull - old_pull)
-            if self._rebase(*trial, old_offset + length * (offset - old_offset), self.ridge, value - allowance):
-                return float(length)
-        return 0.0
+
+        def attempt(length: float) -> float | None:
+            trial = self.box.clip(K + length * move), old_normal + length * (normal - old_normal)
+            has_moved = self._rebase(*trial, old_offset + length * (offset - old_offset), self.ridge, value - allowance)
+            return length if has_moved else None
+
+        return backtrack(attempt) or 0.0
 
     def _start_cold(self) -> None:
         """From the slopes that cancel most of Y, where those leave it nearly definite."""
@@ -172,12 +177,13 @@ class Ascent:
     def _search(self, move: Floats, floor: float) -> bool:
         """Take the longest of the projected steps 1, 1/2, 1/4, ... that ends far enough above `floor`."""
         floor -= self._rounding()
-        for _ in range(MOST_HALVINGS):
-            K = self.box.clip(self.K + move)
-            if self._move_to(K, floor + ARMIJO * max(float(np.vdot(self.S, K - self.K)), 0)):
-                return True
-            move = move / 2
-        return False
+
+        def attempt(length: float) -> float | None:
+            K = self.box.clip(self.K + length * move)
+            predicted = max(float(np.vdot(self.S, K - self.K)), 0)
+            return length if self._move_to(K, floor + SUFFICIENT_DECREASE * predicted) else None
+
+        return backtrack(attempt) is not None
 
     def _move_to(self, K: Floats, floor: float = -np.inf) -> bool:
         factor = cholesky(self._base + K)
@@ -188,13 +194,13 @@ class Ascent:
         self.S = inverse(factor)
         return True
 
-    def _rebase(self, K: Floats, pull: Floats | float, offset: float, ridge: float, floor: float = -np.inf) -> bool:
+    def _rebase(self, K: Floats, normal: Floats | float, offset: float, ridge: float, floor: float = -np.inf) -> bool:
         old = self._base, self.offset
-        self._base = self.Y + pull + np.diag(ridge * self._variances)
+        self._base = self.Y + normal + np.diag(ridge * self._variances)
         self.offset = offset
         if not self._move_to(K, floor):
             self._base, self.offset = old
             return False
-        self.pull = pull
+        self.normal = normal
         self.ridge = ridge
         return True

@@ -24,12 +24,12 @@ def clipped(Y: Floats, spectrum: SpectralBounds) -> PrecisionProposal | None:
     factor = ridged_cholesky(shape)
     half = linalg.solve_triangular(factor, Y, lower=True)
     values, vectors = _eigenpairs(linalg.solve_triangular(factor, half.T, lower=True))
-    fitted, pushes = window.fit(values)
+    fitted, prices = window.fit(values)
     if not fitted.min() > 0:
         return None
     axes = factor @ vectors
     normals = linalg.solve_triangular(factor, vectors, lower=True, trans="T") / np.sqrt(fitted)
-    return PrecisionProposal(normals @ normals.T, bound_multipliers=[axes * push @ axes.T for push in pushes])
+    return PrecisionProposal(normals @ normals.T, bound_multipliers=[axes * price @ axes.T for price in prices])
 
 
 def _eigenpairs(matrix: Floats) -> tuple[Floats, Floats]:

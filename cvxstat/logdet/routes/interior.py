@@ -27,7 +27,7 @@ LARGEST_SYSTEM = 4e7  # entries of the dense matrix that each step factors
 def interior_suits(model: CovarianceModel) -> bool:
     """Whether the model is of this method's kind, and small enough for it."""
     rows = (1 + len(model.spectrum.limits)) * model.n * (model.n + 1) / 2
-    return model.form is None and rows * len(model.coupled) <= LARGEST_SYSTEM
+    return model.form is None and model.latent is None and rows * len(model.coupled) <= LARGEST_SYSTEM
 
 
 def interior_point(model: CovarianceModel, run: Run) -> Iterator[PrecisionProposal]:
@@ -36,7 +36,7 @@ def interior_point(model: CovarianceModel, run: Run) -> Iterator[PrecisionPropos
     guess = model.diagonal_guess()
     unit = diagonal_unit(guess)
     mu = FIRST_SLACK * max(float((guess.diagonal() * model.Y.diagonal()).max()), 1.0)
-    definite = Limit(-1, sparse.eye_array(model.n, format="csr"), np.zeros_like(guess))
+    definite = Limit("definite", -1, sparse.eye_array(model.n, format="csr"), np.zeros_like(guess))
     pairs = [_Pair(limit, entries, guess, mu) for limit in [definite, *model.spectrum.limits]]
     kinks = _Kinks(model.slopes.on(entries), 1 / (unit[entries.i] * unit[entries.j]), mu)
     # The point is the precision's entries, and then the level τ if there is one.

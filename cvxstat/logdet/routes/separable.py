@@ -39,7 +39,9 @@ def by_blocks(model: CovarianceModel, warm: Floats | None, run: Run, limit: Floa
         columns = np.flatnonzero(batches == batch)
         block = np.ix_(columns, columns)
         together = labels[columns, None] == labels[columns]
-        part = CovarianceModel(model.Y[block] * together, model.slopes[block], SpectralBounds(len(columns)))
+        part = CovarianceModel(
+            model.Y[block] * together, model.slopes[block], SpectralBounds(len(columns)), n_obs=model.n_obs
+        )
         found = _one_block(part, None if warm is None else warm[block] * together, run, limit[columns])
         precision[block] = found.precision * together
         dual_covariance[block] = found.dual_covariance
@@ -56,4 +58,4 @@ def _one_block(model: CovarianceModel, warm: Floats | None, run: Run, limit: Flo
         run.step()
         if run.expired or (ascent.S.diagonal() > limit).any() or ascent.ridge < LEAST_RIDGE or not ascent.ease():
             return PrecisionProposal(ascent.S, ascent.W)
-    return PrecisionProposal(ascent.settle(NEWTON_MARGIN * run.tol), ascent.W)
+    return PrecisionProposal(ascent.settle(min(NEWTON_MARGIN * run.tol, model.gap_target(run.tol) / 10)), ascent.W)

@@ -12,6 +12,7 @@ from scipy.sparse.linalg import splu
 
 from cvxstat.conic.cones import Cone, SecondOrder, Semidefinite
 from cvxstat.core.types import Floats
+from cvxstat.logdet.latent import positive_root
 from cvxstat.logdet.matrices import Entries, diagonal_unit, inverse_of, scaled
 from cvxstat.logdet.model import ConstraintRows, CovarianceModel, PrecisionProposal
 from cvxstat.logdet.routes.anderson import TINY, Anderson
@@ -31,6 +32,7 @@ AUXILIARY_STEP = 1e-3  # over the least of the others, so that the auxiliary var
 STEP_RANGE = 1e-16, 1e10
 RETUNE = 2  # the factor by which a step must be off for a change to be worth the acceleration's history
 SHARED = 1e-3  # the part of the whole movement that each block counts as its own, so that an idle one follows the rest
+SMOOTH, KINKED, AUXILIARY, LOW_RANK, SLACKS = range(5)  # the places of the blocks
 
 
 def admm(model: CovarianceModel, start: Floats, run: Run) -> Iterator[PrecisionProposal]:
@@ -64,8 +66,9 @@ def admm(model: CovarianceModel, start: Floats, run: Run) -> Iterator[PrecisionP
 class _Splitting:
     """Douglas-Rachford splitting of the log-determinant, the penalty and the cones, from the linear ties between them.
 
-    Its blocks are a copy of Z for each of the first two, the auxiliary variables, and each cone's slack. Each has its
-    own step ρ, and the state is ``√ρ · primal + dual / √ρ``.
+    Its blocks are a copy of Z for each of the first two, the auxiliary variables, L if there are hidden variables, and
+    each cone's slack. The penalty's copy is ``Z + L``. Each block has its own step ρ, and the state is
+    ``√ρ · primal + dual / √ρ``.
     """
 
     def __init__(self, model: CovarianceModel, start: Floats) -> None:
@@ -85,45 +88,68 @@ class _Splitting:
         self._C = scaled(model.Y, unit)
         self._slopes = model.slopes.scaled(unit).on(entries)
         self._form = form = self._rows.form
-        self._sizes = [form.n, form.n, form.n_auxiliary, *(cone.rows for cone in form.cones)]
-        self._cuts = np.cumsum(self._sizes)[:-1]
+        self._trace_weights = None if model.latent is None else np.diag(model.latent * unit**2)
+        self._low_rank_root: Floats | None = None
+        self._sizes = [
+            form.n,
+            form.n,
+            form.n_auxiliary,
+            0 if model.latent is None else form.n,
+            *(cone.rows for cone in form.cones),
+        ]
+        self._cuts = np.cumsum(self._sizes)  # so the last part of a split is empty
+        self._is_tuned = np.ones(len(self._sizes), bool)
+        self._is_tuned[[AUXILIARY, LOW_RANK]] = False, model.latent is not None
         self._earlier: tuple[Floats, Floats] | None = None
 
     def first_state(self) -> Floats:
         x = self._entries.vector(self._start)
         auxiliary = np.zeros(self._form.n_auxiliary)
         slope = self._slopes.clip(self._entries.vector(inverse_of(self._start) - self._C))
-        self._primal = np.r_[x, x, auxiliary, self._form.slack(np.r_[x, auxiliary])]
-        self._dual = np.r_[-slope, slope, auxiliary, np.zeros(self._form.rows)]
+        low_rank = np.zeros(self._sizes[LOW_RANK])
+        self._primal = np.r_[x, x, auxiliary, low_rank, self._form.slack(np.r_[x, auxiliary])]
+        self._dual = np.r_[-slope, slope, auxiliary, low_rank, np.zeros(self._form.rows)]
         return self._state_for(np.ones(len(self._sizes)))
 
     def residual(self, state: Floats) -> Floats:
         """The move of one plain step, which is 0 at the optimum."""
         form = self._form
         given = state / self._root
-        smooth, kinked, auxiliary, *slacks = np.split(given, self._cuts)
-        slope = kinked * self._steps[1]
-        shrunk = (slope - self._slopes.clip(slope)) / self._steps[1]
+        smooth, kinked, auxiliary, low_rank, *slacks, _ = np.split(given, self._cuts)
+        slope = kinked * self._steps[KINKED]
+        shrunk = (slope - self._slopes.clip(slope)) / self._steps[KINKED]
         projections = [slack + _onto_dual(cone, -slack) for cone, slack in zip(form.cones, slacks, strict=True)]
-        self._primal = np.concatenate([self._log_det_prox(smooth), shrunk, auxiliary, *projections])
+        proximal = [self._log_det_prox(smooth), shrunk, auxiliary, self._trace_prox(low_rank), *projections]
+        self._primal = np.concatenate(proximal)
         self._dual = (given - self._primal) * self._root**2
-        reflected = np.split(2 * self._primal - given, self._cuts[:2])
-        auxiliary, slack = np.split(reflected[2], [form.n_auxiliary])
-        side = np.r_[self._steps[0] * reflected[0] + self._steps[1] * reflected[1], self._steps[2] * auxiliary]
+        return (self._tied(2 * self._primal - given) - self._primal) * self._root
+
+    def _tied(self, blocks: Floats) -> Floats:
+        """The nearest blocks that obey the linear ties. L is eliminated first."""
+        form = self._form
+        steps = self._steps
+        smooth, kinked, auxiliary, low_rank, slack = np.split(blocks, self._cuts[:SLACKS])
+        wanted = kinked - low_rank if low_rank.size else kinked
+        side = np.r_[steps[SMOOTH] * smooth + self._tie_step * wanted, steps[AUXILIARY] * auxiliary]
         point = self._ties.solve(np.r_[side, form.b - slack])[: len(side)]
-        return (np.r_[point[: form.n], point, form.slack(point)] - self._primal) * self._root
+        x = point[: form.n]
+        if low_rank.size:
+            low_rank = low_rank + self._tie_step / steps[LOW_RANK] * (wanted - x)
+        sparse_part = x + low_rank if low_rank.size else x
+        return np.r_[x, sparse_part, point[form.n :], low_rank, form.slack(point)]
 
     def proposal(self) -> PrecisionProposal:
         """The penalty's copy, which has the exact zeros."""
         _, x, auxiliary, *_ = np.split(self._primal, self._cuts)
         gradient = self._dual[: len(x)]
-        pushes = self._dual[2 * len(x) + len(auxiliary) :]
+        prices = self._dual[self._cuts[LOW_RANK] :]
         W = scaled(self._C - self._entries.matrix(gradient), 1 / self._rows.unit)
-        proposal = self._rows.proposal(self._entries.matrix(x), auxiliary, -pushes, W)
-        if not self._pushes:
+        proposal = self._rows.proposal(self._entries.matrix(x), self._low_rank_root, auxiliary, -prices, W)
+        proposal = proposal.with_sparse(proposal.precision)
+        if not self._bound_prices:
             return proposal
         axes = self._axes / self._rows.unit[:, None]
-        multipliers = [axes * push @ axes.T for push in self._pushes]
+        multipliers = [axes * price @ axes.T for price in self._bound_prices]
         return replace(proposal, dual_covariance=axes * self._fitted @ axes.T, bound_multipliers=multipliers)
 
     def precision(self) -> Floats:
@@ -145,33 +171,43 @@ class _Splitting:
         if earlier is None:
             return None
         primal, dual = (
-            np.array([part @ part for part in np.split(move, self._cuts)]) + LEAST_MOVEMENT
+            np.array([part @ part for part in np.split(move, self._cuts[:-1])]) + LEAST_MOVEMENT
             for move in ((self._primal - earlier[0]) * self._root, (self._dual - earlier[1]) / self._root)
         )
         ratios = ((dual + SHARED * dual.sum()) / (primal + SHARED * primal.sum())) ** 0.25  # halfway, as a damping
         steps = np.clip(self._steps * np.clip(ratios, 1 / LARGEST_CHANGE, LARGEST_CHANGE), *STEP_RANGE)
-        steps = np.clip(steps, steps[0] / SPREAD, steps[0] * SPREAD)
-        change = np.delete(steps / self._steps, 2)
+        steps = np.clip(steps, steps[SMOOTH] / SPREAD, steps[SMOOTH] * SPREAD)
+        change = (steps / self._steps)[self._is_tuned]
         return self._state_for(steps) if max(change.max(), 1 / change.min()) > RETUNE else None
 
     def _state_for(self, steps: Floats) -> Floats:
         """Take on new steps, and give the state of the present primal and dual points."""
         form = self._form
-        steps[2] = AUXILIARY_STEP * np.delete(steps, 2).min()
+        steps[AUXILIARY] = AUXILIARY_STEP * steps[self._is_tuned].min()
         self._steps = steps
+        self._tie_step = steps[KINKED] if self._trace_weights is None else 1 / (1 / steps[KINKED] + 1 / steps[LOW_RANK])
         self._root = np.repeat(np.sqrt(steps), self._sizes)
-        weights = sparse.diags_array(np.repeat([steps[0] + steps[1], steps[2]], self._sizes[1:3]))
-        compliance = sparse.diags_array(np.repeat(-1 / steps[3:], self._sizes[3:]))
+        weights = sparse.diags_array(
+            np.repeat([steps[SMOOTH] + self._tie_step, steps[AUXILIARY]], [form.n, form.n_auxiliary])
+        )
+        compliance = sparse.diags_array(np.repeat(-1 / steps[SLACKS:], self._sizes[SLACKS:]))
         system = sparse.block_array([[weights, form.A.T], [form.A, compliance]], format="csc")
         # The system is quasi-definite, so it needs no pivoting, which would spread a dense row.
         self._ties = splu(system, diag_pivot_thresh=0, options={"SymmetricMode": True})
         return self._primal * self._root + self._dual / self._root
 
     def _log_det_prox(self, x: Floats) -> Floats:
-        values, self._axes = np.linalg.eigh(self._C - self._steps[0] * self._entries.matrix(x))
-        self._fitted, self._pushes = self._window.fit(values, self._steps[0])
+        values, self._axes = np.linalg.eigh(self._C - self._steps[SMOOTH] * self._entries.matrix(x))
+        self._fitted, self._bound_prices = self._window.fit(values, self._steps[SMOOTH])
         half = self._axes / np.sqrt(self._fitted)
         return self._entries.vector(half @ half.T)
+
+    def _trace_prox(self, x: Floats) -> Floats:
+        if self._trace_weights is None:
+            return x
+        root = positive_root(self._entries.matrix(x) - self._trace_weights / self._steps[LOW_RANK])
+        self._low_rank_root = root
+        return self._entries.vector(root @ root.T)
 
 
 def _onto_dual(cone: Cone, w: Floats) -> Floats:

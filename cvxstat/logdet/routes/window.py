@@ -44,12 +44,12 @@ class EigenvalueRange:
         total = np.abs(values) + np.sqrt(values**2 + 4 * step)
         wanted = np.where(values > 0, total / 2, 2 * step / np.maximum(total, np.finfo(float).tiny))
 
-        def pushes(fitted: Floats) -> tuple[Floats, Floats]:
+        def prices(fitted: Floats) -> tuple[Floats, Floats]:
             slope = fitted - values - (step and step / fitted)
             return np.where(fitted > wanted, slope, 0.0), np.where(fitted < wanted, -slope, 0.0)
 
         def imbalance(log_floor: float) -> float:
-            raised, cut = pushes(wanted.clip(np.exp(log_floor), np.exp(log_floor) * ratio))
+            raised, cut = prices(wanted.clip(np.exp(log_floor), np.exp(log_floor) * ratio))
             return float(ratio * raised.sum() - cut.sum())
 
         fitted = wanted.clip(self.low, self.high)
@@ -63,15 +63,15 @@ class EigenvalueRange:
             else:
                 floor = np.exp(top if imbalance(top) <= 0 else bottom)
             fitted = wanted.clip(floor, floor * ratio)
-        return fitted, self._shared(*pushes(fitted), tight)
+        return fitted, self._shared(*prices(fitted), tight)
 
     def _shared(self, raised: Floats, cut: Floats, tight: bool) -> list[Floats]:
-        """The pushes, in the order of the limits. Where two hold one end, they share it so that τ drops out."""
+        """The prices, in the order of the limits. Where two hold one end, they share it so that τ drops out."""
         floating = []
         if self.ratio is not None:
             worths = self.ratio * raised.sum(), cut.sum()
             common = max(min(worths), 0.0) * tight
-            floating = [push * (common and common / worth) for push, worth in zip((raised, cut), worths, strict=True)]
+            floating = [price * (common and common / worth) for price, worth in zip((raised, cut), worths, strict=True)]
             raised = raised - floating[0]
             cut = cut - floating[1]
         return [raised] * (self.low > 0) + [cut] * (self.high < np.inf) + floating
