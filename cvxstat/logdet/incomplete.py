@@ -13,6 +13,7 @@ from cvxstat.core.types import Floats, Indices, Mask
 from cvxstat.logdet.matrices import diagonal_unit, log_det, ridged_cholesky, scaled
 
 BATCH_ENTRIES = 2**20  # of the inverses that are held at once
+FULLEST_PATTERNS = 100  # that are searched for columns with too few rows
 
 
 @dataclass(frozen=True)
@@ -51,6 +52,15 @@ class IncompleteRows:
         """Whether any row has both of two columns."""
         is_seen = 1.0 - self.is_missing
         return is_seen.T @ is_seen > 0
+
+    def overfitted_columns(self, is_mean_estimated: bool) -> tuple[Indices, int] | None:
+        """Columns that so few rows have together that a plane fits those exactly, and the number of those rows."""
+        patterns, counts = np.unique(~self.is_missing, axis=0, return_counts=True)
+        for pattern in patterns[np.argsort(-patterns.sum(axis=1))[:FULLEST_PATTERNS]]:
+            n_rows = int(counts[patterns[:, pattern].all(axis=1)].sum())
+            if n_rows - is_mean_estimated < pattern.sum():
+                return np.flatnonzero(pattern), n_rows
+        return None
 
     def as_if_independent(self, mean: Floats | None) -> tuple[Floats, Floats]:
         """Y and the mean that EM expects under the best diagonal covariance. A constant column gets exactly 0."""

@@ -18,7 +18,7 @@ from cvxstat.data.variables import NamedVariable
 from cvxstat.logdet.certificate import Verdict, judge_given
 from cvxstat.logdet.dual import lagrange_dual, mathematics
 from cvxstat.logdet.existence.indefinite import IndefiniteError, definite_shift
-from cvxstat.logdet.existence.unbounded import require_seen_together
+from cvxstat.logdet.existence.unbounded import require_enough_rows, require_seen_together
 from cvxstat.logdet.factories.sample import SampleMoments, without_noise
 from cvxstat.logdet.incomplete import IncompleteRows
 from cvxstat.logdet.matrices import semidefinite_root
@@ -136,6 +136,8 @@ class CovarianceProblem(Problem[CovarianceFit]):
             return estimate(replace(model, Y=Y), signs, columns, run, near)
 
         step, distance, is_stationary = expectation_maximisation(self._sample, maximise, self._start, run)
+        if not (is_stationary or run.expired):
+            require_enough_rows(model, self._sample)
         verdict = step.verdict
         certificate = replace(verdict.certificate, primal_value=step.objective, dual_value=-np.inf, distance=distance)
         status = "stationary" if is_stationary else "inaccurate"

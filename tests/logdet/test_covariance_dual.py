@@ -41,7 +41,7 @@ def test_a_bounds_price_is_the_fall_of_the_optimum(name, bound, loosening, l1):
 
 
 def test_a_slack_bound_costs_nothing_and_a_zero_has_cvxpys_price():
-    problem = cs.covariance(sample_cov=Y, l1=0.1, zeros=[(0, 1)], upper=100)
+    problem = cs.covariance(sample_cov=Y, zeros=[(0, 1)], upper=100)
     fit = problem.solve()
     form = problem.to_cvxpy()
     form.solve(solver="CLARABEL")

@@ -33,7 +33,7 @@ CASES = {
 
 
 @pytest.mark.parametrize(
-    ("case", "n", "solver"), [*((case, 6, None) for case in CASES), ("lower", 12, None), ("zeros", 6, "CLARABEL")]
+    ("case", "n", "solver"), [*((case, 6, None) for case in CASES), ("sign", 11, None), ("zeros", 6, "CLARABEL")]
 )
 def test_the_optimum_is_the_plain_forms(case, n, solver):
     options, constraints, more = CASES[case]

@@ -10,7 +10,7 @@ from cvxstat.conic.form import ConicForm
 from cvxstat.conic.subproblem import minimize_quadratic
 from cvxstat.core.errors import NoEstimateError
 from cvxstat.core.types import Floats, Indices, Mask
-from cvxstat.logdet.factories.sample import Names
+from cvxstat.logdet.factories.sample import Names, SampleMoments
 from cvxstat.logdet.matrices import Entries, diagonal_unit, is_definite, scaled, semidefinite_root
 from cvxstat.logdet.model import ConstraintRows, CovarianceModel
 from cvxstat.logdet.penalty import Slopes
@@ -68,6 +68,21 @@ def require_seen_together(seen_together: Mask, slopes: Slopes, columns: Names) -
         raise NoEstimateError(
             f"No row has both {columns.listed(pairs[0])}{others}, so the data cannot tell their covariance. Pass l1=, "
             "or list them in zeros=: either takes them to be independent given the rest."
+        )
+
+
+def require_enough_rows(model: CovarianceModel, sample: SampleMoments) -> None:
+    """Raise NoEstimateError if the likelihood of incomplete rows is plainly unbounded.
+
+    It often is, while EM finds a sound local maximum. So this is only for an EM that has found none.
+    """
+    assert sample.incomplete is not None
+    if not model.is_separable or model.slopes.kinked.any():
+        return
+    if (found := sample.incomplete.overfitted_columns(sample.is_mean_estimated)) is not None:
+        raise NoEstimateError(
+            f"No estimate exists: {sample.columns.listed(found[0])} are seen together in only {found[1]} of the rows, "
+            "which a plane fits exactly, so the precision grows without bound. Pass l1=, lower= or max_condition=."
         )
 
 
