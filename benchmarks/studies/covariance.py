@@ -3,12 +3,16 @@
 import time
 import warnings
 from collections.abc import Iterator
+from contextlib import redirect_stdout
 from functools import partial
+from importlib import import_module
+from importlib.util import find_spec
 
 import cvxpy as cp
 import numpy as np
 import pandas as pd
 from sklearn.covariance import GraphicalLassoCV, graphical_lasso
+from sklearn.decomposition import FactorAnalysis
 from sklearn.exceptions import ConvergenceWarning
 from threadpoolctl import threadpool_limits
 
@@ -142,15 +146,84 @@ def choice(samples: int) -> Iterator[dict]:
         }
         for name, R in estimates.items():
             weights = np.linalg.solve(R, np.ones(60))  # the portfolio of least variance
-            ratio = np.linalg.solve(R, truth)
             rows.append(
                 {
                     "choice": name,
                     "stated over true variance": weights @ R @ weights / (weights @ truth @ weights),
-                    "Kullback-Leibler loss": (ratio.trace() - np.linalg.slogdet(ratio)[1] - 60) / 2,
+                    "Kullback-Leibler loss": kullback_leibler(R, truth),
                 }
             )
     yield from pd.DataFrame(rows).groupby("choice", sort=False).median().reset_index().to_dict("records")
+
+
+def with_factors(rho: float, m: int, n: int, n_factors: int, loading: float) -> np.ndarray:
+    """The correlation matrix of autoregressive rows that share some factors."""
+    rng = np.random.default_rng(1)
+    common = rng.normal(size=(m, n_factors)) @ rng.normal(size=(n_factors, n))
+    return np.corrcoef((autoregressive(rho, m, n) + loading * common).T)
+
+
+def hidden_variables(n: int) -> Iterator[dict]:
+    """Against GGLasso, if it is installed, at the loosest tolerance that leaves its objective within our own gap."""
+    cases = {
+        "3 strong factors, AR(0.4)": (with_factors(0.4, 2 * n, n, 3, 1.0), 2 * n, 0.03, 0.6),
+        "5 weak factors": (with_factors(0.0, 2 * n, n, 5, 0.5), 2 * n, 0.1, 1.5),
+        "3 factors, AR(0.6), 0.67 n rows": (with_factors(0.6, 2 * n // 3, n, 3, 0.5), 2 * n // 3, 0.08, 1.5),
+        "10 factors, AR(0.8)": (with_factors(0.8, 5 * n, n, 10, 0.3), 5 * n, 0.02, 0.3),
+    }
+    for name, (Y, m, l1, latent) in cases.items():
+        start = time.process_time()
+        fit = cs.covariance(sample_cov=Y, n_obs=m, l1=l1, latent=latent).solve(progress=False)
+        row = {"data": name, "status": fit.status, "rank": fit.rank, "s": time.process_time() - start}
+        if find_spec("gglasso"):
+            row["GGLasso s"] = gglasso_seconds(Y, l1, latent, fit.dual_value + min(1e-6 * n, 0.05**2 / m))
+            row["ratio"] = row["s"] / row["GGLasso s"]
+        yield row
+
+
+def gglasso_seconds(Y: np.ndarray, l1: float, latent: float, enough: float) -> float:
+    """The time of its first run whose objective is as low as "optimal" asks, among ever tighter tolerances."""
+    solve = import_module("gglasso.solver.single_admm_solver").ADMM_SGL
+    with redirect_stdout(None):
+        solve(Y[:5, :5].copy(), l1, np.eye(5), latent=True, mu1=latent)  # numba compiles
+        for tol in 10.0 ** -np.arange(6, 11):
+            start = time.process_time()
+            parts, _ = solve(Y, l1, np.eye(len(Y)), latent=True, mu1=latent, tol=tol / 100, rtol=tol)
+            seconds = time.process_time() - start
+            S, L = parts["Theta"], parts["L"]
+            misfit = np.sum(Y * (S - L)) - np.linalg.slogdet(S - L)[1]
+            if misfit + 2 * l1 * np.abs(np.triu(S, 1)).sum() + latent * L.trace() <= enough:
+                return seconds
+    return np.inf
+
+
+def kullback_leibler(estimate: np.ndarray, truth: np.ndarray) -> float:
+    """The loss of an estimated covariance."""
+    ratio = np.linalg.solve(estimate, truth)
+    return (ratio.trace() - np.linalg.slogdet(ratio)[1] - len(truth)) / 2
+
+
+def against_factor_analysis(samples: int, n: int) -> Iterator[dict]:
+    """Both penalties by cross-validation, on 1.5 n rows with three factors. The peer is told that there are three."""
+    for seed in range(samples):
+        rng = np.random.default_rng(seed)
+        loadings = rng.normal(size=(n, 3)) * [1.0, 0.5][seed % 2]
+        truth = loadings @ loadings.T + np.diag(rng.uniform(0.5, 1.5, n))
+        X = rng.multivariate_normal(np.zeros(n), truth, 3 * n // 2, method="cholesky")
+        start = time.process_time()
+        fit = cs.covariance(X).path(latent="auto", progress=False).best
+        seconds = time.process_time() - start
+        ours = kullback_leibler(fit.covariance, truth)
+        theirs = kullback_leibler(FactorAnalysis(3).fit(X).get_covariance(), truth)
+        yield {"seed": seed, "s": seconds, "rank": fit.rank, "loss": ours, "over factor analysis": ours / theirs}
+
+
+def gaps(shapes: list[tuple[int, int]]) -> Iterator[dict]:
+    """EM, with a fifth of the entries missing at random."""
+    for m, n in shapes:
+        X = autoregressive(0.6, m, n)
+        X[np.random.default_rng(1).random(X.shape) < 0.2] = np.nan
+        yield {"rows": m, "n": n, **timed(cs.covariance(X, l1=0.1, missing="model"))}
 
 
 def run(settings: Settings) -> Iterator[tuple[str, pd.DataFrame]]:
@@ -164,3 +237,6 @@ def run(settings: Settings) -> Iterator[tuple[str, pd.DataFrame]]:
         yield f"Prior knowledge, n = {medium}", pd.DataFrame(knowledge(medium))
         yield "A path of 20 penalties", pd.DataFrame(path(medium))
         yield "Choosing the penalty", pd.DataFrame(choice(1 if quick else 10))
+        yield f"Hidden variables, n = {20 if quick else 300}", pd.DataFrame(hidden_variables(20 if quick else 300))
+        yield "Against factor analysis", pd.DataFrame(against_factor_analysis(*((1, 8) if quick else (6, 60))))
+        yield "Missing values", pd.DataFrame(gaps([(100, 10)] if quick else [(1000, 50), (600, 300), (100_000, 20)]))

@@ -277,7 +277,7 @@ def _gaussian_rows(priors: Sequence[Prior]) -> Floats | None:
     rows = []
     for prior in priors:
         if isinstance(prior, SmoothPrior) and prior.is_quadratic:
-            mean = prior.scattered(prior.law.loc)
+            mean = np.where(np.isfinite(prior.mode), prior.mode, 0.0)
             root = prior.hessian(mean).whole_root
             rows.append(np.column_stack([root, root @ mean]))
     return np.vstack(rows) if rows else None
