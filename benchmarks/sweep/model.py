@@ -12,6 +12,7 @@ from benchmarks.sweep import existence
 from benchmarks.sweep.datasets import Column
 from benchmarks.sweep.existence import Estimate
 from benchmarks.sweep.likelihoods import Rows
+from benchmarks.sweep.losses import LINKS
 from benchmarks.sweep.responses import Response
 from benchmarks.sweep.smooth import Distance, Penalties
 from benchmarks.sweep.terms import SHAPES, Term, dummies
@@ -60,6 +61,8 @@ class Model:
 
     def problem(self, data: Any = None, **options: Any) -> cs.Problem:
         """The problem, on the model's own frame or on other `data` with its columns."""
+        if self.absorbed and self.response.name in LINKS:
+            options["errors"] = "model"  # which accepts the bias of few rows a level, where the default refuses
         stated = self.response.factory(self.formula, self.frame if data is None else data, **self.options | options)
         return stated.subject_to({name: getattr(cs, shape)(name) for name, shape in self.shapes.items()})
 
