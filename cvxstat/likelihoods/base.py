@@ -8,7 +8,7 @@ import numpy as np
 
 from cvxstat.conic.form import ConicForm
 from cvxstat.core.errors import InputError
-from cvxstat.core.types import Array
+from cvxstat.core.types import Array, Floats, Mask
 from cvxstat.likelihoods.parts.existence import Existence
 from cvxstat.linalg.arrays import Selection, Weights
 from cvxstat.linalg.matrix import Matrix
@@ -39,7 +39,7 @@ class Likelihood(ABC):
         return self if isinstance(self, Existence) else Existence()
 
     def observe(
-        self, X: Matrix, y: Array, weights: Weights, offset: Weights, has_intercept: bool, penalized: Array
+        self, X: Matrix, y: Array, weights: Weights, offset: Weights, has_intercept: bool, penalized: Mask
     ) -> Observations:
         """Lay out the model, on a copy of `X`. `penalized` marks the columns that a prior covers.
 
@@ -52,7 +52,7 @@ class Likelihood(ABC):
         """The likelihood of some rows, where it has parameters that differ by row."""
         return self
 
-    def start(self, data: Observations) -> Array:
+    def start(self, data: Observations) -> Floats:
         """A θ at which the smooth part is finite: usually the fit with no coefficients."""
         return np.zeros(data.predictor.size)
 
@@ -68,7 +68,7 @@ class Likelihood(ABC):
         """The intercept of the fit with no coefficients, or a value at which the loss is finite."""
         return 0.0
 
-    def profiled(self, data: Observations, theta: Array) -> Array:
+    def profiled(self, data: Observations, theta: Floats) -> Floats:
         """θ, with any parameter that only serves to state the problem set to its best value."""
         return theta
 
@@ -86,7 +86,7 @@ class ConicLikelihood(Likelihood):
         """The weighted loss, as a function of η."""
 
     @abstractmethod
-    def conic_value(self, data: Observations, eta: Array) -> float:
+    def conic_value(self, data: Observations, eta: Floats) -> float:
         """Its value."""
 
 
@@ -96,11 +96,11 @@ class SmoothLikelihood(Likelihood):
     is_quadratic = False
 
     @abstractmethod
-    def loss(self, y: Array, eta: Array) -> Array:
+    def loss(self, y: Array, eta: Floats) -> Floats:
         """Each row's loss, of shape (rows,). It is infinite or NaN outside its domain, where routes step back."""
 
     @abstractmethod
-    def derivatives(self, y: Array, eta: Array) -> tuple[Array, Weights]:
+    def derivatives(self, y: Array, eta: Floats) -> tuple[Floats, Weights]:
         """The slopes and the curvature of `loss` in η. Some slope must not be finite where the loss is not.
 
         They should keep their relative accuracy in the tails. A curvature that is the same in all rows may be a number.
@@ -120,7 +120,7 @@ class SmoothLikelihood(Likelihood):
         """
         return curvature if np.ndim(curvature) == 3 else float(np.mean(curvature)) or 1.0
 
-    def secant_curvature(self, y: Array, eta: Array, slopes: Array) -> Array | None:
+    def secant_curvature(self, y: Array, eta: Floats, slopes: Floats) -> Floats | None:
         """Where the loss is nearly straight, the curvature of a parabola with the same slope and minimum.
 
         Newton's method adds a little of it, so that its Hessian is not singular far from the answer.

@@ -11,21 +11,21 @@ import cvxpy as cp
 import numpy as np
 from scipy import sparse
 
-from cvxstat.core.types import Array
+from cvxstat.core.types import Floats, Indices, Mask
 from cvxstat.likelihoods.links import Link
 
 
 class EndDerivatives(NamedTuple):
     """The first and second derivatives of the loss in the two ends. They are 0 for an end that is infinite."""
 
-    low: Array
-    high: Array
-    low_low: Array
-    low_high: Array
-    high_high: Array
+    low: Floats
+    high: Floats
+    low_low: Floats
+    low_high: Floats
+    high_high: Floats
 
 
-def loss_between(link: Link, low: Array, high: Array) -> Array:
+def loss_between(link: Link, low: Floats, high: Floats) -> Floats:
     """The loss of each interval: infinite or NaN unless ``low < high``."""
     only_low, only_high, both = _kinds(low, high)
     loss = np.zeros(len(low))
@@ -36,7 +36,7 @@ def loss_between(link: Link, low: Array, high: Array) -> Array:
     return loss
 
 
-def derivatives_between(link: Link, low: Array, high: Array) -> EndDerivatives:
+def derivatives_between(link: Link, low: Floats, high: Floats) -> EndDerivatives:
     """The derivatives of `loss_between`: NaN unless ``low < high``."""
     only_low, only_high, both = _kinds(low, high)
     result = EndDerivatives(*np.zeros((5, len(low))))
@@ -51,14 +51,14 @@ def derivatives_between(link: Link, low: Array, high: Array) -> EndDerivatives:
     return result
 
 
-def _kinds(low: Array, high: Array) -> tuple[Array, Array, Array]:
+def _kinds(low: Floats, high: Floats) -> tuple[Indices, Indices, Indices]:
     """The rows that have only a low end, only a high end, and both."""
     has_low = low != -np.inf
     has_high = high != np.inf
     return np.flatnonzero(has_low & ~has_high), np.flatnonzero(has_high & ~has_low), np.flatnonzero(has_low & has_high)
 
 
-def _in_own_tail(link: Link, low: Array, high: Array) -> tuple[Array, Array, Array]:
+def _in_own_tail(link: Link, low: Floats, high: Floats) -> tuple[Mask, Floats, Floats]:
     """Whether each interval lies to the right, *near*, and ``far - near``."""
     below_low, above_low = link.log_tails(low)
     below_high, above_high = link.log_tails(high)
@@ -68,7 +68,7 @@ def _in_own_tail(link: Link, low: Array, high: Array) -> tuple[Array, Array, Arr
     return is_right, near, np.where(gap > 0, gap, np.nan)
 
 
-def _with_two_ends(link: Link, low: Array, high: Array) -> EndDerivatives:
+def _with_two_ends(link: Link, low: Floats, high: Floats) -> EndDerivatives:
     is_right, _, gap = _in_own_tail(link, low, high)
     at_near = -1 / np.expm1(-gap)  # the derivative of the loss in *near*
     at_far = -np.exp(-gap) * at_near
@@ -86,12 +86,12 @@ def _with_two_ends(link: Link, low: Array, high: Array) -> EndDerivatives:
     )
 
 
-def _tail_derivatives(link: Link, z: Array, is_right: Array) -> tuple[Array, Array]:
+def _tail_derivatives(link: Link, z: Floats, is_right: Mask) -> tuple[Floats, Floats]:
     hazards = link.hazards(z)
     slopes = np.where(is_right, hazards.upper, -hazards.lower)
     return slopes, np.where(is_right, hazards.upper_curvature, hazards.lower_curvature)
 
 
-def placed(values: cp.Expression, is_chosen: Array) -> cp.Expression:
+def placed(values: cp.Expression, is_chosen: Mask) -> cp.Expression:
     """A vector with these values in the chosen rows, and 0 in the others."""
     return sparse.eye_array(len(is_chosen), format="csc")[:, is_chosen] @ values

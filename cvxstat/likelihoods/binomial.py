@@ -8,7 +8,7 @@ import numpy as np
 from scipy import special
 
 from cvxstat.core.arguments import choice
-from cvxstat.core.types import Array
+from cvxstat.core.types import Floats, Mask
 from cvxstat.likelihoods.family import Family
 from cvxstat.likelihoods.links import LINKS
 from cvxstat.likelihoods.parts.working import Scatter
@@ -48,34 +48,34 @@ class Binomial(Family):
     def title(self) -> str:
         return f"{TITLES[self.link]} regression"
 
-    def supports(self, y: Array) -> Array:
+    def supports(self, y: Floats) -> Mask:
         return (y >= 0) & (y <= 1)
 
-    def mean(self, eta: Array) -> Array:
+    def mean(self, eta: Floats) -> Floats:
         return LINKS[self.link].cdf(eta)
 
-    def mean_slope(self, eta: Array) -> Array:
+    def mean_slope(self, eta: Floats) -> Floats:
         return np.exp(LINKS[self.link].log_density(eta))
 
-    def variance(self, mean: Array) -> Array:
+    def variance(self, mean: Floats) -> Floats:
         return mean * (1 - mean)
 
-    def information(self, eta: Array) -> Array:
+    def information(self, eta: Floats) -> Floats:
         hazards = LINKS[self.link].hazards(eta)
         return hazards.lower * hazards.upper
 
-    def loss(self, y: Array, eta: Array) -> Array:
+    def loss(self, y: Floats, eta: Floats) -> Floats:
         return LINKS[self.link].cross_entropy(y, eta)
 
-    def derivatives(self, y: Array, eta: Array) -> tuple[Array, Array]:
+    def derivatives(self, y: Floats, eta: Floats) -> tuple[Floats, Floats]:
         return LINKS[self.link].cross_entropy_derivatives(y, eta)
 
-    def expression(self, y: Array, etas: list[cp.Expression]) -> cp.Expression:
+    def expression(self, y: Floats, etas: list[cp.Expression]) -> cp.Expression:
         if self.link != "logit":
             return super().expression(y, etas)
         return cp.logistic(etas[0]) - cp.multiply(y, etas[0])
 
-    def saturated_loss(self, y: Array) -> Array:
+    def saturated_loss(self, y: Floats) -> Floats:
         return np.zeros(len(y)) if _is_binary(y) else special.entr(y) + special.entr(1 - y)
 
     def null_intercept(self, data: Observations) -> float:
@@ -83,16 +83,16 @@ class Binomial(Family):
         share = np.clip(weighted_sum(data.y, data.weights) / data.total_weight, half_a_row, 1 - half_a_row)
         return float(LINKS[self.link].quantile(share) - np.mean(data.predictor.offset))
 
-    def open_sides(self, y: Array) -> Array:
+    def open_sides(self, y: Floats) -> Floats:
         return 1.0 * (y == 1) - (y == 0)
 
-    def is_trusted(self, y: Array, is_weighted: bool, has_prior: bool) -> bool:
+    def is_trusted(self, y: Floats, is_weighted: bool, has_prior: bool) -> bool:
         return not is_weighted and _is_binary(y)
 
-    def response_quantile(self, probability: float, mean: Array, scatter: Scatter) -> Array:
+    def response_quantile(self, probability: float, mean: Floats, scatter: Scatter) -> Floats:
         return 1.0 * (probability > 1 - mean)
 
-    def log_probability(self, data: Observations, eta: Array) -> float:
+    def log_probability(self, data: Observations, eta: Floats) -> float:
         value = -weighted_sum(self.loss(data.y, eta), data.weights)
         if _is_binary(data.y):
             return value
@@ -101,5 +101,5 @@ class Binomial(Family):
         return value + float(log_orderings.sum())
 
 
-def _is_binary(y: Array) -> bool:
+def _is_binary(y: Floats) -> bool:
     return not (y * (1 - y)).any()

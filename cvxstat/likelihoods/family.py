@@ -5,7 +5,7 @@ from typing import ClassVar
 
 import numpy as np
 
-from cvxstat.core.types import Array
+from cvxstat.core.types import Floats, Mask
 from cvxstat.likelihoods.base import SmoothLikelihood
 from cvxstat.likelihoods.links import capped_exp
 from cvxstat.likelihoods.parts.existence import Existence
@@ -30,44 +30,44 @@ class Family(SmoothLikelihood, Existence, Reporting):
 
     support: ClassVar[str] = "must not be negative"  # ends the sentence "The response ..."
 
-    def supports(self, y: Array) -> Array:
+    def supports(self, y: Floats) -> Mask:
         """Whether each response is one that the family can give."""
         return y >= 0
 
     @abstractmethod
-    def mean(self, eta: Array) -> Array:
+    def mean(self, eta: Floats) -> Floats:
         """The mean response: the inverse of the link."""
 
     @abstractmethod
-    def mean_slope(self, eta: Array) -> Array:
+    def mean_slope(self, eta: Floats) -> Floats:
         """The derivative of `mean`."""
 
     @abstractmethod
-    def variance(self, mean: Array) -> Array:
+    def variance(self, mean: Floats) -> Floats:
         """The variance function."""
 
     @abstractmethod
-    def information(self, eta: Array) -> Array:
+    def information(self, eta: Floats) -> Floats:
         """The expected curvature of the loss, ``mean_slope**2 / variance``."""
 
     @abstractmethod
-    def saturated_loss(self, y: Array) -> Array:
+    def saturated_loss(self, y: Floats) -> Floats:
         """Each row's least loss, where its mean is its response."""
 
-    def open_sides(self, y: Array) -> Array:
+    def open_sides(self, y: Floats) -> Floats:
         return -1.0 * (y == 0)
 
-    def unit_deviance(self, y: Array, eta: Array) -> Array:
+    def unit_deviance(self, y: Floats, eta: Floats) -> Floats:
         """Each row's deviance, without its weight."""
         return 2 * np.maximum(self.loss(y, eta) - self.saturated_loss(y), 0)
 
-    def deviance(self, data: Observations, eta: Array) -> float:
+    def deviance(self, data: Observations, eta: Floats) -> float:
         return weighted_sum(self.unit_deviance(data.y, eta), data.weights)
 
-    def working(self, data: Observations, eta: Array, counts: Weights) -> Working:
+    def working(self, data: Observations, eta: Floats, counts: Weights) -> Working:
         return Working(self.derivatives(data.y, eta)[0], self.information(eta))
 
-    def start(self, data: Observations) -> Array:
+    def start(self, data: Observations) -> Floats:
         theta = np.zeros(data.predictor.size)
         if len(data.layout.intercepts):
             theta[-1] = self.null_intercept(data)
@@ -83,10 +83,10 @@ class Family(SmoothLikelihood, Existence, Reporting):
         is_open = sides != 0
         return Hinges.of(data.predictor, None, np.where(is_open, sides, 1.0), up=np.where(is_open, 0.0, np.inf))
 
-    def predict(self, linear: Array, intercepts: Array) -> Array:
+    def predict(self, linear: Floats, intercepts: Floats) -> Floats:
         return self.mean(linear + intercepts.sum())
 
-    def residuals(self, data: Observations, eta: Array) -> Array:
+    def residuals(self, data: Observations, eta: Floats) -> Floats:
         return data.y - self.mean(eta)
 
 
@@ -95,10 +95,10 @@ class LogLinear(Family):
 
     separation: ClassVar[str] = "pick out rows whose responses are all 0"
 
-    def mean(self, eta: Array) -> Array:
+    def mean(self, eta: Floats) -> Floats:
         return capped_exp(eta)
 
-    def mean_slope(self, eta: Array) -> Array:
+    def mean_slope(self, eta: Floats) -> Floats:
         return capped_exp(eta)
 
     def null_intercept(self, data: Observations) -> float:

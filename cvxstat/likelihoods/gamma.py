@@ -8,7 +8,7 @@ import cvxpy as cp
 import numpy as np
 from scipy import special
 
-from cvxstat.core.types import Array
+from cvxstat.core.types import Floats, Mask
 from cvxstat.likelihoods.family import LogLinear, log_rate
 from cvxstat.likelihoods.links import capped_exp
 from cvxstat.likelihoods.parts.working import Scatter
@@ -34,34 +34,34 @@ class Gamma(LogLinear):
     has_dispersion = True
     support: ClassVar[str] = "must be positive for the Gamma family (Tweedie allows zeros)"
 
-    def supports(self, y: Array) -> Array:
+    def supports(self, y: Floats) -> Mask:
         return y > 0
 
-    def variance(self, mean: Array) -> Array:
+    def variance(self, mean: Floats) -> Floats:
         return mean * mean
 
-    def information(self, eta: Array) -> Array:
+    def information(self, eta: Floats) -> Floats:
         return np.ones(np.shape(eta))
 
-    def response_quantile(self, probability: float, mean: Array, scatter: Scatter) -> Array:
+    def response_quantile(self, probability: float, mean: Floats, scatter: Scatter) -> Floats:
         if not np.any(scatter.dispersion):
             return mean
         return mean * scatter.dispersion * special.gammaincinv(1 / scatter.dispersion, probability)
 
-    def loss(self, y: Array, eta: Array) -> Array:
+    def loss(self, y: Floats, eta: Floats) -> Floats:
         return y * capped_exp(-eta) + eta
 
-    def derivatives(self, y: Array, eta: Array) -> tuple[Array, Array]:
+    def derivatives(self, y: Floats, eta: Floats) -> tuple[Floats, Floats]:
         ratio = y * capped_exp(-eta)
         return 1 - ratio, ratio
 
-    def expression(self, y: Array, etas: list[cp.Expression]) -> cp.Expression:
+    def expression(self, y: Floats, etas: list[cp.Expression]) -> cp.Expression:
         return cp.exp(np.log(y) - etas[0]) + etas[0]
 
-    def saturated_loss(self, y: Array) -> Array:
+    def saturated_loss(self, y: Floats) -> Floats:
         return 1 + np.log(y)
 
-    def unit_deviance(self, y: Array, eta: Array) -> Array:
+    def unit_deviance(self, y: Floats, eta: Floats) -> Floats:
         log_ratio = np.log(y) - eta
         return 2 * (np.expm1(log_ratio) - log_ratio)
 
@@ -76,7 +76,7 @@ class Gamma(LogLinear):
         dispersion = fitted.total(self.deviance) / fitted.sample_size(counts_rows)
         return fitted.total(partial(self._log_density, dispersion, counts_rows)) if dispersion > 0 else np.inf
 
-    def _log_density(self, dispersion: float, counts_rows: bool, data: Observations, eta: Array) -> float:
+    def _log_density(self, dispersion: float, counts_rows: bool, data: Observations, eta: Floats) -> float:
         counts, precisions = (data.weights, 1.0) if counts_rows else (1.0, data.weights)
         shape = precisions / dispersion
         at_the_mode = shape * (np.log(shape) - 1) - special.gammaln(shape) - np.log(data.y)

@@ -8,7 +8,7 @@ import cvxpy as cp
 import numpy as np
 
 from cvxstat.core.errors import InputError, NoEstimateError
-from cvxstat.core.types import Array
+from cvxstat.core.types import Floats, Indices, Mask
 from cvxstat.distributions import Gaussian, Gumbel, Law, Logistic
 from cvxstat.likelihoods.base import SmoothLikelihood
 from cvxstat.likelihoods.between import derivatives_between, loss_between, placed
@@ -65,7 +65,7 @@ class Interval(SmoothLikelihood, Existence, Reporting):
         return self.law.scale is None
 
     def observe(
-        self, X: Matrix, y: Array, weights: Weights, offset: Weights, has_intercept: bool, penalized: Array
+        self, X: Matrix, y: Floats, weights: Weights, offset: Weights, has_intercept: bool, penalized: Mask
     ) -> Observations:
         # The offset and a central level are taken out of the ends, which keeps their digits.
         shift = np.broadcast_to(offset + self.law.loc, len(y))
@@ -84,7 +84,7 @@ class Interval(SmoothLikelihood, Existence, Reporting):
     def rows(self, selection: Selection) -> Self:
         return replace(self, law=self.law.take(selection)) if self.law.shape else self
 
-    def start(self, data: Observations) -> Array:
+    def start(self, data: Observations) -> Floats:
         theta = np.zeros(data.predictor.size)
         if self.fits_scale:
             points = np.nan_to_num(_points(data.y))
@@ -97,7 +97,7 @@ class Interval(SmoothLikelihood, Existence, Reporting):
             theta[-1] = self.law.harmless_shift(z) * self.law.unit.max()
         return theta
 
-    def _location_and_precision(self, y: Array, eta: Array) -> tuple[Array, Array]:
+    def _location_and_precision(self, y: Floats, eta: Floats) -> tuple[Floats, Floats]:
         """η/σ and 1/σ for each row. The latter is NaN outside the domain; a row with one end has no such limit."""
         if self.fits_scale:
             is_inside = eta[1] > 0
@@ -105,7 +105,7 @@ class Interval(SmoothLikelihood, Existence, Reporting):
         precision = np.broadcast_to(1 / self.law.unit, len(y))
         return eta * precision, precision
 
-    def loss(self, y: Array, eta: Array) -> Array:
+    def loss(self, y: Floats, eta: Floats) -> Floats:
         location, precision = self._location_and_precision(y, eta)
         low, high = y.T
         narrow, wide = _by_width(y, precision)
@@ -117,7 +117,7 @@ class Interval(SmoothLikelihood, Existence, Reporting):
         loss[narrow] = -self.link.log_density(z) - np.log(precision[narrow] * np.where(width > 0, width, 1.0))
         return loss
 
-    def derivatives(self, y: Array, eta: Array) -> tuple[Array, Array]:
+    def derivatives(self, y: Floats, eta: Floats) -> tuple[Floats, Floats]:
         location, precision = self._location_and_precision(y, eta)
         slopes = np.empty((2, len(y)))
         curvature = np.empty((2, 2, len(y)))
@@ -130,14 +130,14 @@ class Interval(SmoothLikelihood, Existence, Reporting):
         curvature[1, 0] = curvature[0, 1]
         return slopes, curvature
 
-    def _of_points(self, low: Array, high: Array, location: Array, precision: Array) -> tuple[Array, ...]:
+    def _of_points(self, low: Floats, high: Floats, location: Floats, precision: Floats) -> tuple[Floats, ...]:
         """The slopes in the location and the precision, and then the upper triangle of the curvature."""
         point = (low + high) / 2
         slope, curvature = self.law.derivatives(precision * point - location)
         scale = 1 / precision
         return -slope, slope * point - scale, curvature, -curvature * point, curvature * point * point + scale * scale
 
-    def _of_intervals(self, low: Array, high: Array, location: Array, precision: Array) -> tuple[Array, ...]:
+    def _of_intervals(self, low: Floats, high: Floats, location: Floats, precision: Floats) -> tuple[Floats, ...]:
         """As `_of_points`."""
         ends = derivatives_between(self.link, *(_standardized(end, location, precision) for end in (low, high)))
         # Written about one finite end, so that the large terms of a narrow interval cancel only once.
@@ -154,16 +154,16 @@ class Interval(SmoothLikelihood, Existence, Reporting):
             (curvature * anchor + 2 * mixed * width) * anchor + ends.high_high * width * width,
         )
 
-    def typical_curvature(self, y: Array, curvature: Weights) -> Weights:
+    def typical_curvature(self, y: Floats, curvature: Weights) -> Weights:
         return curvature if self.fits_scale else np.broadcast_to(1 / self.law.unit**2, len(y))
 
-    def secant_curvature(self, y: Array, eta: Array, slopes: Array) -> Array | None:
+    def secant_curvature(self, y: Floats, eta: Floats, slopes: Floats) -> Floats | None:
         if self.fits_scale:
             return None
         distance = np.abs(eta - np.clip(eta, *y.T))
         return np.abs(slopes) / (distance + self.law.unit)
 
-    def expression(self, y: Array, etas: list[cp.Expression]) -> cp.Expression:
+    def expression(self, y: Floats, etas: list[cp.Expression]) -> cp.Expression:
         low, high = y.T
         is_exact = low == high
         is_bounded = np.isfinite(high - low) & ~is_exact
@@ -182,11 +182,11 @@ class Interval(SmoothLikelihood, Existence, Reporting):
         precision = etas[1] if self.fits_scale else cp.Constant(np.broadcast_to(1 / self.law.unit, len(y)))
         location = etas[0] if self.fits_scale else cp.multiply(precision, etas[0])
 
-        def standardized(end: Array, rows: Array) -> cp.Expression:
+        def standardized(end: Floats, rows: Mask) -> cp.Expression:
             return cp.multiply(end[rows], precision[rows]) - location[rows]
 
         tail = cp.logistic if is_logistic else cp.exp
-        parts: list[tuple[Array, cp.Expression]] = []
+        parts: list[tuple[Mask, cp.Expression]] = []
         if is_exact.any():
             penalty = self.law.expression(standardized(low, is_exact)) + self.law.log_mass()
             parts.append((is_exact, penalty - cp.log(precision[is_exact])))
@@ -213,14 +213,14 @@ class Interval(SmoothLikelihood, Existence, Reporting):
         """If every row is censored, nothing else keeps the scale positive."""
         return self._positive_precision(data) if self.fits_scale and _is_censored(data.y).all() else None
 
-    def require_interior(self, data: Observations, theta: Array) -> None:
+    def require_interior(self, data: Observations, theta: Floats) -> None:
         if self.hinges(data) is not None and theta[-1] <= VANISHED * self.start(data)[-1]:
             raise NoEstimateError(
                 "No finite estimate exists: every row is censored, and the likelihood rises for ever with the scale, "
                 "since a higher limit does not make a response below it likelier. Give the noise its scale."
             )
 
-    def open_sides(self, y: Array) -> Array:
+    def open_sides(self, y: Floats) -> Floats:
         return np.isinf(y[:, 1]) * 1.0 - np.isinf(y[:, 0])
 
     def recession(self, data: Observations) -> Hinges | None:
@@ -247,18 +247,18 @@ class Interval(SmoothLikelihood, Existence, Reporting):
             ]
         )
 
-    def is_trusted(self, y: Array, is_weighted: bool, has_prior: bool) -> bool:
+    def is_trusted(self, y: Floats, is_weighted: bool, has_prior: bool) -> bool:
         return True
 
-    def response_quantile(self, probability: float, mean: Array, scatter: Scatter) -> Array | None:
+    def response_quantile(self, probability: float, mean: Floats, scatter: Scatter) -> Floats | None:
         if scatter.scale is None or self.law.shape:
             return None  # the noise differs by row, so that of a new row is not known
         return mean + self.law.loc + scatter.scale * self.link.quantile(probability)
 
-    def predict(self, linear: Array, intercepts: Array) -> Array:
+    def predict(self, linear: Floats, intercepts: Floats) -> Floats:
         return linear + intercepts.sum()
 
-    def residuals(self, data: Observations, eta: Array) -> Array:
+    def residuals(self, data: Observations, eta: Floats) -> Floats:
         """The distance from the fitted location to the interval, with its sign: 0 if the interval holds it."""
         fitted = eta[0] / eta[1] if self.fits_scale else eta
         return np.clip(fitted, *data.y.T) - fitted
@@ -268,30 +268,30 @@ class Interval(SmoothLikelihood, Existence, Reporting):
             return fitted.total(_fitted_scale, max)
         return self.law.unit.item() if self.law.unit.size == 1 else None
 
-    def log_probability(self, data: Observations, eta: Array) -> float:
+    def log_probability(self, data: Observations, eta: Floats) -> float:
         return -weighted_sum(self.loss(data.y, eta), data.weights)
 
 
-def _fitted_scale(data: Observations, eta: Array) -> float:
+def _fitted_scale(data: Observations, eta: Floats) -> float:
     return float(1 / eta[1, 0])
 
 
-def _points(y: Array) -> Array:
+def _points(y: Floats) -> Floats:
     """The middle of each interval, or its one finite end, or NaN."""
     low, high = np.where(np.isfinite(y), y, np.nan).T
     return (np.fmin(low, high) + np.fmax(low, high)) / 2
 
 
-def _is_censored(y: Array) -> Array:
+def _is_censored(y: Floats) -> Mask:
     return np.isinf(y[:, 1] - y[:, 0])
 
 
-def _standardized(end: Array, location: Array, precision: Array) -> Array:
+def _standardized(end: Floats, location: Floats, precision: Floats) -> Floats:
     """An end in the units of the noise. One that is infinite stays so, whatever the precision."""
     return end * np.where(np.isinf(end), 1.0, precision) - location
 
 
-def _by_width(y: Array, precision: Array) -> tuple[Array, Array]:
+def _by_width(y: Floats, precision: Floats) -> tuple[Indices, Indices]:
     """The rows whose intervals count as points, and the others."""
     width = y[:, 1] - y[:, 0]
     is_wide = (width == np.inf) | (width >= NARROW / precision)

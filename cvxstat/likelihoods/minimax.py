@@ -6,7 +6,7 @@ import cvxpy as cp
 import numpy as np
 
 from cvxstat.core.errors import InfeasibleError
-from cvxstat.core.types import Array
+from cvxstat.core.types import Floats
 from cvxstat.likelihoods.noise import KinkedNoise, Noise
 from cvxstat.likelihoods.parts.existence import Existence
 from cvxstat.linalg.matrix import Dense
@@ -53,10 +53,10 @@ class Minimax(Noise, Existence):
                 f"The least that fits is {primal_value:.10g}."
             )
 
-    def residuals(self, data: Observations, eta: Array) -> Array:
+    def residuals(self, data: Observations, eta: Floats) -> Floats:
         return data.y - eta[0]
 
-    def _scaled_residuals(self, data: Observations, fitted: Array) -> Array:
+    def _scaled_residuals(self, data: Observations, fitted: Floats) -> Floats:
         return self.z(data.y, fitted) * self.law.unit.max()
 
     def hinges(self, data: Observations) -> Hinges:
@@ -67,7 +67,7 @@ class Minimax(Noise, Existence):
         cost = Hinges.of(data.predictor, np.zeros(1, int), np.array([[0.0], [1.0]]), up=1.0)
         return Hinges.joined([*bounds, cost])
 
-    def profiled(self, data: Observations, theta: Array) -> Array:
+    def profiled(self, data: Observations, theta: Floats) -> Floats:
         peak = np.abs(self._scaled_residuals(data, data.predictor.eta(theta)[0])).max()
         return np.append(theta[:-1], peak)
 

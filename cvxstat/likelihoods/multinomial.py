@@ -8,7 +8,7 @@ import numpy as np
 from scipy import special
 
 from cvxstat.core.arguments import require_memory
-from cvxstat.core.types import Array
+from cvxstat.core.types import Array, Floats, Mask
 from cvxstat.likelihoods.base import SmoothLikelihood
 from cvxstat.likelihoods.parts.existence import Existence
 from cvxstat.likelihoods.parts.reporting import Reporting
@@ -35,7 +35,7 @@ class Multinomial(SmoothLikelihood, Existence, Reporting):
     separation: ClassVar[str] = "tell some classes from others perfectly in some or all rows (separation)"
 
     def observe(
-        self, X: Matrix, y: Array, weights: Weights, offset: Weights, has_intercept: bool, penalized: Array
+        self, X: Matrix, y: Array, weights: Weights, offset: Weights, has_intercept: bool, penalized: Mask
     ) -> Observations:
         n_others = self.n_classes - 1
         p = X.shape[1]
@@ -61,7 +61,7 @@ class Multinomial(SmoothLikelihood, Existence, Reporting):
         layout = Layout(coefficients, intercepts, 0.0, centres)
         return Observations(self, Predictor(tuple(indices), len(centres)), layout, y, weights)
 
-    def start(self, data: Observations) -> Array:
+    def start(self, data: Observations) -> Floats:
         theta = np.zeros(data.predictor.size)
         totals = np.bincount(data.y, np.broadcast_to(data.weights, len(data)), self.n_classes)
         if len(data.layout.intercepts) and totals.all():
@@ -69,12 +69,12 @@ class Multinomial(SmoothLikelihood, Existence, Reporting):
             theta[intercepts] = np.log(totals[1:] / totals[0])
         return theta
 
-    def _of_every_class(self, eta: Array) -> Array:
+    def _of_every_class(self, eta: Floats) -> Floats:
         """η of shape (classes, rows), as a new array."""
         eta = np.atleast_2d(eta)
         return np.concatenate([np.zeros((self.n_classes - len(eta), eta.shape[1])), eta])
 
-    def _odds(self, y: Array, eta: Array) -> tuple[Array, Array]:
+    def _odds(self, y: Array, eta: Floats) -> tuple[Floats, Floats]:
         """Each class's odds against the likeliest, with 0 for the row's own class; and the logarithm of the latter."""
         odds = self._of_every_class(eta)
         odds -= odds.max(axis=0)
@@ -84,11 +84,11 @@ class Multinomial(SmoothLikelihood, Existence, Reporting):
         odds[own] = 0
         return odds, log_own
 
-    def loss(self, y: Array, eta: Array) -> Array:
+    def loss(self, y: Array, eta: Floats) -> Floats:
         odds, log_own = self._odds(y, eta)
         return np.log1p(odds.sum(axis=0) + np.expm1(log_own)) - log_own
 
-    def derivatives(self, y: Array, eta: Array) -> tuple[Array, Array]:
+    def derivatives(self, y: Array, eta: Floats) -> tuple[Floats, Floats]:
         odds, log_own = self._odds(y, eta)
         own = y, np.arange(len(y))
         own_odds = np.exp(log_own)
@@ -126,17 +126,17 @@ class Multinomial(SmoothLikelihood, Existence, Reporting):
     def is_trusted(self, y: Array, is_weighted: bool, has_prior: bool) -> bool:
         return not is_weighted
 
-    def predict(self, linear: Array, intercepts: Array) -> Array:
+    def predict(self, linear: Floats, intercepts: Floats) -> Floats:
         """The probability of each class, of shape (rows, classes)."""
         return special.softmax(linear + intercepts if len(intercepts) else linear, axis=1)
 
-    def residuals(self, data: Observations, eta: Array) -> Array:
+    def residuals(self, data: Observations, eta: Floats) -> Floats:
         """The indicator of each class less its probability, of shape (rows, classes)."""
         probabilities = special.softmax(self._of_every_class(eta), axis=0).T
         return (data.y[:, None] == np.arange(self.n_classes)) - probabilities
 
-    def deviance(self, data: Observations, eta: Array) -> float:
+    def deviance(self, data: Observations, eta: Floats) -> float:
         return 2 * weighted_sum(self.loss(data.y, eta), data.weights)
 
-    def log_probability(self, data: Observations, eta: Array) -> float:
+    def log_probability(self, data: Observations, eta: Floats) -> float:
         return -self.deviance(data, eta) / 2

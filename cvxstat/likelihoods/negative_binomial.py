@@ -12,7 +12,7 @@ from scipy import optimize, special, stats
 from cvxstat.core.arguments import number
 from cvxstat.core.errors import InputError, NoEstimateError
 from cvxstat.core.parts import Parts
-from cvxstat.core.types import Array
+from cvxstat.core.types import Array, Floats
 from cvxstat.likelihoods.base import Likelihood
 from cvxstat.likelihoods.family import LogLinear
 from cvxstat.likelihoods.links import capped_exp
@@ -69,20 +69,20 @@ class NegativeBinomial(LogLinear, ScaleSearch):
             raise InputError("This needs a value for theta, as in NegativeBinomial(theta=2).")
         return self.theta
 
-    def variance(self, mean: Array) -> Array:
+    def variance(self, mean: Floats) -> Floats:
         return mean + mean * mean / self._known_theta
 
-    def information(self, eta: Array) -> Array:
+    def information(self, eta: Floats) -> Floats:
         mean = capped_exp(eta)
         return mean / (1 + mean / self._known_theta)
 
-    def response_quantile(self, probability: float, mean: Array, scatter: Scatter) -> Array:
+    def response_quantile(self, probability: float, mean: Floats, scatter: Scatter) -> Floats:
         theta = self._known_theta
         if theta == np.inf:
             return stats.poisson.ppf(probability, mean)
         return stats.nbinom.ppf(probability, theta, theta / (theta + mean))
 
-    def loss(self, y: Array, eta: Array) -> Array:
+    def loss(self, y: Floats, eta: Floats) -> Floats:
         theta = self.theta
         if theta is None or theta == np.inf:  # the search for θ starts from Poisson's fit
             return Poisson().loss(y, eta)
@@ -90,19 +90,19 @@ class NegativeBinomial(LogLinear, ScaleSearch):
         excess = eta - np.log(theta)
         return (y + theta) * (np.log1p(np.exp(-np.abs(excess))) + np.maximum(excess, 0)) - y * eta
 
-    def derivatives(self, y: Array, eta: Array) -> tuple[Array, Array]:
+    def derivatives(self, y: Floats, eta: Floats) -> tuple[Floats, Floats]:
         scale = 0.0 if self.theta is None else 1 / self.theta
         mean = capped_exp(eta)
         shrinkage = 1 / (1 + scale * mean)
         return (mean - y) * shrinkage, mean * shrinkage * shrinkage * (1 + scale * y)
 
-    def expression(self, y: Array, etas: list[cp.Expression]) -> cp.Expression:
+    def expression(self, y: Floats, etas: list[cp.Expression]) -> cp.Expression:
         theta = self._known_theta
         if theta == np.inf:
             return Poisson().expression(y, etas)
         return cp.multiply(y + theta, cp.logistic(etas[0] - np.log(theta))) - cp.multiply(y, etas[0])
 
-    def saturated_loss(self, y: Array) -> Array:
+    def saturated_loss(self, y: Floats) -> Floats:
         theta = self.theta
         if theta is None or theta == np.inf:
             return Poisson().saturated_loss(y)
@@ -126,7 +126,7 @@ class NegativeBinomial(LogLinear, ScaleSearch):
             return peaks[0]
         return max(peaks, key=lambda scale: fitted.total(self.at_scale(scale).log_probability))
 
-    def log_probability(self, data: Observations, eta: Array) -> float:
+    def log_probability(self, data: Observations, eta: Floats) -> float:
         y = data.y
         theta = self._known_theta
         if theta == np.inf:
@@ -138,12 +138,12 @@ class NegativeBinomial(LogLinear, ScaleSearch):
 class _Counts:
     """Some rows' counts and fitted means."""
 
-    def __init__(self, data: Observations, eta: Array) -> None:
+    def __init__(self, data: Observations, eta: Floats) -> None:
         self.data = data
         self.mean = capped_exp(eta)
 
     @cached_property
-    def _tally(self) -> tuple[Array, Array]:
+    def _tally(self) -> tuple[Floats, Array]:
         """The distinct counts and the weight of each, since digamma functions are slow and counts repeat."""
         if isinstance(self.data.weights, np.ndarray):
             counts, codes = np.unique(self.data.y, return_inverse=True)
@@ -168,7 +168,7 @@ class _Counts:
     def largest(self) -> float:
         return float(max(self.mean.max(), self.data.y.max(), 1.0))
 
-    def moments(self) -> Array:
+    def moments(self) -> Floats:
         """The weighted sums of 1, of the means, of their squares, and of the variance beyond Poisson's."""
         y, mean = self.data.y, self.mean
         terms = np.ones(len(y)), mean, np.square(mean), np.square(y - mean) - y

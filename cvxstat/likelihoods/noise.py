@@ -10,7 +10,7 @@ import numpy as np
 from scipy import stats
 
 from cvxstat.core.errors import NoEstimateError
-from cvxstat.core.types import Array
+from cvxstat.core.types import Floats, Mask
 from cvxstat.distributions import Gaussian, Law
 from cvxstat.distributions.piecewise_linear import PiecewiseLinear
 from cvxstat.likelihoods.base import Likelihood, SmoothLikelihood
@@ -36,22 +36,22 @@ class Additive(Likelihood, Reporting):
         return 0.0
 
     def observe(
-        self, X: Matrix, y: Array, weights: Weights, offset: Weights, has_intercept: bool, penalized: Array
+        self, X: Matrix, y: Floats, weights: Weights, offset: Weights, has_intercept: bool, penalized: Mask
     ) -> Observations:
         level = float(middle(y - offset - self.loc)) if has_intercept else 0.0
         data = super().observe(X, y - (level + offset), weights, 0.0, has_intercept, penalized)
         return replace(data, layout=replace(data.layout, level=level))
 
-    def predict(self, linear: Array, intercepts: Array) -> Array:
+    def predict(self, linear: Floats, intercepts: Floats) -> Floats:
         return linear + intercepts.sum()
 
-    def residuals(self, data: Observations, eta: Array) -> Array:
+    def residuals(self, data: Observations, eta: Floats) -> Floats:
         return data.y - eta
 
     def null_intercept(self, data: Observations) -> float:
         return float(middle(data.y - self.loc))
 
-    def response_quantile(self, probability: float, mean: Array, scatter: Scatter) -> Array | None:
+    def response_quantile(self, probability: float, mean: Floats, scatter: Scatter) -> Floats | None:
         residuals = scatter.residuals()
         return None if residuals is None else mean + np.quantile(residuals, probability, method="weibull")
 
@@ -72,7 +72,7 @@ class Noise(Additive, ScaleSearch):
         unit = self.law.unit
         return -1 / unit if unit.size > 1 else -1 / unit.item()
 
-    def z(self, y: Array, eta: Array) -> Array:
+    def z(self, y: Floats, eta: Floats) -> Floats:
         """The standardised residuals."""
         z = eta - y
         if isinstance(self.loc, np.ndarray) or self.loc:
@@ -108,7 +108,7 @@ class Noise(Additive, ScaleSearch):
         deviations, weights = fitted.rows.tally(fitted.map(self._deviations))
         return self.law.fitted_scale(deviations + self.loc, weights)
 
-    def _deviations(self, data: Observations, eta: Array) -> tuple[Array, Array]:
+    def _deviations(self, data: Observations, eta: Floats) -> tuple[Floats, Floats]:
         return self.residuals(data, eta) - self.loc, np.full(len(data), data.weights)
 
     def at_scale(self, scale: float) -> Likelihood:
@@ -130,7 +130,7 @@ class Noise(Additive, ScaleSearch):
         law = self.law if self.law.scale is not None else self.law.with_scale(self.scale(fitted, counts_rows))
         return fitted.total(partial(self._log_density, law, self._has_precisions(counts_rows)))
 
-    def _log_density(self, law: Law, are_precisions: bool, data: Observations, eta: Array) -> float:
+    def _log_density(self, law: Law, are_precisions: bool, data: Observations, eta: Floats) -> float:
         weights = np.full(len(data), data.weights)
         if not law.unit.any():
             return law.loglik_at_zero_scale(weights)
@@ -150,44 +150,44 @@ class SmoothNoise(Noise, SmoothLikelihood):
     def is_quadratic(self) -> bool:
         return isinstance(self.law, Gaussian)
 
-    def start(self, data: Observations) -> Array:
+    def start(self, data: Observations) -> Floats:
         theta = np.zeros(data.predictor.size)
         if len(data.layout.intercepts) and not self.is_quadratic:
             theta[-1] = self.law.harmless_shift(self.z(data.y, np.zeros(len(data)))) * self.law.unit.max()
         return theta
 
-    def loss(self, y: Array, eta: Array) -> Array:
+    def loss(self, y: Floats, eta: Floats) -> Floats:
         return self.law.penalty(self.z(y, eta))
 
-    def derivatives(self, y: Array, eta: Array) -> tuple[Array, Weights]:
+    def derivatives(self, y: Floats, eta: Floats) -> tuple[Floats, Weights]:
         z = self.z(y, eta)
         slopes, curvature = (z, 1.0) if self.is_quadratic else self.law.derivatives(z)
         return slopes * self.gain, curvature * self.gain**2
 
-    def deviance(self, data: Observations, eta: Array) -> float | None:
+    def deviance(self, data: Observations, eta: Floats) -> float | None:
         return weighted_sum(self.z(data.y, eta) ** 2, data.weights) if self.is_quadratic else None
 
-    def is_trusted(self, y: Array, is_weighted: bool, has_prior: bool) -> bool:
+    def is_trusted(self, y: Floats, is_weighted: bool, has_prior: bool) -> bool:
         return not self.has_dispersion and not has_prior
 
-    def working(self, data: Observations, eta: Array, counts: Weights) -> Working:
+    def working(self, data: Observations, eta: Floats, counts: Weights) -> Working:
         if self.is_quadratic:
             return super().working(data, eta, counts)
         slopes, curvature = self.law.derivatives(self.z(data.y, eta))
         return Working(slopes * self.gain, evened(curvature, counts) * self.gain**2)
 
-    def response_quantile(self, probability: float, mean: Array, scatter: Scatter) -> Array | None:
+    def response_quantile(self, probability: float, mean: Floats, scatter: Scatter) -> Floats | None:
         if not self.is_quadratic or self.law.shape:
             return super().response_quantile(probability, mean, scatter)
         return mean + self.loc + stats.t.ppf(probability, scatter.df) * scatter.dispersion**0.5 / np.abs(self.gain)
 
-    def typical_curvature(self, y: Array, curvature: Weights) -> Weights:
+    def typical_curvature(self, y: Floats, curvature: Weights) -> Weights:
         return self.gain**2
 
-    def secant_curvature(self, y: Array, eta: Array, slopes: Array) -> Array:
+    def secant_curvature(self, y: Floats, eta: Floats, slopes: Floats) -> Floats:
         return np.abs(slopes * self.gain) / (np.abs(self.z(y, eta)) + 1)
 
-    def expression(self, y: Array, etas: list[cp.Expression]) -> cp.Expression:
+    def expression(self, y: Floats, etas: list[cp.Expression]) -> cp.Expression:
         return self.law.expression(self.law.standardized_expression(y - etas[0]))
 
 
@@ -207,7 +207,7 @@ class KinkedNoise(Noise, Existence):
         above = Hinges.of(data.predictor, None, self.gain, shift - high, 0.0, up)
         return Hinges.joined([below, above])
 
-    def working(self, data: Observations, eta: Array, counts: Weights) -> Working:
+    def working(self, data: Observations, eta: Floats, counts: Weights) -> Working:
         z = self.z(data.y, eta)
         low, high = self.law.kinks
         down, up = self.law.slope_range

@@ -7,7 +7,7 @@ import cvxpy as cp
 import numpy as np
 
 from cvxstat.core.arguments import choice
-from cvxstat.core.types import Array
+from cvxstat.core.types import Array, Floats, Mask
 from cvxstat.likelihoods.base import SmoothLikelihood
 from cvxstat.likelihoods.between import derivatives_between, loss_between, placed
 from cvxstat.likelihoods.links import LINKS
@@ -45,7 +45,7 @@ class Ordinal(SmoothLikelihood, Existence, Reporting):
         return self.n_levels - 1
 
     def observe(
-        self, X: Matrix, y: Array, weights: Weights, offset: Weights, has_intercept: bool, penalized: Array
+        self, X: Matrix, y: Array, weights: Weights, offset: Weights, has_intercept: bool, penalized: Mask
     ) -> Observations:
         matrix, centre = X.centred()
         p = len(centre)
@@ -59,7 +59,7 @@ class Ordinal(SmoothLikelihood, Existence, Reporting):
         layout = Layout(np.arange(p), np.eye(self._top, len(padded), p) + padded, 0.0, padded)
         return Observations(self, Predictor(indices, len(padded), offset), layout, y, weights)
 
-    def start(self, data: Observations) -> Array:
+    def start(self, data: Observations) -> Floats:
         totals = np.bincount(data.y, np.broadcast_to(data.weights, len(data)), self.n_levels)
         totals = np.where(totals > 0, totals, totals.sum() / len(data))  # a resample may lack a level
         mean_offset = 3 * np.mean(data.predictor.offset)  # only the first of the three indices has one
@@ -67,14 +67,14 @@ class Ordinal(SmoothLikelihood, Existence, Reporting):
         theta[-self._top :] = LINKS[self.link].quantile(np.cumsum(totals)[:-1] / totals.sum()) + mean_offset
         return theta
 
-    def _ends(self, y: Array, eta: Array) -> tuple[Array, Array]:
+    def _ends(self, y: Array, eta: Floats) -> tuple[Floats, Floats]:
         """The interval in which each row's noise lies."""
         return np.where(y == 0, -np.inf, eta[1] - eta[0]), np.where(y == self._top, np.inf, eta[2] - eta[0])
 
-    def loss(self, y: Array, eta: Array) -> Array:
+    def loss(self, y: Array, eta: Floats) -> Floats:
         return loss_between(LINKS[self.link], *self._ends(y, eta))
 
-    def derivatives(self, y: Array, eta: Array) -> tuple[Array, Array]:
+    def derivatives(self, y: Array, eta: Floats) -> tuple[Floats, Floats]:
         ends = derivatives_between(LINKS[self.link], *self._ends(y, eta))
         with_low = -ends.low_low - ends.low_high
         with_high = -ends.low_high - ends.high_high
@@ -99,7 +99,7 @@ class Ordinal(SmoothLikelihood, Existence, Reporting):
             loss += placed(-cp.log(1 - cp.exp((below - above)[has_both])), has_both)
         return loss
 
-    def open_sides(self, y: Array) -> Array:
+    def open_sides(self, y: Array) -> Floats:
         return 1.0 * (y == self._top) - (y == 0)
 
     def recession(self, data: Observations) -> Hinges:
@@ -115,7 +115,7 @@ class Ordinal(SmoothLikelihood, Existence, Reporting):
     def is_trusted(self, y: Array, is_weighted: bool, has_prior: bool) -> bool:
         return not is_weighted
 
-    def predict(self, linear: Array, intercepts: Array) -> Array:
+    def predict(self, linear: Floats, intercepts: Floats) -> Floats:
         """The probability of each level, of shape (rows, levels)."""
         cuts = np.concatenate([[-np.inf], intercepts, [np.inf]]) - linear[:, None]
         low = cuts[:, :-1].ravel()
@@ -123,13 +123,13 @@ class Ordinal(SmoothLikelihood, Existence, Reporting):
         probabilities = np.where(low == high, 0.0, np.exp(-loss_between(LINKS[self.link], low, high)))
         return probabilities.reshape(len(linear), self.n_levels)
 
-    def residuals(self, data: Observations, eta: Array) -> Array:
+    def residuals(self, data: Observations, eta: Floats) -> Floats:
         """The probability of a lower level than the row's, less that of a higher one (Li and Shepherd, 2012)."""
         low, high = self._ends(data.y, eta)
         return LINKS[self.link].cdf(low) + LINKS[self.link].cdf(high) - 1
 
-    def deviance(self, data: Observations, eta: Array) -> float:
+    def deviance(self, data: Observations, eta: Floats) -> float:
         return 2 * weighted_sum(self.loss(data.y, eta), data.weights)
 
-    def log_probability(self, data: Observations, eta: Array) -> float:
+    def log_probability(self, data: Observations, eta: Floats) -> float:
         return -self.deviance(data, eta) / 2

@@ -7,7 +7,7 @@ import numpy as np
 from scipy import sparse
 
 from cvxstat.conic.form import ConicForm
-from cvxstat.core.types import Array
+from cvxstat.core.types import Floats
 from cvxstat.distributions import Penalty
 from cvxstat.likelihoods.base import ConicLikelihood
 from cvxstat.likelihoods.noise import Additive
@@ -24,7 +24,7 @@ class PenaltyNoise(Additive, ConicLikelihood):
         form = self.penalty.conic_form(len(data), data.weights)
         return form.substitute(-sparse.eye_array(len(data), format="csr"), data.y)
 
-    def conic_value(self, data: Observations, eta: Array) -> float:
+    def conic_value(self, data: Observations, eta: Floats) -> float:
         return self.penalty.total_penalty(data.y - eta, data.weights)
 
     def least_value(self, data: Observations) -> float:

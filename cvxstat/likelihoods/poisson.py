@@ -9,7 +9,7 @@ from scipy import optimize, sparse, special, stats
 
 from cvxstat.core.arguments import choice
 from cvxstat.core.errors import NoEstimateError
-from cvxstat.core.types import Array
+from cvxstat.core.types import Floats
 from cvxstat.likelihoods.family import LogLinear
 from cvxstat.likelihoods.links import capped_exp
 from cvxstat.likelihoods.parts.working import Scatter, Working
@@ -47,19 +47,19 @@ class Poisson(LogLinear):
     def __post_init__(self) -> None:
         choice(self.link, "link", ["log", "identity"])
 
-    def mean(self, eta: Array) -> Array:
+    def mean(self, eta: Floats) -> Floats:
         return capped_exp(eta) if self.link == "log" else eta
 
-    def mean_slope(self, eta: Array) -> Array:
+    def mean_slope(self, eta: Floats) -> Floats:
         return capped_exp(eta) if self.link == "log" else np.ones(np.shape(eta))
 
-    def variance(self, mean: Array) -> Array:
+    def variance(self, mean: Floats) -> Floats:
         return mean
 
-    def information(self, eta: Array) -> Array:
+    def information(self, eta: Floats) -> Floats:
         return capped_exp(eta) if self.link == "log" else 1 / eta
 
-    def response_quantile(self, probability: float, mean: Array, scatter: Scatter) -> Array:
+    def response_quantile(self, probability: float, mean: Floats, scatter: Scatter) -> Floats:
         """Of a Poisson count, or of a negative binomial one whose variance has the counts' dispersion."""
         mean = np.maximum(mean, np.finfo(float).tiny)
         is_over = np.greater(scatter.dispersion, 1)
@@ -67,19 +67,19 @@ class Poisson(LogLinear):
         wider = stats.nbinom.ppf(probability, mean / (dispersion - 1), 1 / dispersion)
         return np.where(is_over, wider, stats.poisson.ppf(probability, np.where(is_over, np.nan, mean)))
 
-    def working(self, data: Observations, eta: Array, counts: Weights) -> Working:
+    def working(self, data: Observations, eta: Floats, counts: Weights) -> Working:
         if self.link == "log":
             return super().working(data, eta, counts)
         typical = np.average(data.y, weights=np.broadcast_to(counts, len(data))) or 1.0
         mean = np.where(data.y > 0, eta, np.maximum(eta, LEAST_MEAN * typical))
         return Working(1 - data.y / mean, 1 / mean)
 
-    def loss(self, y: Array, eta: Array) -> Array:
+    def loss(self, y: Floats, eta: Floats) -> Floats:
         if self.link == "log":
             return capped_exp(eta) - y * eta
         return eta - special.xlogy(y, np.maximum(eta, 0))
 
-    def derivatives(self, y: Array, eta: Array) -> tuple[Array, Array]:
+    def derivatives(self, y: Floats, eta: Floats) -> tuple[Floats, Floats]:
         if self.link == "log":
             mean = capped_exp(eta)
             return mean - y, mean
@@ -88,7 +88,7 @@ class Poisson(LogLinear):
         ratio = y / mean
         return 1 - ratio, ratio / mean
 
-    def expression(self, y: Array, etas: list[cp.Expression]) -> cp.Expression:
+    def expression(self, y: Floats, etas: list[cp.Expression]) -> cp.Expression:
         # Each atom is rescaled to be near 1 at the answer, which conic solvers need.
         eta = etas[0]
         typical = y + min(y.mean() or 1.0, 1.0)
@@ -97,7 +97,7 @@ class Poisson(LogLinear):
         relative = cp.multiply((y > 0) / typical, eta) + (y == 0)
         return eta - cp.multiply(y, cp.log(relative) + np.log(typical))
 
-    def saturated_loss(self, y: Array) -> Array:
+    def saturated_loss(self, y: Floats) -> Floats:
         return y + special.entr(y)
 
     def hinges(self, data: Observations) -> Hinges | None:
@@ -113,14 +113,14 @@ class Poisson(LogLinear):
             None if self.link == "log" or not data.y.any() else Hinges.of(data.predictor, np.flatnonzero(data.y), 1.0)
         )
 
-    def start(self, data: Observations) -> Array:
+    def start(self, data: Observations) -> Floats:
         return super().start(data) if self.link == "log" else _positive_means(data)
 
-    def log_probability(self, data: Observations, eta: Array) -> float:
+    def log_probability(self, data: Observations, eta: Floats) -> float:
         return -weighted_sum(self.loss(data.y, eta) + special.gammaln(data.y + 1), data.weights)
 
 
-def _positive_means(data: Observations) -> Array:
+def _positive_means(data: Observations) -> Floats:
     """A θ that gives a positive η to every row with an event."""
     predictor = data.predictor
     typical = weighted_sum(data.y, data.weights) / data.total_weight or 1.0

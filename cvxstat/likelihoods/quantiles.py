@@ -5,7 +5,7 @@ from typing import ClassVar
 
 import numpy as np
 
-from cvxstat.core.types import Array
+from cvxstat.core.types import Floats, Mask
 from cvxstat.likelihoods.base import Likelihood
 from cvxstat.likelihoods.parts.density import quantile_working
 from cvxstat.likelihoods.parts.reporting import Reporting
@@ -32,7 +32,7 @@ class Quantiles(Likelihood, Reporting):
     is_robust = True
 
     def observe(
-        self, X: Matrix, y: Array, weights: Weights, offset: Weights, has_intercept: bool, penalized: Array
+        self, X: Matrix, y: Floats, weights: Weights, offset: Weights, has_intercept: bool, penalized: Mask
     ) -> Observations:
         level = float(middle(y - offset)) if has_intercept else 0.0
         single = super().observe(X, y - (level + offset), weights, 0.0, has_intercept, penalized)
@@ -54,7 +54,7 @@ class Quantiles(Likelihood, Reporting):
     def _pinball(self, data: Observations, tau: float, coefficients: Weights) -> Hinges:
         return Hinges.of(data.predictor, None, coefficients, data.y, (tau - 1) * data.weights, tau * data.weights)
 
-    def working(self, data: Observations, eta: Array, counts: Weights) -> Working:
+    def working(self, data: Observations, eta: Floats, counts: Weights) -> Working:
         """Each quantile's own, since in large samples true quantiles do not cross and the restriction does not bind."""
         residuals = self.residuals(data, eta).T
         parts = [quantile_working(each, tau, counts, data) for each, tau in zip(residuals, self.taus, strict=True)]
@@ -66,9 +66,9 @@ class Quantiles(Likelihood, Reporting):
         df = min(part.df for part in parts)
         return Working(slopes, information, variance[:, :, None], df, any(part.is_smoothed for part in parts))
 
-    def predict(self, linear: Array, intercepts: Array) -> Array:
+    def predict(self, linear: Floats, intercepts: Floats) -> Floats:
         """Each quantile, of shape (rows, taus)."""
         return linear + intercepts if len(intercepts) else linear
 
-    def residuals(self, data: Observations, eta: Array) -> Array:
+    def residuals(self, data: Observations, eta: Floats) -> Floats:
         return (data.y - np.atleast_2d(eta)).T

@@ -10,7 +10,7 @@ import numpy as np
 from scipy import optimize, special
 
 from cvxstat.core.arguments import number
-from cvxstat.core.types import Array
+from cvxstat.core.types import Floats
 from cvxstat.likelihoods.family import LogLinear, log_rate
 from cvxstat.likelihoods.links import capped_exp
 from cvxstat.likelihoods.parts.working import Scatter
@@ -53,25 +53,25 @@ class Tweedie(LogLinear):
     def __post_init__(self) -> None:
         number(self.power, "The power of Tweedie (1 is Poisson, and 2 is Gamma)", 1, 2)
 
-    def variance(self, mean: Array) -> Array:
+    def variance(self, mean: Floats) -> Floats:
         return mean**self.power
 
-    def information(self, eta: Array) -> Array:
+    def information(self, eta: Floats) -> Floats:
         return capped_exp((2 - self.power) * eta)
 
-    def _terms(self, y: Array, eta: Array) -> tuple[Array, Array]:
+    def _terms(self, y: Floats, eta: Floats) -> tuple[Floats, Floats]:
         """``μ^(2-p)``, which rises with η, and ``y μ^(1-p)``, which falls."""
         return self.information(eta), y * capped_exp((1 - self.power) * eta)
 
-    def loss(self, y: Array, eta: Array) -> Array:
+    def loss(self, y: Floats, eta: Floats) -> Floats:
         rising, falling = self._terms(y, eta)
         return rising / (2 - self.power) + falling / (self.power - 1)
 
-    def derivatives(self, y: Array, eta: Array) -> tuple[Array, Array]:
+    def derivatives(self, y: Floats, eta: Floats) -> tuple[Floats, Floats]:
         rising, falling = self._terms(y, eta)
         return rising - falling, (2 - self.power) * rising + (self.power - 1) * falling
 
-    def expression(self, y: Array, etas: list[cp.Expression]) -> cp.Expression:
+    def expression(self, y: Floats, etas: list[cp.Expression]) -> cp.Expression:
         # Each exponential is rescaled to be near 1 at the answer, which conic solvers need.
         p = self.power
         typical = (y + (y.mean() or 1.0)) / 2
@@ -80,7 +80,7 @@ class Tweedie(LogLinear):
         falling = cp.multiply(y * typical ** (1 - p) / (p - 1), cp.exp(cp.multiply((1 - p) * (y > 0), excess)))
         return rising + falling
 
-    def saturated_loss(self, y: Array) -> Array:
+    def saturated_loss(self, y: Floats) -> Floats:
         return y ** (2 - self.power) / ((2 - self.power) * (self.power - 1))
 
     def null_intercept(self, data: Observations) -> float:
@@ -90,7 +90,7 @@ class Tweedie(LogLinear):
     def n_nuisance(self) -> int:
         return 1
 
-    def response_quantile(self, probability: float, mean: Array, scatter: Scatter) -> Array:
+    def response_quantile(self, probability: float, mean: Floats, scatter: Scatter) -> Floats:
         if not np.any(scatter.dispersion):
             return mean
         # The response over its mean has a law that depends only on the expected number of amounts.
@@ -109,7 +109,7 @@ class Tweedie(LogLinear):
             high = np.where(is_enough, ratio, high)
         return mean * np.interp(rates, grid, low) * (np.exp(-rates) < probability)
 
-    def _relative_cdf(self, ratio: Array, rate: Array) -> Array:
+    def _relative_cdf(self, ratio: Floats, rate: Floats) -> Floats:
         """The probability that the response is at most `ratio` times its mean, with `rate` amounts expected."""
         shape = (2 - self.power) / (self.power - 1)  # of one amount
         narrowing = np.sqrt(self.power - 1)  # how much faster than the Poisson probabilities the terms can change
@@ -131,14 +131,14 @@ class Tweedie(LogLinear):
 
         return -float(optimize.minimize_scalar(cost, bracket=(0.0, 0.5), tol=DISPERSION_TOLERANCE).fun)
 
-    def _log_density(self, dispersion: float, counts_rows: bool, data: Observations, eta: Array) -> float:
+    def _log_density(self, dispersion: float, counts_rows: bool, data: Observations, eta: Floats) -> float:
         is_positive = data.y > 0
         weights = np.broadcast_to(data.weights, len(data))[is_positive]
         counts, precisions = (weights, 1.0) if counts_rows else (1.0, weights)
         series = self._log_series(data.y[is_positive], dispersion / precisions)
         return weighted_sum(series, counts) - weighted_sum(self.loss(data.y, eta), data.weights) / dispersion
 
-    def _log_series(self, y: Array, dispersion: Weights) -> Array:
+    def _log_series(self, y: Floats, dispersion: Weights) -> Floats:
         """The part of the log-density of a positive `y` that does not depend on the mean."""
         p = self.power
         shape = (2 - p) / (p - 1)  # of one amount
@@ -151,11 +151,11 @@ class Tweedie(LogLinear):
         return total - np.log(y)
 
 
-def _n_positive(data: Observations, eta: Array) -> int:
+def _n_positive(data: Observations, eta: Floats) -> int:
     return int(np.count_nonzero(data.y))
 
 
-def _counts_near(centre: Array, deviation: Array, reach: float = 1.0) -> Iterator[tuple[Array, Array]]:
+def _counts_near(centre: Floats, deviation: Floats, reach: float = 1.0) -> Iterator[tuple[Floats, Floats]]:
     """The positive counts at which a series is summed, with the number of terms that each stands for."""
     each_side = int(TERMS_EACH_SIDE * reach)
     stride = np.maximum(np.floor(deviation / TERMS_PER_DEVIATION), 1)

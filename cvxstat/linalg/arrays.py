@@ -3,11 +3,11 @@
 import numpy as np
 from scipy import sparse
 
-from cvxstat.core.types import Array
+from cvxstat.core.types import Floats, Indices, Mask
 
-Explicit = Array | sparse.csr_array
-Selection = Array | slice
-Weights = Array | float
+Explicit = Floats | sparse.csr_array
+Selection = Indices | Mask | slice
+Weights = Floats | float
 
 EPSILON = float(np.finfo(float).eps)
 GRADIENT_ROUNDING = 4 * EPSILON  # of the sum of a gradient's absolute terms, which overstates its error
@@ -17,7 +17,7 @@ MOSTLY_ZERO = 0.05  # the share of non-zero entries up to which a sparse factori
 OUTLYING = 10  # times the median entry: larger ones do not count towards a typical size
 
 
-def dense(matrix: Explicit) -> Array:
+def dense(matrix: Explicit) -> Floats:
     """A dense or sparse matrix as a NumPy array."""
     return matrix if isinstance(matrix, np.ndarray) else matrix.toarray()
 
@@ -37,21 +37,21 @@ def stacked(blocks: list[Explicit]) -> Explicit:
     return compact([[block] for block in blocks])
 
 
-def column_squares(matrix: Explicit) -> Array:
+def column_squares(matrix: Explicit) -> Floats:
     """The sum of squares of each column."""
     if isinstance(matrix, np.ndarray):
         return np.einsum("ij,ij->j", matrix, matrix)
     return (matrix * matrix).sum(axis=0)
 
 
-def middle(values: Array) -> Array:
+def middle(values: Floats) -> Floats:
     """A central entry of each column, from a few rows. Subtracting it is exact where the column's offset is large."""
     sample = values[:: max(len(values) // 32, 1) | 1].copy()
     sample.sort(axis=0)
     return sample[len(sample) // 2]
 
 
-def robust_size(z: Array) -> float:
+def robust_size(z: Floats) -> float:
     """A typical entry, whatever the gross outliers."""
     root_mean_square = float(np.sqrt(z @ z / len(z))) if len(z) else 0.0
     if not root_mean_square:
@@ -62,14 +62,14 @@ def robust_size(z: Array) -> float:
     return min(root_mean_square, OUTLYING * float(middle))
 
 
-def without_zeros(sizes: Array) -> Array:
+def without_zeros(sizes: Floats) -> Floats:
     """The sizes of columns. One of zeros has no size of its own, so it takes a typical one."""
     if np.count_nonzero(sizes) == len(sizes):
         return sizes
     return np.where(sizes > 0, sizes, np.median(sizes[sizes > 0]) if sizes.any() else 1.0)
 
 
-def product(matrix: Explicit, vector: Array) -> Array:
+def product(matrix: Explicit, vector: Floats) -> Floats:
     """``matrix @ vector``. Of a large matrix that is stored by columns, it reads only those that the vector uses."""
     if isinstance(matrix, np.ndarray) and matrix.size > LARGE and matrix.flags.f_contiguous and vector.ndim == 1:
         used = np.flatnonzero(vector)
@@ -78,6 +78,6 @@ def product(matrix: Explicit, vector: Array) -> Array:
     return matrix @ vector
 
 
-def weighted_sum(values: Array, weights: Weights) -> float:
+def weighted_sum(values: Floats, weights: Weights) -> float:
     """``Σ weights values``."""
     return float(weights @ values if isinstance(weights, np.ndarray) else weights * np.add.reduce(values))

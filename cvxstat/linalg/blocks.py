@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
-from cvxstat.core.types import Array
+from cvxstat.core.types import Floats
 from cvxstat.linalg.wrappers import lapack
 
 BLOCK = 32_768  # entries
@@ -16,7 +16,7 @@ def row_blocks(n_rows: int, width: int, entries: int = BLOCK) -> Iterator[slice]
     return (slice(start, start + step) for start in range(0, n_rows, step))
 
 
-def triangular_factor(blocks: Iterable[Array], width: int) -> Array:
+def triangular_factor(blocks: Iterable[Floats], width: int) -> Floats:
     """The square R of a QR factorisation of the stacked blocks, by Householder reflections. They are not changed."""
     R = np.zeros((width, width), order="F")
     for block in blocks:

@@ -10,7 +10,7 @@ import numpy as np
 from scipy import linalg, sparse
 from scipy.sparse.linalg import SuperLU, splu
 
-from cvxstat.core.types import Array
+from cvxstat.core.types import Floats
 from cvxstat.linalg.arrays import EPSILON, Weights, column_squares, without_zeros
 from cvxstat.linalg.blocks import row_blocks, triangular_factor
 from cvxstat.linalg.wrappers import lapack
@@ -24,12 +24,12 @@ LEAST_RIDGE = 1e-14  # of the diagonal: just above the rounding error of a Gram 
 class Cholesky:
     """``H = (upper * scale).T @ (upper * scale)``. `rcond` is the reciprocal condition number on unit columns."""
 
-    upper: Array
-    scale: Array
+    upper: Floats
+    scale: Floats
     rcond: float
 
     @classmethod
-    def of(cls, gram: Array, ridge: float = 0.0) -> Self | None:
+    def of(cls, gram: Floats, ridge: float = 0.0) -> Self | None:
         """The factor, after `ridge` times its diagonal is added to `gram`; None if it is not positive definite."""
         scale = without_zeros(np.sqrt(np.abs(gram.diagonal())))
         unit = gram / scale
@@ -43,7 +43,7 @@ class Cholesky:
         return cls(upper, scale, float(lapack.dpocon(upper, norm)[0]) if len(gram) else 1.0)
 
     @classmethod
-    def ridged(cls, gram: Array) -> Self:
+    def ridged(cls, gram: Floats) -> Self:
         """The factor with the least ridge that makes `gram` positive definite."""
         for ridge in (0.0, *np.geomspace(LEAST_RIDGE, 1, 8)):
             if factor := cls.of(gram, ridge):
@@ -51,11 +51,11 @@ class Cholesky:
         raise np.linalg.LinAlgError("The matrix is not positive semidefinite.")
 
     @property
-    def root(self) -> Array:
+    def root(self) -> Floats:
         """The upper triangular R with ``H = R.T @ R``."""
         return self.upper * self.scale
 
-    def solve(self, right: Array) -> Array:
+    def solve(self, right: Floats) -> Floats:
         """``H⁻¹ right``, for a vector or a matrix."""
         if not len(right):
             return right
@@ -69,14 +69,14 @@ class Spectrum:
     Values below `resolution` are rounding error. `left` is None if only H was given.
     """
 
-    values: Array
-    vectors: Array
-    scale: Array
+    values: Floats
+    vectors: Floats
+    scale: Floats
     resolution: float
-    left: Array | None = None
+    left: Floats | None = None
 
     @classmethod
-    def of_root(cls, root: Array, scale: Array | None = None) -> Self:
+    def of_root(cls, root: Floats, scale: Floats | None = None) -> Self:
         """From R, whose columns are divided by their lengths, or by `scale`."""
         m, p = root.shape
         scale = without_zeros(np.sqrt(column_squares(root)) if scale is None else scale)
@@ -85,27 +85,27 @@ class Spectrum:
         return cls(np.pad(values, (0, missing)), transposed.T, scale, EPSILON, np.pad(left, ((0, 0), (0, missing))))
 
     @classmethod
-    def of_gram(cls, gram: Array) -> Self:
+    def of_gram(cls, gram: Floats) -> Self:
         """From H, which has lost half of R's digits."""
         scale = without_zeros(np.sqrt(np.abs(gram.diagonal())))
         squares, vectors = np.linalg.eigh(gram / scale / scale[:, None])
         return cls(np.sqrt(np.maximum(squares[::-1], 0)), vectors[:, ::-1], scale, EPSILON**0.5)
 
     @property
-    def root(self) -> Array:
+    def root(self) -> Floats:
         """A square R with ``H = R.T @ R``."""
         return self.values[:, None] * self.vectors.T * self.scale
 
-    def null_space(self, threshold: float = COLLINEAR) -> Array:
+    def null_space(self, threshold: float = COLLINEAR) -> Floats:
         """As columns, the directions whose singular values are below `threshold`."""
         return self.vectors[:, self.values <= threshold] / self.scale[:, None]
 
-    def whitening(self, threshold: float = COLLINEAR) -> Array:
+    def whitening(self, threshold: float = COLLINEAR) -> Floats:
         """As columns, the other directions, scaled so that R maps them to orthonormal vectors."""
         seen = self.values > threshold
         return self.vectors[:, seen] / self.values[seen] / self.scale[:, None]
 
-    def coordinates(self, right: Array, noise: Weights = 0.0) -> Array:
+    def coordinates(self, right: Floats, noise: Weights = 0.0) -> Floats:
         """``R⁻ᵀ right`` in the basis `left`. Components that the `noise` in `right` could explain count as 0.
 
         Without that, rounding error along a direction of almost no curvature would ask for an enormous step.
@@ -114,7 +114,7 @@ class Spectrum:
         blur = np.sqrt((noise / self.scale) ** 2 @ self.vectors**2)
         return np.where(np.abs(components) > blur, components, 0.0) / np.maximum(self.values, self.resolution)
 
-    def direction(self, coordinates: Array) -> Array:
+    def direction(self, coordinates: Floats) -> Floats:
         """The d for which ``R @ d`` has these coordinates."""
         return self.vectors @ (coordinates / np.maximum(self.values, self.resolution)) / self.scale
 
@@ -124,7 +124,7 @@ class SparseCholesky:
     """The factor of a large sparse H, with a ridge at the level of rounding. `rcond` is its least pivot."""
 
     lower_upper: SuperLU
-    scale: Array
+    scale: Floats
     rcond: float
 
     @classmethod
@@ -135,17 +135,17 @@ class SparseCholesky:
         factor = splu(unit, permc_spec="MMD_AT_PLUS_A", diag_pivot_thresh=0, options={"SymmetricMode": True})
         return cls(factor, scale, float(factor.U.diagonal().min()))
 
-    def solve(self, right: Array) -> Array:
+    def solve(self, right: Floats) -> Floats:
         """``H⁻¹ right``, for a vector or a matrix."""
         return (self.lower_upper.solve((right.T / self.scale).T).T / self.scale).T
 
 
-def solve_positive(gram: Array, right: Array) -> Array:
+def solve_positive(gram: Floats, right: Floats) -> Floats:
     """Solve a semidefinite system, with a ridge at the level of rounding where it is singular."""
     return Cholesky.ridged(gram).solve(right)
 
 
-def gram_root(gram: Array) -> Array:
+def gram_root(gram: Floats) -> Floats:
     """A square R with ``R.T @ R = gram``, which may be singular."""
     factor = Cholesky.of(gram)
     if factor is not None and factor.rcond > LEAST_RIDGE:
@@ -155,7 +155,7 @@ def gram_root(gram: Array) -> Array:
     return spectrum.root * (spectrum.values**2 > LEAST_RIDGE * spectrum.values[0] ** 2)[:, None]
 
 
-def triangular_root(values: Array) -> Array:
+def triangular_root(values: Floats) -> Floats:
     """The R of ``values = Q R``: by Cholesky where that is safe, and else by Householder reflections."""
     factor = Cholesky.of(values.T @ values)
     if factor is not None and factor.rcond > WELL_CONDITIONED**0.5:

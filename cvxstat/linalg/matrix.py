@@ -9,7 +9,7 @@ from typing import Literal
 import numpy as np
 from scipy import sparse
 
-from cvxstat.core.types import Array
+from cvxstat.core.types import Array, Floats, Indices
 from cvxstat.linalg.arrays import Explicit, Selection, Weights, compact, dense, middle, product
 from cvxstat.linalg.blocks import row_blocks
 
@@ -27,11 +27,11 @@ class Matrix(ABC):
         """The number of entries that are held in memory."""
 
     @abstractmethod
-    def times(self, v: Array) -> Array:
+    def times(self, v: Floats) -> Floats:
         """``X @ v``, for `v` of shape (p,) or (p, k)."""
 
     @abstractmethod
-    def transposed_times(self, v: Array) -> Array:
+    def transposed_times(self, v: Floats) -> Floats:
         """``X.T @ v``, for `v` of shape (m,) or (m, k)."""
 
     @abstractmethod
@@ -45,7 +45,7 @@ class Matrix(ABC):
     def __len__(self) -> int:
         return self.shape[0]
 
-    def to_dense(self) -> Array:
+    def to_dense(self) -> Floats:
         """The matrix as a NumPy array. Do not change it."""
         return dense(self.explicit())
 
@@ -71,12 +71,12 @@ class Matrix(ABC):
             return self.transposed_times(weighted)
         return (weighted.T @ self.explicit()).T
 
-    def square_sums(self, weights: Weights) -> Array:
+    def square_sums(self, weights: Weights) -> Floats:
         """The diagonal of `gram`."""
         entries = self.explicit()
         return (entries * entries).T @ np.broadcast_to(weights, len(self))
 
-    def row_quadratic(self, inner: Array) -> Array:
+    def row_quadratic(self, inner: Floats) -> Floats:
         """``x @ inner @ x`` for each row x, as leverages and the variances of predictions need."""
         values = np.empty(len(self))
         for block in row_blocks(*self.shape):
@@ -84,15 +84,15 @@ class Matrix(ABC):
             values[block] = (part.explicit() * part.times(inner)).sum(axis=1)
         return values
 
-    def centred(self) -> tuple["Matrix", Array]:
+    def centred(self) -> tuple["Matrix", Floats]:
         """A copy less a central row, and that row. Sparse columns keep their zeros, so their centre is 0."""
         return self.copy(), np.zeros(self.shape[1])
 
-    def less(self, centre: Array) -> "Matrix":
+    def less(self, centre: Floats) -> "Matrix":
         """A copy less a row that `centred` gave for other rows of the same columns."""
         return Dense(self.to_dense() - centre) if centre.any() else self.copy()
 
-    def with_intercept(self) -> tuple["Matrix", Array]:
+    def with_intercept(self) -> tuple["Matrix", Floats]:
         """As `centred`, with a last column of ones."""
         centred, centre = self.centred()
         return side_by_side([centred, Dense(np.ones((len(self), 1)))]), centre
@@ -106,7 +106,7 @@ class Matrix(ABC):
 class Dense(Matrix):
     """A NumPy array."""
 
-    values: Array
+    values: Floats
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -116,20 +116,20 @@ class Dense(Matrix):
     def stored(self) -> int:
         return self.values.size
 
-    def times(self, v: Array) -> Array:
+    def times(self, v: Floats) -> Floats:
         return product(self.values, v)
 
-    def transposed_times(self, v: Array) -> Array:
+    def transposed_times(self, v: Floats) -> Floats:
         return (v.T @ self.values).T
 
     def rows(self, selection: Selection) -> "Dense":
         taken = self.values[selection]
         return Dense(np.asfortranarray(taken) if _layout(self.shape) == "F" else taken)
 
-    def explicit(self) -> Array:
+    def explicit(self) -> Floats:
         return self.values
 
-    def gram(self, weights: Weights) -> Array:
+    def gram(self, weights: Weights) -> Floats:
         if not isinstance(weights, np.ndarray):
             return weights * (self.values.T @ self.values)
         # A product of a matrix with itself costs half as much, so each sign is taken through its square root.
@@ -138,7 +138,7 @@ class Dense(Matrix):
         positive = self._outer_products(np.sqrt(np.maximum(weights, 0)))
         return positive - self._outer_products(np.sqrt(np.maximum(-weights, 0)))
 
-    def _outer_products(self, factors: Array) -> Array:
+    def _outer_products(self, factors: Floats) -> Floats:
         m, p = self.shape
         total = np.zeros((p, p))
         used = np.flatnonzero(factors) if np.count_nonzero(factors) < m / 2 else None
@@ -153,19 +153,19 @@ class Dense(Matrix):
             return super().cross(other, weights)
         return other.cross(self, weights).T
 
-    def square_sums(self, weights: Weights) -> Array:
+    def square_sums(self, weights: Weights) -> Floats:
         if isinstance(weights, np.ndarray):
             return np.einsum("i,ij,ij->j", weights, self.values, self.values)
         return weights * np.einsum("ij,ij->j", self.values, self.values)
 
-    def centred(self) -> tuple["Dense", Array]:
+    def centred(self) -> tuple["Dense", Floats]:
         centre = middle(self.values)
         return self.less(centre), centre
 
-    def less(self, centre: Array) -> "Dense":
+    def less(self, centre: Floats) -> "Dense":
         return Dense(np.subtract(self.values, centre, order=_layout(self.shape)))
 
-    def with_intercept(self) -> tuple["Dense", Array]:
+    def with_intercept(self) -> tuple["Dense", Floats]:
         m, p = self.shape
         centre = middle(self.values)
         values = np.empty((m, p + 1), order=_layout(self.shape))
@@ -197,10 +197,10 @@ class Sparse(Matrix):
     def stored(self) -> int:
         return self.values.nnz
 
-    def times(self, v: Array) -> Array:
+    def times(self, v: Floats) -> Floats:
         return self.values @ v
 
-    def transposed_times(self, v: Array) -> Array:
+    def transposed_times(self, v: Floats) -> Floats:
         return self.values.T @ v
 
     def rows(self, selection: Selection) -> "Sparse":
@@ -217,9 +217,9 @@ class Codes(Matrix):
     A code equal to `n_columns` marks a row of zeros, such as one at the reference level.
     """
 
-    codes: Array
+    codes: Indices
     n_columns: int
-    values: Array | None = None
+    values: Floats | None = None
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -229,12 +229,12 @@ class Codes(Matrix):
     def stored(self) -> int:
         return len(self.codes)
 
-    def times(self, v: Array) -> Array:
+    def times(self, v: Floats) -> Floats:
         padded = np.concatenate([v, np.zeros((1, *v.shape[1:]))])
         picked = padded.take(self.codes, axis=0)
         return picked if self.values is None else (picked.T * self.values).T
 
-    def transposed_times(self, v: Array) -> Array:
+    def transposed_times(self, v: Floats) -> Floats:
         if v.ndim == 2:
             return self.explicit().T @ v
         return self._sums(v if self.values is None else v * self.values)
@@ -257,7 +257,7 @@ class Codes(Matrix):
         entries = np.ones(starts[-1]) if self.values is None else self.values[present]
         return sparse.csr_array((entries, self.codes[present], starts), shape=self.shape)
 
-    def square_sums(self, weights: Weights) -> Array:
+    def square_sums(self, weights: Weights) -> Floats:
         return self._sums(self._weighted(self._weighted(weights)))
 
     def cross(self, other: Matrix, weights: Weights) -> Explicit:
@@ -276,7 +276,8 @@ class Codes(Matrix):
         if height * width > len(self):
             return sparse.csr_array((entries, (self.codes, other.codes)), shape=(height, width))[:-1, :-1]
         cells = self.codes.astype(np.intp, copy=False) * width + other.codes
-        return np.bincount(cells, entries, height * width).reshape(height, width)[:-1, :-1]
+        sums: Array = np.bincount(cells, entries, height * width)
+        return sums.reshape(height, width)[:-1, :-1]
 
     def copy(self) -> "Codes":
         return Codes(self.codes.astype(np.intp), self.n_columns, None if self.values is None else self.values.copy())
@@ -301,13 +302,13 @@ class SideBySide(Matrix):
     def stored(self) -> int:
         return sum(block.stored for block in self.blocks)
 
-    def times(self, v: Array) -> Array:
+    def times(self, v: Floats) -> Floats:
         total = np.zeros((len(self), *v.shape[1:]))
         for block, span in zip(self.blocks, self._spans, strict=True):
             total += block.times(v[span])
         return total
 
-    def transposed_times(self, v: Array) -> Array:
+    def transposed_times(self, v: Floats) -> Floats:
         return np.concatenate([block.transposed_times(v) for block in self.blocks])
 
     def rows(self, selection: Selection) -> "SideBySide":
@@ -327,14 +328,14 @@ class SideBySide(Matrix):
     def cross(self, other: Matrix, weights: Weights) -> Explicit:
         return compact([[block.cross(other, weights)] for block in self.blocks])
 
-    def square_sums(self, weights: Weights) -> Array:
+    def square_sums(self, weights: Weights) -> Floats:
         return np.concatenate([block.square_sums(weights) for block in self.blocks])
 
-    def centred(self) -> tuple[Matrix, Array]:
+    def centred(self) -> tuple[Matrix, Floats]:
         blocks, centres = zip(*(block.centred() for block in self.blocks), strict=True)
         return SideBySide(blocks), np.concatenate(centres)
 
-    def less(self, centre: Array) -> "SideBySide":
+    def less(self, centre: Floats) -> "SideBySide":
         return SideBySide(tuple(block.less(centre[span]) for block, span in zip(self.blocks, self._spans, strict=True)))
 
     def copy(self) -> "SideBySide":
@@ -346,7 +347,7 @@ class Uncentred(Matrix):
     """The first columns of a `centred` matrix with their `centre` added back, which is done only on demand."""
 
     centred_matrix: Matrix
-    centre: Array
+    centre: Floats
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -356,11 +357,11 @@ class Uncentred(Matrix):
     def stored(self) -> int:
         return self.centred_matrix.stored
 
-    def times(self, v: Array) -> Array:
+    def times(self, v: Floats) -> Floats:
         extra = np.zeros((self.centred_matrix.shape[1] - len(v), *v.shape[1:]))
         return self.centred_matrix.times(np.concatenate([v, extra])) + self.centre @ v
 
-    def transposed_times(self, v: Array) -> Array:
+    def transposed_times(self, v: Floats) -> Floats:
         products = self.centred_matrix.transposed_times(v)[: len(self.centre)]
         return products + np.multiply.outer(self.centre, v.sum(axis=0))
 
@@ -375,7 +376,7 @@ class Uncentred(Matrix):
     def explicit(self) -> Explicit:
         return self.columns(slice(None)).explicit()
 
-    def centred(self) -> tuple[Matrix, Array]:
+    def centred(self) -> tuple[Matrix, Floats]:
         is_whole = self.centred_matrix.shape[1] == len(self.centre)
         return self.centred_matrix if is_whole else self.centred_matrix.columns(slice(len(self.centre))), self.centre
 

@@ -7,7 +7,7 @@ from typing import Self
 import numpy as np
 from scipy import sparse
 
-from cvxstat.core.types import Array
+from cvxstat.core.types import Floats, Indices, Mask
 from cvxstat.linalg.arrays import (
     FEW_COLUMNS,
     LARGE,
@@ -32,8 +32,8 @@ NEAR_NULL_PROBES = 8  # the null directions sought in a large sparse H; a few ar
 class NewtonStep:
     """The `step` d that minimises ``gradient @ d + d @ H @ d / 2``, with ``change = H d`` and ``decrement = d H d``."""
 
-    step: Array
-    change: Array
+    step: Floats
+    change: Floats
     decrement: float
 
 
@@ -47,7 +47,7 @@ class Quadratic:
 
     matrix: Explicit | None = None
     root: Explicit | None = None
-    diagonal: Array | None = None
+    diagonal: Floats | None = None
     is_regularized: bool = False
 
     def __add__(self, other: "Quadratic") -> "Quadratic":
@@ -60,7 +60,7 @@ class Quadratic:
             sum(diagonals[1:], diagonals[0]) if diagonals else None,
         )
 
-    def times(self, d: Array, wanted: Array | None = None) -> Array:
+    def times(self, d: Floats, wanted: Mask | None = None) -> Floats:
         """``H @ d``. With a mask, the entries that are not `wanted` may be left incomplete, if that saves time."""
         total = np.zeros(len(d)) if self.diagonal is None else self.diagonal * d
         if self.matrix is not None:
@@ -74,7 +74,7 @@ class Quadratic:
             total += image @ self.root
         return total
 
-    def times_within(self, free: Array, moves: Array) -> Array:
+    def times_within(self, free: Indices, moves: Floats) -> Floats:
         """``moves @ H[free, free]``."""
         total = np.zeros(moves.shape) if self.diagonal is None else moves * self.diagonal[free]
         if self.matrix is not None:
@@ -91,7 +91,7 @@ class Quadratic:
         """Whether it has a large dense root with fewer rows than columns."""
         return isinstance(self.root, np.ndarray) and self.root.size > LARGE and len(self.root) < self.root.shape[1]
 
-    def entries(self, rows: Array, columns: Array) -> Array:
+    def entries(self, rows: Indices, columns: Indices) -> Floats:
         """``H[rows][:, columns]``."""
         block = np.zeros((len(rows), len(columns)))
         if self.diagonal is not None:
@@ -106,14 +106,14 @@ class Quadratic:
     def _updated_factor(self) -> UpdatedCholesky:
         return UpdatedCholesky(replace(self).entries, self.norms)  # a copy, so that no cycle holds the memory
 
-    def solve_within(self, free: Array, right: Array) -> Array | None:
+    def solve_within(self, free: Indices, right: Floats) -> Floats | None:
         """``H[free, free]⁻¹ right``, by updating the factor of the last call; None where that is not safe or quick."""
         is_dense = all(isinstance(part, np.ndarray) for part in (self.matrix, self.root) if part is not None)
         is_large = len(self.norms) >= LEAST_UPDATED and len(free) > 0
         is_accurate = self.root is None or (self.is_wide and len(free) <= self.root.shape[0])
         return self._updated_factor.solve(free, right) if is_dense and is_large and is_accurate else None
 
-    def form(self, d: Array) -> float:
+    def form(self, d: Floats) -> float:
         """``d @ H @ d``."""
         value = 0.0 if self.diagonal is None else self.diagonal @ d**2
         if self.matrix is not None:
@@ -123,7 +123,7 @@ class Quadratic:
         return float(value)
 
     @cached_property
-    def norms(self) -> Array:
+    def norms(self) -> Floats:
         """The square roots of H's diagonal."""
         parts = [] if self.diagonal is None else [self.diagonal]
         if self.matrix is not None:
@@ -132,7 +132,7 @@ class Quadratic:
             parts.append(column_squares(self.root))
         return np.sqrt(sum(parts[1:], parts[0]))
 
-    def scaled(self, scale: Array) -> Self:
+    def scaled(self, scale: Floats) -> Self:
         """``diag(scale) @ H @ diag(scale)``."""
         return type(self)(
             None if self.matrix is None else _stored_by_rows(self.matrix * scale * scale[:, None]),
@@ -140,7 +140,7 @@ class Quadratic:
             None if self.diagonal is None else self.diagonal * scale**2,
         )
 
-    def restricted(self, positions: Array) -> Self:
+    def restricted(self, positions: Indices) -> Self:
         """The rows and columns of H at these positions, which are in order and distinct."""
         if len(positions) == len(self.norms):
             return self
@@ -168,7 +168,7 @@ class Quadratic:
         return sum(parts[1:], parts[0])
 
     @cached_property
-    def whole_root(self) -> Array:
+    def whole_root(self) -> Floats:
         """A dense R with ``H = R.T @ R``."""
         parts = [] if self.root is None else [dense(self.root)]
         if self.matrix is not None:
@@ -193,7 +193,7 @@ class Quadratic:
     def spectrum(self) -> Spectrum:
         return Spectrum.of_gram(dense(self.gram)) if self.root is None else Spectrum.of_root(self.whole_root)
 
-    def newton(self, gradient: Array, noise: Weights = 0.0, free: Array | None = None) -> NewtonStep:
+    def newton(self, gradient: Floats, noise: Weights = 0.0, free: Indices | None = None) -> NewtonStep:
         """The Newton step, in the `free` coordinates if they are given. `noise` is the gradient's rounding error."""
         free = np.arange(len(gradient)) if free is None else free
         step = np.zeros(len(gradient))
@@ -222,7 +222,7 @@ class Quadratic:
         change[free] = -gradient[free]
         return NewtonStep(step, change, float(coordinates @ coordinates))
 
-    def weak_directions(self) -> Array:
+    def weak_directions(self) -> Floats:
         """As columns, directions among which lie those that H does not see: none, if it is well conditioned."""
         n = len(self.norms)
         if self.is_well_conditioned:
@@ -241,10 +241,10 @@ class Quadratic:
 class SumOfRoots:
     """A sum of Hessians that are given by their roots. Its own `root` never has more rows than columns."""
 
-    root: Array
+    root: Floats
 
     @classmethod
-    def of(cls, root: Array) -> Self:
+    def of(cls, root: Floats) -> Self:
         return cls(np.asarray(np.linalg.qr(root, mode="r")))
 
     def __add__(self, other: "SumOfRoots") -> "SumOfRoots":
@@ -263,14 +263,14 @@ class Woodbury:
     """
 
     root: Explicit
-    inverse_diagonal: Array
-    free: Array
+    inverse_diagonal: Floats
+    free: Indices
     kernel: Cholesky
     free_block: Cholesky
     rcond: float
 
     @classmethod
-    def of(cls, root: Explicit, diagonal: Array) -> Self | None:
+    def of(cls, root: Explicit, diagonal: Floats) -> Self | None:
         free = np.flatnonzero(diagonal == 0)
         if len(free) > root.shape[0]:
             return None
@@ -285,7 +285,7 @@ class Woodbury:
         # The last step of `solve` cancels by a factor of the system's size.
         return cls(root, inverse, free, kernel, free_block, min(free_block.rcond, len(system) / system.trace()))
 
-    def solve(self, right: Array) -> Array:
+    def solve(self, right: Floats) -> Floats:
         columns = dense(self.root[:, self.free])
         inverse = self.inverse_diagonal if right.ndim == 1 else self.inverse_diagonal[:, None]
         image = self.kernel.solve(self.root @ (inverse * right))
@@ -295,7 +295,7 @@ class Woodbury:
         solution[self.free] = free_part
         return solution
 
-    def residuals(self, responses: Array) -> Array:
+    def residuals(self, responses: Floats) -> Floats:
         """Those of the ridge regression, on the root's columns, of each column of `responses`."""
         columns = dense(self.root[:, self.free])
         return self.kernel.solve(responses - columns @ self.free_block.solve(self.kernel.solve(columns).T @ responses))

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from cvxstat.core.types import Array
+from cvxstat.core.types import Floats, Indices, Mask
 from cvxstat.linalg.wrappers import lapack
 
 LEAST_PIVOT = 1e-4  # on a unit diagonal; a smaller one calls for a factorisation that measures the conditioning
@@ -18,13 +18,13 @@ class UpdatedCholesky:
     `norms` are the square roots of its diagonal.
     """
 
-    def __init__(self, entries: Callable[[Array, Array], Array], norms: Array) -> None:
+    def __init__(self, entries: Callable[[Indices, Indices], Floats], norms: Floats) -> None:
         self._entries = entries
         self._norms = norms
         self._order = np.zeros(0, np.intp)
         self._upper = np.zeros((0, 0), order="F")
 
-    def solve(self, positions: Array, right: Array) -> Array | None:
+    def solve(self, positions: Indices, right: Floats) -> Floats | None:
         """``H[positions, positions]⁻¹ right``; None if that is nearly singular."""
         spread = np.zeros(len(self._norms))
         spread[positions] = right
@@ -39,7 +39,7 @@ class UpdatedCholesky:
         spread[order] = lapack.dtrtrs(self._upper, half)[0] / norms
         return spread[positions]
 
-    def _keep(self, stays: Array) -> None:
+    def _keep(self, stays: Mask) -> None:
         if stays.all():
             return
         if np.count_nonzero(~stays) > MOST_LEAVING * len(stays):
@@ -54,7 +54,7 @@ class UpdatedCholesky:
         self._upper = upper
         self._order = self._order[stays]
 
-    def _add(self, new: Array) -> bool:
+    def _add(self, new: Indices) -> bool:
         order = np.concatenate([self._order, new])
         if not self._norms[new].all():
             return False

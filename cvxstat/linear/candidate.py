@@ -4,10 +4,10 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from cvxstat.core.types import Array
+from cvxstat.core.types import Floats, Indices
 
 
-def _nothing() -> Array:
+def _nothing() -> Floats:
     return np.zeros(0)
 
 
@@ -20,10 +20,10 @@ class Candidate:
     `is_finished` unless the route ran out of steps.
     """
 
-    theta: Array
-    auxiliary: Array = field(default_factory=_nothing)
-    multipliers: Array = field(default_factory=_nothing)
-    slopes: Array = field(default_factory=_nothing)
+    theta: Floats
+    auxiliary: Floats = field(default_factory=_nothing)
+    multipliers: Floats = field(default_factory=_nothing)
+    slopes: Floats = field(default_factory=_nothing)
     is_exact: bool = False
     is_finished: bool = True
 
@@ -31,12 +31,12 @@ class Candidate:
 class Infeasible(Exception):
     """A subproblem had no feasible point. It `held` these hinges, or all. The caller seeks a proof."""
 
-    def __init__(self, held: Array | None = None) -> None:
+    def __init__(self, held: Indices | None = None) -> None:
         self.held = held
 
 
 class Unbounded(Exception):
     """A subproblem's objective falls for ever along a `direction` of θ."""
 
-    def __init__(self, direction: Array) -> None:
+    def __init__(self, direction: Floats) -> None:
         self.direction = direction

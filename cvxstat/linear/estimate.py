@@ -9,7 +9,7 @@ import numpy as np
 
 from cvxstat.conic.modeling.evaluation import Evaluation
 from cvxstat.core.errors import InfeasibleError, NoEstimateError, listed
-from cvxstat.core.types import Array
+from cvxstat.core.types import Floats
 from cvxstat.likelihoods.parts.scale import ScaleSearch
 from cvxstat.linear.candidate import Candidate, Infeasible, Unbounded
 from cvxstat.linear.certificate import Bound, certify
@@ -45,7 +45,7 @@ class Estimate:
     scale: float | None = None
 
     @property
-    def theta(self) -> Array:
+    def theta(self) -> Floats:
         return self.candidate.theta
 
     @property
@@ -53,7 +53,7 @@ class Estimate:
         return self.certificate.shortfall(DEFAULT_TOL)
 
 
-def estimate(prepared: Prepared, run: Run, start: Array | None = None, guess: Candidate | None = None) -> Estimate:
+def estimate(prepared: Prepared, run: Run, start: Floats | None = None, guess: Candidate | None = None) -> Estimate:
     """Solve the problem, from the parameters `start` if a neighbouring problem has given some.
 
     A `guess` is what the active-set route has proposed already. It is judged before any route runs.
@@ -84,7 +84,7 @@ def _require_loosened_fit(prepared: Prepared, run: Run) -> None:
             estimate(Prepared.of(Model(loosened, (), model.columns), prepared.constraints), own)
 
 
-def _at_its_scale(prepared: Prepared, start: Array | None, run: Run) -> tuple[Prepared, float | None, Array | None]:
+def _at_its_scale(prepared: Prepared, start: Floats | None, run: Run) -> tuple[Prepared, float | None, Floats | None]:
     """The problem with any scale that moves the estimate found; that scale; and the parameters to start from."""
     likelihood = prepared.model.likelihood
     pilot = likelihood.pilot() if isinstance(likelihood, ScaleSearch) else None
@@ -107,7 +107,7 @@ def _by_named_solver(prepared: Prepared, run: Run) -> Estimate:
     return _checked(prepared, candidate, method, run)
 
 
-def _by_default_routes(prepared: Prepared, start: Array | None, run: Run, guess: Candidate | None = None) -> Estimate:
+def _by_default_routes(prepared: Prepared, start: Floats | None, run: Run, guess: Candidate | None = None) -> Estimate:
     """Try the routes in turn, each from the last point, until one reaches full precision."""
     overlap = Overlap(prepared, run)
     best: Estimate | None = None
@@ -137,7 +137,7 @@ def _by_default_routes(prepared: Prepared, start: Array | None, run: Run, guess:
 
 def _attempts(
     prepared: Prepared, run: Run, guess: Candidate | None
-) -> Iterator[tuple[str, Callable[[Array | None], Candidate]]]:
+) -> Iterator[tuple[str, Callable[[Floats | None], Candidate]]]:
     """Each attempt's name, and its answer from a start. The main route pauses once, in case there is no minimum."""
     main = main_route(prepared)
     if guess is not None:

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from cvxstat.core.errors import InputError, listed
-from cvxstat.core.types import Array
+from cvxstat.core.types import Floats
 from cvxstat.data.tables import read_array
 from cvxstat.linear.candidate import Candidate
 from cvxstat.linear.estimate import Estimate
@@ -16,7 +16,7 @@ from cvxstat.linear.primal import DEFAULT_TOL, evaluate
 from cvxstat.problems.run import GIVEN_POINT
 
 
-def read_variables(point: Any, model: Model) -> Array:
+def read_variables(point: Any, model: Model) -> Floats:
     """From values ordered as ``fit.params``, or labelled as its table is, to the variables of the model's layout."""
     layout, names = model.layout, model.columns.with_intercept
     if isinstance(point, dict):
@@ -37,7 +37,7 @@ def read_variables(point: Any, model: Model) -> Array:
     return layout.from_params(values.ravel())
 
 
-def judged(variables: Array, best: Estimate) -> Estimate:
+def judged(variables: Floats, best: Estimate) -> Estimate:
     """The estimate at these variables, with the lower bound of the `best` one."""
     prepared = best.prepared
     model = prepared.model

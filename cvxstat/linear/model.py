@@ -6,7 +6,7 @@ from typing import Self
 import cvxpy as cp
 import numpy as np
 
-from cvxstat.core.types import Array
+from cvxstat.core.types import Floats, Indices
 from cvxstat.data.columns import INTERCEPT, Columns
 from cvxstat.likelihoods.base import Likelihood
 from cvxstat.likelihoods.parts.reporting import Reporting
@@ -64,7 +64,7 @@ class Model:
             restrictions += support
         return objective, restrictions + constraints
 
-    def moving_columns(self, directions: Array, norms: Array) -> list[str]:
+    def moving_columns(self, directions: Floats, norms: Floats) -> list[str]:
         """The names of the parameters that change along the columns of `directions`, given their columns' `norms`."""
         layout = self.layout
         moves = np.reshape(directions, (layout.size, -1))
@@ -82,6 +82,6 @@ class Model:
         return names
 
     @property
-    def coefficient_positions(self) -> Array:
+    def coefficient_positions(self) -> Indices:
         """Where the coefficients lie in θ, in no order."""
         return self.layout.coefficients[self.layout.coefficients != FIXED]

@@ -6,7 +6,7 @@ import numpy as np
 
 from cvxstat.conic.constraints import Constraints
 from cvxstat.conic.form import ConicForm
-from cvxstat.core.types import Array
+from cvxstat.core.types import Floats, Indices, Mask
 from cvxstat.likelihoods.base import Likelihood
 from cvxstat.linear.candidate import Candidate
 from cvxstat.linear.model import Model
@@ -132,7 +132,7 @@ class Prepared:
         return (bounds is None or bounds.is_whole) and not self.conic_priors and self.objective.conic_form is None
 
     @cached_property
-    def may_vanish(self) -> Array:
+    def may_vanish(self) -> Mask:
         """Whether each entry of θ is one that a prior can hold at exactly 0."""
         mask = np.zeros(self.size, bool) if self.kinks is None else self.kinks.may_vanish
         if self.groups is None:
@@ -140,7 +140,7 @@ class Prepared:
         is_allowed = True if self.kinks is None else (self.kinks.floor <= 0) & (self.kinks.ceiling >= 0)
         return mask | (self.groups.scattered(1.0).astype(bool) & is_allowed)
 
-    def kkt_ratio(self, gradient: Array) -> Array:
+    def kkt_ratio(self, gradient: Floats) -> Floats:
         """For each entry, the gradient over the most that the priors can offer at 0. Up to 1, they hold it there.
 
         Under one sparse prior, this is the multiple of that prior which would just hold it.
@@ -151,7 +151,7 @@ class Prepared:
             gradient = gradient + np.clip(-gradient, *self.kinks.at_zero)
         return shares if self.groups is None else np.minimum(shares, self.groups.kkt_ratio(gradient))
 
-    def dual_slope(self, candidate: Candidate) -> Array:
+    def dual_slope(self, candidate: Candidate) -> Floats:
         """What a candidate's multipliers and the slopes of its hinges add to the gradient, beside what the kinks do."""
         slope = np.zeros(self.size)
         if self.hinges is not None and len(candidate.slopes):
@@ -177,25 +177,25 @@ class Prepared:
         """`form`, and then the `kinked_priors`: all that a conic subproblem carries unchanged."""
         return self.whole_form_on(np.ones(self.size, bool))
 
-    def whole_form_on(self, is_kept: Array) -> ConicForm | None:
+    def whole_form_on(self, is_kept: Mask) -> ConicForm | None:
         """The same for a θ that is 0 outside this mask."""
         priors = [prior if is_kept.all() else prior.on(is_kept) for prior in self.kinked_priors]
         own = [] if self.form is None else [self.form]
         return stack(own + [prior.form() for prior in priors if prior.positions.size])
 
     @cached_property
-    def unconfined(self) -> Array:
+    def unconfined(self) -> Indices:
         """The entries of θ that no prior keeps finite."""
         is_free = np.ones(self.size, bool)
         for prior in self.model.priors:
             is_free[prior.confined] &= not prior.strength
         return np.flatnonzero(is_free)
 
-    def value(self, theta: Array) -> float:
+    def value(self, theta: Floats) -> float:
         """The objective, without its restrictions."""
         return sum(term.value(theta) for term in self.terms)
 
-    def nonsmooth_value(self, theta: Array) -> float:
+    def nonsmooth_value(self, theta: Floats) -> float:
         """The same without its smooth term."""
         return sum(term.value(theta) for term in self.terms if term is not self.smooth)
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import cvxpy as cp
 
-from cvxstat.core.types import Array
+from cvxstat.core.types import Floats, Indices
 from cvxstat.data.sampling import Sampling
 from cvxstat.data.shapes.shape import Shape
 from cvxstat.inference.evidence.base import Errors
@@ -49,15 +49,15 @@ class Presentation:
     description: str
     variables: Callable[[], tuple[cp.Variable, ...]]
     classes: tuple[Hashable, ...] | None = None
-    points: tuple[Array, Array] | None = None
+    points: tuple[Floats, Floats] | None = None
     errors: Errors | None = None
-    clusters: tuple[Array, ...] = ()
+    clusters: tuple[Indices, ...] = ()
     sampling: Sampling = None
     believes_priors: bool = True
     shapes: tuple[Shape, ...] = ()
     counts_rows: bool = False
     n_dropped: int = 0
-    mixing: Array | None = None
+    mixing: Floats | None = None
     outputs: Sequence[Hashable] | None = None
-    offset: Array | float = 0.0
+    offset: Floats | float = 0.0
     absorption: Absorption | None = None

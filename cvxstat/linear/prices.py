@@ -5,7 +5,7 @@ import numpy as np
 from cvxstat.conic.constraints import Prices
 from cvxstat.conic.faces import dimension
 from cvxstat.conic.form import ConicForm
-from cvxstat.core.types import Array
+from cvxstat.core.types import Floats
 from cvxstat.linear.estimate import Estimate
 from cvxstat.linear.routes.coordinates import Coordinates
 
@@ -40,7 +40,7 @@ def n_free_parameters(found: Estimate) -> int:
     return size - (form.n - dimension(form, point, multipliers))
 
 
-def _standardized(found: Estimate) -> tuple[ConicForm, Array, Array, float]:
+def _standardized(found: Estimate) -> tuple[ConicForm, Floats, Floats, float]:
     """The constraints' form, the point and its multipliers in coordinates of size 1, and the objective's unit."""
     form, candidate = found.prepared.restrictions.form, found.candidate
     assert form is not None

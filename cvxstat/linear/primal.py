@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from cvxstat.conic.constraints import Evaluation
-from cvxstat.core.types import Array
+from cvxstat.core.types import Floats
 from cvxstat.linear.candidate import Candidate
 from cvxstat.linear.objectives.sizes import exact_fit_value, typical_sizes
 from cvxstat.linear.prepared import Prepared
@@ -56,7 +56,7 @@ def constraints_at(prepared: Prepared, candidate: Candidate) -> Evaluation:
     return prepared.constraints.evaluate(layout.variables(theta), auxiliary, _variable_sizes(prepared, theta))
 
 
-def _variable_sizes(prepared: Prepared, theta: Array) -> Array:
+def _variable_sizes(prepared: Prepared, theta: Floats) -> Floats:
     """Typical sizes of the variables of the user's constraints, from their columns."""
     layout = prepared.model.layout
     sizes = typical_sizes(prepared.objective)

@@ -4,7 +4,7 @@ from functools import partial
 
 import numpy as np
 
-from cvxstat.core.types import Array
+from cvxstat.core.types import Floats
 from cvxstat.inference.absorbed import FittedEffects
 from cvxstat.inference.evidence.optimum import Optimum
 from cvxstat.inference.fit import Fit
@@ -60,7 +60,7 @@ def fit_of(found: Estimate, shown: Presentation, run: Run) -> Fit:
     )
 
 
-def _intercept(intercepts: Array, coef: Array) -> float | Array:
+def _intercept(intercepts: Floats, coef: Floats) -> float | Floats:
     if coef.ndim == 1:
         return float(intercepts.sum())
     return intercepts if len(intercepts) else np.zeros(coef.shape[1])

@@ -5,7 +5,7 @@ from typing import Self
 
 import numpy as np
 
-from cvxstat.core.types import Array
+from cvxstat.core.types import Floats, Indices
 from cvxstat.linalg.matrix import side_by_side
 from cvxstat.linear.candidate import Candidate
 from cvxstat.linear.objectives.in_memory import InMemory
@@ -19,7 +19,7 @@ class WrittenOut:
 
     original: Prepared
     prepared: Prepared
-    own: Array
+    own: Indices
 
     @classmethod
     def of(cls, original: Prepared) -> Self:
@@ -49,7 +49,7 @@ class WrittenOut:
         objective = InMemory(observations, _with_effects(original, original.objective.start))
         return cls(original, Prepared(whole, Restrictions(original.constraints, whole), objective), own)
 
-    def theta(self, original: Array) -> Array:
+    def theta(self, original: Floats) -> Floats:
         """The parameters of the written-out problem, with the best effects."""
         return _with_effects(self.original, original)
 
@@ -58,7 +58,7 @@ class WrittenOut:
         return replace(candidate, theta=candidate.theta[self.own])
 
 
-def _with_effects(prepared: Prepared, theta: Array) -> Array:
+def _with_effects(prepared: Prepared, theta: Floats) -> Floats:
     effects = prepared.objective.settled(theta).effects
     first = len(theta) - prepared.model.layout.is_perspective
     return theta if effects is None else np.insert(theta, first, effects.values)

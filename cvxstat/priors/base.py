@@ -9,7 +9,7 @@ import numpy as np
 from scipy import sparse
 
 from cvxstat.conic.form import ConicForm
-from cvxstat.core.types import Array
+from cvxstat.core.types import Array, Floats, Indices, Mask
 
 
 @dataclass(frozen=True, eq=False)
@@ -19,12 +19,12 @@ class Prior(ABC):
     θ has `size` entries. The penalty is that of the stated distribution times `strength`.
     """
 
-    positions: Array
+    positions: Indices
     size: int
     strength: float
 
     @abstractmethod
-    def value(self, theta: Array) -> float:
+    def value(self, theta: Floats) -> float:
         """The penalty. Outside its domain it need not be finite."""
 
     @abstractmethod
@@ -35,11 +35,11 @@ class Prior(ABC):
     def form(self) -> ConicForm:
         """The penalty as a conic form in θ."""
 
-    def on(self, is_kept: Array) -> Self:
+    def on(self, is_kept: Mask) -> Self:
         """The same penalty for a θ that is 0 outside this mask. It may be stated on fewer entries."""
         return self
 
-    def contains(self, theta: Array) -> bool:
+    def contains(self, theta: Floats) -> bool:
         """False if θ lies outside a support beyond which `value` is still finite."""
         return True
 
@@ -49,7 +49,7 @@ class Prior(ABC):
         return 0.0
 
     @property
-    def confined(self) -> Array:
+    def confined(self) -> Indices:
         """The entries of θ that the penalty keeps finite: it grows without bound as they do."""
         return self.positions.ravel()
 
@@ -63,7 +63,7 @@ class Prior(ABC):
         """A form at strength 1 in the flattened coefficients, as the penalty's form in θ."""
         return form.substitute(sparse.eye_array(self.size, format="csr")[self.positions.ravel()]).times(self.strength)
 
-    def scattered(self, values: Array | float, elsewhere: float = 0.0) -> Array:
+    def scattered(self, values: Array | float, elsewhere: float = 0.0) -> Floats:
         """Values for the coefficients, as a vector over θ."""
         vector = np.full(self.size, elsewhere)
         vector[self.positions] = values

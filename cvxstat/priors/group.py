@@ -13,7 +13,7 @@ from scipy import sparse
 from cvxstat.conic.cones import SecondOrder
 from cvxstat.conic.form import ConicForm
 from cvxstat.core.errors import InputError, listed
-from cvxstat.core.types import Array
+from cvxstat.core.types import Floats, Indices, Mask
 from cvxstat.data.tables import read_array
 from cvxstat.linalg.quadratic import Quadratic
 from cvxstat.priors.base import Prior
@@ -47,7 +47,7 @@ class GroupLaplace:
     def __repr__(self) -> str:
         return f"GroupLaplace(scale={self.scale:g})" if np.isscalar(self.scale) else "GroupLaplace(scale=<by group>)"
 
-    def numbered(self, names: Sequence[str], terms: Sequence[str]) -> tuple[Array, Array]:
+    def numbered(self, names: Sequence[str], terms: Sequence[str]) -> tuple[Indices, Floats]:
         """The number of each column's group, and each group's scale. `terms` has each column's term."""
         numbers, labels = pd.factorize(pd.Series(self._labels(names, terms), dtype=object))
         if (numbers < 0).any():
@@ -81,46 +81,46 @@ class GroupLaplace:
 class GroupPrior(Prior):
     """``Σ rates norm2(group)``. `groups` numbers, from 0, the group of each of the flattened `positions`."""
 
-    groups: Array
-    rates: Array
+    groups: Indices
+    rates: Floats
 
-    def norms(self, theta: Array) -> Array:
+    def norms(self, theta: Floats) -> Floats:
         """The length of each group's coefficients."""
         return np.sqrt(np.bincount(self.groups, theta[self.positions.ravel()] ** 2))
 
-    def value(self, theta: Array) -> float:
+    def value(self, theta: Floats) -> float:
         return self.strength * float(self.rates @ self.norms(theta))
 
-    def on(self, is_kept: Array) -> Self:
+    def on(self, is_kept: Mask) -> Self:
         chosen = is_kept[self.positions.ravel()]
         used, groups = np.unique(self.groups[chosen], return_inverse=True)
         return replace(self, positions=self.positions.ravel()[chosen], groups=groups, rates=self.rates[used])
 
-    def _spread(self, by_group: Array, elsewhere: float = 0.0) -> Array:
+    def _spread(self, by_group: Floats, elsewhere: float = 0.0) -> Floats:
         """A value for each group, as a vector over θ."""
         return self.scattered(by_group[self.groups].reshape(self.positions.shape), elsewhere)
 
-    def kkt_ratio(self, gradient: Array) -> Array:
+    def kkt_ratio(self, gradient: Floats) -> Floats:
         """For each entry of θ, the multiple of this penalty that would just hold its group at 0."""
         return self._spread(self.norms(gradient) / (self.strength * self.rates), np.inf)
 
-    def is_zero(self, theta: Array) -> Array:
+    def is_zero(self, theta: Floats) -> Mask:
         """For each entry of θ, whether it is in a group that is 0."""
         return self._spread(self.norms(theta) == 0).astype(bool)
 
-    def nearest_slopes(self, wanted: Array) -> Array:
+    def nearest_slopes(self, wanted: Floats) -> Floats:
         """The slopes nearest to those `wanted` whose plane through 0 lies below the penalty."""
         return wanted / np.maximum(self.kkt_ratio(wanted), 1)
 
-    def _inverse_lengths(self, theta: Array) -> Array:
+    def _inverse_lengths(self, theta: Floats) -> Floats:
         lengths = self.norms(theta)
         return np.divide(1, lengths, out=np.zeros(len(lengths)), where=lengths > 0)
 
-    def gradient(self, theta: Array) -> Array:
+    def gradient(self, theta: Floats) -> Floats:
         """Of the groups that are not 0."""
         return theta * self._spread(self.strength * self.rates * self._inverse_lengths(theta))
 
-    def hessian(self, theta: Array) -> Quadratic:
+    def hessian(self, theta: Floats) -> Quadratic:
         """Of the groups that are not 0. Each curves only across its own direction."""
         inverse = self._inverse_lengths(theta)
         curvature = self.strength * self.rates * inverse
@@ -130,7 +130,7 @@ class GroupPrior(Prior):
         return Quadratic(matrix=sparse.csr_array(sparse.diags_array(self._spread(curvature)) - radial.T @ radial))
 
     @cached_property
-    def _by_size(self) -> list[tuple[Array, Array]]:
+    def _by_size(self) -> list[tuple[Indices, Indices]]:
         """For each size of group: the groups of that size, and their members as the rows of a matrix."""
         sizes = np.bincount(self.groups)
         members = np.argsort(self.groups, kind="stable")

@@ -6,7 +6,7 @@ from typing import Self
 
 import numpy as np
 
-from cvxstat.core.types import Array
+from cvxstat.core.types import Floats, Indices, Mask
 from cvxstat.distributions.piecewise_linear import PiecewiseLinear
 from cvxstat.priors.smooth import LawPrior
 
@@ -18,33 +18,33 @@ class Kinks:
     Each must also lie between `floor` and `ceiling`. A kink or a bound that is absent is infinite.
     """
 
-    low: Array
-    high: Array
-    down: Array
-    up: Array
-    floor: Array
-    ceiling: Array
+    low: Floats
+    high: Floats
+    down: Floats
+    up: Floats
+    floor: Floats
+    ceiling: Floats
 
     @classmethod
-    def box(cls, floor: Array, ceiling: Array) -> Self:
+    def box(cls, floor: Floats, ceiling: Floats) -> Self:
         """Bounds alone."""
         size = len(floor)
         return cls(np.full(size, -np.inf), np.full(size, np.inf), np.zeros(size), np.zeros(size), floor, ceiling)
 
     @property
-    def is_sloped(self) -> Array:
+    def is_sloped(self) -> Mask:
         return self.down < self.up
 
     @cached_property
     def _has_slopes(self) -> bool:
         return bool(self.down.any() or self.up.any())
 
-    def on(self, positions: Array) -> Self:
+    def on(self, positions: Indices) -> Self:
         """The same function of some entries."""
         parts = self.low, self.high, self.down, self.up, self.floor, self.ceiling
         return type(self)(*(part[positions] for part in parts))
 
-    def within(self, floor: Array, ceiling: Array) -> Self:
+    def within(self, floor: Floats, ceiling: Floats) -> Self:
         """The same function under further bounds."""
         return replace(self, floor=np.maximum(self.floor, floor), ceiling=np.minimum(self.ceiling, ceiling))
 
@@ -59,11 +59,11 @@ class Kinks:
         summed = replace(self, low=low, high=high, down=self.down + other.down, up=self.up + other.up)
         return summed.within(other.floor, other.ceiling)
 
-    def values(self, theta: Array) -> Array:
+    def values(self, theta: Floats) -> Floats:
         """Each entry's penalty, without its bounds."""
         return self.down * np.minimum(theta - self.low, 0) + self.up * np.maximum(theta - self.high, 0)
 
-    def slopes(self, theta: Array) -> tuple[Array, Array]:
+    def slopes(self, theta: Floats) -> tuple[Floats, Floats]:
         """The slopes just left and just right of each entry, without the bounds."""
         if not self._has_slopes:
             return self.down, self.up
@@ -71,12 +71,12 @@ class Kinks:
         right = np.where(theta < self.low, self.down, np.where(theta < self.high, 0, self.up))
         return left, right
 
-    def subdifferential(self, theta: Array) -> tuple[Array, Array]:
+    def subdifferential(self, theta: Floats) -> tuple[Floats, Floats]:
         """The same, but infinite at a bound."""
         left, right = self.slopes(theta)
         return np.where(theta <= self.floor, -np.inf, left), np.where(theta >= self.ceiling, np.inf, right)
 
-    def kkt_ratio(self, gradient: Array) -> Array:
+    def kkt_ratio(self, gradient: Floats) -> Floats:
         """For each entry, the multiple of this function that would just hold it at 0 against the gradient."""
         left, right = self.at_zero
         with np.errstate(divide="ignore", invalid="ignore"):
@@ -84,17 +84,17 @@ class Kinks:
         return np.where(self.may_vanish, np.where(gradient == 0, 0.0, shares), np.inf)
 
     @cached_property
-    def at_zero(self) -> tuple[Array, Array]:
+    def at_zero(self) -> tuple[Floats, Floats]:
         """The `subdifferential` at 0."""
         return self.subdifferential(np.zeros(len(self.low)))
 
     @cached_property
-    def may_vanish(self) -> Array:
+    def may_vanish(self) -> Mask:
         """Whether each entry has a kink at 0, with its least value there."""
         left, right = self.at_zero
         return self.is_sloped & (left < right) & (left <= 0) & (right >= 0) & (self.floor <= 0) & (self.ceiling >= 0)
 
-    def piece(self, at: Array, positions: Array, rising: Array) -> tuple[Array, Array]:
+    def piece(self, at: Floats, positions: Indices, rising: Mask) -> tuple[Floats, Floats]:
         """The ends of the linear pieces on which these entries lie, or on to which they move from a kink."""
         low, high = self.low[positions], self.high[positions]
         below = (at < low) | ((at == low) & ~rising)
@@ -103,7 +103,7 @@ class Kinks:
         end = np.where(above, np.inf, np.where(below, low, high))
         return np.maximum(start, self.floor[positions]), np.minimum(end, self.ceiling[positions])
 
-    def shortfall(self, slopes: Array, theta: Array) -> Array:
+    def shortfall(self, slopes: Floats, theta: Floats) -> Floats:
         """How far below each entry's penalty its supporting line of this slope lies at θ. It is infinite if none is."""
         left, right = self.subdifferential(theta)
         # The line touches at the first kink or bound, on the side to which it leans, that is steep enough.
@@ -122,10 +122,10 @@ class KinkedPrior(LawPrior):
 
     law: PiecewiseLinear
 
-    def contains(self, theta: Array) -> bool:
+    def contains(self, theta: Floats) -> bool:
         return bool(np.all((self.kinks.floor <= theta) & (theta <= self.kinks.ceiling)))
 
-    def on(self, is_kept: Array) -> Self:
+    def on(self, is_kept: Mask) -> Self:
         chosen = is_kept[self.positions]
         law = self.law.mapped(lambda values: np.broadcast_to(values, chosen.shape)[chosen])
         return replace(self, positions=self.positions[chosen], law=law)

@@ -7,7 +7,7 @@ import cvxpy as cp
 import numpy as np
 
 from cvxstat.conic.form import ConicForm
-from cvxstat.core.types import Array
+from cvxstat.core.types import Floats, Indices
 from cvxstat.distributions import Penalty
 from cvxstat.priors.base import Prior
 
@@ -38,7 +38,7 @@ class PenaltyPrior(Prior):
 
     shaped: ShapedPenalty
 
-    def value(self, theta: Array) -> float:
+    def value(self, theta: Floats) -> float:
         return self.strength * self.shaped.penalty.total_penalty(theta[self.positions])
 
     def expression(self, coef: cp.Expression) -> tuple[cp.Expression, list[cp.Constraint]]:
@@ -52,6 +52,6 @@ class PenaltyPrior(Prior):
         return 0.0 if self.shaped.is_nonnegative else -np.inf
 
     @property
-    def confined(self) -> Array:
+    def confined(self) -> Indices:
         """Any other may ignore some coefficients, or some combinations of them."""
         return self.positions.ravel() if self.shaped.is_coercive else np.zeros(0, int)

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from cvxstat.core.errors import InputError
-from cvxstat.core.types import Array
+from cvxstat.core.types import Indices
 from cvxstat.data.variables import NamedVariable
 from cvxstat.distributions import Gaussian, Law, Penalty
 from cvxstat.distributions.piecewise_linear import PiecewiseLinear
@@ -25,10 +25,10 @@ PriorArgument = Law | Penalty | GroupLaplace | Sequence[Law | Penalty | GroupLap
 class StatedPrior:
     """A checked prior on the `covered` columns, which waits to be told where their coefficients lie in θ."""
 
-    covered: Array
-    build: Callable[[Array, int, float], Prior]
+    covered: Indices
+    build: Callable[[Indices, int, float], Prior]
 
-    def placed(self, coefficients: Array, size: int) -> Prior:
+    def placed(self, coefficients: Indices, size: int) -> Prior:
         """The prior on θ of this `size`, in which all the model's coefficients have the positions `coefficients`."""
         return self.build(coefficients[self.covered], size, 1.0)
 

@@ -9,7 +9,7 @@ import numpy as np
 from scipy import sparse
 
 from cvxstat.conic.form import ConicForm
-from cvxstat.core.types import Array
+from cvxstat.core.types import Floats
 from cvxstat.distributions import Gaussian, Law
 from cvxstat.linalg.arrays import Explicit
 from cvxstat.linalg.quadratic import Quadratic
@@ -22,7 +22,7 @@ class LawPrior(Prior):
 
     law: Law
 
-    def value(self, theta: Array) -> float:
+    def value(self, theta: Floats) -> float:
         return self.strength * float(self.law.penalty(self.law.standardized(theta[self.positions])).sum())
 
     def expression(self, coef: cp.Expression) -> tuple[cp.Expression, list[cp.Constraint]]:
@@ -40,28 +40,28 @@ class SmoothPrior(Prior):
     def is_quadratic(self) -> bool: ...
 
     @property
-    def mode(self) -> Array:
+    def mode(self) -> Floats:
         """Where the penalty is 0, and infinity for the entries of θ that it does not cover."""
         return self.scattered(0.0, np.inf)
 
     @property
-    def ridge(self) -> Array | None:
+    def ridge(self) -> Floats | None:
         """If it is a sum of a square in each entry, their curvatures, as a vector over θ."""
         return None
 
     @abstractmethod
-    def gradient(self, theta: Array) -> Array: ...
+    def gradient(self, theta: Floats) -> Floats: ...
 
-    def gradient_terms(self, theta: Array) -> Array:
+    def gradient_terms(self, theta: Floats) -> Floats:
         """A bound on the sum of the absolute terms behind each entry of the gradient."""
         return np.abs(self.gradient(theta))
 
-    def as_squares(self, theta: Array) -> tuple[Explicit, Array]:
+    def as_squares(self, theta: Floats) -> tuple[Explicit, Floats]:
         """For a quadratic prior, R and r such that the penalty at ``θ + d`` is ``‖R d + r‖² / 2``."""
         raise NotImplementedError
 
     @abstractmethod
-    def hessian(self, theta: Array, damping: float = 0.0) -> Quadratic:
+    def hessian(self, theta: Floats, damping: float = 0.0) -> Quadratic:
         """The curvature, but no less than `damping` times the secant's, since the penalty may be straight here."""
 
 
@@ -73,23 +73,23 @@ class IndependentPrior(LawPrior, SmoothPrior):
         return isinstance(self.law, Gaussian)
 
     @property
-    def mode(self) -> Array:
+    def mode(self) -> Floats:
         return self.scattered(self.law.loc, np.inf)
 
     @property
-    def ridge(self) -> Array | None:
+    def ridge(self) -> Floats | None:
         return self.scattered(self.strength / self.law.unit**2) if self.is_quadratic else None
 
-    def as_squares(self, theta: Array) -> tuple[Explicit, Array]:
+    def as_squares(self, theta: Floats) -> tuple[Explicit, Floats]:
         roots = np.sqrt(self.strength) / np.broadcast_to(self.law.unit, self.positions.shape)
         rows = sparse.diags_array(roots.ravel()) @ sparse.eye_array(self.size, format="csr")[self.positions.ravel()]
         return rows, (roots * (theta[self.positions] - self.law.loc)).ravel()
 
-    def gradient(self, theta: Array) -> Array:
+    def gradient(self, theta: Floats) -> Floats:
         slopes, _ = self.law.derivatives(self.law.standardized(theta[self.positions]))
         return self.scattered(self.strength * slopes / self.law.unit)
 
-    def hessian(self, theta: Array, damping: float = 0.0) -> Quadratic:
+    def hessian(self, theta: Floats, damping: float = 0.0) -> Quadratic:
         z = self.law.standardized(theta[self.positions])
         slopes, curvature = self.law.derivatives(z)
         damped = np.maximum(curvature, damping * np.abs(slopes) / (np.abs(z) + 1))
@@ -103,7 +103,7 @@ class CorrelatedPrior(LawPrior, SmoothPrior):
     is_quadratic = True
 
     @cached_property
-    def _root(self) -> Array:
+    def _root(self) -> Floats:
         """The matrix R for which the penalty is ``‖R (θ - mean)‖² / 2``."""
         count = len(self.positions)
         whitening = self.law.whiten(np.eye(count)) * self.strength**0.5
@@ -113,25 +113,25 @@ class CorrelatedPrior(LawPrior, SmoothPrior):
         return root
 
     @cached_property
-    def mode(self) -> Array:
+    def mode(self) -> Floats:
         return self.scattered(np.broadcast_to(self.law.loc, self.positions.T.shape).T, np.inf)
 
-    def _whitened(self, theta: Array) -> Array:
+    def _whitened(self, theta: Floats) -> Floats:
         return self._root @ np.where(np.isinf(self.mode), 0, theta - self.mode)
 
-    def value(self, theta: Array) -> float:
+    def value(self, theta: Floats) -> float:
         return float(np.square(self._whitened(theta)).sum() / 2)
 
-    def gradient(self, theta: Array) -> Array:
+    def gradient(self, theta: Floats) -> Floats:
         return self._whitened(theta) @ self._root
 
-    def gradient_terms(self, theta: Array) -> Array:
+    def gradient_terms(self, theta: Floats) -> Floats:
         return np.abs(self._whitened(theta)) @ np.abs(self._root)
 
-    def as_squares(self, theta: Array) -> tuple[Explicit, Array]:
+    def as_squares(self, theta: Floats) -> tuple[Explicit, Floats]:
         return self._root, self._whitened(theta)
 
-    def hessian(self, theta: Array, damping: float = 0.0) -> Quadratic:
+    def hessian(self, theta: Floats, damping: float = 0.0) -> Quadratic:
         return Quadratic(root=self._root)
 
     def expression(self, coef: cp.Expression) -> tuple[cp.Expression, list[cp.Constraint]]:

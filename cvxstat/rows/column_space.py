@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 
 import numpy as np
 
-from cvxstat.core.types import Array
+from cvxstat.core.types import Floats, Indices
 from cvxstat.linalg.arrays import without_zeros
 from cvxstat.linalg.factor import Spectrum
 from cvxstat.linalg.quadratic import Quadratic
@@ -21,7 +21,7 @@ class ColumnSpace(ABC):
     `removed` is for columns from which something has been subtracted inexactly. It adds to their sizes.
     """
 
-    removed: Array | float = 0.0
+    removed: Floats | float = 0.0
 
     @property
     @abstractmethod
@@ -38,14 +38,14 @@ class ColumnSpace(ABC):
         """The length of a column of ones."""
 
     @abstractmethod
-    def root_along(self, directions: Array) -> Array:
+    def root_along(self, directions: Floats) -> Floats:
         """From the data themselves, a root of ``directions.T @ flat @ directions``."""
 
-    def column_sizes(self, centre: Array) -> Array:
+    def column_sizes(self, centre: Floats) -> Floats:
         """The columns' lengths. The digits that an offset took from a column are no evidence that it differs."""
         return without_zeros(self.flat.norms + OFFSET_SHARE * self.length_of_constant * np.abs(centre) + self.removed)
 
-    def null_space(self, positions: Array, centre: Array) -> Array:
+    def null_space(self, positions: Indices, centre: Floats) -> Floats:
         """As columns, the directions of θ, within these entries, that the flat Hessian does not see."""
         part = self.flat.restricted(positions)
         sizes = self.column_sizes(centre)[positions]
@@ -61,7 +61,7 @@ class ColumnSpace(ABC):
         return weak @ Spectrum.of_root(self.root_along(weak), np.ones(weak.shape[1])).null_space(ROUGHLY_COLLINEAR)
 
 
-def _embedded(directions: Array, positions: Array, size: int) -> Array:
+def _embedded(directions: Floats, positions: Indices, size: int) -> Floats:
     whole = np.zeros((size, directions.shape[1]))
     whole[positions] = directions
     return whole

@@ -5,7 +5,7 @@ from functools import cached_property
 import numpy as np
 from scipy import linalg
 
-from cvxstat.core.types import Array
+from cvxstat.core.types import Floats
 from cvxstat.linalg.arrays import Explicit, Weights, dense, without_zeros
 from cvxstat.linalg.factor import gram_root, triangular_root
 from cvxstat.linalg.matrix import Dense, Matrix
@@ -81,7 +81,7 @@ class Hessians(ColumnSpace):
         weighted = self.weights * typical
         return float(weighted.sum() if isinstance(weighted, np.ndarray) else weighted * self.predictor.n_rows) ** 0.5
 
-    def in_loss_units(self, weighted_slopes: Array, slopes: Array) -> float:
+    def in_loss_units(self, weighted_slopes: Floats, slopes: Floats) -> float:
         """The weighted sum of the squared slopes, each divided by the typical curvature."""
         typical = self.typical
         if not isinstance(typical, np.ndarray):
@@ -91,13 +91,13 @@ class Hessians(ColumnSpace):
         return float(np.einsum("km,km->k", weighted_slopes, slopes) @ self._inverse_mean_curvature)
 
     @cached_property
-    def _inverse_mean_curvature(self) -> Array:
+    def _inverse_mean_curvature(self) -> Floats:
         return 1 / without_zeros(np.diagonal(self.typical).mean(axis=0))
 
-    def root_along(self, directions: Array) -> Array:
+    def root_along(self, directions: Floats) -> Floats:
         return triangular_root(np.transpose([self._weighted_change(direction) for direction in directions.T]))
 
-    def _weighted_change(self, direction: Array) -> Array:
+    def _weighted_change(self, direction: Floats) -> Floats:
         """A vector whose squared length is the flat Hessian's along the direction."""
         change = self.predictor.change(direction)
         if self.predictor.is_single:
@@ -124,9 +124,9 @@ class Hessians(ColumnSpace):
         return gram_root(dense(orthonormal.gram(weighted))) @ triangle
 
     @cached_property
-    def _orthonormal(self) -> tuple[Predictor, Array]:
+    def _orthonormal(self) -> tuple[Predictor, Floats]:
         """A predictor with orthonormal columns, and the matrix that takes θ to its parameters."""
-        factors: dict[Matrix, tuple[Matrix, Array]] = {}
+        factors: dict[Matrix, tuple[Matrix, Floats]] = {}
         indices, blocks, size = [], [], 0
         for index in self.predictor.indices:
             if index.matrix not in factors:

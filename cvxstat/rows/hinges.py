@@ -7,7 +7,7 @@ from typing import Self
 import cvxpy as cp
 import numpy as np
 
-from cvxstat.core.types import Array
+from cvxstat.core.types import Array, Floats, Indices, Mask
 from cvxstat.linalg.arrays import Explicit, Weights
 from cvxstat.rows.predictor import Predictor, of_rows
 
@@ -29,17 +29,17 @@ class Hinges:
     """
 
     predictor: Predictor
-    rows: Array | None
+    rows: Indices | None
     coefficients: Weights
-    shift: Array
-    down: Array
-    up: Array
+    shift: Floats
+    down: Floats
+    up: Floats
 
     @classmethod
     def of(
         cls,
         predictor: Predictor,
-        rows: Array | None,
+        rows: Indices | None,
         coefficients: Weights,
         shift: Weights = 0.0,
         down: Weights = -np.inf,
@@ -71,11 +71,11 @@ class Hinges:
         return len(self.shift)
 
     @property
-    def row_numbers(self) -> Array:
+    def row_numbers(self) -> Indices:
         return np.arange(len(self)) if self.rows is None else self.rows
 
     @cached_property
-    def finite_slopes(self) -> tuple[Array, Array]:
+    def finite_slopes(self) -> tuple[Floats, Floats]:
         """`down` and `up`, with 0 on a side that is forbidden."""
         return np.where(np.isinf(self.down), 0.0, self.down), np.where(np.isinf(self.up), 0.0, self.up)
 
@@ -83,7 +83,7 @@ class Hinges:
     def restricts(self) -> bool:
         return bool(np.isinf(self.down).any() or np.isinf(self.up).any())
 
-    def z(self, theta: Array) -> Array:
+    def z(self, theta: Floats) -> Floats:
         """The values at θ, which are read-only. The last are kept, since each new θ costs a pass over the rows."""
         key = theta.tobytes()
         z = self._last.get(key)
@@ -94,32 +94,32 @@ class Hinges:
         return z
 
     @cached_property
-    def _last(self) -> dict[bytes, Array]:
+    def _last(self) -> dict[bytes, Floats]:
         return {}
 
-    def change(self, step: Array) -> Array:
+    def change(self, step: Floats) -> Floats:
         """How z changes when θ moves by `step`."""
         return self._combined(self.predictor.change(step))
 
-    def value(self, z: Array) -> float:
+    def value(self, z: Floats) -> float:
         """The sum of the hinges, without their restrictions."""
         down, up = self.finite_slopes
         return float(down @ np.minimum(z, 0) + up @ np.maximum(z, 0))
 
-    def excess(self, z: Array) -> Array:
+    def excess(self, z: Floats) -> Floats:
         """How far each z lies on a side that is forbidden."""
         return np.abs(z) * np.isinf(np.where(z < 0, self.down, self.up))
 
-    def distances(self, z: Array) -> Array:
+    def distances(self, z: Floats) -> Floats:
         """How far each z is from its kink. It is negative on a side that is forbidden."""
         return np.abs(z) - 2 * self.excess(z) if self.restricts else np.abs(z)
 
-    def tangents(self, z: Array) -> Array:
+    def tangents(self, z: Floats) -> Floats:
         """The slopes of supporting lines at z, or on a side that is forbidden, of the other side."""
         near, far = np.where(z > 0, self.up, self.down), np.where(z > 0, self.down, self.up)
         return np.nan_to_num(np.where(np.isinf(near), far, near), posinf=0.0, neginf=0.0) if self.restricts else near
 
-    def subset(self, chosen: Array) -> Self:
+    def subset(self, chosen: Mask) -> Self:
         """The hinges that a mask marks."""
         if chosen.all():
             return self
@@ -127,7 +127,7 @@ class Hinges:
         parts = self.shift[chosen], self.down[chosen], self.up[chosen]
         return type(self)(self.predictor, self.row_numbers[chosen], coefficients, *parts)
 
-    def gradient(self, slopes: Array) -> Array:
+    def gradient(self, slopes: Floats) -> Floats:
         """The gradient in θ of ``slopes @ z``."""
         return self.predictor.gradient(self._by_row(self.coefficients * slopes))
 
@@ -141,7 +141,7 @@ class Hinges:
         coefficients = np.asarray(self.coefficients)
         return self._by_row(coefficients[:, None] * coefficients * rates)
 
-    def jacobian(self, chosen: Array) -> Explicit:
+    def jacobian(self, chosen: Indices) -> Explicit:
         """The derivatives in θ of the `chosen` entries of z, as rows."""
         rows = chosen if self.rows is None else self.rows[chosen]
         return self.predictor.rows(rows).jacobian(of_rows(self.coefficients, chosen))
@@ -161,11 +161,11 @@ class Hinges:
         up = np.where(np.isinf(self.up), down, up)
         return down @ z + (up - down) @ cp.pos(z), constraints
 
-    def _combined(self, eta: Array) -> Array:
+    def _combined(self, eta: Floats) -> Floats:
         terms = self.coefficients * (eta if self.rows is None else eta.take(self.rows, axis=-1))
         return terms if self.predictor.is_single else terms.sum(axis=0)
 
-    def _by_row(self, values: Array) -> Array:
+    def _by_row(self, values: Floats) -> Array:
         """Add up, along the last axis, the values of the hinges that read each row."""
         if self.rows is None:
             return values

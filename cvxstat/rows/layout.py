@@ -10,7 +10,7 @@ from scipy import linalg, sparse
 
 from cvxstat.conic.form import ConicForm
 from cvxstat.core.errors import InputError
-from cvxstat.core.types import Array
+from cvxstat.core.types import Floats, Indices
 from cvxstat.linalg.arrays import LARGE, Explicit
 
 FIXED = -1  # the position of a coefficient that is 0 by convention, as a reference class's are
@@ -38,15 +38,15 @@ class Layout:
         How many entries of θ only serve to state the problem, as a minimax fit's largest residual does.
     """
 
-    coefficients: Array
-    intercepts: Array
+    coefficients: Indices
+    intercepts: Floats
     level: float
-    centre: Array
+    centre: Floats
     is_perspective: bool = False
     n_auxiliary: int = 0
 
     @classmethod
-    def single(cls, centre: Array, has_intercept: bool, level: float = 0.0, n_extra: int = 0) -> Self:
+    def single(cls, centre: Floats, has_intercept: bool, level: float = 0.0, n_extra: int = 0) -> Self:
         """θ is the coefficients, then any intercept, and then `n_extra` parameters that constraints do not see."""
         p = len(centre)
         padded = np.zeros(p + has_intercept + n_extra)
@@ -63,28 +63,28 @@ class Layout:
         return self.coefficients.size + len(self.intercepts)
 
     @property
-    def last_output(self) -> Array:
+    def last_output(self) -> Indices:
         """The position of one coefficient for each column."""
         return self.coefficients if self.coefficients.ndim == 1 else self.coefficients[:, -1]
 
-    def variables(self, theta: Array) -> Array:
+    def variables(self, theta: Floats) -> Floats:
         moves = self.moves(theta)
         if self.is_perspective:
             moves /= theta[-1]
         moves[self.coefficients.size :] += self.level
         return moves
 
-    def split(self, variables: Array) -> tuple[Array, Array]:
+    def split(self, variables: Floats) -> tuple[Floats, Floats]:
         """The coefficients in their own shape, and the intercepts."""
         count = self.coefficients.size
         return variables[:count].reshape(self.coefficients.shape), variables[count:]
 
     @property
-    def order(self) -> Array:
+    def order(self) -> Indices:
         """Where each of a fit's ``params``, which begin with the intercepts, lies among the variables."""
         return (np.arange(self.n_variables) - len(self.intercepts)) % self.n_variables
 
-    def from_params(self, params: Array) -> Array:
+    def from_params(self, params: Floats) -> Floats:
         """The variables of these ``params``, which may follow another convention for a reference class.
 
         Where the first class's coefficient is 0 by convention, it is subtracted from every class's.
@@ -98,7 +98,7 @@ class Layout:
         is_fixed[: len(self.coefficients)] = self.coefficients[:, 0] == FIXED
         return (by_class - np.where(is_fixed, by_class[:, 0], 0.0)[:, None]).ravel()
 
-    def moves(self, steps: Array) -> Array:
+    def moves(self, steps: Floats) -> Floats:
         """``matrix @ steps``, for a vector or for columns."""
         positions = self.coefficients.ravel()
         picked = steps[positions]
@@ -114,11 +114,11 @@ class Layout:
         return sparse.vstack([picks, sparse.csr_array(self.intercepts)], format="csr")
 
     @property
-    def origin(self) -> Array:
+    def origin(self) -> Floats:
         """The variables where the coefficients and the centred intercepts are 0."""
         return np.concatenate([np.zeros(self.coefficients.size), np.full(len(self.intercepts), self.level)])
 
-    def jacobian(self, theta: Array) -> Explicit:
+    def jacobian(self, theta: Floats) -> Explicit:
         """The derivative of the variables in θ."""
         if not self.is_perspective:
             return self.matrix
@@ -126,7 +126,7 @@ class Layout:
         jacobian[:, -1] -= self.moves(theta) / theta[-1]
         return jacobian / theta[-1]
 
-    def parameters(self, variables: Array, like: Array) -> Array:
+    def parameters(self, variables: Floats, like: Floats) -> Floats:
         """The θ that has these variables. What they leave open, such as 1/σ, is as in `like`."""
         coefficients, intercepts = self.split((variables - self.origin) * (like[-1] if self.is_perspective else 1))
         theta = like.copy()
@@ -162,7 +162,7 @@ class Layout:
         return cp.Expression.cast_to_const(theta), conventions
 
     @property
-    def _intercept_positions(self) -> Array:
+    def _intercept_positions(self) -> Indices:
         return np.setdiff1d(np.flatnonzero(self.intercepts.any(axis=0)), self.coefficients)
 
     def restated(self, form: ConicForm) -> ConicForm:

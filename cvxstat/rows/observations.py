@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Generic, Protocol, Self, TypeVar
 import numpy as np
 
 from cvxstat.core.parts import Outcome, Parts, Whole, added
-from cvxstat.core.types import Array
+from cvxstat.core.types import Array, Floats
 from cvxstat.linalg.arrays import Selection, Weights
 from cvxstat.rows.effects import Effects
 from cvxstat.rows.layout import Layout
@@ -68,10 +68,10 @@ class Rows(ABC, Generic[Loss]):
         """The rows themselves. If they are elsewhere, it raises an InputError that begins with `refusal`."""
 
     @abstractmethod
-    def tally(self, values: Parts[tuple[Array, Array]]) -> tuple[Array, Array]:
+    def tally(self, values: Parts[tuple[Floats, Floats]]) -> tuple[Floats, Floats]:
         """From a value and a weight for each row, values and weights in this process that have the same law."""
 
-    def at(self, theta: Array) -> "Fitted":
+    def at(self, theta: Floats) -> "Fitted":
         return Fitted(self, self.parts.map(partial(_with_eta, theta)))
 
 
@@ -111,15 +111,15 @@ class Observations(Rows[Loss]):
     def in_memory(self, refusal: str) -> Self:
         return self
 
-    def tally(self, values: Parts[tuple[Array, Array]]) -> tuple[Array, Array]:
+    def tally(self, values: Parts[tuple[Floats, Floats]]) -> tuple[Floats, Floats]:
         return values.total(lambda pair: pair)
 
-    def eta(self, theta: Array) -> Array:
+    def eta(self, theta: Floats) -> Floats:
         """The linear predictor, with any absorbed effects."""
         eta = self.predictor.eta(theta)
         return eta if self.effects is None else self.effects.added_to(eta)
 
-    def with_eta(self, eta: Array) -> "Fitted":
+    def with_eta(self, eta: Floats) -> "Fitted":
         """As `at`, where η is known."""
         return Fitted(self, Whole((self, eta)))
 
@@ -140,13 +140,13 @@ class Fitted:
     """The `rows`, whose `parts` are each paired with their η."""
 
     rows: Rows
-    parts: Parts[tuple[Observations, Array]]
+    parts: Parts[tuple[Observations, Floats]]
 
-    def map(self, function: Callable[[Observations, Array], Outcome]) -> Parts[Outcome]:
+    def map(self, function: Callable[[Observations, Floats], Outcome]) -> Parts[Outcome]:
         return self.parts.map(partial(_unpacked, function))
 
     def total(
-        self, function: Callable[[Observations, Array], Outcome], combine: Callable[[Any, Any], Any] = added
+        self, function: Callable[[Observations, Floats], Outcome], combine: Callable[[Any, Any], Any] = added
     ) -> Outcome:
         return self.parts.total(partial(_unpacked, function), combine)
 
@@ -155,9 +155,9 @@ class Fitted:
         return self.rows.total_weight if counts_rows else len(self.rows)
 
 
-def _with_eta(theta: Array, data: Observations) -> tuple[Observations, Array]:
+def _with_eta(theta: Floats, data: Observations) -> tuple[Observations, Floats]:
     return data, data.eta(theta)
 
 
-def _unpacked(function: Callable[[Observations, Array], Outcome], part: tuple[Observations, Array]) -> Outcome:
+def _unpacked(function: Callable[[Observations, Floats], Outcome], part: tuple[Observations, Floats]) -> Outcome:
     return function(*part)

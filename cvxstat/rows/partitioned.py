@@ -7,7 +7,7 @@ from typing import Self
 import numpy as np
 
 from cvxstat.core.parts import Parts
-from cvxstat.core.types import Array
+from cvxstat.core.types import Array, Floats
 from cvxstat.data.dask.transforms import needs_compute
 from cvxstat.rows.layout import Layout
 from cvxstat.rows.observations import Loss, Observations, Rows
@@ -22,7 +22,7 @@ class Partitioned(Rows[Loss]):
     likelihood: Loss
     layout: Layout
     partitions: Parts[Observations]
-    start: Array
+    start: Floats
     n_rows: int
     weight: float
     indices: int
@@ -54,12 +54,12 @@ class Partitioned(Rows[Loss]):
     def in_memory(self, refusal: str) -> Observations:
         raise needs_compute(refusal)
 
-    def tally(self, values: Parts[tuple[Array, Array]]) -> tuple[Array, Array]:
+    def tally(self, values: Parts[tuple[Floats, Floats]]) -> tuple[Floats, Floats]:
         """Narrow bins, each at the root mean square of its values, so that a variance is exact."""
         return values.total(_binned, _merged)
 
 
-def _binned(pair: tuple[Array, Array]) -> tuple[Array, Array]:
+def _binned(pair: tuple[Floats, Floats]) -> tuple[Floats, Array]:
     values, weights = pair
     mantissas, exponents = np.frexp(values)
     ends = np.ldexp(np.trunc(2 * BINS_PER_OCTAVE * mantissas), exponents)
@@ -68,5 +68,5 @@ def _binned(pair: tuple[Array, Array]) -> tuple[Array, Array]:
     return np.sign(ends) * np.sqrt(np.bincount(bins, weights * values**2) / totals), totals
 
 
-def _merged(first: tuple[Array, Array], second: tuple[Array, Array]) -> tuple[Array, Array]:
+def _merged(first: tuple[Floats, Floats], second: tuple[Floats, Floats]) -> tuple[Floats, Floats]:
     return _binned((np.append(first[0], second[0]), np.append(first[1], second[1])))

@@ -8,7 +8,7 @@ import cvxpy as cp
 import numpy as np
 from scipy import sparse
 
-from cvxstat.core.types import Array
+from cvxstat.core.types import Floats, Indices
 from cvxstat.linalg.arrays import Explicit, Selection, Weights, compact, dense
 from cvxstat.linalg.matrix import Matrix
 
@@ -18,7 +18,7 @@ class Index:
     """One linear index, ``matrix @ θ[positions]``."""
 
     matrix: Matrix
-    positions: Array
+    positions: Indices
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,19 +45,19 @@ class Predictor:
     def n_rows(self) -> int:
         return len(self.indices[0].matrix)
 
-    def eta(self, theta: Array) -> Array:
+    def eta(self, theta: Floats) -> Floats:
         change = self.change(theta)
         if isinstance(self.offset, np.ndarray) or self.offset:
             change += self.offset
         return change
 
-    def change(self, step: Array) -> Array:
+    def change(self, step: Floats) -> Floats:
         """How η changes when θ moves by `step`."""
         if self.is_single:
             return self.indices[0].matrix.times(step) if step.any() else np.zeros(self.n_rows)
         return np.array([index.matrix.times(step[index.positions]) for index in self.indices])
 
-    def gradient(self, slopes: Array) -> Array:
+    def gradient(self, slopes: Floats) -> Floats:
         """The gradient in θ of a sum over rows that has these slopes in η."""
         if self.is_single:
             return self.indices[0].matrix.transposed_times(slopes)
@@ -100,7 +100,7 @@ class Predictor:
         return compact(sum(parts[1:], parts[0]))
 
     def to_cvxpy(
-        self, x: cp.Expression, basis: Explicit | None = None, origin: Array | None = None
+        self, x: cp.Expression, basis: Explicit | None = None, origin: Floats | None = None
     ) -> list[cp.Expression]:
         """An expression for each index of η, where θ is `x`, or else ``origin + basis @ x``."""
         shifts = self.eta(np.zeros(self.size) if origin is None else origin).reshape(len(self.indices), -1)

@@ -4,7 +4,7 @@ from typing import ClassVar
 
 import numpy as np
 
-from cvxstat.core.types import Array
+from cvxstat.core.types import Floats
 from cvxstat.rows.hinges import Hinges
 from cvxstat.rows.observations import Observations, Rows
 
@@ -22,7 +22,7 @@ class Existence:
         """What separated columns do, to end the sentence "..., whose values ..."."""
         return "predict the outcome perfectly in some or all rows (separation)"
 
-    def open_sides(self, y: Array) -> Array:
+    def open_sides(self, y: Floats) -> Floats:
         """For each row, 1 or -1 if its loss falls for ever as the first index of η goes that way, and else 0."""
         return np.zeros(len(y))
 
@@ -49,5 +49,5 @@ class Existence:
     def require_within(self, primal_value: float, dual_value: float, is_constrained: bool) -> None:
         """Raise InfeasibleError if an optimum of this value contradicts what the likelihood states."""
 
-    def require_interior(self, data: Observations, theta: Array) -> None:
+    def require_interior(self, data: Observations, theta: Floats) -> None:
         """Raise NoEstimateError if the optimum θ is a limit of models, and is no model itself."""

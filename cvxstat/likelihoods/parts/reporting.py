@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 
 from cvxstat.core.errors import NoEstimateError
-from cvxstat.core.types import Array
+from cvxstat.core.types import Floats
 from cvxstat.likelihoods.base import SmoothLikelihood
 from cvxstat.likelihoods.parts.working import Scatter, Working
 from cvxstat.linalg.arrays import Weights
@@ -31,11 +31,11 @@ class Reporting(ABC):
         return 0
 
     @abstractmethod
-    def predict(self, linear: Array, intercepts: Array) -> Array:
+    def predict(self, linear: Floats, intercepts: Floats) -> Floats:
         """The mean response, from ``offset + X @ coef`` of shape (rows,) or (rows, outputs) and the intercepts."""
 
     @abstractmethod
-    def residuals(self, data: Observations, eta: Array) -> Array:
+    def residuals(self, data: Observations, eta: Floats) -> Floats:
         """The response less its fitted mean."""
 
     def scale(self, fitted: Fitted, counts_rows: bool) -> float | None:
@@ -46,19 +46,19 @@ class Reporting(ABC):
         """The log-likelihood with all its constants; None if the loss is no likelihood."""
         return fitted.total(self.log_probability)
 
-    def log_probability(self, data: Observations, eta: Array) -> float | None:
+    def log_probability(self, data: Observations, eta: Floats) -> float | None:
         """Some rows' share in the log-likelihood, where that has no dispersion to be estimated from all of them."""
         return None
 
-    def deviance(self, data: Observations, eta: Array) -> float | None:
+    def deviance(self, data: Observations, eta: Floats) -> float | None:
         """Twice the weighted loss above the saturated model's, at dispersion 1; None where that has no meaning."""
         return None
 
-    def is_trusted(self, y: Array, is_weighted: bool, has_prior: bool) -> bool:
+    def is_trusted(self, y: Floats, is_weighted: bool, has_prior: bool) -> bool:
         """Whether standard errors are by default the model's own. Frequencies do not count as weights here."""
         return False
 
-    def working(self, data: Observations, eta: Array, counts: Weights) -> Working:
+    def working(self, data: Observations, eta: Floats, counts: Weights) -> Working:
         """The rows' slopes and information. `counts` are their frequencies, or 1.
 
         Where there are none, it raises NoEstimateError with the end of the sentence "No standard errors: ...".
@@ -67,6 +67,6 @@ class Reporting(ABC):
             return Working(*self.derivatives(data.y, eta))
         raise NoEstimateError("the loss is no likelihood. problem.bootstrap() gives intervals.")
 
-    def response_quantile(self, probability: float, mean: Array, scatter: Scatter) -> Array | None:
+    def response_quantile(self, probability: float, mean: Floats, scatter: Scatter) -> Floats | None:
         """That quantile of a new response where `predict` gives `mean`; None if the response is not a number."""
         return None

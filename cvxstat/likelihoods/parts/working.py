@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from cvxstat.core.types import Array
+from cvxstat.core.types import Floats
 from cvxstat.linalg.arrays import Weights
 
 EVEN_SHARE = 0.2  # of a row's information is the mean of all rows', so that a small group never has none
@@ -29,7 +29,7 @@ class Working:
         Whether the slopes are those of a response whose ties were spread out, so that the fit does not balance them.
     """
 
-    slopes: Array
+    slopes: Floats
     information: Weights
     variance: Weights | None = None
     df: float = np.inf
@@ -55,10 +55,10 @@ class Scatter:
     dispersion: Weights
     df: float
     scale: float | None
-    residuals: Callable[[], Array | None]
+    residuals: Callable[[], Floats | None]
 
 
-def evened(information: Array, counts: Weights) -> Array:
+def evened(information: Floats, counts: Weights) -> Floats:
     """A rough estimate of each row's information, drawn a little towards their mean."""
     mean = np.average(information, weights=np.broadcast_to(counts, len(information)))
     return (1 - EVEN_SHARE) * information + EVEN_SHARE * mean

@@ -70,12 +70,12 @@ def _informative(factors: list[Codes], sides: Floats, is_single: Mask) -> tuple[
 
 def _leave_out_levels(factor: Codes, sides: Floats, is_single: Mask, kept: Mask, left_out: LeftOut) -> None:
     """Take from `kept` the levels of one row, and those whose rows are all open on the same side."""
-    sizes = factor.transposed_times(kept)
+    sizes = factor.transposed_times(1.0 * kept)
     if (sizes == 1).any():
         singletons = kept & is_single & (sizes == 1)[factor.codes]
         left_out.singletons += int(singletons.sum())
         kept &= ~singletons
-        sizes = factor.transposed_times(kept)
+        sizes = factor.transposed_times(1.0 * kept)
     if sides.any():
         one_sided = (sizes > 0) & (np.abs(factor.transposed_times(sides * kept)) == sizes)
         left_out.one_sided_groups += int(one_sided.sum())

@@ -10,7 +10,7 @@ import numpy as np
 
 from cvxstat.core.arguments import choice
 from cvxstat.core.errors import InputError
-from cvxstat.core.types import Array
+from cvxstat.core.types import Mask
 from cvxstat.data.columns import Columns
 from cvxstat.data.dask.partitions import Partitions
 from cvxstat.data.dask.transforms import needs_compute
@@ -76,7 +76,7 @@ def state(
 
 
 def _observe(
-    data: ModelData, likelihood: Likelihood, penalized: Array, shown: Presentation
+    data: ModelData, likelihood: Likelihood, penalized: Mask, shown: Presentation
 ) -> tuple[Observations, Columns, Presentation]:
     """The observations of rows in memory, and all that a fit can show only of those."""
     absorption = None

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from cvxstat.conic.form import ConicForm
-from cvxstat.core.types import Array
+from cvxstat.core.types import Floats, Indices
 from cvxstat.likelihoods.base import SmoothLikelihood
 from cvxstat.linalg.arrays import robust_size
 from cvxstat.linalg.quadratic import Quadratic
@@ -29,8 +29,8 @@ class Expansion:
         What a lower bound must give up, because absorbed effects are not exactly at their best values.
     """
 
-    theta: Array
-    gradient: Array
+    theta: Floats
+    gradient: Floats
     slope_squares: float
     shortfall: float
 
@@ -48,7 +48,7 @@ class Objective(ABC):
         The piecewise-linear part of the loss.
     """
 
-    start: Array
+    start: Floats
     hinges: Hinges | None = None
 
     if TYPE_CHECKING:  # each kind sets these, to its own kind of each
@@ -82,22 +82,22 @@ class Objective(ABC):
         """The Hessian at a typical curvature. It has the collinearities of the columns, and gives their units."""
         return self.hessians.flat
 
-    def null_space(self, positions: Array) -> Array:
+    def null_space(self, positions: Indices) -> Floats:
         """As columns, the directions of θ, within these entries, along which no row's loss changes."""
         return self.hessians.null_space(positions, self.rows.layout.centre)
 
-    def settled(self, theta: Array) -> Rows:
+    def settled(self, theta: Floats) -> Rows:
         """The rows, with any absorbed effects at their best values for θ."""
         return self.rows
 
-    def fitted(self, theta: Array) -> Fitted:
+    def fitted(self, theta: Floats) -> Fitted:
         return self.settled(theta).at(theta)
 
-    def profiled(self, theta: Array) -> Array:
+    def profiled(self, theta: Floats) -> Floats:
         """θ, with any parameter that only serves to state the problem set to its best value."""
         return theta
 
-    def require_interior(self, theta: Array) -> None:
+    def require_interior(self, theta: Floats) -> None:
         """Raise NoEstimateError if the optimum θ is a limit of models, and is no model itself."""
         return None
 
@@ -113,9 +113,9 @@ class Objective(ABC):
     # The smooth part.
 
     @abstractmethod
-    def at(self, theta: Array) -> Expansion: ...
+    def at(self, theta: Floats) -> Expansion: ...
 
-    def expect(self, thetas: list[Array]) -> None:
+    def expect(self, thetas: list[Floats]) -> None:
         """A hint that `at` is about to be asked for each of these, which may be quicker to work out together."""
         return None
 
@@ -130,7 +130,7 @@ class Objective(ABC):
         No row's curvature is taken as less than `damping` times its secant's. If `rough`, a sample of rows may serve.
         """
 
-    def pearson_residuals(self, expansion: Expansion) -> Array:
+    def pearson_residuals(self, expansion: Expansion) -> Floats:
         """Each row's slope over the root of its curvature, both weighted. There are none if the rows are elsewhere."""
         return np.zeros(0)
 
@@ -145,7 +145,7 @@ class Objective(ABC):
         """The part of the loss that is known only as a conic form, in θ."""
         return None
 
-    def conic_value(self, theta: Array) -> float:
+    def conic_value(self, theta: Floats) -> float:
         return self.data.likelihood.conic_value(self.data, self.data.predictor.eta(theta))
 
     @cached_property
@@ -160,12 +160,12 @@ class Objective(ABC):
         """The typical size of those at the start."""
         return robust_size(self.residuals.z(self.start))
 
-    def hinge_hessian(self, rates: Array) -> Quadratic:
+    def hinge_hessian(self, rates: Floats) -> Quadratic:
         """The Hessian of ``rates @ z**2 / 2``, for the hinges' z."""
         raise NotImplementedError
 
     @cached_property
-    def hinge_norms(self) -> Array:
+    def hinge_norms(self) -> Floats:
         """The lengths of the columns of the hinges' Jacobian."""
         assert self.hinges is not None
         return self.hinge_hessian(np.ones(len(self.hinges))).norms if self.is_smooth else self.flat.norms

@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from cvxstat.conic.form import ConicForm
-from cvxstat.core.types import Array
+from cvxstat.core.types import Floats
 from cvxstat.likelihoods.base import ConicLikelihood
 from cvxstat.linalg.arrays import Weights, weighted_sum
 from cvxstat.linalg.quadratic import Quadratic
@@ -22,8 +22,8 @@ STRAIGHT = 1e-6  # of the largest curvature
 class RowExpansion(Expansion):
     """With each row's η, slopes and curvature."""
 
-    eta: Array
-    slopes: Array
+    eta: Floats
+    slopes: Floats
     curvature: Weights
 
 
@@ -34,7 +34,7 @@ class InMemory(Objective):
     hessians: Hessians
     at_start: RowExpansion
 
-    def __init__(self, data: Observations, start: Array | None = None) -> None:
+    def __init__(self, data: Observations, start: Floats | None = None) -> None:
         super().__init__(data)
         self.hinges = data.likelihood.hinges(data)
         self.start = data.likelihood.start(data) if start is None else start
@@ -70,16 +70,16 @@ class InMemory(Objective):
     def least_value(self) -> float:
         return self._least_value
 
-    def profiled(self, theta: Array) -> Array:
+    def profiled(self, theta: Floats) -> Floats:
         return self.rows.likelihood.profiled(self.rows, theta)
 
-    def require_interior(self, theta: Array) -> None:
+    def require_interior(self, theta: Floats) -> None:
         self.rows.likelihood.existence.require_interior(self.rows, theta)
 
-    def fitted(self, theta: Array) -> Fitted:
+    def fitted(self, theta: Floats) -> Fitted:
         return self.rows.with_eta(self.at(theta).eta) if self.is_smooth else self.rows.at(theta)
 
-    def at(self, theta: Array) -> RowExpansion:
+    def at(self, theta: Floats) -> RowExpansion:
         if theta is self.start:
             return self.at_start
         if self._last is None or not (theta is self._last.theta or np.array_equal(theta, self._last.theta)):
@@ -87,7 +87,7 @@ class InMemory(Objective):
             self._last = next((one for one in self._expected if one.theta is theta), None) or self._expanded(theta)
         return self._last
 
-    def expect(self, thetas: list[Array]) -> None:
+    def expect(self, thetas: list[Floats]) -> None:
         """Products with a matrix read X once for all the points."""
         data = self.rows
         if self.smooth is None or not data.predictor.is_single:
@@ -103,13 +103,13 @@ class InMemory(Objective):
             squares = self.hessians.in_loss_units(weighted[k], slopes)
             self._expected.append(RowExpansion(thetas[k], gradients[k], squares, 0.0, etas[k], slopes, curvature))
 
-    def _expanded(self, theta: Array) -> RowExpansion:
+    def _expanded(self, theta: Floats) -> RowExpansion:
         assert self.smooth is not None
         eta = self.rows.predictor.eta(theta)
         return self._expansion(theta, eta, *self.smooth.derivatives(self.rows.y, eta))
 
     def _expansion(
-        self, theta: Array, eta: Array, slopes: Array, curvature: Weights, shortfall: float = 0.0
+        self, theta: Floats, eta: Floats, slopes: Floats, curvature: Weights, shortfall: float = 0.0
     ) -> RowExpansion:
         weights = self.rows.weights
         weighted = slopes * weights if isinstance(weights, np.ndarray) or weights != 1 else slopes
@@ -131,7 +131,7 @@ class InMemory(Objective):
         sampled = self._rough_hessian(expansion.curvature) if rough else None
         return (self._hessian_at(expansion.curvature), True) if sampled is None else (sampled, False)
 
-    def damped_curvature(self, expansion: RowExpansion, damping: float) -> Array | None:
+    def damped_curvature(self, expansion: RowExpansion, damping: float) -> Floats | None:
         """Each row's curvature, but no less than `damping` times its secant's; None if there is no need of that."""
         assert self.smooth is not None
         curvature = expansion.curvature
@@ -142,7 +142,7 @@ class InMemory(Objective):
             return None
         return np.maximum(curvature, damping * secant)
 
-    def pearson_residuals(self, expansion: Expansion) -> Array:
+    def pearson_residuals(self, expansion: Expansion) -> Floats:
         assert self.smooth is not None
         assert isinstance(expansion, RowExpansion)
         secant = self.smooth.secant_curvature(self.rows.y, expansion.eta, expansion.slopes)
@@ -163,10 +163,10 @@ class InMemory(Objective):
             one, other = np.diagonal(one), np.diagonal(other)
         return bool(np.all(one <= 2 * other) and np.all(other <= 2 * one))
 
-    def hinge_hessian(self, rates: Array) -> Quadratic:
+    def hinge_hessian(self, rates: Floats) -> Quadratic:
         assert self.hinges is not None
         return self.hessians.at(self.hinges.curvature(rates) / self.hessians.weights)
 
 
-def _is_mostly_curved(curvature: Array) -> bool:
+def _is_mostly_curved(curvature: Floats) -> bool:
     return len(curvature) > ENOUGH_CURVED and int(np.sum(curvature > STRAIGHT * curvature.max())) > ENOUGH_CURVED

@@ -5,7 +5,7 @@ from functools import cached_property, partial
 
 import numpy as np
 
-from cvxstat.core.types import Array
+from cvxstat.core.types import Floats
 from cvxstat.linalg.arrays import Weights
 from cvxstat.linalg.quadratic import LARGEST_SUM_OF_ROOTS, Quadratic, SumOfRoots
 from cvxstat.linear.objectives.base import Expansion, Objective
@@ -51,7 +51,7 @@ class PartitionedColumns(ColumnSpace):
     def length_of_constant(self) -> float:
         return self._constant
 
-    def root_along(self, directions: Array) -> Array:
+    def root_along(self, directions: Floats) -> Floats:
         return self._rows.parts.total(partial(_root_along, self._rows.start, directions)).root
 
 
@@ -77,12 +77,12 @@ class OnPartitions(Objective):
     def may_recede(self) -> bool:
         return self._n_receding > 0
 
-    def at(self, theta: Array) -> SummedExpansion:
+    def at(self, theta: Floats) -> SummedExpansion:
         if not np.array_equal(theta, self._last.theta):
             self._last = self._summed(theta)
         return self._last
 
-    def _summed(self, theta: Array) -> SummedExpansion:
+    def _summed(self, theta: Floats) -> SummedExpansion:
         return _expansion(theta, self.rows.parts.total(partial(_at, self.start, theta, self.hessians.keeps_roots)))
 
     def smooth_value(self, expansion: Expansion) -> tuple[float, float]:
@@ -98,27 +98,27 @@ class OnPartitions(Objective):
 
 
 _Hessian = Quadratic | SumOfRoots
-_Sums = tuple[Array, float, float, float, _Hessian, _Hessian | None]
+_Sums = tuple[Floats, float, float, float, _Hessian, _Hessian | None]
 
 
-def _expansion(theta: Array, sums: _Sums) -> SummedExpansion:
+def _expansion(theta: Floats, sums: _Sums) -> SummedExpansion:
     gradient, squares, value, size, *hessians = sums
     hessian, secants = (part.quadratic if isinstance(part, SumOfRoots) else part for part in hessians)
     assert hessian is not None
     return SummedExpansion(theta, gradient, squares, 0.0, value, size, hessian, secants)
 
 
-def _beginning(start: Array, data: Observations) -> tuple[Quadratic, float, float, int, _Sums]:
+def _beginning(start: Floats, data: Observations) -> tuple[Quadratic, float, float, int, _Sums]:
     part = InMemory(data, start)
     constant = part.hessians.length_of_constant**2
     return part.hessians.flat_gram, constant, part.least_value(), int(part.may_recede), _sums(part, start, False)
 
 
-def _at(start: Array, theta: Array, keeps_roots: bool, data: Observations) -> _Sums:
+def _at(start: Floats, theta: Floats, keeps_roots: bool, data: Observations) -> _Sums:
     return _sums(InMemory(data, start), theta, keeps_roots)
 
 
-def _sums(part: InMemory, theta: Array, keeps_roots: bool) -> _Sums:
+def _sums(part: InMemory, theta: Floats, keeps_roots: bool) -> _Sums:
     here = part.at(theta)
     is_finite = np.isfinite(here.slope_squares)
     hessian = _hessian(part.hessians, here.curvature if is_finite else part.hessians.typical, keeps_roots)
@@ -133,9 +133,9 @@ def _hessian(hessians: Hessians, curvature: Weights, keeps_roots: bool) -> _Hess
     return Quadratic(matrix=hessians.predictor.gram(hessians.weights * curvature))
 
 
-def _flat_root(start: Array, data: Observations) -> SumOfRoots:
+def _flat_root(start: Floats, data: Observations) -> SumOfRoots:
     return SumOfRoots.of(InMemory(data, start).flat.whole_root)
 
 
-def _root_along(start: Array, directions: Array, data: Observations) -> SumOfRoots:
+def _root_along(start: Floats, directions: Floats, data: Observations) -> SumOfRoots:
     return SumOfRoots.of(InMemory(data, start).hessians.root_along(directions))

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from cvxstat.core.types import Array
+from cvxstat.core.types import Floats, Indices
 from cvxstat.inference.estimates import flat_labels
 from cvxstat.inference.fit import Fit
 from cvxstat.linear.candidate import Candidate
@@ -31,7 +31,7 @@ BATCH_ENTRIES = 500_000  # rows times strengths, for which X is read once
 
 
 def along(
-    prepared: Prepared, strengths: Array, start: Array | None, new_run: Callable[[], Run]
+    prepared: Prepared, strengths: Floats, start: Floats | None, new_run: Callable[[], Run]
 ) -> Iterator[tuple[Estimate, Run]]:
     """The certified estimate at each strength."""
     is_batched = _is_tall_least_squares(prepared)
@@ -52,7 +52,7 @@ def _is_tall_least_squares(prepared: Prepared) -> bool:
     return prepared.has_only(Smooth, KinkTerm) and prepared.smooth.is_quadratic and prepared.objective.flat.root is None
 
 
-def _from_gram_matrix(problems: list[Prepared], start: Array | None, run: Run) -> list[Candidate]:
+def _from_gram_matrix(problems: list[Prepared], start: Floats | None, run: Run) -> list[Candidate]:
     """The quadratic model is exact, so these answers need no pass over the rows. Their certificates still make one."""
     guesses = []
     with np.errstate(all="ignore"):
@@ -88,7 +88,7 @@ class PenalisedRegression(PathModel[Fit]):
     def _data(self) -> Observations:
         return self.model.observations.in_memory("Rows cannot be held out")
 
-    def fits(self, strengths: Array, start: Fit | None) -> Iterator[Fit]:
+    def fits(self, strengths: Floats, start: Fit | None) -> Iterator[Fit]:
         prepared = self.ready.pop() if self.ready else Prepared(self.model, self.restrictions)
         layout = self.model.layout
         theta = None
@@ -100,7 +100,7 @@ class PenalisedRegression(PathModel[Fit]):
             yield fit
 
     @cached_property
-    def _folds(self) -> Array:
+    def _folds(self) -> Indices:
         data, clusters = self._data, self.shown.clusters
         strata = data.y if self.shown.classes is not None or data.likelihood.has_trials else None
         # Of two ways of clustering, only one can be kept whole. It is the one with fewer, larger clusters.
@@ -108,10 +108,10 @@ class PenalisedRegression(PathModel[Fit]):
         return assign_folds(len(data), self.cv, self.seed, clusters=coarsest, strata=strata)
 
     @property
-    def fold_sizes(self) -> Array:
-        return np.bincount(self._folds, np.broadcast_to(self._data.weights, len(self._folds)))
+    def fold_sizes(self) -> Floats:
+        return np.bincount(self._folds, np.broadcast_to(self._data.weights, len(self._folds))).astype(float)
 
-    def held_out_losses(self, strengths: Array, fold: int) -> Iterator[float]:
+    def held_out_losses(self, strengths: Floats, fold: int) -> Iterator[float]:
         data = self._data
         require_exchangeable(data, np.ones(data.layout.size))
         training = data.rows(np.flatnonzero(self._folds != fold))

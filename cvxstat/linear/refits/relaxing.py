@@ -7,7 +7,7 @@ import cvxpy as cp
 from cvxstat.conic.constraints import Constraints
 from cvxstat.conic.form import ConicForm
 from cvxstat.core.errors import NoEstimateError
-from cvxstat.core.types import Array
+from cvxstat.core.types import Floats
 from cvxstat.linear.estimate import estimate
 from cvxstat.linear.model import Model
 from cvxstat.linear.prepared import Prepared
@@ -25,7 +25,7 @@ def relaxed(model: Model, equalities: ConicForm, priors: tuple[Prior, ...]) -> P
     return Prepared.of(replace(model, priors=priors), constraints)
 
 
-def relaxed_fit(model: Model, equalities: ConicForm, priors: tuple[Prior, ...]) -> tuple[Rows, Array]:
+def relaxed_fit(model: Model, equalities: ConicForm, priors: tuple[Prior, ...]) -> tuple[Rows, Floats]:
     """Its observations and its certified θ."""
     run = Run(progress=False)
     found = estimate(relaxed(model, equalities, priors), run)

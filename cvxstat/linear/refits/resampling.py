@@ -6,7 +6,7 @@ from typing import Self
 import numpy as np
 
 from cvxstat.core.errors import InfeasibleError, InputError, NoEstimateError
-from cvxstat.core.types import Array
+from cvxstat.core.types import Floats, Indices
 from cvxstat.data.sampling import SurveyDesign
 from cvxstat.inference.evidence.optimum import gaussian_priors
 from cvxstat.inference.evidence.rows import counted_rows
@@ -32,7 +32,7 @@ class Refitting:
     model: Model
     restrictions: Restrictions
     tol: float
-    start: Array | None = None
+    start: Floats | None = None
 
     def solve(self, objective: Objective) -> Estimate | str:
         """The certified estimate, or why there is none."""
@@ -54,11 +54,11 @@ class Resampling:
     """
 
     data: Observations
-    clusters: tuple[Array, ...]
+    clusters: tuple[Indices, ...]
     draws_counts: bool
     stated: Refitting
     relaxed: Refitting | None
-    centre: Array | None
+    centre: Floats | None
 
     @classmethod
     def of(cls, model: Model, found: Estimate, shown: Presentation, tol: float) -> Self:
@@ -100,12 +100,12 @@ class Resampling:
         return Resample(params, loose if isinstance(loose, str) else _params(loose))
 
 
-def _params(found: Estimate) -> Array:
+def _params(found: Estimate) -> Floats:
     variables = reported_variables(found.prepared, found.theta)
     return variables[found.prepared.model.layout.order]
 
 
-def require_exchangeable(data: Observations, theta: Array) -> None:
+def require_exchangeable(data: Observations, theta: Floats) -> None:
     """Refuse a `Penalty` that tells rows apart by position: what it knows of them would not follow a resample."""
     if not isinstance(data.likelihood, ConicLikelihood):
         return

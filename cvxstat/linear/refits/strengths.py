@@ -3,7 +3,7 @@
 import numpy as np
 
 from cvxstat.core.errors import InputError
-from cvxstat.core.types import Array
+from cvxstat.core.types import Floats
 from cvxstat.linalg.arrays import without_zeros
 from cvxstat.linear.estimate import Estimate, estimate
 from cvxstat.linear.objectives.sizes import data_spread
@@ -19,7 +19,7 @@ UNMOVED = 3e-3  # of the residuals' length: a fit that is this near the most pen
 MARGIN = 1 + 1e-9  # keeps rounding from freeing a coefficient at the first strength
 
 
-def default_strengths(prepared: Prepared, tol: float) -> Array:
+def default_strengths(prepared: Prepared, tol: float) -> Floats:
     """A falling geometric grid."""
     is_sparse = prepared.may_vanish.any() and not prepared.smooth.priors
     depth = WIDE_DEPTH if is_sparse and prepared.objective.hessians.is_wide else DEPTH
@@ -31,7 +31,7 @@ def default_strengths(prepared: Prepared, tol: float) -> Array:
 def _first_strength(prepared: Prepared, tol: float) -> float:
     """The least that holds every penalised coefficient at 0, or where none does, the least that all but does."""
 
-    def fit(strength: float, start: Array | None) -> Estimate:
+    def fit(strength: float, start: Floats | None) -> Estimate:
         return estimate(prepared.with_strength(strength), Run(tol=tol, progress=False), start)
 
     strength = OVERWHELMING * _matching_strength(prepared)
@@ -59,7 +59,7 @@ def _matching_strength(prepared: Prepared) -> float:
     moves = spread / without_zeros(objective.flat.norms) * np.random.default_rng(0).choice([-1, 1], prepared.size)
     moves /= np.sqrt(prepared.size)
 
-    def penalty(theta: Array) -> float:
+    def penalty(theta: Floats) -> float:
         return sum(prior.value(theta) for prior in prepared.model.priors)
 
     trials = [objective.start + move for move in (moves, -moves, np.abs(moves), -np.abs(moves))]

@@ -8,7 +8,7 @@ from functools import cached_property
 
 import numpy as np
 
-from cvxstat.core.types import Array
+from cvxstat.core.types import Floats, Indices, Mask
 from cvxstat.linalg.arrays import GRADIENT_ROUNDING
 from cvxstat.linalg.factor import LEAST_RIDGE
 from cvxstat.linalg.quadratic import Quadratic
@@ -23,7 +23,7 @@ LEAST_FREED = 10  # coordinates in a round, or as many as are free already
 LARGEST_EXACT = 200  # free coordinates of wide data; beyond this, a ridge stands in for a singular value decomposition
 
 
-def by_active_set(prepared: Prepared, start: Array | None, run: Run, most_steps: int) -> Candidate:
+def by_active_set(prepared: Prepared, start: Floats | None, run: Run, most_steps: int) -> Candidate:
     """Newton's method, where all that is not smooth is kinks and simple bounds."""
     step = ActiveSet(prepared.kinks, prepared.restrictions.bounds, run)
     return newton(prepared.smooth, step, prepared.objective.start if start is None else start, run, most_steps)
@@ -35,7 +35,7 @@ class ActiveSet:
     Each call begins at the answer to the last, and the first at `near`, if that is given.
     """
 
-    def __init__(self, kinks: Kinks | None, bounds: Bounds | None, run: Run, near: Array | None = None) -> None:
+    def __init__(self, kinks: Kinks | None, bounds: Bounds | None, run: Run, near: Floats | None = None) -> None:
         if kinks is not None and (kinks.floor > kinks.ceiling).any():
             raise Infeasible
         self.kinks = kinks
@@ -43,10 +43,10 @@ class ActiveSet:
         self.run = run
         self._last = near
 
-    def contains(self, theta: Array) -> bool:
+    def contains(self, theta: Floats) -> bool:
         return self.kinks is None or bool(((self.kinks.floor <= theta) & (theta <= self.kinks.ceiling)).all())
 
-    def minimize(self, hessian: Quadratic | None, gradient: Array, theta: Array, noise: Array) -> Candidate:
+    def minimize(self, hessian: Quadratic | None, gradient: Floats, theta: Floats, noise: Floats) -> Candidate:
         assert hessian is not None
         kinks = self.kinks
         if kinks is None:
@@ -78,13 +78,13 @@ class ActiveSet:
         prices = np.where(np.abs(beyond_kinks) > rounding, beyond_kinks, 0)
         return Candidate(point, multipliers=self.bounds.multipliers(point, prices), is_exact=True)
 
-    def _in_doubt(self, hessian: Quadratic, gradient: Array, move: Array, left: Array, right: Array) -> Array | None:
+    def _in_doubt(self, hessian: Quadratic, gradient: Floats, move: Floats, left: Floats, right: Floats) -> Mask | None:
         """Of wide data, the coordinates that the move could free. The others' slopes cannot change by enough."""
         if not hessian.is_wide or self.bounds is not None:  # a bound's price needs its slope
             return None
         return np.maximum(gradient + left, -gradient - right) >= -hessian.norms * np.sqrt(hessian.form(move))
 
-    def _freed(self, hessian: Quadratic, is_free: Array, excess: Array) -> Array:
+    def _freed(self, hessian: Quadratic, is_free: Mask, excess: Floats) -> Indices:
         """The coordinates that are free already, and the fixed ones that would gain most."""
         n_free = np.count_nonzero(is_free)
         count = max(n_free, LEAST_FREED)
@@ -97,7 +97,7 @@ class ActiveSet:
         is_free[waiting] = True
         return np.flatnonzero(is_free)
 
-    def _descend(self, block: "_Block", at: Array, rising: Array, slope: Array, noise: Array) -> Array:
+    def _descend(self, block: "_Block", at: Floats, rising: Mask, slope: Floats, noise: Floats) -> Floats:
         """The free coordinates after Newton steps within their pieces, fixing each that meets the end of its own."""
         assert self.kinks is not None
         floor, ceiling = self.kinks.piece(at, block.free, rising)
@@ -125,7 +125,7 @@ class ActiveSet:
 class _Block:
     """The Hessian in the `free` coordinates. It is copied out only if its factor cannot be updated."""
 
-    def __init__(self, hessian: Quadratic, free: Array) -> None:
+    def __init__(self, hessian: Quadratic, free: Indices) -> None:
         self.hessian = hessian
         self.free = free
 
@@ -136,7 +136,7 @@ class _Block:
             return Quadratic(matrix=block.gram, diagonal=LEAST_RIDGE * block.norms**2, is_regularized=True)
         return block
 
-    def step(self, gradient: Array, noise: Array, moving: Array) -> Array:
+    def step(self, gradient: Floats, noise: Floats, moving: Indices) -> Floats:
         """Newton's step in the coordinates that are still `moving`."""
         updated = self.hessian.solve_within(self.free[moving], -gradient[moving])
         if updated is None:
@@ -145,6 +145,6 @@ class _Block:
         step[moving] = updated
         return step
 
-    def times(self, moves: Array) -> Array:
+    def times(self, moves: Floats) -> Floats:
         """The change in the gradient for each row of `moves`."""
         return self.hessian.times_within(self.free, moves)

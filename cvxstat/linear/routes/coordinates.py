@@ -8,7 +8,7 @@ import numpy as np
 from scipy import sparse
 
 from cvxstat.conic.form import ConicForm
-from cvxstat.core.types import Array
+from cvxstat.core.types import Floats, Indices
 from cvxstat.linalg.arrays import LARGE, Explicit, dense, without_zeros
 from cvxstat.linalg.factor import COLLINEAR, Spectrum
 from cvxstat.linalg.quadratic import Quadratic
@@ -25,13 +25,13 @@ class Coordinates:
     With `kept`, that diagonal moves only those entries of θ.
     """
 
-    origin: Array
+    origin: Floats
     basis: Explicit
     unit: float
-    kept: Array | None = None
+    kept: Indices | None = None
 
     @classmethod
-    def about(cls, prepared: Prepared, theta: Array) -> Self:
+    def about(cls, prepared: Prepared, theta: Floats) -> Self:
         """Coordinates with x = 0 at θ, in which a step of 1 in any entry changes the objective by about `unit`."""
         spread, unit = data_spread(prepared.objective, theta)
         inverse = prepared.objective.flat.norms / spread
@@ -53,7 +53,7 @@ class Coordinates:
         stretch = np.where(spectrum.values > COLLINEAR, spectrum.values, 1.0)
         return replace(self, basis=self.basis[:, None] * spectrum.vectors / stretch)
 
-    def only(self, kept: Array) -> Self:
+    def only(self, kept: Indices) -> Self:
         """Diagonal coordinates of some entries."""
         return replace(self, basis=self.basis[kept], kept=kept)
 
@@ -66,7 +66,7 @@ class Coordinates:
         return np.diag(self.scales) if self.basis.size**2 <= LARGE else sparse.diags_array(self.basis, format="csr")
 
     @property
-    def scales(self) -> Array:
+    def scales(self) -> Floats:
         """The diagonal, for coordinates that are."""
         assert isinstance(self.basis, np.ndarray)
         return self.basis
@@ -75,14 +75,14 @@ class Coordinates:
     def size(self) -> int:
         return self.basis.shape[-1]
 
-    def move(self, x: Array) -> Array:
+    def move(self, x: Floats) -> Floats:
         """The change in θ."""
         return self.basis * x if self.basis.ndim == 1 and self.kept is None else self.matrix @ x
 
-    def theta(self, x: Array) -> Array:
+    def theta(self, x: Floats) -> Floats:
         return self.origin + self.move(x)
 
-    def x(self, theta: Array) -> Array:
+    def x(self, theta: Floats) -> Floats:
         move = theta - self.origin
         if self.basis.ndim == 1:
             return (move if self.kept is None else move[self.kept]) / self.basis
@@ -94,7 +94,7 @@ class Coordinates:
             return (rows if self.kept is None else rows[..., self.kept]) * self.basis
         return rows @ self.matrix
 
-    def gradient(self, gradient: Array) -> Array:
+    def gradient(self, gradient: Floats) -> Floats:
         return self.rows(gradient) / self.unit
 
     def hessian(self, hessian: Quadratic) -> Quadratic:

@@ -11,7 +11,7 @@ from functools import partial
 import numpy as np
 from scipy import sparse
 
-from cvxstat.core.types import Array
+from cvxstat.core.types import Floats, Indices
 from cvxstat.linalg.arrays import dense
 from cvxstat.linalg.descent import backtrack, falls_enough
 from cvxstat.linalg.factor import Cholesky, SparseCholesky
@@ -29,7 +29,7 @@ BALANCED = 1e-13  # of its rate: how far a group's gradient may be from the leng
 NEARLY_BALANCED = 1e-6  # beyond this, full steps converge until they meet rounding error
 
 
-def by_group_newton(prepared: Prepared, start: Array | None, run: Run, most_steps: int) -> Candidate:
+def by_group_newton(prepared: Prepared, start: Floats | None, run: Run, most_steps: int) -> Candidate:
     """Newton's method, where all that is not smooth is a group lasso, kinks and simple bounds."""
     step = Screened(prepared, lambda kept, theta: GroupNewton(prepared, kept, run), run)
     return newton(prepared.smooth, step, prepared.objective.start if start is None else start, run, most_steps)
@@ -42,11 +42,11 @@ class _Ridge:
     `system` is its Hessian in the entries that are `used`: those that lie on no kink and in no group of length 0.
     """
 
-    lengths: Array
-    answer: Array
-    residual: Array
+    lengths: Floats
+    answer: Floats
+    residual: Floats
     value: float
-    used: Array
+    used: Indices
     system: Quadratic
 
 
@@ -55,9 +55,9 @@ class _Model:
     """The quadratic model about the point `at`, with its gradient's rounding error."""
 
     hessian: Quadratic
-    gradient: Array
-    at: Array
-    noise: Array
+    gradient: Floats
+    at: Floats
+    noise: Floats
 
 
 def _factor(system: Quadratic) -> Cholesky | SparseCholesky | Woodbury:
@@ -68,7 +68,7 @@ def _factor(system: Quadratic) -> Cholesky | SparseCholesky | Woodbury:
 class GroupNewton:
     """The `Step` of separable problems with groups, whose bounds allow 0. Entries that are not `kept` stay there."""
 
-    def __init__(self, prepared: Prepared, kept: Array, run: Run) -> None:
+    def __init__(self, prepared: Prepared, kept: Indices, run: Run) -> None:
         prior = prepared.groups
         assert prior is not None
         self.prepared = prepared
@@ -80,10 +80,10 @@ class GroupNewton:
         numbers, self._groups = np.unique(group_of[self._grouped], return_inverse=True)
         self._rates = prior.strength * prior.rates[numbers]
 
-    def contains(self, theta: Array) -> bool:
+    def contains(self, theta: Floats) -> bool:
         return self.prepared.kinks is None
 
-    def minimize(self, hessian: Quadratic | None, gradient: Array, theta: Array, noise: Array) -> Candidate:
+    def minimize(self, hessian: Quadratic | None, gradient: Floats, theta: Floats, noise: Floats) -> Candidate:
         assert hessian is not None
         at = theta[self.kept]
         block = hessian.restricted(self.kept)
@@ -116,15 +116,15 @@ class GroupNewton:
         prices = np.clip(residual, *kinks.subdifferential(whole)) - np.clip(residual, *kinks.slopes(whole))
         return Candidate(whole, multipliers=bounds.multipliers(whole, prices), is_exact=True)
 
-    def _tried(self, model: _Model, here: _Ridge, step: Array, slope: float, length: float) -> _Ridge | None:
+    def _tried(self, model: _Model, here: _Ridge, step: Floats, slope: float, length: float) -> _Ridge | None:
         """The ridge regression this far along the step, if it gains as the `slope` predicts, or if that is 0."""
         there = self._ridge(model, np.maximum(here.lengths + length * step, 0), here.answer)
         return there if not slope or falls_enough(here.value - there.value, length, -slope) else None
 
-    def _lengths(self, vector: Array) -> Array:
+    def _lengths(self, vector: Floats) -> Floats:
         return np.sqrt(np.bincount(self._groups, vector[self._grouped] ** 2, len(self._rates)))
 
-    def _ridge(self, model: _Model, lengths: Array, near: Array) -> _Ridge:
+    def _ridge(self, model: _Model, lengths: Floats, near: Floats) -> _Ridge:
         block, at, kinks = model.hessian, model.at, self._kinks
         ridges = np.zeros(len(at))
         ridges[self._grouped] = (self._rates / lengths)[self._groups]
@@ -152,7 +152,7 @@ class GroupNewton:
         value += kinks.values(answer).sum()
         return _Ridge(lengths, answer, residual, float(value), used[free], system.restricted(free))
 
-    def _newton_step(self, block: Quadratic, here: _Ridge, slopes: Array) -> Array:
+    def _newton_step(self, block: Quadratic, here: _Ridge, slopes: Floats) -> Floats:
         """The step in the lengths, which keeps them from being negative."""
         entries = here.residual[self._grouped] / self._rates[self._groups]
         directions = sparse.csr_array((entries, (self._groups, self._grouped)), (len(slopes), len(here.residual)))

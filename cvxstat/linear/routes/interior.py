@@ -5,7 +5,7 @@ Only the hinges have a barrier. Each step is a quadratic model, which carries th
 
 import numpy as np
 
-from cvxstat.core.types import Array
+from cvxstat.core.types import Floats, Indices
 from cvxstat.linalg.arrays import dense, robust_size
 from cvxstat.linalg.blocks import row_blocks
 from cvxstat.linalg.factor import Cholesky
@@ -31,7 +31,7 @@ def is_worthwhile(hinges: Hinges, size: int) -> bool:
     return int(np.count_nonzero(up - down)) > capacity(size)
 
 
-def interior_start(prepared: Prepared, step: Step, start: Array, run: Run) -> tuple[Array, Held]:
+def interior_start(prepared: Prepared, step: Step, start: Floats, run: Run) -> tuple[Floats, Held]:
     """A point so near the optimum that one working set holds every hinge whose side of its kink is still in doubt."""
     hinges = prepared.hinges
     assert hinges is not None
@@ -64,7 +64,7 @@ class InteriorPoint:
     the top and the bottom of its range. At the optimum, ``parts * slack`` is 0.
     """
 
-    def __init__(self, prepared: Prepared, hinges: Hinges, step: Step, start: Array) -> None:
+    def __init__(self, prepared: Prepared, hinges: Hinges, step: Step, start: Floats) -> None:
         self.prepared = prepared
         self.hinges = hinges
         self.step = step
@@ -88,7 +88,7 @@ class InteriorPoint:
         self.is_linear = not prepared.model.priors and not prepared.constraints
 
     @property
-    def slopes(self) -> Array:
+    def slopes(self) -> Floats:
         return self.top - self.slack[0]
 
     def advance(self) -> None:
@@ -112,7 +112,7 @@ class InteriorPoint:
         self.slack += dual * d_slack
         self.gap = self._mean_product(self.parts, self.slack)
 
-    def _direction(self, aim: Array) -> tuple[Array, Array, Array, Array]:
+    def _direction(self, aim: Floats) -> tuple[Floats, Floats, Floats, Floats]:
         """The changes in θ, z, `parts` and `slack` that would take `parts` to `aim` if `slack` stayed."""
         shift = self.rates * (self.z - aim[0] + aim[1])
         gradient = self._tangent.gradient + self.hinges.gradient(self.weights * (self.slopes + shift))
@@ -121,17 +121,17 @@ class InteriorPoint:
         d_slack = -SIDES * (shift + self.rates * change)
         return move, change, aim - self.parts - self._ratio * d_slack, d_slack
 
-    def _lengths(self, d_parts: Array, d_slack: Array) -> tuple[float, float]:
+    def _lengths(self, d_parts: Floats, d_slack: Floats) -> tuple[float, float]:
         """The longest primal and dual steps, up to 1. Only a linear program lets the two differ."""
         primal = 1 / max(1.0, -(d_parts / self.parts).min())
         dual = 1 / max(1.0, -(d_slack / self.slack).min())
         return (primal, dual) if self.is_linear else (min(primal, dual), min(primal, dual))
 
-    def _mean_product(self, parts: Array, slack: Array) -> float:
+    def _mean_product(self, parts: Floats, slack: Floats) -> float:
         return float(self.weights @ np.einsum("ij,ij->j", parts, slack) / (2 * self.weights.sum()))
 
 
-def _spanning(prepared: Prepared, tied: Array, rates: Array, count: int) -> Array:
+def _spanning(prepared: Prepared, tied: Indices, rates: Floats, count: int) -> Indices:
     """About `count` of the tied hinges that pin θ as all of them do: a sample in proportion to their leverage."""
     assert prepared.hinges is not None
     factor = Cholesky.ridged(dense(prepared.objective.hinge_hessian(rates).gram))

@@ -5,7 +5,7 @@ from functools import lru_cache
 import numpy as np
 from scipy import optimize
 
-from cvxstat.core.types import Array
+from cvxstat.core.types import Floats
 from cvxstat.likelihoods.parts.scale import ScaleSearch
 from cvxstat.linear.prepared import Prepared
 from cvxstat.linear.routes.table import main_route
@@ -16,7 +16,7 @@ VANISHED = 1e-10  # of the scale at the start: a smaller one cannot be told from
 FIRST_STRIDE, LONGEST_STRIDE = np.log(1.5), np.log(10)
 
 
-def consistent_scale(prepared: Prepared, pilot: Prepared, theta: Array, run: Run) -> tuple[Prepared, float, Array]:
+def consistent_scale(prepared: Prepared, pilot: Prepared, theta: Floats, run: Run) -> tuple[Prepared, float, Floats]:
     """From the `pilot`'s fit θ, the first scale to which refitting leads that its own fit reproduces.
 
     It comes after the problem at that scale, and before that problem's fit.

@@ -8,7 +8,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from cvxstat.core.types import Array
+from cvxstat.core.types import Floats, Indices
 from cvxstat.linalg.quadratic import Quadratic
 from cvxstat.linear.candidate import Candidate, Infeasible
 from cvxstat.linear.prepared import Prepared
@@ -23,7 +23,7 @@ LEAST_JOINING = 30  # entries in a round, or half as many as are kept already
 class Screened:
     """A `Step` made of steps on some entries of θ. `restricted` builds one from their positions and a point."""
 
-    def __init__(self, prepared: Prepared, restricted: Callable[[Array, Array], Step], run: Run) -> None:
+    def __init__(self, prepared: Prepared, restricted: Callable[[Indices, Floats], Step], run: Run) -> None:
         self.prepared = prepared
         self.restricted = restricted
         self.run = run
@@ -31,10 +31,10 @@ class Screened:
         self._step: Step | None = None
         self._last: Candidate | None = None
 
-    def contains(self, theta: Array) -> bool:
+    def contains(self, theta: Floats) -> bool:
         return self.prepared.form is None and self.prepared.kinks is None and self.prepared.hinges is None
 
-    def minimize(self, hessian: Quadratic | None, gradient: Array, theta: Array, noise: Array) -> Candidate:
+    def minimize(self, hessian: Quadratic | None, gradient: Floats, theta: Floats, noise: Floats) -> Candidate:
         if (theta[~self._is_kept] != 0).any():
             self._is_kept |= theta != 0
             self._step = None
@@ -55,7 +55,7 @@ class Screened:
                 return self._last
             self._admit(kkt_ratio)
 
-    def _admit(self, kkt_ratio: Array) -> None:
+    def _admit(self, kkt_ratio: Floats) -> None:
         waiting = np.sort(kkt_ratio[~self._is_kept])[::-1]
         count = max(np.count_nonzero(self._is_kept) // 2, LEAST_JOINING)
         threshold = max(waiting[:count].min(initial=np.inf), NEARLY_FREE)

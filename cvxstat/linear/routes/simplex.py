@@ -7,7 +7,7 @@ edge past every kink that it pays to cross.
 import numpy as np
 
 from cvxstat.conic.subproblem import ConicPoint
-from cvxstat.core.types import Array
+from cvxstat.core.types import Floats
 from cvxstat.problems.run import Run
 
 LARGEST_SIMPLEX = 120  # variables; the pivots grow with their number, and so does the cost of each
@@ -16,7 +16,9 @@ LEAST_PIVOT = 1e-10  # of the largest change along an edge
 REFRESH = 50  # pivots between fresh inversions
 
 
-def simplex(rows: Array, shift: Array, down: Array, up: Array, gradient: Array, start: Array, run: Run) -> ConicPoint:
+def simplex(
+    rows: Floats, shift: Floats, down: Floats, up: Floats, gradient: Floats, start: Floats, run: Run
+) -> ConicPoint:
     """Minimise ``gradient @ x + Σ max(down z, up z)``, where ``z = rows @ x + shift``. The multipliers are the slopes.
 
     The first vertex is `start`, held there by artificial hinges whose only slope is 0.

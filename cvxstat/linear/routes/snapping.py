@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from cvxstat.core.types import Array
+from cvxstat.core.types import Floats
 from cvxstat.linear.candidate import Candidate
 from cvxstat.linear.prepared import Prepared
 from cvxstat.linear.routes.coordinates import Coordinates
@@ -28,7 +28,7 @@ def snapped(prepared: Prepared, candidate: Candidate) -> Candidate:
     return candidate if np.array_equal(moved, theta) else replace(candidate, theta=moved)
 
 
-def _width(prepared: Prepared) -> Array:
+def _width(prepared: Prepared) -> Floats:
     assert prepared.kinks is not None
     width = prepared.kinks.ceiling - prepared.kinks.floor
     return np.where(width > 0, width, np.inf)
@@ -43,7 +43,7 @@ def within_bounds(prepared: Prepared, candidate: Candidate) -> Candidate:
     return candidate if np.array_equal(inside, candidate.theta) else replace(candidate, theta=inside)
 
 
-def reported_variables(prepared: Prepared, theta: Array) -> Array:
+def reported_variables(prepared: Prepared, theta: Floats) -> Floats:
     """The user's coefficients and intercepts. One goes on its bound if only the rounding of that map keeps it off."""
     layout = prepared.model.layout
     variables = layout.variables(theta)

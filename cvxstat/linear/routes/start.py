@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from cvxstat.core.types import Array
+from cvxstat.core.types import Floats
 from cvxstat.linalg.arrays import robust_size
 from cvxstat.linalg.quadratic import Quadratic
 from cvxstat.linear.prepared import Prepared
@@ -13,7 +13,7 @@ from cvxstat.problems.run import Run
 NOISE = 1e-14  # of the terms of a gradient
 
 
-def rough_fit(prepared: Prepared) -> Array:
+def rough_fit(prepared: Prepared) -> Floats:
     """The least-squares fit, or the start itself where outliers or a prior make that the better of the two."""
     objective, start = prepared.objective, prepared.objective.start
     if objective.hessians.is_wide:
@@ -32,7 +32,7 @@ def rough_fit(prepared: Prepared) -> Array:
     return fitted if robust_size(residuals.z(fitted)) <= 2 * robust_size(residuals.z(start)) else start
 
 
-def near_constraints(prepared: Prepared, theta: Array, run: Run) -> Array:
+def near_constraints(prepared: Prepared, theta: Floats, run: Run) -> Floats:
     """The nearest point, column by column, that meets the user's constraints. They may lie far from the data."""
     form = prepared.restrictions.form
     if form is None or (not form.n_auxiliary and form.violation(theta) == 0):

@@ -8,7 +8,7 @@ import numpy as np
 
 from cvxstat.conic.cones import Nonnegative, Zero
 from cvxstat.conic.form import ConicForm
-from cvxstat.core.types import Array
+from cvxstat.core.types import Floats, Indices, Mask
 
 
 @dataclass(frozen=True, eq=False)
@@ -18,15 +18,15 @@ class Bounds:
     `is_whole` if the form says nothing else.
     """
 
-    floor: Array
-    ceiling: Array
+    floor: Floats
+    ceiling: Floats
     is_whole: bool
     n_rows: int
-    rows: Array
-    positions: Array
-    factors: Array
-    limits: Array
-    is_equality: Array
+    rows: Indices
+    positions: Indices
+    factors: Floats
+    limits: Floats
+    is_equality: Mask
 
     @classmethod
     def of(cls, form: ConicForm) -> Self:
@@ -51,7 +51,7 @@ class Bounds:
     def _has_repeats(self) -> bool:
         return bool(np.bincount(self.positions).max(initial=0) > 1)
 
-    def multipliers(self, theta: Array, slopes: Array) -> Array:
+    def multipliers(self, theta: Floats, slopes: Floats) -> Floats:
         """The multipliers of the form's rows that give the bounds these `slopes` at θ."""
         candidates = slopes[self.positions] / self.factors
         holds = (theta[self.positions] == self.limits) & ((candidates > 0) | self.is_equality)

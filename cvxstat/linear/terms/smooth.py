@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from cvxstat.core.types import Array
+from cvxstat.core.types import Floats
 from cvxstat.linalg.arrays import GRADIENT_ROUNDING
 from cvxstat.linalg.quadratic import NewtonStep, Quadratic
 from cvxstat.linear.candidate import Candidate
@@ -25,14 +25,14 @@ class Tangent:
     """
 
     smooth: "Smooth"
-    theta: Array
-    gradient: Array
-    terms: Array
+    theta: Floats
+    gradient: Floats
+    terms: Floats
     slope_squares: float
     rows: Expansion | None
 
     @property
-    def noise(self) -> Array:
+    def noise(self) -> Floats:
         """The gradient's rounding error."""
         return GRADIENT_ROUNDING * self.terms
 
@@ -72,23 +72,23 @@ class Smooth(Term):
         self._tangent: Tangent | None = None
         self._exact: tuple[Tangent, Quadratic] | None = None
 
-    def value(self, theta: Array) -> float:
+    def value(self, theta: Floats) -> float:
         return self.at(theta).value
 
     def plane(self, candidate: Candidate) -> "TangentPlane":
         return TangentPlane(self.at(candidate.theta))
 
-    def corners(self) -> list[Array]:
+    def corners(self) -> list[Floats]:
         """Hinges may leave the priors at their mode."""
         return [] if self.objective.is_smooth else [prior.mode for prior in self.priors]
 
     @cached_property
-    def ridge(self) -> Array | None:
+    def ridge(self) -> Floats | None:
         """The curvature that the priors give to each entry on its own, everywhere; None if there is none."""
         parts = [part for prior in self.priors if (part := prior.ridge) is not None]
         return sum(parts[1:], parts[0]) if parts else None
 
-    def at(self, theta: Array) -> Tangent:
+    def at(self, theta: Floats) -> Tangent:
         last = self._tangent
         if last is not None and (theta is last.theta or np.array_equal(theta, last.theta)):
             return last
@@ -152,10 +152,10 @@ class TangentPlane(Plane):
         self.noise = tangent.noise
         self._bend = np.zeros(len(tangent.theta))  # what the short steps have added to the slope
         self._length = 0.0  # their length, in the Hessian's norm
-        self._absorbed: Array | float = 0.0
+        self._absorbed: Floats | float = 0.0
         self._absorbed_length = 0.0
 
-    def absorb(self, residual: Array, noise: Array, budget: Array) -> Array:
+    def absorb(self, residual: Floats, noise: Floats, budget: Floats) -> Floats:
         """A ridge takes any slope, by a step in its own term alone. That needs no factorisation."""
         self._absorbed, self._absorbed_length, self.pinned = 0.0, 0.0, np.False_
         ridge = self.smooth.ridge
