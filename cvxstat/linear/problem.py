@@ -196,6 +196,4 @@ class LinearProblem(Problem[Fit]):
             found = problem._estimate(run)
             fit = problem._fit(found, run)
         task = Resampling.of(problem._linear_model, found, self._presentation, tol)
-        return bootstrap(
-            fit, task, n, centre=task.centre, clusters=task.clusters, rng=rng, n_jobs=n_jobs, progress=progress
-        )
+        return bootstrap(fit, task.resampler, task, n, centre=task.centre, rng=rng, n_jobs=n_jobs, progress=progress)

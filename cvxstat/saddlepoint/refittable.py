@@ -9,19 +9,18 @@ from typing import Any, Literal, Protocol, Self, TypeVar
 import cvxpy as cp
 import numpy as np
 
-from cvxstat.conic.constraints import Constraints
 from cvxstat.conic.form import ConicForm
 from cvxstat.core.arguments import choice
-from cvxstat.core.errors import InfeasibleError, InputError, NoEstimateError
-from cvxstat.core.types import Floats, Seed
+from cvxstat.core.errors import InputError
+from cvxstat.core.types import Floats, Indices, Seed
 from cvxstat.data.model_data import ModelData
 from cvxstat.inference.evidence.arrays import ArrayEvidence
 from cvxstat.inference.evidence.base import Errors, read_errors
 from cvxstat.inference.fit import Fit
 from cvxstat.inference.inference import Inference
 from cvxstat.inference.intervals.bootstrap import Bootstrap, Resample, bootstrap
-from cvxstat.inference.intervals.region import equalities, has_inequalities
-from cvxstat.inference.intervals.resampling import draw_rows
+from cvxstat.inference.intervals.region import as_constraints, equalities, has_inequalities
+from cvxstat.inference.intervals.resampling import NO_ESTIMATE, Resampler, attempted
 from cvxstat.inference.sample import Later, Sample
 from cvxstat.linalg.arrays import Selection
 from cvxstat.problems.problem import Solvable
@@ -103,8 +102,7 @@ class Refittable(Solvable[Result]):
     def _relaxed(self, known: ConicForm) -> Self:
         """The problem under these equalities alone, and with no prior but a Gaussian one."""
         problem = copy.copy(self)
-        stated = [("equalities", lambda variables: known.A @ variables == known.b)] if known.rows else []
-        problem._constraints = Constraints(known.n).extended([cp.Variable(known.n)], stated)
+        problem._constraints = as_constraints(known)
         return problem
 
     def _variables(self) -> tuple[cp.Variable, ...]:
@@ -142,7 +140,7 @@ class Refittable(Solvable[Result]):
             estimate = free
             is_stationary = True
         evidence = estimate.evidence()
-        errors = self._options.errors or (None if self._data.clusters else evidence.errors)
+        errors = self._options.errors or (None if self._data.clusters or self._data.sampling else evidence.errors)
         frequencies = self._data.weights if self._options.are_frequencies else None
         size = len(self._data.y) if frequencies is None else frequencies.sum()
         return replace(
@@ -150,6 +148,7 @@ class Refittable(Solvable[Result]):
             params=estimate.params,
             errors=errors,
             clusters=self._data.clusters,
+            sampling=self._data.sampling,
             frequencies=frequencies,
             df=np.inf if errors == "model" else size - len(estimate.params) + known.rows,
             is_shrunk=self._is_shrunk,
@@ -158,13 +157,8 @@ class Refittable(Solvable[Result]):
 
     def _certified(self, tol: float) -> PointEstimate | str:
         """The estimate, or why there is none."""
-        try:
-            estimate = self._estimate(Run(tol=tol, progress=False))
-        except NoEstimateError:
-            return "no estimate"
-        except InfeasibleError:
-            return "infeasible"
-        return estimate if estimate.error <= tol else "inaccurate"
+        solve = partial(self._estimate, Run(tol=tol, progress=False))
+        return attempted(solve, lambda estimate: estimate.error <= tol)
 
     def _params(self, tol: float) -> Floats | str:
         estimate = self._certified(tol)
@@ -209,30 +203,19 @@ class Refittable(Solvable[Result]):
         form = self._constraints.form.without_idle_rows()
         relaxed = self._relaxed(equalities(form)) if has_inequalities(form) or self._is_shrunk else None
         centre = fit.params if relaxed is None else relaxed._params(tol)
-        is_missing = isinstance(centre, str)
-        return bootstrap(
-            fit,
-            partial(self._resample, None if is_missing else relaxed, tol),
-            n,
-            centre=None if isinstance(centre, str) else centre,
-            clusters=self._data.clusters,
-            rng=rng,
-            n_jobs=n_jobs,
-            progress=progress,
-        )
-
-    def _resample(self, relaxed: Self | None, tol: float, rng: np.random.Generator) -> Resample:
         data = self._data
-        if self._options.are_frequencies and data.weights is not None and not data.clusters:
-            total = data.weights.sum()
-            counts = rng.multinomial(max(round(total), 1), data.weights / total)
-            data = replace(data.take(np.flatnonzero(counts)), weights=counts[counts > 0].astype(float))
-        elif len(rows := draw_rows(rng, len(data.y), data.clusters)):
-            data = data.take(rows)
-        else:  # two ways of clustering can draw clusters that share no row
-            return Resample("no estimate", "no estimate")
+        frequencies = data.weights if self._options.are_frequencies else None
+        resampler = Resampler.of(len(data.y), data.clusters, data.sampling, frequencies)
+        if isinstance(centre, str):
+            centre = relaxed = None
+        refit = partial(self._resample, relaxed, tol)
+        return bootstrap(fit, resampler, refit, n, centre=centre, rng=rng, n_jobs=n_jobs, progress=progress)
+
+    def _resample(self, relaxed: Self | None, tol: float, rows: Indices, frequencies: Floats | None) -> Resample:
+        data = self._data.take(rows)
+        data = data if frequencies is None else replace(data, weights=frequencies)
         try:
             params = self._on(data)._params(tol)
             return Resample(params, params if relaxed is None else relaxed._on(data)._params(tol))
         except InputError:  # such as too few occupied bands
-            return Resample("no estimate", "no estimate")
+            return Resample(NO_ESTIMATE, NO_ESTIMATE)

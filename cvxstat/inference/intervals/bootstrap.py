@@ -8,6 +8,7 @@ import warnings
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -21,6 +22,7 @@ from cvxstat.core.summary import Summarized
 from cvxstat.core.types import Floats, Indices, Seed
 from cvxstat.inference.fit import Fit
 from cvxstat.inference.intervals.constrained import cut, stretched
+from cvxstat.inference.intervals.resampling import NO_ESTIMATE, Resampler
 from cvxstat.linalg.factor import gram_root
 
 NO_RELAXED_FIT = (
@@ -126,7 +128,7 @@ class Bootstrap(Summarized, Plottable):
     def _notes(self) -> tuple[str, ...]:
         inference = self.fit._inference
         is_relaxed = inference.region is not None or (inference.law is not None and inference.law.is_shrunk)
-        return (*[RELAXED] * (is_relaxed and self._centre is not None), *self._warnings())
+        return (RELAXED, *self._warnings()) if is_relaxed and self._centre is not None else self._warnings()
 
     def _summary(self) -> tuple[str, dict[str, object], list[pd.DataFrame]]:
         return "Bootstrap", {"resamples": len(self.samples), "failed": self.n_failed}, [self.to_frame()]
@@ -134,25 +136,35 @@ class Bootstrap(Summarized, Plottable):
 
 def bootstrap(
     fit: Fit,
-    task: Callable[[np.random.Generator], Resample],
+    resampler: Resampler,
+    refit: Callable[[Indices, Floats | None], Resample],
     n: int,
     *,
     centre: Floats | None,
-    clusters: tuple[Indices, ...] = (),
     rng: Seed = None,
     n_jobs: int | None = None,
     progress: bool | None = None,
 ) -> Bootstrap:
-    """Run `task` on `n` resamples. `centre` is the relaxed fit to the data as given, or None if there is none."""
+    """`refit` on `n` draws. `centre` is the relaxed fit to the data as given, or None if there is none."""
     size = len(fit.params)
+    task = partial(_resample, resampler, refit)
     outcomes = seeded_map(task, n, rng=rng, n_jobs=n_jobs, progress=progress, label="bootstrap", outcome_size=16 * size)
     absent = np.full(size, np.nan)
     samples = np.array([absent if isinstance(one.params, str) else one.params for one in outcomes])
     relaxed = np.reshape([one.relaxed for one in outcomes if not isinstance(one.relaxed, str)], (-1, size))
     causes = (one.params if isinstance(one.params, str) or centre is None else one.relaxed for one in outcomes)
     failures = dict(Counter(cause for cause in causes if isinstance(cause, str)))
-    n_units = min((int(codes.max()) + 1 for codes in clusters), default=fit._sample.size)
+    n_units = min((int(codes.max()) + 1 for codes in resampler.clusters), default=fit._sample.size)
     result = Bootstrap(fit, samples, failures, relaxed, centre, max(n_units - 1.0, 1.0))
     for note in result._warnings():
         warnings.warn(note, AccuracyWarning, stacklevel=3)
     return result
+
+
+def _resample(
+    resampler: Resampler, refit: Callable[[Indices, Floats | None], Resample], rng: np.random.Generator
+) -> Resample:
+    rows, frequencies = resampler.draw(rng)
+    if not len(rows):  # two ways of clustering can draw clusters that share no row
+        return Resample(NO_ESTIMATE, NO_ESTIMATE)
+    return refit(rows, frequencies)

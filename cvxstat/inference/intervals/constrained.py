@@ -19,14 +19,12 @@ from scipy import special
 from cvxstat.core.types import Floats, Mask
 from cvxstat.inference.covariances.approximation import Approximation
 from cvxstat.inference.intervals.region import Region
+from cvxstat.inference.intervals.slacks import FAR, Slacks
 from cvxstat.linalg.arrays import Explicit
 
 SECOND_SHARE = 0.1  # of a tail's error rate goes to the second bound; the first one grows by 2% to pay for it
 WORTHWHILE = 0.7  # the ratio of standard errors below which the second bound can be the lower one
-FAR = 6.0  # standard errors of slack, beyond which the second bound never wins, and so needs no share
 STRETCH = 0.5  # of the critical value: keeps an interval from shrinking to a point when the data point outside
-DESCENT_STEPS = 100  # any weights on the slacks are valid, so they need not be the best
-MOST_ENTRIES = 100_000  # in the Gram matrix of the inequalities or its root, beyond which there is no second bound
 
 
 @dataclass(frozen=True, eq=False)
@@ -99,13 +97,14 @@ def intervals(
     is_fixed = is_estimable & ~directions.any(axis=1) & (variances == 0)
     centres = np.where(is_fixed, estimates, centres)
     held = estimates if region is not None or law.holds_estimate else centres
+    slacks = None if region is None else Slacks.of(law, region)
     limits = []
     tails = []
     with np.errstate(divide="ignore", invalid="ignore"):  # a standard error or a share may be 0
         for sign in (-1, 1):
             bounds = [UpperBound(sign * centres, stderr, df, 1.0, sign * held)]
-            if region is not None:
-                bounds = _with_second_bound(bounds[0], sign * directions, variances, law, region)
+            if slacks is not None:
+                bounds = _with_second_bound(bounds[0], sign * directions, variances, law, slacks)
             if law.outer is not None:
                 bounds[0] = _outermost(bounds[0], sign * contrasts, law, law.outer)
             limits.append(sign * np.min([bound.limit((1 - level) / 2) for bound in bounds], axis=0))
@@ -149,42 +148,15 @@ def _outermost(bound: UpperBound, contrasts: Explicit, law: Approximation, outer
 
 
 def _with_second_bound(
-    first: UpperBound, directions: Floats, variances: Floats, law: Approximation, region: Region
+    first: UpperBound, directions: Floats, variances: Floats, law: Approximation, slacks: Slacks
 ) -> list[UpperBound]:
-    A, b = region.inequalities
-    if A.shape[0] * min(A.shape[0], directions.shape[1]) > MOST_ENTRIES:
-        return [first]
-    normals = law.directions(A)
-    usable = law.is_estimable(A) & normals.any(axis=1)
-    lengths = np.linalg.norm(normals[usable], axis=1)
-    normals = normals[usable] / lengths[:, None]
-    slacks = (b - A @ law.centre)[usable] / lengths
-    if not (slacks < FAR * np.sqrt(law.variances(normals))).any():
-        return [first]
-    # The weights depend on the information alone, so the data have no say in which bound is tried.
-    weights = _nonnegative_fit(directions, normals)
-    explained = weights @ normals
+    explained, slack = slacks.explaining(directions)
     rest = directions - explained
-    slack = weights @ slacks
     is_precise = np.linalg.norm(rest, axis=1) < WORTHWHILE * np.linalg.norm(directions, axis=1)
     stderr = np.sqrt(law.variances(rest) + variances)
     is_near = slack < FAR * np.sqrt(law.variances(explained))
-    share = SECOND_SHARE * (is_precise & is_near & np.isfinite(stderr))
-    second = UpperBound(first.centre + slack, stderr, law.degrees_of_freedom(rest), share, first.held)
-    return [UpperBound(first.centre, first.stderr, first.df, 1 - share, first.held), second]
-
-
-def _nonnegative_fit(targets: Floats, rows: Floats) -> Floats:
-    """For each target, weights >= 0 whose sum of the rows is near it, by Beck and Teboulle's (2009) FISTA."""
-    is_tall = len(rows) > rows.shape[1]
-    gram = rows.T @ rows if is_tall else rows @ rows.T
-    rate = 1 / np.linalg.eigvalsh(gram)[-1]
-    products = targets @ rows.T
-    weights = np.zeros_like(products)
-    ahead = weights
-    for step in range(DESCENT_STEPS):
-        curved = ahead @ rows @ rows.T if is_tall else ahead @ gram
-        previous = weights
-        weights = np.maximum(ahead + rate * (products - curved), 0)
-        ahead = weights + step / (step + 3) * (weights - previous)
-    return weights
+    is_used = is_precise & is_near & np.isfinite(stderr)
+    df = first.df.copy()
+    df[is_used] = law.degrees_of_freedom(rest[is_used])
+    share = SECOND_SHARE * is_used
+    return [replace(first, share=1 - share), UpperBound(first.centre + slack, stderr, df, share, first.held)]

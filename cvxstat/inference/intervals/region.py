@@ -3,10 +3,12 @@
 from dataclasses import dataclass
 from functools import cached_property
 
+import cvxpy as cp
 import numpy as np
-from scipy import linalg, sparse
+from scipy import linalg, optimize, sparse
 
 from cvxstat.conic.cones import Nonnegative, Zero
+from cvxstat.conic.constraints import Constraints
 from cvxstat.conic.form import ConicForm
 from cvxstat.conic.subproblem import Subproblem
 from cvxstat.core.types import Floats, Mask
@@ -14,6 +16,8 @@ from cvxstat.linalg.arrays import Explicit, dense, without_zeros
 
 CANCELLED = 1e-10  # a combination of unit rows that is this small is 0
 VAST = 1e3  # times the size of a set: no scale is larger, or a solver would take the set for a point
+SMALL_CONE = 100  # parameters, up to which least squares finds a range sooner than a linear program does
+NNLS_STEPS = 1_000_000  # the method is finite, so this is never reached
 NEGLIGIBLE = 1e-7  # of a contrast's scale: the accuracy of a range that a conic solver finds; an end this near 0 is 0
 
 
@@ -35,6 +39,12 @@ def equalities(form: ConicForm) -> ConicForm:
     says_something = combined.any(axis=1)
     rows = sparse.vstack([own[~is_linked], sparse.csr_array(combined[says_something])])
     return ConicForm.equalities(rows, np.append(b[~is_linked], combinations[says_something] @ b[is_linked]))
+
+
+def as_constraints(known: ConicForm) -> Constraints:
+    """Some `equalities`, stated anew for a fit that has no other constraint."""
+    stated = [("equalities", lambda variables: known.A @ variables == known.b)]
+    return Constraints(known.n).extended([cp.Variable(known.n)], stated) if known.rows else Constraints(known.n)
 
 
 def has_inequalities(form: ConicForm) -> bool:
@@ -129,10 +139,25 @@ class Region:
 
     def _gains(self, rows: Floats, direction: Floats) -> Floats:
         """How far each row has risen where `direction` is greatest: NaN if the solver does not find that point."""
+        if self._cone is not None:
+            # By Farkas' lemma, a direction is a sum of the normals and greatest at the apex, or what is left is a ray.
+            ray = direction - self._cone @ optimize.nnls(self._cone, direction, maxiter=NNLS_STEPS)[0]
+            if np.linalg.norm(ray) > NEGLIGIBLE:
+                return _unbounded(rows, ray)
+            return rows @ (-self.estimate / without_zeros(self._scale))
         found = self._solver.minimize(None, -direction, np.zeros(len(direction)))
         if found.status == "unbounded":
-            return np.where(rows @ found.x > NEGLIGIBLE * np.linalg.norm(found.x), np.inf, np.nan)
+            return _unbounded(rows, found.x)
         return rows @ found.x if found.status == "solved" else np.full(len(rows), np.nan)
+
+    @cached_property
+    def _cone(self) -> Floats | None:
+        """As columns, the unit normals of a small set that says only ``A @ params <= 0``, as shapes do; else None."""
+        A, b = self.inequalities
+        if b.any() or len(b) < self.form.rows or self.form.n > SMALL_CONE:
+            return None
+        normals = A.toarray() * self._scale
+        return (normals / without_zeros(np.linalg.norm(normals, axis=1))[:, None]).T
 
     @property
     def _solver(self) -> Subproblem:
@@ -141,3 +166,8 @@ class Region:
     @cached_property
     def _standardized(self) -> ConicForm:
         return self.form.substitute(sparse.diags_array(self._scale, format="csr"), self.estimate)
+
+
+def _unbounded(rows: Floats, ray: Floats) -> Floats:
+    """The rows' gains along a ray: infinite if they rise, and else unknown."""
+    return np.where(rows @ ray > NEGLIGIBLE * np.linalg.norm(ray), np.inf, np.nan)

@@ -1,30 +1,60 @@
-"""Drawing the rows of a bootstrap resample."""
+"""Drawing the rows of a bootstrap resample, and saying why one has no estimate."""
 
-from dataclasses import replace
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Self, TypeVar
 
 import numpy as np
 
-from cvxstat.core.types import Indices
-from cvxstat.rows.observations import Observations
+from cvxstat.core.errors import InfeasibleError, InputError, NoEstimateError
+from cvxstat.core.types import Floats, Indices
+from cvxstat.data.sampling import Sampling, SurveyDesign
+from cvxstat.linalg.arrays import Weights
+
+Found = TypeVar("Found")
+
+NO_ESTIMATE = "no estimate"
 
 
-def draw_rows(rng: np.random.Generator, n_rows: int, clusters: tuple[Indices, ...]) -> Indices:
-    """Positions of rows drawn with replacement, or of whole clusters.
+@dataclass(frozen=True, eq=False)
+class Resampler:
+    """Draws whole `clusters` if there are any, or else the observations that `frequencies` count, or else rows."""
 
-    Two ways of clustering are drawn apart, and a row appears as often as the product of its clusters' draws. This is
-    Owen's (2007) pigeonhole bootstrap, which errs on the wide side.
-    """
-    if not clusters:
-        return rng.integers(n_rows, size=n_rows)
-    copies = np.ones(n_rows, int)
-    for codes in clusters:
-        count = int(codes.max()) + 1
-        copies *= np.bincount(rng.integers(count, size=count), minlength=count)[codes]
-    return np.repeat(np.arange(n_rows), copies)
+    n_rows: int
+    clusters: tuple[Indices, ...]
+    frequencies: Floats | None
+
+    @classmethod
+    def of(cls, n_rows: int, clusters: tuple[Indices, ...], sampling: Sampling, frequencies: Weights | None) -> Self:
+        if isinstance(sampling, SurveyDesign):
+            raise InputError("There is no bootstrap within strata or of a calibration. The fit's table counts them.")
+        return cls(n_rows, clusters, None if clusters or not isinstance(frequencies, np.ndarray) else frequencies)
+
+    def draw(self, rng: np.random.Generator) -> tuple[Indices, Floats | None]:
+        """The positions of the rows, which may repeat, and any new frequencies of theirs.
+
+        Two ways of clustering are drawn apart, and a row appears as often as the product of its clusters' draws. This
+        is Owen's (2007) pigeonhole bootstrap, which errs on the wide side.
+        """
+        if self.frequencies is not None:
+            total = self.frequencies.sum()
+            counts = rng.multinomial(max(round(total), 1), self.frequencies / total)
+            return np.flatnonzero(counts), counts[counts > 0].astype(float)
+        if not self.clusters:
+            return rng.integers(self.n_rows, size=self.n_rows), None
+        copies = np.ones(self.n_rows, int)
+        for codes in self.clusters:
+            count = int(codes.max()) + 1
+            copies *= np.bincount(rng.integers(count, size=count), minlength=count)[codes]
+        return np.repeat(np.arange(self.n_rows), copies), None
 
 
-def draw_counts(rng: np.random.Generator, data: Observations) -> Observations:
-    """A resample of the observations that frequency weights count."""
-    total = data.total_weight
-    counts = rng.multinomial(max(round(total), 1), np.broadcast_to(data.weights, len(data)) / total)
-    return replace(data.rows(np.flatnonzero(counts)), weights=counts[counts > 0].astype(float))
+def attempted(solve: Callable[[], Found], is_certified: Callable[[Found], bool]) -> Found | str:
+    """What `solve` finds, or the cause by which a bootstrap counts its failure."""
+    try:
+        found = solve()
+    except NoEstimateError:
+        return NO_ESTIMATE
+    except InfeasibleError:
+        return "infeasible"
+    return found if is_certified(found) else "inaccurate"

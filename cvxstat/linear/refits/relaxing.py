@@ -2,12 +2,10 @@
 
 from dataclasses import replace
 
-import cvxpy as cp
-
-from cvxstat.conic.constraints import Constraints
 from cvxstat.conic.form import ConicForm
 from cvxstat.core.errors import NoEstimateError
 from cvxstat.core.types import Floats
+from cvxstat.inference.intervals.region import as_constraints
 from cvxstat.linear.estimate import estimate
 from cvxstat.linear.model import Model
 from cvxstat.linear.prepared import Prepared
@@ -18,11 +16,7 @@ from cvxstat.rows.observations import Rows
 
 def relaxed(model: Model, equalities: ConicForm, priors: tuple[Prior, ...]) -> Prepared:
     """The model's data under these equalities and priors alone."""
-    constraints = Constraints(equalities.n)
-    if equalities.rows:
-        stated = [("equalities", lambda variables: equalities.A @ variables == equalities.b)]
-        constraints = constraints.extended([cp.Variable(equalities.n)], stated)
-    return Prepared.of(replace(model, priors=priors), constraints)
+    return Prepared.of(replace(model, priors=priors), as_constraints(equalities))
 
 
 def relaxed_fit(model: Model, equalities: ConicForm, priors: tuple[Prior, ...]) -> tuple[Rows, Floats]:

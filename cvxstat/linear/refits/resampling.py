@@ -1,18 +1,18 @@
 """Refits on resampled rows."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Self
 
 import numpy as np
 
-from cvxstat.core.errors import InfeasibleError, InputError, NoEstimateError
+from cvxstat.core.errors import InputError
 from cvxstat.core.types import Floats, Indices
-from cvxstat.data.sampling import SurveyDesign
 from cvxstat.inference.evidence.optimum import gaussian_priors
 from cvxstat.inference.evidence.rows import counted_rows
 from cvxstat.inference.intervals.bootstrap import Resample
 from cvxstat.inference.intervals.region import equalities, has_inequalities
-from cvxstat.inference.intervals.resampling import draw_counts, draw_rows
+from cvxstat.inference.intervals.resampling import Resampler, attempted
 from cvxstat.likelihoods.base import ConicLikelihood
 from cvxstat.linear.estimate import Estimate, estimate
 from cvxstat.linear.model import Model
@@ -37,25 +37,19 @@ class Refitting:
     def solve(self, objective: Objective) -> Estimate | str:
         """The certified estimate, or why there is none."""
         prepared = Prepared(Model(objective.rows, self.model.priors, self.model.columns), self.restrictions, objective)
-        try:
-            found = estimate(prepared, Run(tol=self.tol, progress=False), self.start)
-        except NoEstimateError:
-            return "no estimate"
-        except InfeasibleError:
-            return "infeasible"
-        return found if found.certificate.meets(self.tol) else "inaccurate"
+        solve = partial(estimate, prepared, Run(tol=self.tol, progress=False), self.start)
+        return attempted(solve, lambda found: found.certificate.meets(self.tol))
 
 
 @dataclass(frozen=True, eq=False)
 class Resampling:
-    """Draws a resample, and fits it as `stated`, and as `relaxed` if that differs.
+    """Fits a resample as `stated`, and as `relaxed` if that differs.
 
     `centre` is the relaxed fit's ``params`` on the data as given, or None if it has none.
     """
 
     data: Observations
-    clusters: tuple[Indices, ...]
-    draws_counts: bool
+    resampler: Resampler
     stated: Refitting
     relaxed: Refitting | None
     centre: Floats | None
@@ -65,10 +59,6 @@ class Resampling:
         data = model.observations.in_memory("Rows cannot be resampled")
         if not data.likelihood.is_random:
             raise InputError("Perfect measurements have no noise to resample.")
-        if isinstance(shown.sampling, SurveyDesign):
-            raise InputError(
-                "There is no bootstrap within strata or of a calibration. The fit's own table counts them."
-            )
         require_exchangeable(data, found.theta)
         stated = Refitting(model, found.prepared.restrictions, tol, found.theta)
         form = found.prepared.constraints.form.without_idle_rows()
@@ -80,17 +70,13 @@ class Resampling:
             loose = Refitting(prepared.model, prepared.restrictions, tol)
             centre = loose.solve(objective_of(data))
             loose = None if isinstance(centre, str) else replace(loose, start=centre.theta)
-        draws_counts = shown.counts_rows and not shown.clusters
-        data, _ = counted_rows(data, draws_counts)
-        return cls(
-            data, shown.clusters, draws_counts, stated, loose, None if isinstance(centre, str) else _params(centre)
-        )
+        data, _ = counted_rows(data, shown.counts_rows and not shown.clusters)
+        resampler = Resampler.of(len(data), shown.clusters, shown.sampling, data.weights if shown.counts_rows else None)
+        return cls(data, resampler, stated, loose, None if isinstance(centre, str) else _params(centre))
 
-    def __call__(self, rng: np.random.Generator) -> Resample:
-        data = self.data
-        data = draw_counts(rng, data) if self.draws_counts else data.rows(draw_rows(rng, len(data), self.clusters))
-        if not len(data):  # two ways of clustering can draw clusters that share no row
-            return Resample("no estimate", "no estimate")
+    def __call__(self, rows: Indices, frequencies: Floats | None) -> Resample:
+        data = self.data.rows(rows)
+        data = data if frequencies is None else replace(data, weights=frequencies)
         objective = objective_of(data)
         found = self.stated.solve(objective)
         params = found if isinstance(found, str) else _params(found)
