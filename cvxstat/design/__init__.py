@@ -7,12 +7,14 @@ from cvxstat.design.factories.enclosing import EnclosingEllipsoid, min_volume_el
 from cvxstat.design.factories.factors import candidates
 from cvxstat.design.factories.linear import optimal_design
 from cvxstat.design.factories.nonlinear import nonlinear_design
+from cvxstat.design.factories.region import DesignRegion, region
 from cvxstat.design.problem import DesignProblem
 from cvxstat.design.result import Design, ExactDesign
 
 __all__ = [
     "Design",
     "DesignProblem",
+    "DesignRegion",
     "Ellipsoid",
     "EnclosingEllipsoid",
     "Evaluation",
@@ -21,4 +23,5 @@ __all__ = [
     "min_volume_ellipsoid",
     "nonlinear_design",
     "optimal_design",
+    "region",
 ]

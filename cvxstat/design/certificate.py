@@ -7,6 +7,7 @@ Wolfowitz (1960). With several scenarios, each has its own W, and the scores are
 """
 
 from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 
@@ -25,16 +26,25 @@ LEAST_LEVEL = 1e-200  # a largest score below this cannot be divided by
 class DualBound:
     """A feasible dual point and its `loss`, which pools the scenarios' `losses`.
 
-    The `ellipsoids` are in the user's units. The `scores` are at most 1, and barred candidates have theirs apart.
+    The ellipsoids' `roots` are in the user's units. `scores` are at most 1, and barred candidates have theirs apart.
     """
 
     loss: float
     losses: Floats
-    ellipsoids: Floats
+    roots: Floats
     sensitivity: Floats
     scores: Floats
     barred_scores: Floats
     held: ConstraintPoint | None
+
+    @property
+    def ellipsoids(self) -> Floats:
+        return self.roots @ self.roots.mT
+
+    def at(self, regressors: Floats, prior: Floats) -> Self:
+        """With the scores of other candidates, which are free of constraints and in the user's units."""
+        scores = sensitivity_of(regressors, self.roots) + np.sum((prior @ self.roots) ** 2)
+        return replace(self, sensitivity=scores, scores=scores)
 
 
 def bound(model: DesignModel, proposal: ProposedDesign) -> DualBound:
@@ -49,27 +59,27 @@ def bound(model: DesignModel, proposal: ProposedDesign) -> DualBound:
     scores[allowed.barred] = -np.inf
     level = float(scores.max())
     if not LEAST_LEVEL < level < np.inf:
-        nothing = np.full(space.n_scenarios, -np.inf)
-        ellipsoids = 0 * space.transform @ space.transform.mT
-        return DualBound(
-            -np.inf, nothing, ellipsoids, np.zeros(space.m), np.zeros(space.m), np.zeros(len(barred)), None
-        )
+        return no_bound(model)
     sensitivity /= level
     if scores is not sensitivity:
         scores /= level
-    factor = proposal.factor / np.sqrt(level)
     held = held and replace(held, multipliers=held.multipliers / level)
+    feasible = bound_at(model, proposal.factor / np.sqrt(level))
+    return replace(feasible, sensitivity=sensitivity, scores=scores, barred_scores=barred / level, held=held)
+
+
+def bound_at(model: DesignModel, factor: Floats) -> DualBound:
+    """Of an ellipsoid that is known to be feasible. It holds no scores."""
     losses = model.criterion.dual_losses(factor)
-    unwhitened = space.transform @ factor
-    return DualBound(
-        float(model.pooling.dual_loss(losses)),
-        losses,
-        unwhitened @ unwhitened.mT,
-        sensitivity,
-        scores,
-        barred / level,
-        held,
-    )
+    roots, nothing = model.space.transform @ factor, np.zeros(0)
+    return DualBound(float(model.pooling.dual_loss(losses)), losses, roots, nothing, nothing, nothing, None)
+
+
+def no_bound(model: DesignModel) -> DualBound:
+    """The ellipsoid 0, which proves nothing."""
+    space, zeros = model.space, np.zeros(model.space.m)
+    losses = np.full(space.n_scenarios, -np.inf)
+    return DualBound(-np.inf, losses, 0 * space.transform, zeros, zeros, np.zeros(len(model.allowed.barred)), None)
 
 
 def partial_scores(model: DesignModel, factor: Floats, charges: Floats | None, chosen: Indices, rows: Floats) -> Floats:

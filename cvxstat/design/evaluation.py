@@ -1,28 +1,29 @@
 """The score of a design that was made elsewhere."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy import stats
 
-from cvxstat.core.arguments import number
+from cvxstat.core.arguments import choice, number
 from cvxstat.core.canvas import Plottable
 from cvxstat.core.errors import InputError
 from cvxstat.core.summary import Summarized
 from cvxstat.core.types import Floats, Mask
 from cvxstat.design.certificate import check_constraints
 from cvxstat.design.exact.blocks import BlockEffects
+from cvxstat.design.exact.plots import decorrelated
 from cvxstat.design.factories.aim import coefficient_vector
 from cvxstat.design.factories.inputs import Runs
 from cvxstat.design.information.spectrum import Information, residuals
 from cvxstat.design.information.whitening import flattened, weighted_rows
 from cvxstat.design.model import DesignModel
+from cvxstat.design.power import Alternative, Analysis, PlotVariance, PooledVariance, SandwichVariance
 from cvxstat.design.result import Design, by_scenario
 
 UNSEEN = 1e-18  # a squared share of a candidate outside the design's span that is only rounding error
-CERTAIN_SHIFT = 1e4  # standard errors, beyond which the noncentral t law cannot be evaluated
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
@@ -49,12 +50,14 @@ class Evaluation(Summarized, Plottable):
     cov_params : ndarray
         The covariance of the estimated coefficients, ``scale² (XᵀX + prior_information)⁻¹``.
     prediction_variance : ndarray
-        The variance of the fitted mean at each candidate, summed over its responses.
+        That of the fitted mean at each candidate, or on an even sample of a region, summed over its responses.
     df_resid : float
-        The degrees of freedom that the terms and any blocks leave for the noise. It is infinite for a family whose
+        The degrees of freedom that the terms and any blocks or plots leave for the noise. It is infinite for a family whose
         variance is known, such as the binomial.
-    optimum : Design
-        The best weights.
+    variance_ratio : float or None
+        That which was assumed for a sheet in whole plots.
+    optimum : Design or None
+        The best weights. A split plot or a region has only a bound, which is on all designs like it.
 
     Examples
     --------
@@ -74,7 +77,11 @@ class Evaluation(Summarized, Plottable):
     cov_params: Floats
     prediction_variance: Floats
     df_resid: float
-    optimum: Design
+    variance_ratio: float | None
+    optimum: Design | None
+    _analyses: dict[str | None, list[Analysis]]  # for each kind of errors, in each scenario
+    _columns_by_term: dict[str, list[int]]
+    _level_codings: dict[str, tuple[list[Any], Floats]]
 
     @property
     def stderr(self) -> Floats:
@@ -86,25 +93,30 @@ class Evaluation(Summarized, Plottable):
         columns = ["stderr"] if self.stderr.ndim == 1 else [f"stderr {s}" for s in range(len(self.stderr))]
         return pd.DataFrame(self.stderr.T, pd.Index(self.names), pd.Index(columns))
 
-    def power(self, effect: Any, alpha: float = 0.05) -> pd.Series | pd.DataFrame:
-        """For each coefficient, the chance that its two-sided t test rejects 0 if its true value is `effect`.
+    def power(self, effect: Any, alpha: float = 0.05, *, errors: str | None = None) -> pd.Series | pd.DataFrame:
+        """The chance that the test of each coefficient, or of a whole term, rejects 0 if the truth is `effect`.
 
-        The statistic has the noncentral t law with `df_resid` degrees of freedom, and noncentrality
-        ``effect / stderr``. For a nonlinear model that holds in large samples, and `stderr` is the one at the guess.
-        A coefficient that the design cannot estimate has no test, and the power 0.
+        It is that of the analysis which cvxstat makes by default, if the noise is Gaussian and has one variance. The
+        sandwich errors of a regression have fewer degrees of freedom than `df_resid` where a coefficient rests on few
+        runs, and so less power. In whole plots they are Satterthwaite's. For a nonlinear model the power holds in
+        large samples, at the guess. What the design cannot estimate, or cannot test, has the power 0.
 
         Parameters
         ----------
         effect : float, array or dict
-            The size of the coefficient, in its own units: one for all, one for each term, or some by name. A factor
-            that is coded as -1 and 1 moves the mean by twice its coefficient.
+            The size of a coefficient, in its own units: one for all, one for each, or some by name. A factor that is
+            coded as -1 and 1 moves the mean by twice its coefficient. The name of a whole term asks for its F test.
+            For a factor, give the mean at each level, or one number: the least power is then returned over all means
+            of which two lie that far apart. For any other term, list its coefficients.
         alpha : float
             The level of the test.
+        errors : {None, "model"}
+            As in the fit. ``"model"`` gives the classical t and F tests.
 
         Returns
         -------
         Series or DataFrame
-            By term, with a column for each of several scenarios.
+            By name, with a column for each of several scenarios.
 
         Examples
         --------
@@ -112,35 +124,49 @@ class Evaluation(Summarized, Plottable):
         >>> problem = cs.optimal_design("~ treated", cs.candidates(treated=[0, 1]))
         >>> round(float(problem.evaluate([17, 17], scale=2).power({"treated": 2})["treated"]), 3)
         0.807
+        >>> metals = cs.optimal_design("~ metal", cs.candidates(metal=["Ni", "Pd", "Pt"]))
+        >>> round(float(metals.evaluate([8, 8, 8]).power({"metal": 2}, errors="model")["metal"]), 3)
+        0.924
         """
         alpha = number(alpha, "alpha", 0, 1)
-        if np.isscalar(effect):
-            effects = np.full(len(self.names), number(effect, "effect"))
-        else:
-            effects = coefficient_vector(effect, "effect", self.names, absent=np.nan)
-        if self.df_resid <= 0:
+        analyses = self._analyses[choice(errors, "errors", (None, "model"))]
+        alternatives = self._alternatives(effect)
+        if self.df_resid <= 0 and not isinstance(analyses[0], PlotVariance):
             raise InputError(
                 f"With n_runs={self.n_runs:g}, no degrees of freedom are left to estimate the noise, so there is no t "
                 "test. Add runs, or if the design is weights, give evaluate its n_runs=."
             )
-        asked = ~np.isnan(effects)
-        stderr = self.stderr[..., asked]
-        shift = np.minimum(np.abs(effects[asked]) / stderr, CERTAIN_SHIFT)
-        edge = stats.t.isf(alpha / 2, self.df_resid)
-        if self.df_resid == np.inf:
-            power = stats.norm.sf(edge - shift) + stats.norm.sf(edge + shift)
-        else:
-            power = stats.nct.sf(edge, self.df_resid, shift) + stats.nct.sf(edge, self.df_resid, -shift)
-        power = np.where(np.isinf(stderr), 0.0, power)
-        names = pd.Index(self.names)[asked]
-        return pd.Series(power, names, name="power") if power.ndim == 1 else pd.DataFrame(power.T, names)
+        scenarios = list(zip(self.cov_params.reshape(len(analyses), len(self.names), -1), analyses, strict=True))
+        power = [[one.power(*scenario, alpha) for scenario in scenarios] for one in alternatives.values()]
+        frame = pd.DataFrame(power, pd.Index(alternatives), pd.RangeIndex(len(analyses)), float)
+        return frame if len(analyses) > 1 else frame[0].rename("power")
 
-    def _summary(self) -> tuple[str, dict[str, str], list[pd.DataFrame]]:
+    def _alternatives(self, effect: Any) -> dict[str, Alternative]:
+        of_terms = {}
+        if isinstance(effect, Mapping):
+            for term in [name for name in effect if name not in self.names and name in self._columns_by_term]:
+                of_terms[term] = Alternative.of_term(
+                    term, self._columns_by_term[term], self._level_codings.get(term), effect[term]
+                )
+            effect = {name: size for name, size in effect.items() if name not in of_terms}
+            if not effect:
+                return of_terms
+        if np.isscalar(effect):
+            sizes = np.full(len(self.names), number(effect, "effect"))
+        else:
+            sizes = coefficient_vector(effect, "effect", self.names, absent=np.nan)
+        asked = np.flatnonzero(~np.isnan(sizes)).tolist()
+        return {self.names[j]: Alternative([j], sizes[[j]]) for j in asked} | of_terms
+
+    def _summary(self) -> tuple[str, dict[str, str | None], list[pd.DataFrame]]:
         variance = self.prediction_variance
         facts = {
             "runs": f"{self.n_runs:g}",
             "value": f"{self.value:.10g}",
-            "efficiency": f"{self.efficiency:.6g}",
+            "efficiency": f"{self.efficiency:.6g}"
+            if self.efficiency or self.value == np.inf
+            else "no bound was proved",
+            "variance ratio": None if self.variance_ratio is None else f"{self.variance_ratio:g}",
             "violation": "unknown, since some runs are not candidates"
             if np.isnan(self.violation)
             else f"{self.violation:.2g}",
@@ -150,19 +176,39 @@ class Evaluation(Summarized, Plottable):
 
 
 def evaluate(
-    model: DesignModel, runs: Runs, n_runs: float, scale: float, optimum: Design, least_loss: float
+    model: DesignModel,
+    runs: Runs,
+    n_runs: float,
+    scale: float,
+    least_loss: float,
+    optimum: Design | None,
+    variance_ratio: float | None,
 ) -> Evaluation:
     """Score `runs`, in proportion to their amounts, against an optimum whose loss is at least `least_loss`."""
     space, candidates = model.space, model.candidates
     weights = runs.amounts / runs.amounts.sum()
     if not space.spans(flattened(runs.points.regressors)).all():
         raise InputError("design has runs outside the span of the candidates. Add them to the candidates.")
-    rows = weighted_rows(space.apply(runs.points.regressors), weights)
-    effects = (
-        rows[..., :0] if runs.blocks is None else BlockEffects.of(candidates, runs, np.zeros(0, int)).made_effects()
-    )
-    rows = residuals(rows, effects)
-    n_fitted = Information.of(rows).rank + effects.shape[2]
+    whitened = replace(runs, points=replace(runs.points, regressors=space.apply(runs.points.regressors)))
+    rows = weighted_rows(whitened.points.regressors, weights)
+    effects = _effects(model, runs)
+    within = residuals(rows, effects)
+    n_fitted = Information.of(np.concatenate([rows, effects], axis=2)).rank
+    df_resid = np.inf if candidates.has_known_variance else n_runs * space.responses - n_fitted
+    analyses: dict[str | None, list[Analysis]] = {
+        errors: [PooledVariance(df_resid)] * len(rows) for errors in (None, "model")
+    }
+    if variance_ratio is not None:
+        parts = zip(whitened.points.regressors[:, :, 0], space.transform, effects, strict=True)
+        analyses[None] = [PlotVariance(*part, variance_ratio) for part in parts]
+        analyses["model"] = analyses[None]
+        within = decorrelated(whitened, variance_ratio) / np.sqrt(n_runs)
+    elif candidates.has_sandwich_errors and not space.prior.size:
+        counts = np.repeat(n_runs * weights, space.responses)
+        analyses[None] = [
+            SandwichVariance.of(*part, counts) for part in zip(within, effects, space.transform, strict=True)
+        ]
+    rows = within
     spectrum = Information.of(np.concatenate([rows, space.prior], axis=1))
     losses = model.criterion.losses_of(spectrum)
     loss = float(model.pooling.loss(losses))
@@ -178,9 +224,23 @@ def evaluate(
         violation=_violation(model, runs, weights),
         cov_params=by_scenario(_covariance(space.transform @ errors, model.lost(spectrum))),
         prediction_variance=by_scenario(_prediction_variance(model, spectrum, errors)),
-        df_resid=np.inf if candidates.has_known_variance else n_runs * space.responses - n_fitted,
+        df_resid=df_resid,
+        variance_ratio=variance_ratio,
         optimum=optimum,
+        _analyses=analyses,
+        _columns_by_term=candidates.model.columns_by_term if candidates.model else {},
+        _level_codings=candidates.model.level_codings if candidates.model else {},
     )
+
+
+def _effects(model: DesignModel, runs: Runs) -> Floats:
+    """Scenarios × rows × the effects of any blocks or whole plots."""
+    if runs.whole_plots is not None:
+        plots = pd.factorize(runs.whole_plots)[0]
+        return runs.points.constant[:, :, 0] * np.eye(plots.max() + 1)[plots]
+    if runs.blocks is not None:
+        return BlockEffects.of(model.candidates, runs, np.zeros(0, int)).made_effects()
+    return flattened(runs.points.regressors)[..., :0]
 
 
 def _covariance(roots: Floats, lost: Mask) -> Floats:

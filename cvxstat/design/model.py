@@ -6,6 +6,7 @@ from typing import Self
 import numpy as np
 
 from cvxstat.conic.constraints import Constraints
+from cvxstat.conic.form import ConicForm
 from cvxstat.core.errors import listed
 from cvxstat.core.types import Floats, Indices, Mask
 from cvxstat.design.allowed import AllowedWeights, ConstraintPoint
@@ -62,6 +63,11 @@ class DesignModel:
         mean = GeometricMean if criterion.is_determinant or space.n_scenarios == 1 else ArithmeticMean
         pooling = mean(candidates.probabilities)
         return cls(candidates, regressors, prior, space, aim.name, criterion, pooling, constraints, allowed)
+
+    def on(self, regressors: Floats) -> Self:
+        """With other regressors in place of the candidates'. Constraints carry over only if they are as many."""
+        allowed = self.allowed if self.allowed else AllowedWeights(ConicForm.everywhere(regressors.shape[1]))
+        return replace(self, regressors=regressors, space=self.space.on(regressors), allowed=allowed)
 
     def only(self, scenario: int) -> Self:
         """As the routes would see it if one scenario were known to hold."""

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from cvxstat.core.arguments import choice
-from cvxstat.core.canvas import draw, text
+from cvxstat.core.canvas import draw, legend, text
 from cvxstat.core.errors import InputError, listed
 from cvxstat.core.types import Floats, Indices
 from cvxstat.design.ellipsoid import Ellipsoid
@@ -40,7 +40,7 @@ def draw_design(design: Design, ax: Any, kind: str | None = None) -> None:
     claim = "optimal" if design.status == "optimal" else "criterion"
     ax.set_title(f"{design.criterion}-{claim} design{runs}")
     ax.margins(0.1)
-    ax.legend(loc="upper center", bbox_to_anchor=(0.5, -0.15), ncols=3, frameon=False)
+    legend(ax, loc="upper center", bbox_to_anchor=(0.5, -0.15), ncols=3, frameon=False)
 
 
 @draw.register

@@ -7,24 +7,26 @@ from typing import Any
 
 import cvxpy as cp
 import numpy as np
+import pandas as pd
 
-from cvxstat.core.arguments import choice, count, generator, number, require_memory
-from cvxstat.core.errors import AccuracyWarning, InputError, NoEstimateError, listed
+from cvxstat.core.arguments import choice, count, generator, number
+from cvxstat.core.errors import AccuracyWarning, InputError
 from cvxstat.core.types import Seed
 from cvxstat.data.variables import NamedVariable
-from cvxstat.design.allowed import AllowedWeights
 from cvxstat.design.certificate import DualBound, certify, check_constraints, prices, prices_of_relaxation
+from cvxstat.design.coordinate.bound import relaxation
+from cvxstat.design.coordinate.sheet import sheet_by_coordinates
 from cvxstat.design.cvxpy_form import objective
 from cvxstat.design.evaluation import Evaluation, evaluate
-from cvxstat.design.exact.blocks import BlockEffects, block_sizes
-from cvxstat.design.exact.search import Search
-from cvxstat.design.exact.task import ExactTask, in_each_block
+from cvxstat.design.exact.plots import WholePlots, held_factors
+from cvxstat.design.exact.request import SheetRequest
+from cvxstat.design.exact.sheet import sheet_by_exchange
 from cvxstat.design.factories.aim import Aim
-from cvxstat.design.factories.inputs import Candidates, Runs
-from cvxstat.design.information.whitening import weighted_rows
+from cvxstat.design.factories.inputs import WHOLE_PLOT, Candidates, Runs
 from cvxstat.design.model import DesignModel, ProposedDesign
 from cvxstat.design.result import Design, ExactDesign, design_fields
 from cvxstat.design.routes.working_set import relax, with_local_optima
+from cvxstat.design.statement import DesignStatement
 from cvxstat.problems.problem import Problem
 from cvxstat.problems.run import GIVEN_POINT, Run
 
@@ -61,6 +63,9 @@ class DesignProblem(Problem[Design]):
         n_runs: int,
         *,
         blocks: int | Sequence[int] | None = None,
+        whole_plots: int | Sequence[int] | None = None,
+        hard: str | Sequence[str] | None = None,
+        variance_ratio: float | None = None,
         repeats: bool = True,
         existing: Any = None,
         rng: Seed = None,
@@ -71,7 +76,9 @@ class DesignProblem(Problem[Design]):
         """The best design found with a whole number of runs on each candidate, and its run sheet.
 
         It minimises the criterion of ``M = (prior_information + existing XᵀX + Σ counts_k v_k v_kᵀ) / n_runs`` by tabu
-        exchange from many starts. The constraints receive ``counts / n_runs``. The status is ``"optimal"`` if the
+        exchange from many starts, or in whole plots and regions by annealed coordinate exchange.
+
+        The constraints receive ``counts / n_runs``. The status is ``"optimal"`` if the
         relaxation's bound or branch and bound proves that, and otherwise ``"feasible"``.
 
         Parameters
@@ -82,17 +89,27 @@ class DesignProblem(Problem[Design]):
             The number of blocks, which are as even as can be, or their sizes. Each has a fixed effect, and the
             criterion covers the model's terms once those effects are fitted. An intercept is then the mean level of
             all the runs.
+        whole_plots : int or list of int, optional
+            Likewise the plots of a split plot. Each has a random effect, and M is the information of generalised least
+            squares. The criterion may be any but E.
+        hard : list of str, optional
+            With `whole_plots`, the factors that are hard to change, and so keep one level in each. With none, the plots
+            are random blocks.
+        variance_ratio : float, optional
+            The variance between whole plots, over that of a run within one. By default it is 1.
         repeats : bool
             Whether a candidate may get more than one of them.
         existing : frame, array or ExactDesign, optional
             Runs already made: a row for each, which need not be a candidate, or a count for each candidate. If they
             have a column ``block``, the new runs form a new block. With `blocks`, runs without one are one block.
+            With `whole_plots`, runs without a column ``whole_plot`` are a plot each.
         rng : int or numpy.random.Generator, optional
             Fixes the search and the order of the runs, unless the time limit cuts it short.
         time_limit : float, optional
             Seconds after which the best design so far is returned.
         starts : int, optional
             How many starts to make. By default up to 30, within a few seconds' work, until 12 agree on the best.
+            Coordinate exchange anneals this many designs side by side, by default 8 to 64.
         progress : bool, optional
             Whether to show a bar. By default, only on long runs in a terminal or notebook.
 
@@ -124,53 +141,42 @@ class DesignProblem(Problem[Design]):
         10    B1  10.0      1
         0     B2   0.0      1
         10    B2  10.0      1
+        >>> oven = cs.optimal_design("~ heat * sugar", cs.candidates(heat=[160, 200], sugar=[10, 30]))
+        >>> runs = oven.exact(8, whole_plots=4, hard=["heat"], rng=0).runs
+        >>> runs.groupby("whole_plot").nunique().drop_duplicates().to_numpy()
+        array([[1, 2]])
         """
-        n_runs = count(n_runs, "n_runs")
-        random = generator(rng)
-        starts = None if starts is None else count(starts, "starts")
-        require_memory(32.0 * n_runs, f"A sheet of {n_runs:,} runs", "Call solve() for the shares of the runs.")
-        if not choice(repeats, "repeats", (True, False)) and n_runs > len(self._candidates):
-            raise InputError(f"n_runs={n_runs} needs repeats, since there are {len(self._candidates)} candidates.")
-        sizes = block_sizes(1 if blocks is None else blocks, n_runs)
+        options: dict[str, Any] = {
+            "n_runs": count(n_runs, "n_runs"),
+            "blocks": blocks,
+            "whole_plots": whole_plots,
+            "hard": hard,
+        }
+        options |= {"variance_ratio": variance_ratio, "repeats": repeats, "existing": existing, "starts": starts}
         with Run(time_limit=time_limit, progress=progress) as run:
-            made = self._existing(existing)
-            is_blocked = blocks is not None or (made is not None and made.blocks is not None)
-            effects = BlockEffects.of(self._candidates, made, sizes) if is_blocked else None
-            allowed = AllowedWeights(self._constraints.form, None if repeats else 1 / n_runs)
-            whole = self._for_runs(n_runs, allowed, made, effects)
-            _require_enough_runs(whole, n_runs)
-            model = (
-                whole if effects is None or len(sizes) == 1 else self._for_runs(n_runs, allowed, made, effects.merged())
-            )
-            first_half = Run(time_limit=time_limit and max(run.remaining / 2, 0), progress=False)
-            model = with_local_optima(model, self._robust, first_half)
-            relaxed, dual = relax(model, first_half)
-            whole = replace(whole, pooling=model.pooling, local_floors=model.local_floors)
-            task = ExactTask(whole, sizes, *in_each_block(relaxed, dual, sizes), run)
-            plan = Search(task, starts, random).best()
-        chosen, counts = task.limits.totals(plan.chosen, plan.counts)
-        check = check_constraints(model, chosen, counts / n_runs)
-        certificate = certify(model, whole.loss(plan.chosen, plan.counts / n_runs), check, dual)
-        status = "optimal" if task.proved else "feasible"
-        if certificate.violation > run.tol or certificate.primal_value == np.inf:
-            status, cause = "inaccurate", "The time limit ran out" if run.expired else "The search ended"
+            design = self._snapshot()._exact(options, generator(rng), run)
+        if design.status == "inaccurate":
+            cause = "The time limit ran out" if run.expired else "The search ended"
             warnings.warn(
                 f"{cause} before it found an allowed design of {n_runs} runs that estimates the model. This one has "
-                f"primal value {certificate.primal_value:.8g} and violation {certificate.violation:.2g}.",
+                f"primal value {design.primal_value:.8g} and violation {design.violation:.2g}.",
                 AccuracyWarning,
                 stacklevel=2,
             )
-        order = random.permutation(np.repeat(plan.chosen, plan.counts))
-        order = order[np.argsort(task.limits.block_of(order), kind="stable")]
-        return ExactDesign(
-            **run.conclude(certificate, "exchange", prices_of_relaxation(model, relaxed, dual, check), status),
-            **design_fields(whole, plan.chosen, plan.counts / n_runs, dual, n_runs),
-            counts=np.bincount(chosen, counts, len(self._candidates)).astype(int),
-            order=order % len(self._candidates),
-            blocks=None if effects is None else np.repeat(effects.labels(), sizes),
-        )
+        return design
 
-    def evaluate(self, design: Any, *, n_runs: int | None = None, scale: float = 1) -> Evaluation:
+    def _exact(
+        self, options: dict[str, Any], rng: np.random.Generator, run: Run, given: ExactDesign | None = None
+    ) -> ExactDesign:
+        """For the `options` of `exact`. A `given` sheet is scored in place of a search."""
+        others = {name: value for name, value in options.items() if name != "existing"}
+        request = SheetRequest.read(self._candidates, self._existing(options["existing"]), **others)
+        is_listed = self._candidates.region is None and request.plots is None
+        return (sheet_by_exchange if is_listed else sheet_by_coordinates)(self._statement, request, rng, run, given)
+
+    def evaluate(
+        self, design: Any, *, n_runs: int | None = None, scale: float = 1, variance_ratio: float | None = None
+    ) -> Evaluation:
         """Score a design that was made elsewhere against the best weights for this problem.
 
         With X its regressors, the coefficients have the covariance ``C = scale² (XᵀX + prior_information)⁻¹``, and a
@@ -181,12 +187,16 @@ class DesignProblem(Problem[Design]):
         design : frame, array or Design
             A run sheet, with a row for each run, which need not be a candidate; or a count or weight for each
             candidate; or a result of this or another problem. If a sheet has a column ``block``, each block gets a
-            fixed effect.
+            fixed effect. If it has a column ``whole_plot``, each plot gets a random one, and the efficiency is against
+            split plots of the same sizes that hold the same factors fixed.
         n_runs : int, optional
             The number of runs, shared out in the design's proportions. By default it is the design's own total, or
             for weights that sum to 1, the problem's `n_runs` if it has one.
         scale : float
             The standard deviation of the noise, or in a generalised linear model the square root of the dispersion.
+            In whole plots it is that of a run within its plot.
+        variance_ratio : float, optional
+            The variance between whole plots, over that within them. By default it is the design's own, or else 1.
 
         Examples
         --------
@@ -196,8 +206,10 @@ class DesignProblem(Problem[Design]):
         >>> round(score.efficiency, 4), score.stderr.round(4)
         (0.4667, array([0.7237, 0.1195]))
         """
+        return self._snapshot()._evaluate(design, n_runs, number(scale, "scale", 0), variance_ratio)
+
+    def _evaluate(self, design: Any, n_runs: int | None, scale: float, variance_ratio: float | None) -> Evaluation:
         runs = self._runs(design, "design")
-        scale = number(scale, "scale", 0)
         total = float(runs.amounts.sum())
         if not total:
             raise InputError("design has no runs.")
@@ -205,15 +217,35 @@ class DesignProblem(Problem[Design]):
             total = count(n_runs, "n_runs")
         elif abs(total - 1) <= PRINTED_SUM and (runs.chosen is not None or isinstance(design, Design)):
             total = self._planned_runs()
+        plots = self._plots_of(design, runs, total, variance_ratio)
         with Run() as run:
-            model = self._standardised(total, run)
-            proposal, dual = relax(model, run)
-            return evaluate(model, runs, total, scale, _design(model, proposal, dual, run, total), dual.loss)
+            if plots is None and self._candidates.region is None:
+                model = self._standardised(total, run)
+                proposal, dual = relax(model, run)
+                return evaluate(model, runs, total, scale, dual.loss, _design(model, proposal, dual, run, total), None)
+            model = self._statement.model(total)
+            relaxed = relaxation(model, plots, self._robust, run)
+            ratio = None if plots is None else plots.variance_ratio
+            return evaluate(relaxed.pooled(model), runs, total, scale, relaxed.dual.loss, None, ratio)
+
+    def _plots_of(self, design: Any, runs: Runs, n_runs: float, variance_ratio: float | None) -> WholePlots | None:
+        if runs.whole_plots is None:
+            if variance_ratio is not None:
+                raise InputError(f"variance_ratio is for a sheet with a column {WHOLE_PLOT!r}, which design lacks.")
+            return None
+        if n_runs != len(runs.whole_plots):
+            raise InputError("n_runs cannot rescale a sheet in whole plots, whose sizes matter. Leave it out.")
+        hard: Sequence[str] = held_factors(self._candidates, runs)
+        if isinstance(design, ExactDesign):
+            hard = [name for name in hard if name in design.hard]
+            variance_ratio = design.variance_ratio if variance_ratio is None else variance_ratio
+        sizes = np.bincount(pd.factorize(runs.whole_plots)[0])
+        return replace(WholePlots.of(self._candidates, runs, sizes, hard, variance_ratio), made=None)
 
     def _runs(self, design: Any, argument: str) -> Runs:
         if not isinstance(design, Design):
             return self._candidates.runs(design, argument)
-        if isinstance(design, ExactDesign) and design.blocks is not None:
+        if isinstance(design, ExactDesign) and (design._groups is not None or self._candidates.region is not None):
             return self._candidates.runs(design.runs, argument)
         amounts = design.counts if isinstance(design, ExactDesign) else design.weights
         if design._factors.equals(self._candidates.factors):
@@ -240,30 +272,29 @@ class DesignProblem(Problem[Design]):
             )
         return self._n_runs or 1
 
-    def _for_runs(
-        self, n_runs: float, allowed: AllowedWeights, made: Runs | None, effects: BlockEffects | None
-    ) -> DesignModel:
-        regressors, prior = self._candidates.points.regressors, self._prior
-        if effects is not None:
-            regressors, prior = effects.regressors(), effects.prior(prior)
-        elif made is not None:
-            prior = np.concatenate([prior, weighted_rows(made.points.regressors, made.amounts)], axis=1)
-        share = prior / np.sqrt(n_runs)
-        return DesignModel.of(self._candidates, regressors, share, self._aim, self._constraints, allowed)
+    @property
+    def _statement(self) -> DesignStatement:
+        return DesignStatement(self._candidates, self._aim, self._prior, self._constraints, self._robust)
 
     def _standardised(self, n_runs: float, run: Run) -> DesignModel:
-        return with_local_optima(
-            self._for_runs(n_runs, AllowedWeights(self._constraints.form), None, None), self._robust, run
-        )
+        self._require_list("Optimal weights")
+        return with_local_optima(self._statement.model(n_runs), self._robust, run)
+
+    def _require_list(self, subject: str) -> None:
+        if self._candidates.region is not None:
+            raise InputError(
+                f"{subject} need a list of candidates, which a region does not have. Use candidates() in its place. "
+                "A region serves exact() and evaluate(), and its where= rules settings out."
+            )
 
     def _describe(self) -> str:
         n_scenarios = self._candidates.n_scenarios
         scenarios = f", {self._robust} of {n_scenarios} scenarios" if n_scenarios > 1 else ""
-        return (
-            f"{self._aim.name}-optimal design, {len(self._candidates):,} candidates, {len(self.names)} terms{scenarios}"
-        )
+        settings = f"{len(self._candidates):,} candidates" if self._candidates.region is None else "in a region"
+        return f"{self._aim.name}-optimal design, {settings}, {len(self.names)} terms{scenarios}"
 
     def _variables(self) -> tuple[cp.Variable, ...]:
+        self._require_list("Constraints on the weights, and the cvxpy form,")
         index = self._candidates.factors.index
         return (NamedVariable(len(index), "weights", [None if index.dtype.kind in "iu" else list(index)]),)
 
@@ -281,9 +312,9 @@ class DesignProblem(Problem[Design]):
         return _design(model, *relax(model, run), run, n_runs)
 
     def _certify(self, point: Any, run: Run) -> Design:
-        given = self._candidates.amounts(point, "point")
         n_runs = self._planned_runs()
         model = self._standardised(n_runs, run)
+        given = self._candidates.amounts(point, "point")
         relaxed, dual = relax(model, run)
         check = check_constraints(model, np.flatnonzero(given), given[given != 0])
         on_simplex = {"weights >= 0": max(-given.min(), 0), "sum(weights) == 1": abs(given.sum() - 1)}
@@ -296,22 +327,8 @@ class DesignProblem(Problem[Design]):
         )
 
 
-def _require_enough_runs(model: DesignModel, n_runs: int) -> None:
-    names = model.candidates.names
-    unknown = model.space.n - model.spectrum(np.zeros(0, int), np.zeros(0)).rank
-    least = -(-unknown // model.space.responses)
-    if model.criterion.needs_regular and n_runs < least:
-        effects = " and the blocks" * (model.regressors.shape[3] > len(names))
-        raise NoEstimateError(
-            f"The {len(names)} terms ({listed(names)}){effects} need at least {least} new runs, not {n_runs}. "
-            "Add runs, drop terms, or give prior_information."
-        )
-
-
 def _design(model: DesignModel, proposal: ProposedDesign, dual: DualBound, run: Run, n_runs: float) -> Design:
     check = check_constraints(model, proposal.chosen, proposal.weights)
-    if check.may_conflict(run.tol):
-        model.constraints.require_consistent(run.remaining)
     certificate = certify(model, model.loss(proposal.chosen, proposal.weights), check, dual)
     return Design(
         **run.conclude(certificate, "conic" if run.solver else "working set", prices(model, dual, check)),

@@ -14,10 +14,11 @@ from cvxstat.core.types import Floats, Indices
 from cvxstat.design.certificate import DualBound
 from cvxstat.design.criteria.pooling import WorstCase
 from cvxstat.design.ellipsoid import Ellipsoid
-from cvxstat.design.factories.inputs import BLOCK, Labels
+from cvxstat.design.factories.inputs import BLOCK, WHOLE_PLOT, Labels
 from cvxstat.design.information.spectrum import residuals, triangular
 from cvxstat.design.information.whitening import weighted_rows
 from cvxstat.design.model import DesignModel
+from cvxstat.problems.run import Certificate
 from cvxstat.problems.solution import Solution
 
 
@@ -149,7 +150,7 @@ class Design(Solution):
         low, high = self.efficiencies.min(), self.efficiencies.max()
         return {
             "criterion": self.criterion,
-            "efficiency": f"at least {self.efficiency:.6g}",
+            "efficiency": f"at least {self.efficiency:.6g}" if self.dual_value > -np.inf else "no bound was proved",
             "scenarios": f"{len(self._root)}, with efficiencies from {low:.4g} to {high:.4g}"
             if len(self._root) > 1
             else None,
@@ -165,6 +166,9 @@ class ExactDesign(Design):
     split. So a design can be ``"optimal"``, which is to say that no other of as many runs is better, and still have a
     gap. Where that is not proved the status is ``"feasible"``.
 
+    In a region, `candidates` are the settings in use. The bound holds for the whole region, and where none could be
+    proved, the dual value is ``-inf`` and the efficiency 0.
+
     Attributes
     ----------
     counts : ndarray
@@ -173,6 +177,13 @@ class ExactDesign(Design):
         Each run's candidate, by position, in the order of the run sheet.
     blocks : ndarray or None
         Each run's block, in that order. With blocks, `information` is what is left once their effects are fitted.
+    whole_plots : ndarray or None
+        Likewise each run's whole plot. `information` is then that of generalised least squares, and the bound is on
+        all split plots of these sizes.
+    hard : tuple of str
+        The factors that keep one level in each whole plot.
+    variance_ratio : float or None
+        The variance between whole plots, over that within them.
 
     Examples
     --------
@@ -184,38 +195,63 @@ class ExactDesign(Design):
 
     counts: Indices
     order: Indices
-    blocks: Labels | None
+    blocks: Labels | None = None
+    whole_plots: Labels | None = None
+    hard: tuple[str, ...] = ()
+    variance_ratio: float | None = None
+
+    @property
+    def _groups(self) -> tuple[str, Labels] | None:
+        """The sheet's first column, by name."""
+        if self.whole_plots is not None:
+            return WHOLE_PLOT, self.whole_plots
+        return None if self.blocks is None else (BLOCK, self.blocks)
 
     @property
     def runs(self) -> pd.DataFrame:
         """The run sheet: a row for each run in the candidates' own units and labels, in random order.
 
-        With blocks it goes block by block, in random order within each.
+        It goes block by block, or plot by plot, in random order within each.
         """
         sheet = self._factors.iloc[self.order].reset_index(drop=True).rename_axis("run")
-        if self.blocks is not None:
-            sheet.insert(0, BLOCK, self.blocks.copy())
+        if self._groups is not None:
+            name, labels = self._groups
+            sheet.insert(0, name, labels.copy())
         return sheet
 
     def to_frame(self) -> pd.DataFrame:
-        """The candidates in use, with their counts in each block."""
-        if self.blocks is None:
+        """The candidates in use, with their counts in each block or whole plot."""
+        if self._groups is None:
             return self._table_of(self.support, "count", self.counts[self.support])
-        codes, labels = pd.factorize(self.blocks)
+        name, groups = self._groups
+        codes, labels = pd.factorize(groups)
         (codes, positions), counts = np.unique([codes, self.order], axis=1, return_counts=True)
         frame = self._table_of(positions, "count", counts)
-        frame.insert(0, BLOCK, labels[codes])
+        frame.insert(0, name, labels[codes])
         return frame
 
     def _facts(self) -> dict[str, Any]:
         return super()._facts() | {
             "runs": len(self.order),
             "blocks": None if self.blocks is None else len(set(self.blocks)),
+            "whole plots": None
+            if self.whole_plots is None
+            else f"{len(set(self.whole_plots))}, with a variance ratio of {self.variance_ratio:g}",
         }
 
     def _notes(self) -> tuple[str, ...]:
-        proof = f" No design of {len(self.order)} runs is better." * (self.status == "optimal")
-        return (f"The dual value and the efficiency refer to the best weights, which may split runs.{proof}",)
+        proof = f" No design of {len(self.order)} runs is better." if self.status == "optimal" else ""
+        bound = f"The dual value and the efficiency refer to the best weights, which may split runs.{proof}"
+        if self.whole_plots is None:
+            return (bound,)
+        return bound, f"Fit the data with + (1 | {WHOLE_PLOT}). Without it the standard errors will be wrong."
+
+
+def sheet_status(certificate: Certificate, is_proved: bool, tol: float) -> str:
+    """A sheet may be optimal in spite of a gap, which is against weights that split runs."""
+    if certificate.violation > tol or certificate.primal_value == np.inf:
+        return "inaccurate"
+    return "optimal" if is_proved else "feasible"
 
 
 def design_fields(

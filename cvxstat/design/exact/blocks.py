@@ -15,21 +15,33 @@ from cvxstat.core.arguments import count, require_memory
 from cvxstat.core.errors import InputError
 from cvxstat.core.types import Floats, Indices
 from cvxstat.design.factories.inputs import BLOCK, Candidates, Labels, Runs
-from cvxstat.design.information.points import Points
 from cvxstat.design.information.whitening import WhitenedCandidates, weighted_rows
 
 
-def block_sizes(blocks: Any, n_runs: int) -> Indices:
-    """From their number, as evenly as can be, or from a list of them."""
-    if not pd.api.types.is_list_like(blocks, allow_sets=False):
-        n_blocks = count(blocks, "blocks")
-        if n_blocks > n_runs:
-            raise InputError(f"blocks={n_blocks} needs at least as many runs, not {n_runs}.")
-        return n_runs // n_blocks + (np.arange(n_blocks) < n_runs % n_blocks)
-    sizes = np.array([count(size, "The size of a block") for size in blocks], int)
-    if isinstance(blocks, dict) or sizes.sum() != n_runs:
-        raise InputError(f"blocks must be a number, or a list of sizes that sum to n_runs={n_runs}, not {blocks!r}.")
+def group_sizes(groups: Any, argument: str, n_runs: int) -> Indices:
+    """Of blocks or whole plots: from their number, as evenly as can be, or from a list of them."""
+    if not pd.api.types.is_list_like(groups, allow_sets=False):
+        n_groups = count(groups, argument)
+        if n_groups > n_runs:
+            raise InputError(f"{argument}={n_groups} needs at least as many runs, not {n_runs}.")
+        return n_runs // n_groups + (np.arange(n_groups) < n_runs % n_groups)
+    sizes = np.array([count(size, f"The size of a {argument[:-1].replace('_', ' ')}") for size in groups], int)
+    if isinstance(groups, dict) or sizes.sum() != n_runs:
+        raise InputError(
+            f"{argument} must be a number, or a list of sizes that sum to n_runs={n_runs}, not {groups!r}."
+        )
     return sizes
+
+
+def new_labels(letter: str, earlier: Labels | None, n_unlabelled: int, n_new: int) -> Labels:
+    """Text, which a formula takes for a factor, unless the `earlier` runs' groups have numbers."""
+    taken = [] if earlier is None else list(pd.unique(earlier))
+    if taken and all(isinstance(label, Integral) for label in taken):
+        return max(taken) + 1 + np.arange(n_new)
+    first = len(taken) + n_unlabelled + 1
+    last = first + n_new - 1
+    labels = (f"{letter}{number:0{len(str(last))}}" for number in range(first, last + len(taken) + 1))
+    return np.array([label for label in labels if label not in taken][:n_new], object)
 
 
 @dataclass(frozen=True)
@@ -60,17 +72,17 @@ class BlockEffects:
     def regressors(self) -> Floats:
         """Of every candidate in the first new block, then in the second, and so on."""
         points = self.candidates.points
-        coding = self._coding()[-len(self.sizes) :]
+        coding = self.new_coding()
         size = 16.0 * len(coding) * points.constant.size * (len(self.candidates.names) + coding.shape[1])
         require_memory(size, f"A search in {len(coding)} blocks", "Use fewer candidates or scenarios.")
-        return np.concatenate([_with_effects(points, row[None]) for row in coding], axis=1)
+        return np.concatenate([points.with_effects(row[None]) for row in coding], axis=1)
 
     def prior(self, prior: Floats) -> Floats:
         """The root of the total information in hand, with that of the runs that were made."""
         prior = np.pad(prior, [(0, 0), (0, 0), (0, self._coding().shape[1])])
         if self.made is None:
             return prior
-        rows = _with_effects(self.made.points, self._coding()[self._made_blocks()])
+        rows = self.made.points.with_effects(self._coding()[self._made_blocks()])
         return np.concatenate([prior, weighted_rows(rows, self.made.amounts)], axis=1)
 
     def made_effects(self) -> Floats:
@@ -80,14 +92,13 @@ class BlockEffects:
         return weighted_rows(effects, self.made.amounts)
 
     def labels(self) -> Labels:
-        """Of the new blocks: text, which a formula takes for a factor, unless the earlier blocks have numbers."""
-        taken = [] if self.made is None or self.made.blocks is None else list(pd.unique(self.made.blocks))
-        if taken and all(isinstance(label, Integral) for label in taken):
-            return max(taken) + 1 + np.arange(len(self.sizes))
-        first = self._made_blocks().max(initial=-1) + 2
-        last = first + len(self.sizes) - 1
-        labels = (f"B{number:0{len(str(last))}}" for number in range(first, last + len(taken) + 1))
-        return np.array([label for label in labels if label not in taken][: len(self.sizes)], object)
+        """Of the new blocks."""
+        earlier = None if self.made is None else self.made.blocks
+        return new_labels("B", earlier, int(self.made is not None and earlier is None), len(self.sizes))
+
+    def new_coding(self) -> Floats:
+        """New blocks × effects."""
+        return self._coding()[-len(self.sizes) :]
 
     def _made_blocks(self) -> Indices:
         """The block of each run that was made. Runs without labels are one block."""
@@ -102,13 +113,9 @@ class BlockEffects:
         return (indicators - sizes / sizes.sum())[:, 1:] if self.are_contrasts else indicators
 
 
-def _with_effects(points: Points, coding: Floats) -> Floats:
-    return np.concatenate([points.regressors, points.constant * coding[:, None]], axis=3)
-
-
 def _can_shift(candidates: Candidates) -> bool:
     """Whether, in every scenario, a constant is a combination of the terms."""
-    regressors = _with_effects(candidates.points, np.ones((1, 1)))
+    regressors = candidates.points.with_effects(np.ones((1, 1)))
     no_prior = np.zeros((len(regressors), 0, regressors.shape[3]))
     space = WhitenedCandidates.of(regressors, no_prior, candidates.collinear)
     return not space.spans(np.eye(regressors.shape[3])[-1:]).any()

@@ -100,7 +100,7 @@ class Limits:
     def whole_point(self, among: Indices, time_limit: float) -> tuple[Indices | None, bool]:
         """Counts on these candidates within the limits, by integer programming, and whether there provably are none."""
         A = self.A[:, among]
-        sizes = _row_sizes(A)
+        sizes = row_sizes(A)
         rows = LinearConstraint(sparse.diags_array(1 / sizes) @ A, ub=self.b / sizes)
         total = LinearConstraint(self.membership(among), self.sizes, self.sizes)
         found = milp(
@@ -118,7 +118,7 @@ class PoolRows:
 
     def __init__(self, limits: Limits, pool: Indices, sizes: Floats | None = None) -> None:
         self.A = limits.A[:, pool]
-        self.sizes = _row_sizes(self.A) if sizes is None else sizes
+        self.sizes = row_sizes(self.A) if sizes is None else sizes
         self.A.data /= self.sizes[self.A.indices]
         self.b, self.n_cuts = limits.b / self.sizes, limits.n_cuts
         self._magnitudes = abs(self.A)
@@ -156,7 +156,8 @@ def excess(A: sparse.csc_array, b: Floats, counts: Indices, magnitudes: sparse.c
     return A @ counts - b - ROW_ROUNDING * terms
 
 
-def _row_sizes(A: sparse.csc_array) -> Floats:
+def row_sizes(A: sparse.csc_array) -> Floats:
+    """The mean size of each row's entries."""
     entries, totals = (np.bincount(A.indices, terms, A.shape[0]) for terms in (None, np.abs(A.data)))
     return np.where(totals > 0, totals / np.maximum(entries, 1), 1.0)
 

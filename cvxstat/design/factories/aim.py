@@ -13,8 +13,10 @@ from cvxstat.core.types import Floats
 from cvxstat.data.tables import read_array
 from cvxstat.design.criteria import DesignCriterion, Determinant, Eigenvalue, SubsetDeterminant, Trace
 from cvxstat.design.factories.inputs import Candidates, assignments
+from cvxstat.design.information.formula import FormulaModel
 from cvxstat.design.information.spectrum import Information, root_of
 from cvxstat.design.information.whitening import WhitenedCandidates, flattened, tall_root
+from cvxstat.design.nonlinear.model import NonlinearModel
 
 # A singular value below this is the candidates' rounding error, so terms are aliased and a target may do without them.
 # One above it, though too small to work with, is a direction that the target's variance may well depend on.
@@ -48,13 +50,8 @@ class Aim:
                 raise InputError("over has no rows.")
             is_plain = over is None and points.deviations is None
             return cls(criterion, None if is_plain else flattened(points.mean_gradients), len(points))
-        if criterion == "c":
-            targets = coefficient_vector(target, "target", candidates.names)[None]
-            if not targets.any():
-                raise InputError("target is 0, which every design estimates exactly.")
-        else:
-            targets = np.eye(len(candidates.names))[_positions(terms, candidates)]
-        return cls(criterion, np.broadcast_to(targets, (candidates.n_scenarios, *targets.shape)))
+        targets = _target(target, candidates) if criterion == "c" else _coefficients(criterion, terms, candidates)
+        return cls(criterion, np.broadcast_to(targets, (candidates.n_scenarios, *targets.shape[-2:])))
 
     def criterion(self, space: WhitenedCandidates, candidates: Candidates) -> DesignCriterion:
         """The criterion in `space`, whose columns are the candidates' terms and then any block effects."""
@@ -63,13 +60,13 @@ class Aim:
         if candidates.scenarios is not None and space.n < n + n_nuisance:
             raise _not_identified(space, candidates.scenarios)
         if space.n < n + n_nuisance and (self.name == "I" or space.dropped.max() > ALIASED):
-            raise self._not_spanned(space, candidates.names)
+            raise self._not_spanned(space, candidates)
         if self.targets is None and not n_nuisance:
             return _prediction_variance(root_of(space.uniform_information()), space.n)
         targets = flattened(candidates.points.regressors) if self.targets is None else self.targets
         targets = np.pad(targets, [(0, 0), (0, 0), (0, n_nuisance)])
         if not space.spans(targets).all():
-            raise self._not_spanned(space, candidates.names)
+            raise self._not_spanned(space, candidates)
         if self.name == "I":
             roots = np.array([tall_root(rows) for rows in space.apply(targets)]) / np.sqrt(self.n_points)
             return _prediction_variance(roots.mT, space.n - n_nuisance)
@@ -79,14 +76,17 @@ class Aim:
         kind = {"D": SubsetDeterminant, "E": Eigenvalue}.get(self.name, Trace)
         return kind.of(space.apply(targets).mT, needs_regular)
 
-    def _not_spanned(self, space: WhitenedCandidates, names: Sequence[str]) -> NoEstimateError:
+    def _not_spanned(self, space: WhitenedCandidates, candidates: Candidates) -> NoEstimateError:
+        names = candidates.names
         width = space.sizes.shape[2]
         lost = ~np.all(space.spans(np.eye(width)[: len(names)]), axis=0)
-        also = ", nor the target" * (self.name == "c")
+        also = ", nor the target" if self.name == "c" else ""
+        subject, remedy = "The candidates span", "Add candidates with more levels"
+        if candidates.region is not None:
+            subject, remedy = "The region spans", "Widen it"
         return NoEstimateError(
-            f"The candidates span only {space.n} of {width} dimensions, so no design can estimate "
-            f"{listed(np.array(names)[lost].tolist())}{also}. Add candidates with more levels, drop terms, or give "
-            "prior_information."
+            f"{subject} only {space.n} of {width} dimensions, so no design can estimate "
+            f"{listed(np.array(names)[lost].tolist())}{also}. {remedy}, drop terms, or give prior_information."
         )
 
 
@@ -115,6 +115,34 @@ def coefficient_vector(given: Any, argument: str, names: Sequence[str], absent: 
     if vector.shape != (len(names),):
         raise InputError(f"{argument} must have one entry for each of the {len(names)} terms, not {vector.shape}.")
     return vector
+
+
+def _target(target: Any, candidates: Candidates) -> Floats:
+    """One row, or for a function of a nonlinear model's parameters, its gradient in each scenario."""
+    if isinstance(candidates.model, NonlinearModel) and (isinstance(target, str) or callable(target)):
+        rows = (
+            np.eye(len(candidates.names))[[candidates.names.index(target)]]
+            if target in candidates.names
+            else candidates.model.gradients(target)
+        )
+    else:
+        rows = coefficient_vector(target, "target", candidates.names)[None]
+    if not rows.any(axis=1).all():
+        raise InputError("target is 0, or does not vary with the parameters, so every design estimates it exactly.")
+    return rows[:, None]
+
+
+def _coefficients(criterion: str, terms: Any, candidates: Candidates) -> Floats:
+    """A row for each coefficient that the criterion covers. To name one of a factor's is to name its control."""
+    rows = np.eye(len(candidates.names))
+    positions = _positions(terms, candidates)
+    model = candidates.model
+    if criterion != "D" and isinstance(model, FormulaModel):
+        named = [] if terms is None else list(terms) if pd.api.types.is_list_like(terms) else [terms]
+        singly = {term.replace(" ", "") for term in named} - {term.replace(" ", "") for term in model.columns_by_term}
+        if not singly:
+            rows = model.with_levels_alike()
+    return rows[positions]
 
 
 def _positions(terms: Any, candidates: Candidates) -> list[int]:

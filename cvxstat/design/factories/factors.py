@@ -13,6 +13,8 @@ from cvxstat.core.errors import InputError, listed
 from cvxstat.core.types import Floats
 from cvxstat.design.factories.mixtures import COUNTLESS, Blends
 
+Axis = tuple[float, float, int] | Floats | pd.Categorical
+
 DIGITS = 14  # significant ones in a level
 MOST_DECIMALS = 22  # higher powers of 10 are not exact
 
@@ -67,18 +69,12 @@ def candidates(
     2  0.750  0.250
     3  0.800  0.200
     """
-    if mapping is not None and not isinstance(mapping, Mapping):
-        raise InputError("candidates takes named factors, such as candidates(kelvin=(300, 400)).")
     levels = count(levels, "levels", 2)
     steps = count(steps, "steps")
-    given = [*(mapping or {}).items(), *factors.items()]
     region = None if mixture is None else Blends.read(mixture, steps)
-    names = pd.Index([*(name for name, _ in given), *(region.names if region else ())])
-    if names.empty:
-        raise InputError("Give at least one factor, such as candidates(kelvin=(300, 400)).")
-    if names.has_duplicates:
-        raise InputError(f"Give each factor once. Repeated: {listed(names[names.duplicated()])}.")
-    axes = {name: _axis(name, value, levels) for name, value in given}
+    given = named_factors("candidates", mapping, factors, region.names if region else ())
+    names = [*given, *(region.names if region else ())]
+    axes = {name: read_factor(name, value, levels) for name, value in given.items()}
     sizes = [axis[2] if isinstance(axis, tuple) else len(axis) for axis in axes.values()]
     _require_grid_fits(prod(sizes) * (region.lattice_size() if region else 1), len(names))
     blends = region.blends() if region else np.zeros((1, 0))
@@ -86,21 +82,37 @@ def candidates(
     _require_grid_fits(prod(sizes), len(names))
     columns = {}
     for place, (name, axis) in enumerate(axes.items()):
-        values = _evenly(*axis) if isinstance(axis, tuple) else axis
         positions = np.repeat(np.arange(sizes[place]), prod(sizes[place + 1 :]))
-        columns[name] = values.take(np.tile(positions, prod(sizes[:place])))
+        columns[name] = levels_of(axis).take(np.tile(positions, prod(sizes[:place])))
     for name, shares in zip(names[len(axes) :], blends.T, strict=True):
         columns[name] = np.tile(shares, prod(sizes[:-1]))
     return pd.DataFrame(columns, copy=False)
 
 
+def named_factors(factory: str, mapping: Any, factors: dict[str, Any], others: Sequence[str]) -> dict[str, Any]:
+    """Those in a dict and those given by keyword. The `others` are names that are taken."""
+    if mapping is not None and not isinstance(mapping, Mapping):
+        raise InputError(f"{factory} takes named factors, such as {factory}(kelvin=(300, 400)).")
+    names = pd.Index([*(mapping or {}), *factors, *others])
+    if names.empty:
+        raise InputError(f"Give at least one factor, such as {factory}(kelvin=(300, 400)).")
+    if names.has_duplicates:
+        raise InputError(f"Give each factor once. Repeated: {listed(names[names.duplicated()])}.")
+    return {**(mapping or {}), **factors}
+
+
+def levels_of(axis: Axis) -> Floats | pd.Categorical:
+    """Those that are listed, or the even ones of a range."""
+    return evenly(*axis) if isinstance(axis, tuple) else axis
+
+
 def _require_grid_fits(rows: int, columns: int) -> None:
     rows = min(rows, COUNTLESS)
     what = f"A grid of {'over ' * (rows == COUNTLESS)}{rows:.3g} candidates"
-    require_memory(24.0 * rows * columns, what, "Use fewer levels or steps, or a random sample of the region.")
+    require_memory(24.0 * rows * columns, what, "Use fewer levels or steps, or region() in place of a grid.")
 
 
-def _axis(name: str, value: Any, levels: int) -> tuple[float, float, int] | Floats | pd.Categorical:
+def read_factor(name: str, value: Any, levels: int) -> Axis:
     """A factor's levels, or the arguments of linspace, which may be too many to build."""
     if isinstance(value, range):
         require_memory(48.0 * len(value), f"Factor {name!r}", "Use fewer levels.")
@@ -126,7 +138,7 @@ def _axis(name: str, value: Any, levels: int) -> tuple[float, float, int] | Floa
     return column.to_numpy() if plain else pd.Categorical(column, categories=column)
 
 
-def _evenly(low: float, high: float, levels: int) -> Floats:
+def evenly(low: float, high: float, levels: int) -> Floats:
     """Even levels that read 0.3 on a run sheet, not 0.30000000000000004."""
     values = np.linspace(low, high, levels)
     decimals = DIGITS - 1 - int(np.floor(np.log10(max(abs(low), abs(high)))))

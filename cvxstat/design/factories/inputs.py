@@ -1,7 +1,7 @@
 """Reading candidates, and the arguments that refer to them: prior information and designs made elsewhere."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 import numpy as np
@@ -12,13 +12,16 @@ from cvxstat.core.errors import InputError, listed
 from cvxstat.core.types import Floats, Indices
 from cvxstat.data.formulas.reading import evaluate_formula
 from cvxstat.data.tables import as_frame, complete_rows, read_array, read_like, read_matrix
-from cvxstat.design.information.points import FormulaModel, Points, ResponseModel
+from cvxstat.design.factories.region import DesignRegion
+from cvxstat.design.information.formula import FormulaModel
+from cvxstat.design.information.points import Points, ResponseModel
 from cvxstat.linalg.factor import COLLINEAR
 
 Labels = NDArray[np.object_ | np.integer]
 
 CANDIDATE = "candidate"
 BLOCK = "block"
+WHOLE_PLOT = "whole_plot"
 AMOUNTS = ("weight", "count")  # the columns that a design's table adds to its candidates
 SAME = 1e-9  # regressors this close, relative to their column, belong to one candidate
 PRINTED_ERROR = 1e-8  # the asymmetry, or negative eigenvalue, that copying a matrix with a unit diagonal may leave
@@ -29,7 +32,7 @@ EIGENVALUE_ROUNDING = 1e-15  # per term, relative to the largest
 class Runs:
     """A design as `points`, each run `amounts` times.
 
-    `chosen` are their positions, if they are known candidates, and `blocks` the labels of their blocks, if any.
+    `chosen` are their positions, if they are known candidates, and `blocks` or `whole_plots` label their groups.
     """
 
     points: Points
@@ -37,6 +40,7 @@ class Runs:
     chosen: Indices | None
     sheet: pd.DataFrame | None = None
     blocks: Labels | None = None
+    whole_plots: Labels | None = None
 
 
 @dataclass(frozen=True)
@@ -59,6 +63,10 @@ class Candidates:
         Relative singular values below this are the regressors' own error.
     has_known_variance : bool
         Whether the mean fixes the variance, as for counts.
+    has_sandwich_errors : bool
+        Whether the fit that follows has them by default.
+    region : DesignRegion or None
+        If there is one, the candidates are only an even sample of it.
     """
 
     points: Points
@@ -70,10 +78,17 @@ class Candidates:
     probabilities: Floats = field(default_factory=lambda: np.ones(1))
     collinear: float = COLLINEAR
     has_known_variance: bool = False
+    has_sandwich_errors: bool = True
+    region: DesignRegion | None = None
 
     @classmethod
     def read(cls, V: Any, frame: Any) -> Self:
         """Of a linear model."""
+        if isinstance(V, str) and isinstance(frame, DesignRegion):
+            # What a transform learns, such as a spline's ends, must hold in the whole region.
+            learnt = cls._of_formula(V, frame.frame(np.vstack([frame.sample, frame.extremes])))
+            sample = np.arange(len(frame.sample))
+            return replace(learnt, points=learnt.points.take(sample), factors=learnt.factors.iloc[sample], region=frame)
         if isinstance(V, str):
             return cls._of_formula(V, frame)
         if frame is not None:
@@ -114,6 +129,12 @@ class Candidates:
     @property
     def responses(self) -> int:
         return self.points.regressors.shape[2]
+
+    def at(self, settings: Floats) -> Points:
+        """Settings in the region."""
+        assert self.model is not None
+        assert self.region is not None
+        return self.model.points(self.region.frame(settings), "the region")
 
     def prior_root(self, information: Any) -> Floats:
         """For each scenario, rows whose Gram matrix is `information`: a matrix, a number s for sI, or None for 0."""
@@ -165,6 +186,8 @@ class Candidates:
     def runs(self, design: Any, argument: str) -> Runs:
         """A design that is given as one amount for each candidate, or as a table with one row for each run."""
         frame = _table(design, argument)
+        if frame is None and self.region is not None:
+            raise InputError(f"{argument} must be a run sheet, since a region has no list of candidates.")
         if frame is None and read_array(design, argument).shape == (len(self),):
             amounts = self.amounts(design, argument)
             if amounts.min() < 0:
@@ -181,14 +204,15 @@ class Candidates:
                     f"{argument} has a column {name!r}, but each row of a table counts as one run. Drop the column if "
                     "that is right. Otherwise pass the design itself, or one amount for each candidate."
                 )
-        blocks = None
-        if BLOCK in extra:
-            if frame[BLOCK].isna().any():
-                raise InputError(f"The column {BLOCK!r} of {argument} has a missing value. Give every run a block.")
-            blocks = frame[BLOCK].to_numpy(copy=True)
-            design = frame = frame.drop(columns=BLOCK)
+        groups = {name: frame[name].to_numpy(copy=True) for name in (BLOCK, WHOLE_PLOT) if name in extra}
+        for name, labels in groups.items():
+            if pd.isna(labels).any():
+                raise InputError(f"The column {name!r} of {argument} has a missing value. Give every run a {name}.")
+            design = frame = frame.drop(columns=name)
         chosen = self._listed_positions(frame, argument) if self.responses > 1 and not self.model else None
-        return Runs(self.rows(design, argument), np.ones(len(frame)), chosen, frame, blocks)
+        return Runs(
+            self.rows(design, argument), np.ones(len(frame)), chosen, frame, groups.get(BLOCK), groups.get(WHOLE_PLOT)
+        )
 
     def amounts(self, given: Any, argument: str) -> Floats:
         """One number for each candidate."""

@@ -34,15 +34,16 @@ def optimal_design(
     I          tr Kᵀ M⁻¹ K     (tr (Kᵀ W K)^½)²
     =========  ==============  ====================
 
-    Here K Kᵀ is the mean of ``v vᵀ`` over the points of `over`, so I is the mean variance of a prediction.
+    Here K Kᵀ is the mean of ``v vᵀ`` over the points of `over`, so I is the mean variance of a prediction. Under A
+    and E, a factor whose formula names no control is measured by orthogonal contrasts, so its levels count alike.
 
     Parameters
     ----------
     V : array, frame or str
         The regressors, candidates × terms or candidates × responses × terms, or a formula without a response. A
         formula is code, so take none from a source that you do not trust.
-    candidates : frame, optional
-        With a formula, the factors of each candidate, as `candidates` makes them.
+    candidates : frame or DesignRegion, optional
+        With a formula, the factors of each candidate, as `candidates` makes them, or a `region`.
     criterion : {"D", "A", "E", "c", "I"}
     target : array, str or dict, optional
         For criterion c, the combination of coefficients: a vector, a term's name, or numbers by name.

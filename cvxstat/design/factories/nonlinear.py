@@ -1,14 +1,22 @@
 """The factory of optimal designs for nonlinear models."""
 
+import copy
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
+import pandas as pd
+
 from cvxstat.core.errors import InputError
+from cvxstat.core.types import Floats
 from cvxstat.design.factories.aim import Aim
 from cvxstat.design.factories.inputs import Candidates, read_frame
+from cvxstat.design.factories.region import DesignRegion
 from cvxstat.design.nonlinear.model import NonlinearModel
-from cvxstat.design.nonlinear.scenarios import read_probabilities, read_scenarios
+from cvxstat.design.nonlinear.problem import RangeDesignProblem
+from cvxstat.design.nonlinear.scenarios import read_probabilities, read_ranges, read_scenarios, uniform_prior
 from cvxstat.design.problem import DesignProblem
+from cvxstat.likelihoods.binomial import Binomial
 from cvxstat.likelihoods.family import Family
 
 
@@ -45,17 +53,21 @@ def nonlinear_design(
         the parameters, with functions such as ``exp``, ``log``, ``sqrt``, ``expit`` and ``where``. It is code, so take
         none from a source that you do not trust. A function gets the columns, as arrays, and the parameters by name.
         It returns a number for each row, or a row of numbers if a run has several responses.
-    candidates : frame
-        The factors of each candidate, as `candidates` makes them.
+    candidates : frame or DesignRegion
+        The factors of each candidate, as `candidates` makes them, or a `region`.
     at : dict or frame
         A guess at each parameter. Lists of guesses are crossed, the last one varying fastest. A frame has a row for
-        each scenario.
+        each scenario. A tuple ``(low, high)`` is a range: the worst case is sought in all of it, and the mean is
+        taken uniformly over it.
     family : Family, optional
         The response's law and link, such as ``Binomial()``. By default the noise has one variance everywhere.
     robust : {"mean", "worst"}
     weights : array, optional
         For ``robust="mean"``, a positive weight for each scenario.
-    criterion, target, terms, over, prior_information, n_runs
+    target : str, callable, array or dict, optional
+        For criterion c, a function of the parameters, written like the model, or a combination of them. The criterion
+        is the variance of its estimate by the delta method.
+    criterion, terms, over, prior_information, n_runs
         As in `optimal_design`. Criterion I is the mean variance of the fitted mean, not of η.
 
     Raises
@@ -81,11 +93,43 @@ def nonlinear_design(
         raise InputError("weights are for robust='mean'. The worst case finds its own, as least_favourable.")
     if family is not None and not isinstance(family, Family):
         raise InputError(f"family must be a family of glm, such as cs.Binomial(), not {family!r}.")
-    factors = read_frame(candidates, "candidates").copy()
+    factors = (
+        candidates.frame(candidates.sample)
+        if isinstance(candidates, DesignRegion)
+        else read_frame(candidates, "candidates").copy()
+    )
     if factors.empty:
         raise InputError("candidates has no rows.")
-    scenarios = read_scenarios(at)
-    probabilities = read_probabilities(weights, scenarios)
+    region = candidates if isinstance(candidates, DesignRegion) else None
+    aims = {"criterion": criterion, "target": target, "terms": terms, "over": over}
+    problem_at = partial(
+        _problem, model, factors, region, family, copy.deepcopy(aims), copy.deepcopy(prior_information), n_runs, robust
+    )
+    ranges = read_ranges(at)
+    if ranges is None:
+        scenarios = read_scenarios(at)
+        return problem_at(scenarios, read_probabilities(weights, scenarios))
+    if weights is not None:
+        raise InputError("weights are for listed guesses. In a range, every guess counts alike.")
+    return RangeDesignProblem(ranges, problem_at) if robust == "worst" else problem_at(*uniform_prior(at, ranges))
+
+
+def _problem(
+    model: str | Callable[..., Any],
+    factors: pd.DataFrame,
+    region: DesignRegion | None,
+    family: Family | None,
+    aims: dict[str, Any],
+    prior_information: Any,
+    n_runs: int | None,
+    robust: str,
+    scenarios: pd.DataFrame,
+    probabilities: Floats | None = None,
+) -> DesignProblem:
+    if region is not None and robust == "worst" and len(scenarios) > 1:
+        raise InputError(
+            "robust='worst' needs each scenario's proved optimum, so it takes candidates and not a region."
+        )
     response = NonlinearModel.read(model, factors, scenarios, family)
     read = Candidates(
         response.points(factors, "candidates"),
@@ -94,8 +138,10 @@ def nonlinear_design(
         labelled=True,
         model=response,
         scenarios=scenarios,
-        probabilities=probabilities,
+        probabilities=read_probabilities(None, scenarios) if probabilities is None else probabilities,
         collinear=response.collinear,
         has_known_variance=family is not None and not family.has_dispersion,
+        has_sandwich_errors=family is not None and not isinstance(family, Binomial),
+        region=region,
     )
-    return DesignProblem(read, Aim.read(read, criterion, target, terms, over), prior_information, n_runs, robust)
+    return DesignProblem(read, Aim.read(read, **aims), prior_information, n_runs, robust)

@@ -1,13 +1,12 @@
 """A model's regressors at some settings of the factors."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any, Protocol, Self
 
 import numpy as np
 
 from cvxstat.core.types import Floats, Indices
-from cvxstat.data.formulas.reading import INTERCEPT, Terms
-from cvxstat.data.tables import Table
 
 
 @dataclass(frozen=True)
@@ -47,6 +46,10 @@ class Points:
         """The regressor of a constant added to the mean, or to η."""
         return np.ones((*self.regressors.shape[:3], 1)) if self.root_weights is None else self.root_weights
 
+    def with_effects(self, coding: Floats) -> Floats:
+        """The regressors, followed by those of effects that add a row of `coding` to each setting's mean, or to η."""
+        return np.concatenate([self.regressors, self.constant * coding[:, None]], axis=3)
+
 
 class ResponseModel(Protocol):
     """A model that can be evaluated at settings other than the candidates."""
@@ -56,27 +59,20 @@ class ResponseModel(Protocol):
         """The positions of the coefficients of each term that may have several, such as a factor."""
         ...
 
+    @property
+    def factors_by_column(self) -> list[tuple[str, ...]]:
+        """Those that each regressor may depend on."""
+        ...
+
+    @property
+    def level_codings(self) -> dict[str, tuple[list[Any], Floats]]:
+        """For each term that is one factor, its levels and their regressors."""
+        ...
+
+    def degrees(self, variables: Collection[str]) -> dict[str, int] | None:
+        """The regressors' highest degree in each variable; None unless they are known to be polynomials."""
+        ...
+
     def points(self, settings: Any, argument: str) -> Points:
         """At the rows of a frame, which the user passed as `argument`."""
         ...
-
-
-@dataclass(frozen=True)
-class FormulaModel:
-    """A linear model, given by a formula."""
-
-    terms: Terms
-
-    @property
-    def columns_by_term(self) -> dict[str, list[int]]:
-        owners = [INTERCEPT] * self.terms.has_intercept
-        owners += [block.term for block in self.terms.blocks for _ in range(block.width)]
-        return {term: [j for j, owner in enumerate(owners) if owner == term] for term in set(owners)}
-
-    def points(self, settings: Any, argument: str) -> Points:
-        return Points(self.with_intercept(self.terms.table(settings, argument)).values[None, :, None])
-
-    def with_intercept(self, table: Table) -> Table:
-        if not self.terms.has_intercept:
-            return table
-        return Table(np.column_stack([np.ones(len(table.values)), table.values]), (INTERCEPT, *table.names), None, True)

@@ -61,10 +61,12 @@ class WhitenedCandidates:
         dropped = (ratios * ~is_kept).max(axis=1)
         space = cls(regressors, np.zeros((n_scenarios, n, 0)), prior, sizes, values, spectrum.vectors, dropped)
         space = replace(space, pending=space.transform, prior=space.apply(prior))
-        if is_benign:
-            return space
-        identity = np.broadcast_to(np.eye(space.n), (n_scenarios, space.n, space.n))
-        return replace(space, stored=space.apply(regressors), pending=identity)
+        return space if is_benign else space.on(regressors)
+
+    def on(self, regressors: Floats) -> Self:
+        """Other candidates, in the same coordinates."""
+        identity = np.broadcast_to(np.eye(self.n), (self.n_scenarios, self.n, self.n))
+        return replace(self, stored=self.apply(regressors), pending=identity)
 
     def only(self, scenario: int) -> Self:
         return type(self)(*(getattr(self, field.name)[scenario : scenario + 1] for field in fields(self)))

@@ -30,15 +30,7 @@ class MeanExpression:
 
     @classmethod
     def read(cls, text: str, columns: Collection[str], parameters: Collection[str]) -> Self:
-        text = " ".join(line.strip() for line in text.strip().splitlines())
-        try:
-            nodes = list(ast.walk(ast.parse(text, mode="eval")))
-        except SyntaxError as error:
-            hint = " Leave out the response and the ~." * ("~" in text)
-            raise InputError(f"The model {text!r} is not a Python expression: {error.msg}.{hint}") from None
-        if any(isinstance(node, ast.BitXor) for node in nodes):
-            raise InputError(f"The model {text!r} uses ^. Write a power as dose**h.")
-        used = dict.fromkeys(node.id for node in nodes if isinstance(node, ast.Name))
+        text, used = _with_names(text, "The model")
         unknown = [name for name in used if name not in (*columns, *parameters, *BUILT_IN)]
         if unknown:
             raise InputError(
@@ -50,6 +42,14 @@ class MeanExpression:
             raise InputError(f"at= has a guess for {listed(unused)}, which the model does not use.")
         return cls(text, tuple(name for name in used if name in columns))
 
+    @classmethod
+    def of_parameters(cls, text: str, parameters: Collection[str]) -> Self:
+        """A target, which need not use them all."""
+        text, used = _with_names(text, "The target")
+        if unknown := [name for name in used if name not in (*parameters, *BUILT_IN)]:
+            raise InputError(f"The target uses {listed(unknown)}, but the parameters are {listed(parameters)}.")
+        return cls(text, ())
+
     def linearised(self, factors: Mapping[str, Floats], guess: Mapping[str, float]) -> tuple[Floats, list[Floats]]:
         """The value, and its derivative in each parameter."""
         parameters = {name: DualNumber(np.array(value), {name: np.ones(())}) for name, value in guess.items()}
@@ -57,3 +57,16 @@ class MeanExpression:
         if not isinstance(result, DualNumber):
             raise TypeError("its value is not a number that varies with the parameters")
         return result.value, [result.derivatives.get(name, np.zeros(())) for name in guess]
+
+
+def _with_names(text: str, subject: str) -> tuple[str, list[str]]:
+    """The text on one line, and the names in it."""
+    text = " ".join(line.strip() for line in text.strip().splitlines())
+    try:
+        nodes = list(ast.walk(ast.parse(text, mode="eval")))
+    except SyntaxError as error:
+        hint = " Leave out the response and the ~." * ("~" in text)
+        raise InputError(f"{subject} {text!r} is not a Python expression: {error.msg}.{hint}") from None
+    if any(isinstance(node, ast.BitXor) for node in nodes):
+        raise InputError(f"{subject} {text!r} uses ^. Write a power as dose**h.")
+    return text, list(dict.fromkeys(node.id for node in nodes if isinstance(node, ast.Name)))

@@ -48,6 +48,14 @@ class MeanFunction:
             raise InputError(f"at= has a guess for {listed(unused)}, which the model does not take by name.")
         return cls(call, tuple(name for name in columns if name in taken and isinstance(name, str)))
 
+    @classmethod
+    def of_parameters(cls, call: Callable[..., Any], parameters: Collection[str]) -> Self:
+        """A target, which need not take them all."""
+        arguments = inspect.signature(call).parameters
+        takes_any = any(one.kind is one.VAR_KEYWORD for one in arguments.values())
+        taken = [name for name in parameters if takes_any or name in arguments]
+        return cls(lambda **guess: call(**{name: guess[name] for name in taken}), ())
+
     def tuned(self, factors: Mapping[str, Floats], guesses: list[dict[str, float]]) -> Self:
         """With the best step found for each parameter at each guess."""
         steps, worst = {}, 0.0

@@ -1,6 +1,6 @@
 """A nonlinear model's regressors: the gradient of its mean at a guess, over the response's standard deviation."""
 
-from collections.abc import Generator
+from collections.abc import Collection, Generator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any, Self
@@ -42,12 +42,38 @@ class NonlinearModel:
             raise InputError(f"The model must be an expression or a function, not {type(mean).__name__}.")
         function = MeanFunction.read(mean, columns, parameters)
         model = cls(function, guesses, family)
-        with _explained("candidates"):
+        with _explained("The model", "candidates, whose columns it gets as arrays"):
             return replace(model, mean=function.tuned(model._factors(settings, "candidates"), guesses))
 
     @property
     def columns_by_term(self) -> dict[str, list[int]]:
         return {}
+
+    @property
+    def factors_by_column(self) -> list[tuple[str, ...]]:
+        return [self.mean.factors] * len(self.guesses[0])
+
+    @property
+    def level_codings(self) -> dict[str, tuple[list[Any], Floats]]:
+        return {}
+
+    def degrees(self, variables: Collection[str]) -> None:
+        return None
+
+    def gradients(self, target: Any) -> Floats:
+        """Scenarios × parameters, of a function of the parameters alone."""
+        with _explained("The target", "the guesses"):
+            if isinstance(target, str):
+                function = MeanExpression.of_parameters(target, self.guesses[0])
+            else:
+                function = MeanFunction.of_parameters(target, self.guesses[0]).tuned({}, self.guesses)
+            found = [function.linearised({}, guess) for guess in self.guesses]
+        for guess, (value, derivatives) in zip(self.guesses, found, strict=True):
+            if np.ndim(value):
+                raise InputError(f"The target must be one number, not an array of shape {np.shape(value)}.")
+            if not np.isfinite([value, *derivatives]).all():
+                raise InputError(f"The target, or its derivative, is undefined where {assignments(guess)}.")
+        return np.array([derivatives for _, derivatives in found], float)
 
     @property
     def collinear(self) -> float:
@@ -60,7 +86,7 @@ class NonlinearModel:
         require_memory(24.0 * np.prod(shape, dtype=float), "The gradients", "Use fewer candidates or scenarios.")
         points = None
         for scenario, guess in enumerate(self.guesses):
-            with _explained(argument):
+            with _explained("The model", f"{argument}, whose columns it gets as arrays"):
                 value, derivatives = self.mean.linearised(factors, guess)
             value = _by_response(value, len(frame))
             points = points or self._empty(*value.shape)
@@ -138,13 +164,11 @@ def _by_response(values: Floats, m: int) -> Floats:
 
 
 @contextmanager
-def _explained(argument: str) -> Generator[None]:
+def _explained(subject: str, where: str) -> Generator[None]:
     try:
         with np.errstate(all="ignore"):
             yield
     except (CvxstatError, MemoryError):
         raise
     except Exception as error:
-        raise InputError(
-            f"The model cannot be evaluated on {argument}, whose columns it gets as arrays: {error}"
-        ) from error
+        raise InputError(f"{subject} cannot be evaluated on {where}: {error}") from error

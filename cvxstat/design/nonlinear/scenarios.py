@@ -1,6 +1,7 @@
 """Reading the guesses at a model's parameters."""
 
 from collections.abc import Mapping
+from functools import reduce
 from itertools import product
 from math import prod
 from typing import Any
@@ -8,10 +9,42 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from cvxstat.core.arguments import require_memory
+from cvxstat.core.arguments import number, require_memory
 from cvxstat.core.errors import InputError
 from cvxstat.core.types import Floats
 from cvxstat.data.tables import as_frame, read_array, read_matrix
+from cvxstat.design.nonlinear.ranges import GuessRanges
+
+NODES = (16, 8, 4)  # of the quadrature in each of one, two, and more ranges
+
+
+def read_ranges(at: Any) -> GuessRanges | None:
+    """The guesses, if some are tuples ``(low, high)``."""
+    ranges = {name: value for name, value in at.items() if isinstance(value, tuple)} if isinstance(at, Mapping) else {}
+    if not ranges:
+        return None
+    ends = []
+    for name, value in ranges.items():
+        if len(value) != 2:
+            raise InputError(
+                f"The guess at {name!r} is a tuple, so it must be a range (low, high). Put guesses in a list."
+            )
+        low = number(value[0], f"The low end of {name!r}")
+        ends.append((low, number(value[1], f"The high end of {name!r}", low)))
+    fixed = read_scenarios({**at, **{name: value[0] for name, value in ranges.items()}})
+    require_memory(100.0 * fixed.size * NODES[-1] ** len(ranges), "Crossing the ranges", "Pass a frame of scenarios.")
+    return GuessRanges(list(ranges), *np.transpose(ends), fixed, list(fixed.columns))
+
+
+def uniform_prior(at: Mapping[str, Any], ranges: GuessRanges) -> tuple[pd.DataFrame, Floats]:
+    """Scenarios and their probabilities, by Gauss and Legendre's rule on each range."""
+    nodes, weights = np.polynomial.legendre.leggauss(NODES[min(len(ranges.names), len(NODES)) - 1])
+    guesses = dict(
+        zip(ranges.names, np.outer(ranges.high - ranges.low, (nodes + 1) / 2) + ranges.low[:, None], strict=True)
+    )
+    masses = [weights if name in guesses else np.ones(np.size(value)) for name, value in at.items()]
+    probabilities = reduce(np.multiply.outer, masses).ravel()
+    return read_scenarios({**at, **guesses}), probabilities / probabilities.sum()
 
 
 def read_scenarios(at: Any) -> pd.DataFrame:
