@@ -4,7 +4,6 @@ A sweep visits each run, and then each whole plot. There each design picks one o
 that falls exponentially in its loss. As the temperature drops, copies of the best designs replace the worst.
 """
 
-import os
 
 import numpy as np
 
@@ -15,15 +14,13 @@ from cvxstat.design.coordinate.penalty import LimitPenalty
 from cvxstat.design.exact.task import IMPROVEMENT
 from cvxstat.problems.run import Run
 
-HOTTEST = float(
-    os.environ.get("HOT", 0.7)
-)  # relative to the median cost of the cheapest step away from a local optimum
-COLDEST = float(os.environ.get("COLD", 0.15))
-PH = float(os.environ.get("PH", 1))
-SWEEPS = int(os.environ.get("SW", 20))
+HOTTEST = 0.5  # relative to the median cost of the cheapest step away from a local optimum
+COLDEST = 0.1
+PLOT_COOLING = 0.5  # a plot's steps undo more of what has been learnt
+SWEEPS = 16
 MOST_DESCENTS = 30  # sweeps without noise
 FIRST_DESCENTS = 3
-REPLACED = float(os.environ.get("REP", 0.15))  # the share of the designs, after each sweep
+REPLACED = 0.15  # the share of the designs, after each sweep
 MOST_CHECKED = 3  # designs that are held against curved constraints after a sweep
 MOST_ENTRIES = 100_000  # in the trials that are prepared at one time, so that they stay in the cache
 
@@ -46,6 +43,7 @@ class Annealing:
         self._goal = goal
         self._rng = rng
         self._run = run
+        self._step_costs: tuple[list[Floats], list[Floats]] = [], []  # of the runs and the plots, in the last sweep
         self.best: Indices | None = None
         self.loss = np.inf
 
@@ -69,13 +67,7 @@ class Annealing:
 
     def anneal(self, n_sweeps: int) -> None:
         self.descend(FIRST_DESCENTS)
-        scales = np.array(
-            [
-                np.median(costs[np.isfinite(costs)]) if np.isfinite(costs).any() else 0
-                for costs in map(np.array, self._step_costs)
-            ]
-        )
-        scales[1] *= PH
+        scales = np.array([_typical(costs) for costs in self._step_costs]) * [1, PLOT_COOLING]
         for temperature in np.geomspace(HOTTEST, COLDEST, n_sweeps):
             if self.is_done:
                 return
@@ -84,7 +76,7 @@ class Annealing:
 
     def _sweep(self, temperatures: Floats, is_culled: bool = False) -> None:
         """At one temperature for the runs, and another for the plots."""
-        self._step_costs: tuple[list[Floats], list[Floats]] = [], []
+        self._step_costs = [], []
         n_designs, n_runs, n_factors = self.codes.shape
         trials = self._lattice.run_trials(self.codes, self._rng)
         batch = max(MOST_ENTRIES // (trials.shape[2] * self.chains.rows[:, :, 0].size), 1)
@@ -144,3 +136,8 @@ class Annealing:
     def _positions(self, codes: Indices) -> Indices:
         assert isinstance(self._lattice, ListedLattice)
         return self._lattice.positions(codes)
+
+
+def _typical(costs: list[Floats]) -> float:
+    finite = np.ravel(costs)[np.isfinite(np.ravel(costs))]
+    return float(np.median(finite)) if len(finite) else 0.0

@@ -12,7 +12,7 @@ LONGEST_STEP = 0.25  # of a range
 STEP_RATIOS = np.array([1, 1 / 4, 1 / 16])  # tried in one round
 SHRINKING = 0.8  # of the steps, after each round
 RESOLUTION = 4  # decimal digits of a range that a setting keeps
-LEAST_GAIN = 1e-5  # in the loss, for which another round is made
+LEAST_GAIN = 2e-6  # in the loss for each run, for which another round is made
 ROUNDING_GAIN = 1e-9  # a step that gains less is not taken
 MOST_ROUNDS = 40
 SLANTED_STEPS = 24  # in random directions, which can follow the edge of the condition
@@ -36,7 +36,7 @@ def polished(sheet: SheetModel, designs: Floats, is_hard: Mask, rng: np.random.G
         if (losses := chains.true_losses()).min() < least - ROUNDING_GAIN:
             best, least = designs[losses.argmin()].copy(), losses.min()
         step *= SHRINKING
-        if (before - chains.losses).max() < LEAST_GAIN and not region.is_restricted.any():
+        if (before - chains.losses).max() < LEAST_GAIN * len(each_run) and not region.is_restricted.any():
             break
     return best
 

@@ -1,6 +1,5 @@
 """A run sheet by coordinate exchange, from the request to the result."""
 
-import os
 from dataclasses import replace
 
 import numpy as np
@@ -27,10 +26,8 @@ from cvxstat.design.result import ExactDesign, design_fields, sheet_status
 from cvxstat.design.statement import DesignStatement
 from cvxstat.problems.run import Run
 
-VISIT_ENTRIES = float(
-    os.environ.get("VE", 10_000)
-)  # in the trials of one run in all the designs: their arithmetic then costs as much as NumPy's calls
-LEAST_DESIGNS = int(os.environ.get("LD", 8))
+VISIT_ENTRIES = 5000  # in one run's trials in all the designs: their arithmetic then costs as much as NumPy's calls
+LEAST_DESIGNS = 8
 MOST_DESIGNS = 64
 POLISHED_ENTRIES = 20_000  # in the trials of one round
 ROWS_PER_GROUP = 20

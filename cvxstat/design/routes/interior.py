@@ -30,7 +30,7 @@ HESSIAN_RIDGE = 1e-13  # relative: it covers the rounding error of a semidefinit
 
 
 @dataclass(frozen=True)
-class _Iterate:
+class Iterate:
     """Weights and ellipsoids, and how far apart their losses are on the working set."""
 
     weights: Floats
@@ -47,18 +47,27 @@ def interior_point(
     followed closely instead. Both start from the centre, whatever weights are known.
     """
     bold = _predictor_corrector if model.criterion.is_determinant else _elfving_steps
-    best, least = None, np.inf
+    found = []
     for steps, most in ((bold, MOST_BOLD_STEPS), (_path_following, MOST_CAREFUL_STEPS)):
-        stalled = 0
-        for point in islice(steps(model, model.space.rows(chosen)), most):
-            stalled = 0 if point.gap < PROGRESS * least or point.gap > NEARLY else stalled + 1
-            if point.gap < least:
-                best, least = ProposedDesign(chosen, point.weights, point.factor), point.gap
-            if point.gap <= accuracy or stalled > MOST_STALLED or run.expired:
-                return best
-        if least <= NEARLY / 100:
-            break
-    return best
+        best, is_final = best_iterate(steps(model, model.space.rows(chosen)), most, accuracy, run)
+        if best is not None:
+            found.append(best)
+            if is_final or best.gap <= NEARLY / 100:
+                break
+    best = min(found, key=lambda point: point.gap, default=None)
+    return None if best is None else ProposedDesign(chosen, best.weights, best.factor)
+
+
+def best_iterate(iterates: Iterator[Iterate], most: int, accuracy: float, run: Run) -> tuple[Iterate | None, bool]:
+    """The one of least gap, and whether further steps would be of no use."""
+    best, least, stalled = None, np.inf, 0
+    for point in islice(iterates, most):
+        stalled = 0 if point.gap < PROGRESS * least or point.gap > NEARLY else stalled + 1
+        if point.gap < least:
+            best, least = point, point.gap
+        if point.gap <= accuracy or stalled > MOST_STALLED or run.expired:
+            return best, True
+    return best, False
 
 
 def trusted_length(changes: Floats) -> float:
@@ -81,7 +90,7 @@ class _Point:
         self.sensitivity = by_candidate(self._shares @ np.vecdot(self._image, self._image), self._responses)
         self.sensitivity -= weights @ self.sensitivity
         factor = inverse_root @ spread * np.sqrt(self._shares)[:, None, None]
-        self.iterate = _Iterate(weights, factor, self.sensitivity.max())
+        self.iterate = Iterate(weights, factor, self.sensitivity.max())
 
     @classmethod
     def at(cls, model: DesignModel, rows: Floats, weights: Floats) -> "_Point | None":
@@ -93,15 +102,15 @@ class _Point:
         """The factor of the Hessian plus the barrier's."""
         products = self._criterion.curvature(self._local @ self._local.mT, self._image @ self._image.mT)
         hessian = products[0] if len(products) == 1 else np.tensordot(self._shares, products, 1)
-        return _cholesky(by_candidate(hessian, self._responses), slacks / self.weights)
+        return barrier_cholesky(by_candidate(hessian, self._responses), slacks / self.weights)
 
     def moved(self, move: Floats) -> Floats:
         """The weights after as much of the move as is safe."""
         changes = self._local.mT @ (self._local * np.repeat(move, self._responses)[:, None])
-        return self.weights + min(_step_length(self.weights, move), trusted_length(changes)) * move
+        return self.weights + min(step_length(self.weights, move), trusted_length(changes)) * move
 
 
-def _predictor_corrector(model: DesignModel, rows: Floats) -> Iterator[_Iterate]:
+def _predictor_corrector(model: DesignModel, rows: Floats) -> Iterator[Iterate]:
     k = rows.shape[1]
     point = _Point.at(model, rows, np.ones(k))
     if point is None:
@@ -116,10 +125,10 @@ def _predictor_corrector(model: DesignModel, rows: Floats) -> Iterator[_Iterate]
         products = _corrected_products(weights, slacks, move, slack_move, point.iterate.gap)
         move, slack_move = _direction(cholesky, point.sensitivity, weights, slacks, products)
         point = _Point.at(model, rows, point.moved(move))
-        slacks = slacks + _step_length(slacks, slack_move) * slack_move
+        slacks = slacks + step_length(slacks, slack_move) * slack_move
 
 
-def _elfving_steps(model: DesignModel, rows: Floats) -> Iterator[_Iterate]:
+def _elfving_steps(model: DesignModel, rows: Floats) -> Iterator[Iterate]:
     """For a trace: maximise ``2 tr Kᵀ F - tr Fᵀ M₀ F - t`` subject to ``‖Fᵀ v_k‖² <= t`` (after Elfving, 1952).
 
     The weights are the multipliers. F is an iterate of its own, and equals M⁻¹ K only in the end. So it stays moderate
@@ -149,10 +158,10 @@ def _elfving_steps(model: DesignModel, rows: Floats) -> Iterator[_Iterate]:
         level = sensitivity.max() + np.sum((prior @ factor) ** 2)
         value = np.vdot(spread, spread)
         gap = value * level / np.vdot(K, factor) ** 2 - 1
-        yield _Iterate(weights, factor / np.sqrt(level), gap)
+        yield Iterate(weights, factor / np.sqrt(level), gap)
 
         hessian = 2 * by_candidate(((local @ local.mT) * (image @ image.mT)).sum(axis=0), responses)
-        if (cholesky := _cholesky(hessian, slacks / weights)) is None:
+        if (cholesky := barrier_cholesky(hessian, slacks / weights)) is None:
             return
         predicted = 2 * products(image, local @ spread) - sensitivity
         predicted -= weights @ predicted
@@ -160,7 +169,7 @@ def _elfving_steps(model: DesignModel, rows: Floats) -> Iterator[_Iterate]:
         wanted = _corrected_products(weights, slacks, move, slack_move, value * min(gap, 1))
         move, slack_move = _direction(cholesky, predicted, weights, slacks, wanted)
         ideal = Z @ (spread - local.mT @ (image * np.repeat(move, responses)[:, None]))
-        length = min(_step_length(weights, move), _step_length(slacks, slack_move))
+        length = min(step_length(weights, move), step_length(slacks, slack_move))
         weights = weights + length * move
         weights /= weights.sum()
         slacks = slacks + length * slack_move
@@ -168,7 +177,7 @@ def _elfving_steps(model: DesignModel, rows: Floats) -> Iterator[_Iterate]:
         spectrum = model.space.spectrum(rows, weights)
 
 
-def _path_following(model: DesignModel, rows: Floats) -> Iterator[_Iterate]:
+def _path_following(model: DesignModel, rows: Floats) -> Iterator[Iterate]:
     """Damped Newton steps on ``loss - barrier · Σ log weights``. The barrier falls once they are short."""
     k = rows.shape[1]
     point = _Point.at(model, rows, np.ones(k))
@@ -189,7 +198,7 @@ def _path_following(model: DesignModel, rows: Floats) -> Iterator[_Iterate]:
             barrier /= FALL
 
 
-def _cholesky(hessian: Floats, barrier: Floats) -> Floats | None:
+def barrier_cholesky(hessian: Floats, barrier: Floats) -> Floats | None:
     """The factor of `hessian`, which is overwritten, plus a diagonal."""
     hessian.flat[:: len(barrier) + 1] = hessian.diagonal() * (1 + HESSIAN_RIDGE) + barrier
     factor, failed = lapack.dpotrf(hessian.T, overwrite_a=True, clean=False)
@@ -198,8 +207,8 @@ def _cholesky(hessian: Floats, barrier: Floats) -> Floats | None:
 
 def _corrected_products(weights: Floats, slacks: Floats, move: Floats, slack_move: Floats, gap: float) -> Floats:
     """Mehrotra's aim for ``weights * slacks``, from the moves that would take them all to 0."""
-    length = _step_length(weights, move)
-    predicted = (weights + length * move) @ (slacks + _step_length(slacks, slack_move) * slack_move)
+    length = step_length(weights, move)
+    predicted = (weights + length * move) @ (slacks + step_length(slacks, slack_move) * slack_move)
     barrier = max(predicted**3 / (weights @ slacks) ** 2, LEAST_BARRIER * gap) / len(weights)
     return barrier - length * move * slack_move
 
@@ -214,6 +223,6 @@ def _direction(
     return move, (products - slacks * move) / weights - slacks
 
 
-def _step_length(positive: Floats, move: Floats) -> float:
+def step_length(positive: Floats, move: Floats) -> float:
     """The step, up to 1, that goes most of the way to the boundary."""
     return TO_BOUNDARY / max(-(move / positive).min(), TO_BOUNDARY)

@@ -11,6 +11,8 @@ from cvxstat.core.types import Floats, Indices, Mask
 from cvxstat.design.certificate import DualBound, bound, check_constraints, partial_scores, with_best_charges
 from cvxstat.design.criteria.pooling import WorstCase
 from cvxstat.design.information.whitening import moments
+from cvxstat.design.criteria import Eigenvalue
+from cvxstat.design.routes.semidefinite import eigenvalue_steps
 from cvxstat.design.model import DesignModel, ProposedDesign
 from cvxstat.design.routes.conic import conic_step, whole_problem
 from cvxstat.design.routes.interior import interior_point
@@ -82,9 +84,15 @@ def _is_on_simplex(model: DesignModel) -> bool:
     return not model.allowed and not model.is_maximin
 
 
+def _is_plain_eigenvalue(model: DesignModel) -> bool:
+    criterion = model.criterion
+    return isinstance(criterion, Eigenvalue) and criterion.needs_regular and model.space.n_scenarios == 1 and not model.allowed
+
+
 METHODS = (
     Method(lambda model: _takes_newton(model) and _is_on_simplex(model), interior_point),
     Method(lambda model: _takes_newton(model) and not _is_on_simplex(model), quadratic_steps),
+    Method(_is_plain_eigenvalue, eigenvalue_steps),
 )
 
 
@@ -106,7 +114,7 @@ def _generate(model: DesignModel, start: FirstWorkingSet, goal: float, run: Run)
     by_newton = _takes_newton(model)
     goal = goal if by_newton else max(goal, min(CONIC_GOAL, run.tol / 10))
     finest = goal / 100
-    accuracy = FIRST_ACCURACY if by_newton else finest
+    accuracy = FIRST_ACCURACY if any(method.applies(model) for method in METHODS) else finest
     pool_rows = space.rows(pool)
     dropped = np.zeros(0, int)
     for _ in range(MOST_ROUNDS):
