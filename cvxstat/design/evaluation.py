@@ -52,7 +52,7 @@ class Evaluation(Summarized, Plottable):
     prediction_variance : ndarray
         That of the fitted mean at each candidate, or on an even sample of a region, summed over its responses.
     df_resid : float
-        The degrees of freedom that the terms and any blocks or plots leave for the noise. It is infinite for a family whose
+        The degrees of freedom that the terms and any blocks or plots leave for the noise. It is infinite where the
         variance is known, such as the binomial.
     variance_ratio : float or None
         That which was assumed for a sheet in whole plots.

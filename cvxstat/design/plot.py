@@ -16,30 +16,41 @@ from cvxstat.design.information.spectrum import TINY
 from cvxstat.design.result import Design, ExactDesign
 
 MOST_POINTS = 5000
-MOST_LABELS = 16
+MOST_LABELS = 30
+FULL_SIZE_MARKS = 16
+LABEL_OFFSETS = ((0, 14), (0, -14), (20, 0), (-20, 0), (0, 30), (0, -30))  # in points, in the order tried
+LABEL_PADDING = 2  # pixels
 MOST_CURVES = 6
 FLAT = 1e-4  # an ellipse this much longer than the picture is drawn as two lines
 BACKING = {"facecolor": "white", "edgecolor": "none", "alpha": 0.8, "pad": 1}
+LABEL_STYLE = {"ha": "center", "va": "center", "color": "C3", "bbox": BACKING}
 REACH = r"variance function $v^T W v$"
 
 
 @draw.register
-def draw_design(design: Design, ax: Any, kind: str | None = None) -> None:
-    """For a linear model of two terms, the candidates, their weights and the dual ellipse; else the variance function.
+def draw_design(design: Design, ax: Any, kind: str | None = None, factors: Sequence[str] | None = None) -> None:
+    """`kind` is ``"ellipse"``, ``"factors"`` or ``"variance"``.
 
-    `kind` is ``"ellipse"`` or ``"variance"``.
+    The first shows the candidates, weights and dual ellipse of a linear model of two terms, and is its default. The
+    second shows where the runs lie on two `factors`, and is the default for a region, or for two numeric factors.
     """
-    choice(kind, "kind", (None, "ellipse", "variance"))
-    if kind == "ellipse" and design._plane is None:
-        raise InputError("kind='ellipse' needs a model of two terms, in one scenario and with no block effects.")
-    if kind == "variance" or design._plane is None or (kind is None and design.scenarios is not None):
-        _variance_function(design, ax)
+    kind = choice(kind, "kind", (None, "ellipse", "factors", "variance")) or _default_kind(design, factors)
+    if factors is not None and kind != "factors":
+        raise InputError(f"factors= goes with kind='factors', not {kind!r}.")
+    if kind == "ellipse":
+        if design._plane is None:
+            raise InputError("kind='ellipse' needs a model of two terms, in one scenario and with no block effects.")
+        marks = _plane(design, design._plane, ax)
+    elif kind == "factors":
+        marks = _on_factors(design, factors, ax)
+    elif design._is_listed:
+        marks = _variance_function(design, ax)
     else:
-        _plane(design, design._plane, ax)
+        raise InputError("kind='variance' needs a list of candidates. For a region, plot evaluate(design).")
     runs = f" of {len(design.order)} runs" if isinstance(design, ExactDesign) else ""
     claim = "optimal" if design.status == "optimal" else "criterion"
     ax.set_title(f"{design.criterion}-{claim} design{runs}")
-    ax.margins(0.1)
+    _mark_support(design, marks, ax)
     legend(ax, loc="upper center", bbox_to_anchor=(0.5, -0.15), ncols=3, frameon=False)
 
 
@@ -68,7 +79,44 @@ def draw_evaluation(score: Evaluation, ax: Any, **style: Any) -> None:
     ax.set(xlabel="share of the candidates", ylabel="prediction variance")
 
 
-def _plane(design: Design, regressors: Floats, ax: Any) -> None:
+def _varying(design: Design) -> list[Any]:
+    return [name for name, column in design._factors.items() if (column != column.iloc[0]).any()]
+
+
+def _default_kind(design: Design, factors: Sequence[str] | None) -> str:
+    if factors is not None or not design._is_listed:
+        return "factors"
+    if design._plane is not None and design.scenarios is None:
+        return "ellipse"
+    kinds = [dtype.kind for dtype in design._factors[_varying(design)].dtypes]
+    is_surface = len(kinds) == 2 and set(kinds) <= set("iuf") and tuple(design._factors.columns) != design.names
+    return "factors" if is_surface else "variance"
+
+
+def _on_factors(design: Design, names: Sequence[str] | None, ax: Any) -> Floats:
+    """Runs that differ only in other factors are counted together. One factor alone is drawn on a line."""
+    factors = design._factors
+    if names is None:
+        names = _varying(design)[:2] or [factors.columns[0]]
+    elif not isinstance(names, list | tuple) or len(set(names) & set(factors.columns)) != 2 or len(names) != 2:
+        raise InputError(f"factors must be two of {listed(factors.columns, 30)}, not {names!r}.")
+    places = np.zeros((len(factors), 2))
+    ax.yaxis.set_visible(len(names) > 1)
+    for j, (name, axis) in enumerate(zip(names, (ax.xaxis, ax.yaxis), strict=False)):
+        if factors[name].dtype.kind in "iuf":
+            places[:, j] = factors[name]
+        else:
+            places[:, j], levels = pd.factorize(factors[name])
+            axis.set_ticks(range(len(levels)), [text(level) for level in levels])
+        axis.set_label_text(text(name))
+    if design._is_listed:
+        distinct = np.unique(places, axis=0)
+        ax.scatter(*distinct[_thinned(len(distinct))].T, s=8, color="0.75", label="candidates")
+    used, owners = np.unique(places[design.support], axis=0, return_inverse=True)
+    return np.column_stack([used, np.bincount(owners.ravel(), design.weights[design.support])]).astype(float)
+
+
+def _plane(design: Design, regressors: Floats, ax: Any) -> Floats:
     shown, used = regressors[_thinned(len(regressors))].reshape(-1, 2), regressors[design.support]
     ax.scatter(*shown.T, s=12, color="0.65", label="candidates")
     extent = np.abs(np.vstack([shown, used.reshape(-1, 2)])).max(axis=0)
@@ -80,11 +128,11 @@ def _plane(design: Design, regressors: Floats, ax: Any) -> None:
     if values[1] > 0 and level > 0:
         outline = extent[:, None] * (vectors @ _upright_outline(values / level))
         ax.plot(*outline, color="C0", label="dual ellipse")
-    _mark_support(design, used[..., 0].ravel(), used[..., 1].ravel(), ax, len(used[0]))
     ax.plot(0, 0, "+", color="black")
     ax.set(xlabel=text(design.names[0]), ylabel=text(design.names[1]))
     if extent.max() < 3 * extent.min():
         ax.set_aspect("equal", adjustable="datalim")
+    return np.column_stack([used.reshape(-1, 2), np.repeat(design.weights[design.support], used.shape[1])])
 
 
 def _upright_outline(values: Floats) -> Floats:
@@ -96,7 +144,7 @@ def _upright_outline(values: Floats) -> Floats:
     return np.array([np.cos(angles) / np.sqrt(values[0]), np.sin(angles) * half_width])
 
 
-def _variance_function(design: Design, ax: Any) -> None:
+def _variance_function(design: Design, ax: Any) -> Floats:
     """Against the factor with the most levels, with a curve for each setting of the others if those are few."""
     factors, reach = design._factors, design.reach
     shown = np.union1d(_thinned(len(reach)), design.support)
@@ -117,8 +165,8 @@ def _variance_function(design: Design, ax: Any) -> None:
         ax.plot(place[curve], reach[curve], label="candidates")
         ax.set_xlabel("share of the candidates, by rising variance")
     ax.axhline(1, color="0.65", linestyle=":", zorder=0)
-    _mark_support(design, place[design.support], reach[design.support], ax)
     ax.set_ylabel(REACH)
+    return np.column_stack([place, reach, design.weights])[design.support]
 
 
 def _curves(sample: pd.DataFrame, factor: Any) -> dict[str, Indices] | None:
@@ -141,16 +189,27 @@ def _follows(sample: pd.DataFrame, factor: Any) -> bool:
     return bool((np.abs(np.diff(values, axis=0)).sum(axis=0) <= 6 * np.ptp(values, axis=0)).all())
 
 
-def _mark_support(design: Design, x: Floats, y: Floats, ax: Any, responses: int = 1) -> None:
-    exact = isinstance(design, ExactDesign)
-    weights = np.repeat(design.weights[design.support], responses)
-    sizes = 15 + 120 * weights / weights.max() / max(len(weights) / MOST_LABELS, 1)
-    ax.scatter(x, y, s=sizes, color="C3", zorder=3, label="runs" if exact else "weights")
-    places = np.column_stack([x / (np.abs(x).max() or 1), y / (np.abs(y).max() or 1)])
-    crowded = len(weights) > MOST_LABELS or len(np.unique(np.round(places * 30), axis=0)) < len(weights)
-    for weight, point in zip(weights[: 0 if crowded else None], zip(x, y, strict=True), strict=False):
-        label = f"{weight * len(design.order):.0f}" if isinstance(design, ExactDesign) else f"{weight:.2g}"
-        ax.annotate(label, point, xytext=(0, 10), textcoords="offset points", ha="center", color="C3", bbox=BACKING)
+def _mark_support(design: Design, marks: Floats, ax: Any) -> None:
+    """`marks` holds x, y and a weight in each row. The heaviest are labelled first, wherever there is a free place."""
+    x, y, weights = marks[np.argsort(-marks[:, 2], kind="stable")].T
+    n_runs = len(design.order) if isinstance(design, ExactDesign) else None
+    sizes = 15 + 120 * weights / weights.max() / max(len(weights) / FULL_SIZE_MARKS, 1)
+    ax.scatter(x, y, s=sizes, color="C3", zorder=3, label="runs" if n_runs else "weights")
+    ax.margins(0.1)
+    ax.autoscale_view()
+    ax.apply_aspect()
+    taken = []
+    for weight, *point in np.c_[weights, x, y] if len(weights) <= MOST_LABELS else ():
+        words = f"{weight * n_runs:.0f}" if n_runs else f"{weight:.2g}"
+        label = ax.annotate(words, tuple(point), xytext=(0, 0), textcoords="offset points", **LABEL_STYLE)
+        for offset in LABEL_OFFSETS:
+            label.xyann = offset
+            box = label.get_window_extent().padded(LABEL_PADDING)
+            if not box.count_overlaps(taken):
+                taken.append(box)
+                break
+        else:
+            label.remove()
 
 
 def _thinned(count: int) -> Indices:

@@ -151,7 +151,9 @@ class Alternative:
         means = read_array(effect, f"The effect of {term!r}")
         if means.shape != (len(labels),):
             raise InputError(f"The effect of {term!r} must be one number, or one for each of {listed(labels)}.")
-        return cls(columns, np.linalg.lstsq(np.column_stack([np.ones(len(labels)), coding]), means)[0][1:])
+        return cls(
+            columns, np.linalg.lstsq(np.column_stack([np.ones(len(labels)), coding]), means)[0][1:].astype(float)
+        )
 
     def power(self, cov_params: Floats, analysis: Analysis, alpha: float) -> float:
         covariance = cov_params[np.ix_(self.columns, self.columns)]

@@ -9,6 +9,7 @@ import cvxpy as cp
 import numpy as np
 import pandas as pd
 
+from cvxstat.conic.modeling.multipliers import Multipliers
 from cvxstat.core.arguments import choice, count, generator, number
 from cvxstat.core.errors import AccuracyWarning, InputError
 from cvxstat.core.types import Seed
@@ -17,6 +18,7 @@ from cvxstat.design.certificate import DualBound, certify, check_constraints, pr
 from cvxstat.design.coordinate.bound import relaxation
 from cvxstat.design.coordinate.sheet import sheet_by_coordinates
 from cvxstat.design.cvxpy_form import objective
+from cvxstat.design.dual import dual_problem, mathematics
 from cvxstat.design.evaluation import Evaluation, evaluate
 from cvxstat.design.exact.plots import WholePlots, held_factors
 from cvxstat.design.exact.request import SheetRequest
@@ -27,6 +29,7 @@ from cvxstat.design.model import DesignModel, ProposedDesign
 from cvxstat.design.result import Design, ExactDesign, design_fields
 from cvxstat.design.routes.working_set import relax, with_local_optima
 from cvxstat.design.statement import DesignStatement
+from cvxstat.problems.mathematics import Mathematics
 from cvxstat.problems.problem import Problem
 from cvxstat.problems.run import GIVEN_POINT, Run
 
@@ -305,6 +308,17 @@ class DesignProblem(Problem[Design]):
         if self._robust == "worst" and self._candidates.n_scenarios > 1:
             optima = self._standardised(n_runs, Run(progress=False)).local_floors
         return objective(self._candidates, self._aim, self._prior / np.sqrt(n_runs), optima, weights)
+
+    def _dual(self, multipliers: Multipliers) -> tuple[cp.Expression, list[cp.Constraint]]:
+        self._require_list("The dual's constraints")
+        if self._robust == "worst" and self._candidates.n_scenarios > 1:
+            return super()._dual(multipliers)
+        return dual_problem(self._candidates, self._aim, self._prior / np.sqrt(self._planned_runs()), multipliers)
+
+    def _mathematics(self, slope: str) -> Mathematics | None:
+        if self._candidates.n_scenarios > 1 or self._candidates.region is not None:
+            return None
+        return mathematics(self._aim, len(self.names), bool(self._prior.size), slope)
 
     def _solve(self, run: Run) -> Design:
         n_runs = self._planned_runs()

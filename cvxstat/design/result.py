@@ -76,6 +76,7 @@ class Design(Solution):
     efficiencies: Floats
     least_favourable: Floats | None
     _factors: pd.DataFrame  # the problem's own, which must not be edited
+    _is_listed: bool  # whether those are all the candidates, and not just the settings that a region's design uses
     _scores: Floats
     _root: Floats  # of M without the prior, in each scenario, with any block effects last
     _prior: Floats  # a root of the total prior information
@@ -286,6 +287,7 @@ def design_fields(
         if isinstance(model.pooling, WorstCase)
         else None,
         "_factors": candidates.factors,
+        "_is_listed": candidates.region is None,
         "_scores": scores,
         "_root": triangular(rows),
         "_prior": model.prior * np.sqrt(n_runs),

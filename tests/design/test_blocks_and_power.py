@@ -99,8 +99,8 @@ def test_bad_blocks(blocks, message):
 def test_power_is_that_of_the_two_sample_t_test(effect, alpha):
     score = cs.optimal_design("~ treated", cs.candidates(treated=[0, 1])).evaluate([6, 12], scale=2)
     expected = 1 if effect > 100 else TTestIndPower().power(effect / 2, 6, alpha, ratio=2)
-    assert score.power(effect, alpha)["treated"] == pytest.approx(expected)
-    assert score.power({"treated": effect}, alpha).to_dict() == pytest.approx({"treated": expected})
+    assert score.power(effect, alpha, errors="model")["treated"] == pytest.approx(expected)
+    assert score.power({"treated": effect}, alpha, errors="model").to_dict() == pytest.approx({"treated": expected})
 
 
 def test_power_needs_a_test():

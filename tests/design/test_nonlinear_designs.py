@@ -67,7 +67,9 @@ def test_counts_are_predicted_and_tested_on_their_own_scale():
     np.testing.assert_allclose(score.prediction_variance, variances)
     assert score.value == pytest.approx(15 * variances.mean())
     shift = 1 / np.sqrt(covariance[1, 1])
-    assert score.power(1)["b"] == pytest.approx(stats.norm.sf(stats.norm.isf(0.025) + np.array([-shift, shift])).sum())
+    assert score.power(1, errors="model")["b"] == pytest.approx(
+        stats.norm.sf(stats.norm.isf(0.025) + np.array([-shift, shift])).sum()
+    )
 
 
 @pytest.mark.parametrize("function", SLOPES, ids=lambda function: function.__name__)

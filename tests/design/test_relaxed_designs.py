@@ -234,7 +234,8 @@ def test_a_subset_may_leave_the_nuisance_unestimated(criterion):
 
 def test_a_factor_stands_for_its_levels():
     frame = cs.candidates(x=(0, 1), kind=list("abc"))
-    named = cs.optimal_design("~ x + kind", frame, criterion="A", terms=["kind"]).solve()
+    control = "C(kind, contr.treatment('b'))"
+    named = cs.optimal_design(f"~ x + {control}", frame, criterion="A", terms=[control]).solve()
     assert named.primal_value == pytest.approx((2 + np.sqrt(2)) ** 2)  # the square-root rule for a control
 
 

@@ -4,7 +4,6 @@ A sweep visits each run, and then each whole plot. There each design picks one o
 that falls exponentially in its loss. As the temperature drops, copies of the best designs replace the worst.
 """
 
-
 import numpy as np
 
 from cvxstat.core.types import Floats, Indices

@@ -11,7 +11,7 @@ from formulaic.transforms.contrasts import TreatmentContrasts
 from scipy import linalg, sparse
 
 from cvxstat.core.types import Floats
-from cvxstat.data.formulas.blocks import Block, Part, dense_matrix
+from cvxstat.data.formulas.blocks import ColumnBlock, Part, dense_matrix
 from cvxstat.data.formulas.codings import Factor
 from cvxstat.data.formulas.reading import INTERCEPT, Terms
 from cvxstat.data.tables import Table
@@ -29,9 +29,9 @@ class FormulaModel:
     terms: Terms
 
     @cached_property
-    def _owners(self) -> list[Block | None]:
+    def _owners(self) -> list[ColumnBlock | None]:
         """Of each column. The intercept has none."""
-        owners: list[Block | None] = [block for block in self.terms.blocks for _ in range(block.width)]
+        owners: list[ColumnBlock | None] = [block for block in self.terms.blocks for _ in range(block.width)]
         return [None, *owners] if self.terms.has_intercept else owners
 
     @property

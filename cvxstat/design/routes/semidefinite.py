@@ -6,6 +6,7 @@ general solver's also grows with the square of the terms.
 """
 
 from collections.abc import Iterator
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -18,94 +19,118 @@ from cvxstat.linalg.wrappers import lapack
 from cvxstat.problems.run import Run
 
 MOST_STEPS = 50
-USABLE = 1e-8  # a gap that will do where rounding error stops the steps
+USABLE = 1e-7  # a gap that will do where rounding error stops the steps
 TO_CONE = 0.95  # the share of the way to the cone's boundary that a step may go
 
 
-class _Step(NamedTuple):
-    """Changes of the weights and then t, of S, of the ellipsoid W, and of the candidates' slacks."""
+class _PrimalDual(NamedTuple):
+    """The weights and then t, with their S; and the ellipsoid W, with the candidates' slacks. Or a step in all."""
 
     variables: Floats
-    excess: Floats
-    ellipsoid: Floats
+    S: Floats
+    W: Floats
     slacks: Floats
 
+    @property
+    def weights(self) -> Floats:
+        return self.variables[:-1]
 
-def eigenvalue_steps(model: DesignModel, chosen: Indices, _weights: Floats, accuracy: float, run: Run) -> ProposedDesign | None:
+    @property
+    def complementarity(self) -> float:
+        return float(np.vdot(self.S, self.W) + self.weights @ self.slacks)
+
+
+def eigenvalue_steps(
+    model: DesignModel, chosen: Indices, _weights: Floats, accuracy: float, run: Run
+) -> ProposedDesign | None:
     """The best weights on the simplex, in one scenario; None if the steps stop short of them."""
     best, _ = best_iterate(_iterates(model, model.space.rows(chosen)), MOST_STEPS, accuracy, run)
-    if best is None or (best.gap > max(accuracy, USABLE) and not run.expired):
+    if best is None or (best.gap > max(accuracy, min(USABLE, run.tol / 10)) and not run.expired):
         return None
     return ProposedDesign(chosen, best.weights, best.factor)
 
 
+@dataclass(frozen=True)
+class _Pencil:
+    """S as a function of the weights and t: ``known + Σ w_k v_k v_kᵀ - t B``, where the rows of V are the v_k."""
+
+    V: Floats
+    responses: int
+    B: Floats
+    known: Floats
+
+    def linear_part(self, variables: Floats) -> Floats:
+        return (self.V.T * np.repeat(variables[:-1], self.responses)) @ self.V - variables[-1] * self.B
+
+    def adjoint(self, matrix: Floats) -> Floats:
+        return np.r_[by_candidate(np.vecdot(self.V @ matrix, self.V), self.responses), -np.vdot(self.B, matrix)]
+
+
+class _NewtonSystem:
+    """At a strictly feasible primal and dual point, given with the triangular roots of S and W."""
+
+    def __init__(self, pencil: _Pencil, point: _PrimalDual, root_of_S: Floats, root_of_W: Floats) -> None:
+        self._pencil = pencil
+        self._point = point
+        self._inverse_roots = lapack.dtrtri(root_of_S)[0], lapack.dtrtri(root_of_W)[0]
+        self._inverse = self._inverse_roots[0] @ self._inverse_roots[0].T
+        by_W, by_S = pencil.V @ root_of_W.T, pencil.V @ self._inverse_roots[0]
+        hessian = np.empty((len(point.variables),) * 2)
+        hessian[:-1, :-1] = by_candidate((by_W @ by_W.T) * (by_S @ by_S.T), pencil.responses)
+        hessian[-1] = hessian[:, -1] = -pencil.adjoint(point.W @ pencil.B @ self._inverse)
+        # Scaling all the variables hardly changes S. The weights' sum rules that out, and so does this.
+        hessian[:-1, :-1] += hessian.diagonal()[:-1] @ point.weights
+        self.cholesky = barrier_cholesky(hessian, np.r_[point.slacks / point.weights, 0])
+
+    def step(self, matrix_aim: Floats, aims: Floats) -> _PrimalDual:
+        """Towards ``W S = matrix_aim`` and ``weights * slacks = aims``."""
+        point, wanted = self._point, matrix_aim @ self._inverse
+        sides = np.c_[self._pencil.adjoint(wanted) + np.r_[aims / point.weights, 1], np.r_[np.ones(len(aims)), 0]]
+        free, balancing = lapack.dpotrs(self.cholesky, sides)[0].T
+        move = free - balancing * free[:-1].sum() / balancing[:-1].sum()
+        change = self._pencil.linear_part(move)
+        W = wanted - point.W @ change @ self._inverse
+        slacks = (aims - point.slacks * move[:-1]) / point.weights
+        return _PrimalDual(move, change, (W + W.T) / 2 - point.W, slacks - point.slacks)
+
+    def after(self, step: _PrimalDual) -> _PrimalDual:
+        """The point after as much of the step as keeps each side strictly feasible."""
+        point = self._point
+        primal = min(step_length(point.weights, step.weights), _cone_length(self._inverse_roots[0], step.S))
+        dual = min(step_length(point.slacks, step.slacks), _cone_length(self._inverse_roots[1], step.W))
+        variables = point.variables + primal * step.variables
+        S = self._pencil.known + self._pencil.linear_part(variables)
+        return _PrimalDual(variables, S, point.W + dual * step.W, point.slacks + dual * step.slacks)
+
+
 def _iterates(model: DesignModel, rows: Floats) -> Iterator[Iterate]:
+    """Mehrotra's steps, in coordinates in which the first M is the identity, and the largest t that it allows is 1."""
     _, k, responses, n = rows.shape
-    weights = np.full(k, 1 / k)
-    uniform = model.space.spectrum(rows, weights)
+    uniform = model.space.spectrum(rows, np.full(k, 1 / k))
     if uniform.is_singular:
         return
-    # In these coordinates the first M is the identity, and the largest t that it allows is 1.
     Z = uniform.inverse_root[0]
-    V, prior, K = flattened(rows)[0] @ Z, model.space.prior[0] @ Z, Z.T @ model.criterion.targets[0]
-    K = K / np.linalg.matrix_norm(K, ord=2)
-    B, known = K @ K.T, prior.T @ prior
-
-    def excess_of(variables: Floats) -> Floats:
-        return (V.T * np.repeat(variables[:k], responses)) @ V - variables[k] * B
-
-    def products(matrix: Floats) -> Floats:
-        """With each candidate's information, and then with the coefficient of t."""
-        return np.r_[by_candidate(np.vecdot(V @ matrix, V), responses), -np.vdot(B, matrix)]
-
-    variables = np.r_[weights, 0.5]
-    W = np.linalg.inv(known + excess_of(variables))
-    W /= np.vdot(B, W)
-    slacks = 1.5 * products(W)[:k].max() - products(W)[:k]
-    is_weight = np.r_[np.ones(k), 0]
+    prior, K = model.space.prior[0] @ Z, Z.T @ model.criterion.targets[0]
+    pencil = _Pencil(flattened(rows)[0] @ Z, responses, K @ K.T / np.linalg.matrix_norm(K, ord=2) ** 2, prior.T @ prior)
+    S = np.eye(n) - pencil.B / 2
+    W = np.linalg.inv(S) / np.trace(np.linalg.solve(S, pencil.B))
+    scores = pencil.adjoint(W)[:-1]
+    point = _PrimalDual(np.r_[np.full(k, 1 / k), 1 / 2], S, W, 1.5 * scores.max() - scores)
     while True:
-        weights, S = variables[:k], known + excess_of(variables)
-        (root_of_S, S_failed), (root_of_W, W_failed) = lapack.dpotrf(S), lapack.dpotrf(W)
+        (root_of_S, S_failed), (root_of_W, W_failed) = lapack.dpotrf(point.S), lapack.dpotrf(point.W)
         if S_failed or W_failed:
             return
-        inverse_roots = lapack.dtrtri(root_of_S)[0], lapack.dtrtri(root_of_W)[0]
-        S_inverse = inverse_roots[0] @ inverse_roots[0].T
-        level = products(W)[:k].max() + np.vdot(known, W)
-        gap = level / (np.vdot(B, W) * variables[k]) - 1 if variables[k] > 0 else np.inf
-        yield Iterate(weights / weights.sum(), (Z @ root_of_W.T)[None] / np.sqrt(level), gap)
+        level = pencil.adjoint(point.W)[:-1].max() + np.vdot(pencil.known, point.W)
+        reached = np.vdot(pencil.B, point.W) * point.variables[-1]
+        factor = (Z @ root_of_W.T)[None] / np.sqrt(level)
+        yield Iterate(point.weights / point.weights.sum(), factor, level / reached - 1 if reached > 0 else np.inf)
 
-        by_W, by_S = V @ root_of_W.T, V @ inverse_roots[0]
-        hessian = np.empty((k + 1, k + 1))
-        hessian[:k, :k] = by_candidate((by_W @ by_W.T) * (by_S @ by_S.T), responses)
-        hessian[k] = hessian[:, k] = -products(W @ B @ S_inverse)
-        # Scaling all the variables hardly changes S. The weights' sum rules that out, and so does this.
-        hessian[:k, :k] += hessian.diagonal()[:k] @ weights
-        if (cholesky := barrier_cholesky(hessian, np.r_[slacks / weights, 0])) is None:
+        system = _NewtonSystem(pencil, point, root_of_S, root_of_W)
+        if system.cholesky is None:
             return
-
-        def step_to(matrix_aim: Floats, aims: Floats) -> _Step:  # noqa
-            """Towards ``W S = matrix_aim`` and ``weights * slacks = aims``."""
-            wanted = matrix_aim @ S_inverse
-            free, balancing = lapack.dpotrs(cholesky, np.c_[products(wanted) + np.r_[aims / weights, 1], is_weight])[0].T
-            move = free - balancing * (free @ is_weight) / (balancing @ is_weight)
-            change = excess_of(move)
-            ellipsoid = wanted - W @ change @ S_inverse
-            return _Step(move, change, (ellipsoid + ellipsoid.T) / 2 - W, (aims - slacks * move[:k]) / weights - slacks)
-
-        def lengths(step: _Step) -> tuple[float, float]:
-            primal = min(step_length(weights, step.variables[:k]), _cone_length(inverse_roots[0], step.excess))
-            return primal, min(step_length(slacks, step.slacks), _cone_length(inverse_roots[1], step.ellipsoid))
-
-        step = step_to(np.zeros((n, n)), np.zeros(k))
-        primal, dual = lengths(step)
-        total = np.vdot(S, W) + weights @ slacks
-        predicted = np.vdot(S + primal * step.excess, W + dual * step.ellipsoid)
-        predicted += (weights + primal * step.variables[:k]) @ (slacks + dual * step.slacks)
-        barrier = predicted**2 / total / (n + k)
-        step = step_to(barrier * np.eye(n) - step.ellipsoid @ step.excess, barrier - step.variables[:k] * step.slacks)
-        primal, dual = lengths(step)
-        variables = variables + primal * step.variables
-        W, slacks = W + dual * step.ellipsoid, slacks + dual * step.slacks
+        bold = system.step(np.zeros((n, n)), np.zeros(k))
+        barrier = system.after(bold).complementarity ** 2 / point.complementarity / (n + k)
+        point = system.after(system.step(barrier * np.eye(n) - bold.W @ bold.S, barrier - bold.weights * bold.slacks))
 
 
 def _cone_length(inverse_root: Floats, change: Floats) -> float:

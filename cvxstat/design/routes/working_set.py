@@ -9,15 +9,15 @@ from scipy.optimize import nnls
 
 from cvxstat.core.types import Floats, Indices, Mask
 from cvxstat.design.certificate import DualBound, bound, check_constraints, partial_scores, with_best_charges
+from cvxstat.design.criteria import Eigenvalue
 from cvxstat.design.criteria.pooling import WorstCase
 from cvxstat.design.information.whitening import moments
-from cvxstat.design.criteria import Eigenvalue
-from cvxstat.design.routes.semidefinite import eigenvalue_steps
 from cvxstat.design.model import DesignModel, ProposedDesign
 from cvxstat.design.routes.conic import conic_step, whole_problem
 from cvxstat.design.routes.interior import interior_point
 from cvxstat.design.routes.quadratic import quadratic_steps
 from cvxstat.design.routes.selection import largest, pool_size, shortlist, varied
+from cvxstat.design.routes.semidefinite import eigenvalue_steps
 from cvxstat.design.routes.start import NOISE, FirstWorkingSet, padded
 from cvxstat.problems.run import Run
 
@@ -86,7 +86,12 @@ def _is_on_simplex(model: DesignModel) -> bool:
 
 def _is_plain_eigenvalue(model: DesignModel) -> bool:
     criterion = model.criterion
-    return isinstance(criterion, Eigenvalue) and criterion.needs_regular and model.space.n_scenarios == 1 and not model.allowed
+    return (
+        isinstance(criterion, Eigenvalue)
+        and criterion.needs_regular
+        and model.space.n_scenarios == 1
+        and not model.allowed
+    )
 
 
 METHODS = (
