@@ -4,7 +4,8 @@ import numpy as np
 import pandas as pd
 import pytest
 import statsmodels.formula.api as smf
-from statsmodels.stats.power import TTestIndPower
+from scipy import optimize, stats
+from statsmodels.stats.power import FTestAnovaPower, TTestIndPower
 
 import cvxstat as cs
 from cvxstat.design.exact import search, walk
@@ -108,3 +109,20 @@ def test_power_needs_a_test():
     assert problem.evaluate({"a": [-1, -1, 1, 1], "b": [0] * 4}).power(5)["b"] == 0
     with pytest.raises(cs.InputError, match="n_runs="):
         problem.evaluate(problem.solve()).power(1)
+
+
+def test_power_has_the_degrees_of_freedom_of_the_default_fit():
+    sheet = pd.DataFrame({"x": [0, 0, 0, 1, 2, 2, 5, 9], "y": np.random.default_rng(0).normal(size=8)})
+    score = cs.optimal_design("~ x", cs.candidates(x=(0, 9))).evaluate(sheet[["x"]])
+    row = cs.regression("y ~ x", sheet).solve().to_frame().loc["x"]
+    edge = (row["high"] - row["low"]) / 2 / row["stderr"]
+    df = optimize.brentq(lambda df: stats.t.isf(0.025, df) - edge, 0.5, 10)
+    assert score.power(0.5)["x"] == pytest.approx(stats.ncf.sf(edge**2, 1, df, (0.5 / score.stderr[1]) ** 2))
+
+
+def test_a_whole_factor_has_the_power_of_the_analysis_of_variance():
+    score = cs.optimal_design("~ metal", cs.candidates(metal=list("abcd"))).evaluate([5] * 4, scale=2)
+    for effect, means in (3, [0, 0, -1.5, 1.5]), ([1, 2, 3, 5], [1, 2, 3, 5]), ({"a": 4}, [4, 0, 0, 0]):
+        expected = FTestAnovaPower().power(np.std(means) / 2, 20, 0.05, 4)
+        assert score.power({"metal": effect}, errors="model")["metal"] == pytest.approx(expected)
+        assert score.power({"metal": effect})["metal"] < expected

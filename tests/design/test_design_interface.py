@@ -190,3 +190,14 @@ def test_an_auxiliary_variable_has_a_value():
     problem = problem.subject_to(tied=lambda w: [w[0] == 3 * share, w[2] == share])
     for design in problem.solve(), problem.exact(4, rng=0):
         assert design.value(share) == pytest.approx(design.weights[2])
+
+
+def test_two_factors_show_the_runs_with_labels_apart():
+    frame = cs.candidates(a=[0, 0.5, 0.52, 1], b=[0, 1])
+    design = cs.optimal_design("~ C(a) * b", frame).exact(16, rng=0)
+    ax = design.plot()
+    ax.figure.canvas.draw()
+    assert sorted(map(tuple, ax.collections[-1].get_offsets())) == sorted(map(tuple, frame.to_numpy()))
+    assert [label.get_text() for label in ax.texts] == ["2"] * 8
+    boxes = [label.get_window_extent() for label in ax.texts]
+    assert [box.count_overlaps(boxes) for box in boxes] == [1] * 8

@@ -247,3 +247,35 @@ def test_bad_models_are_refused_by_name(model, options, message):
 def test_unidentified_parameters_are_named(model, at, message):
     with pytest.raises(cs.NoEstimateError, match=message):
         cs.nonlinear_design(model, {"dose": FEW}, at=at).solve()
+
+
+@pytest.mark.parametrize("target", ["ed50 * 0.2 / (emax - 0.2)", lambda emax, ed50: ed50 * 0.2 / (emax - 0.2)])
+def test_a_target_function_has_the_variance_of_the_delta_method(target):
+    doses, guesses = np.linspace(0, 150, 16), [10, 40]
+    at = {"e0": 0, "emax": 0.7, "ed50": guesses}
+    model = "e0 + emax * dose / (ed50 + dose)"
+    design = cs.nonlinear_design(model, {"dose": doses}, at=at, criterion="c", target=target).solve()
+    variances = []
+    for ed50 in guesses:
+        V = np.c_[np.ones(16), doses / (ed50 + doses), -0.7 * doses / (ed50 + doses) ** 2]
+        gradient = np.array([0, -ed50 * 0.2 / 0.5**2, 0.2 / 0.5])
+        variances.append(gradient @ np.linalg.solve(V.T * design.weights @ V, gradient))
+    assert (design.status, design.primal_value) == ("optimal", pytest.approx(np.mean(variances)))
+    with pytest.raises(cs.InputError, match="target uses 'dose'"):
+        cs.nonlinear_design(model, {"dose": doses}, at=at, criterion="c", target="ed50 + dose")
+
+
+def test_the_worst_case_holds_on_a_whole_range():
+    times, rates = np.geomspace(0.02, 5, 25), np.geomspace(0.3, 20, 500)
+    information = (times * np.exp(-np.outer(rates, times))) ** 2
+    efficiencies = information / information.max(axis=1, keepdims=True)
+    problem = cs.nonlinear_design("exp(-rate * t)", {"t": times}, at={"rate": (0.3, 20)}, robust="worst")
+    for design in problem.solve(), problem.exact(3, rng=0, starts=2):
+        assert design.efficiencies.min() == pytest.approx((efficiencies @ design.weights).min(), abs=2e-3)
+
+
+def test_the_mean_over_a_range_is_uniform():
+    design = cs.nonlinear_design("exp(-rate * t)", cs.candidates(t=(0, 1, 101)), at={"rate": (1, 4)}).solve()
+    assert design.to_frame()["t"].tolist() == [0.4]  # the reciprocal of the mean rate
+    with pytest.raises(cs.InputError, match="in a list"):
+        cs.nonlinear_design("exp(-rate * t)", {"t": [0.5, 1]}, at={"rate": (1, 2, 4)})

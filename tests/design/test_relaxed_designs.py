@@ -271,3 +271,34 @@ def test_a_named_solver_is_judged_by_its_weights_and_not_its_multipliers():
     variance = np.trace(np.linalg.inv(V.T * found.weights @ V))
     assert found.status == "optimal"
     assert found.dual_value <= variance <= found.dual_value * (1 + 1e-6)
+
+
+@pytest.mark.parametrize("criterion", ["A", "E"])
+@pytest.mark.parametrize("formula", ["~ kind", "~ x * kind", "~ x:kind + C(z)"])
+def test_the_order_of_levels_does_not_matter(criterion, formula):
+    frames = [cs.candidates(x=[0, 1, 3], kind=list(order), z=[1, 2]) for order in ("abc", "cab")]
+    frames = [frame.query("kind != 'a' or x < 3") for frame in frames]
+    first, second = (cs.optimal_design(formula, frame, criterion=criterion).solve() for frame in frames)
+    assert first.primal_value == pytest.approx(second.primal_value)
+    assert formula != "~ kind" or first.primal_value == pytest.approx(3 if criterion == "A" else 1)
+
+
+@pytest.mark.parametrize("is_constrained", [False, True])
+@pytest.mark.parametrize(
+    "options",
+    [
+        *({"criterion": criterion} for criterion in "DAEI"),
+        *({"criterion": criterion, "terms": ["x0", "x2"]} for criterion in "DAE"),
+        {"criterion": "c", "target": [1, 2, 0]},
+        {"criterion": "A", "prior_information": 3, "n_runs": 4},
+    ],
+)
+def test_the_written_dual_has_the_optimum_of_the_primal(options, is_constrained):
+    rng = np.random.default_rng(1)
+    problem = cs.optimal_design(rng.normal(size=(12, 1 + is_constrained, 3)), **options)
+    if is_constrained:
+        problem = problem.subject_to(budget=lambda w: np.arange(12) @ w <= 3, first=lambda w: w[0] == 0.1)
+    dual = problem.to_cvxpy(dual=True)
+    assert dual.solve(solver="CLARABEL") == pytest.approx(problem.to_cvxpy().solve(solver="CLARABEL"), abs=1e-5)
+    assert len(str(dual)) < 600
+    assert "**Dual**" in problem._repr_markdown_()

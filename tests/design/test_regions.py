@@ -1,0 +1,100 @@
+"""Designs without a list of candidates."""
+
+import pickle
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import cvxstat as cs
+from cvxstat.design.coordinate.hadamard import hadamard
+
+SURFACE = "~ a * b + I(a**2) + I(b**2)"
+SQUARE = cs.region(a=(-1, 1), b=(-1, 1))
+
+
+def surface(runs):
+    a, b = runs["a"].to_numpy(), runs["b"].to_numpy()
+    return np.column_stack([np.ones(len(a)), a, b, a * b, a**2, b**2])
+
+
+def test_runs_leave_the_grid():
+    design = pickle.loads(pickle.dumps(cs.optimal_design(SURFACE, SQUARE))).exact(6, rng=1)
+    assert np.linalg.det(surface(design.runs)) ** 2 > 267.7  # Box and Draper (1971)
+
+
+def test_runs_follow_a_curved_edge():
+    disc = cs.region(a=(-1, 1), b=(-1, 1), where="a**2 + b**2 <= 1")
+    runs = cs.optimal_design(SURFACE, disc).exact(6, rng=0).runs
+    angles = 2 * np.pi * np.arange(5) / 5
+    pentagon = pd.DataFrame({"a": np.r_[0, np.cos(angles)], "b": np.r_[0, np.sin(angles)]})
+    assert runs.eval("a**2 + b**2").max() <= 1
+    assert np.linalg.det(surface(runs)) ** 2 > 0.97 * np.linalg.det(surface(pentagon)) ** 2
+
+
+@pytest.mark.parametrize("criterion", ["D", "A"])
+def test_the_bound_holds_between_the_levels(criterion):
+    formula = "~ x + I(x**2) + I(x**3) + x:kind"
+    levels = {"kind": ["p", "q"]}
+    design = cs.optimal_design(formula, cs.region(x=(-1, 2), **levels), criterion=criterion).exact(10, rng=0)
+    fine = cs.optimal_design(formula, cs.candidates(x=(-1, 2, 601), **levels), criterion=criterion).solve()
+    assert design.dual_value <= fine.primal_value
+    assert design.dual_value == pytest.approx(fine.primal_value, rel=0.03, abs=0.15)
+
+
+def test_no_bound_is_claimed_for_a_model_that_is_no_polynomial():
+    problem = cs.nonlinear_design("top * x / (half + x)", cs.region(x=(0, 10)), at={"top": 1, "half": 2})
+    design = problem.exact(2, rng=0)
+    assert sorted(design.runs["x"]) == pytest.approx([10 * 2 / (10 + 2 * 2), 10], abs=0.02)
+    assert (design.status, design.dual_value, design.efficiency) == ("feasible", -np.inf, 0)
+    assert "no bound was proved" in repr(design)
+
+
+@pytest.mark.parametrize(("n_factors", "n_runs"), [(23, 24), (30, 36)])
+def test_screening_designs_are_orthogonal_and_proved(n_factors, n_runs):
+    names = [f"x{j}" for j in range(n_factors)]
+    design = cs.optimal_design("~ " + " + ".join(names), cs.region(dict.fromkeys(names, (0, 4)))).exact(n_runs, rng=0)
+    X = np.c_[np.ones(n_runs), design.runs.to_numpy() / 2 - 1]
+    np.testing.assert_array_equal(X.T @ X, n_runs * np.eye(n_factors + 1))
+    assert (design.status, design.efficiency) == ("optimal", pytest.approx(1))
+
+
+@pytest.mark.parametrize("order", [4, 8, 12, 16, 20, 28, 36, 40, 56, 76])
+def test_hadamard_matrices(order):
+    matrix = hadamard(order)
+    np.testing.assert_array_equal(matrix.T @ matrix, order * np.eye(order))
+
+
+def test_blocks_and_plots_keep_to_the_condition():
+    where = "(a < 0.5 | metal in ['Pt', 'Pd']) and not -2 < a + b < -1"
+    problem = cs.optimal_design(
+        "~ a * b + metal", cs.region(a=(-1, 1), b=(-1, 1), metal=["Ni", "Pd", "Pt"], where=where)
+    )
+    blocked, split = problem.exact(12, blocks=3, rng=0), problem.exact(12, whole_plots=6, hard=["a", "metal"], rng=0)
+    for design in blocked, split:
+        assert design.runs.eval(where).all()
+        assert problem.evaluate(design.runs).value == pytest.approx(design.primal_value)
+    assert (split.runs.groupby("whole_plot")[["a", "metal"]].nunique() == 1).all(axis=None)
+
+
+@pytest.mark.parametrize(
+    ("call", "error", "message"),
+    [
+        (lambda: cs.region(a=(0, 1), where="a > 2"), cs.InfeasibleError, "region is empty"),
+        (lambda: cs.region(a=(0, 1), b=(0, 1), where="a + b == 1"), cs.InputError, "mixture"),
+        (lambda: cs.region(a=(0, 1), where="c < 1"), cs.InputError, "where uses 'c'"),
+        (lambda: cs.region(a=["x", "y"], where="a != 'z'"), cs.InputError, "'z'"),
+        (lambda: cs.region(a=(0, 1), where="a + 1"), cs.InputError, "must compare"),
+        (
+            lambda: cs.optimal_design(SURFACE, cs.region(a=(0, 1), b=[0, 1])).exact(9),
+            cs.NoEstimateError,
+            "region spans",
+        ),
+        (lambda: cs.optimal_design(SURFACE, SQUARE).solve(), cs.InputError, "list of candidates"),
+        (lambda: cs.optimal_design(SURFACE, SQUARE).subject_to(cap=lambda w: w <= 1), cs.InputError, "where="),
+        (lambda: cs.optimal_design(SURFACE, SQUARE, criterion="E").exact(9), cs.InputError, "not E"),
+    ],
+)
+def test_what_cannot_be_done_is_named(call, error, message):
+    with pytest.raises(error, match=message):
+        call()
