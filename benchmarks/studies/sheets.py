@@ -46,22 +46,36 @@ class Experiment:
             formula = f"({formula})**2 + " + " + ".join(f"I({name}**2)" for name in self.names)
         region = cs.region(dict.fromkeys(self.names, (-1, 1) if self.is_quadratic else [-1, 1]))
         plots = {"whole_plots": self.n_plots, "hard": self.names[: self.n_hard]} if self.n_plots else {}
-        return cs.optimal_design("~ " + formula, region, criterion=self.criterion).exact(self.n_runs, rng=seed, **plots).runs
+        return (
+            cs.optimal_design("~ " + formula, region, criterion=self.criterion)
+            .exact(self.n_runs, rng=seed, **plots)
+            .runs
+        )
 
     def theirs(self, starts: int) -> pd.DataFrame:
         """With its update formulas, on its usual three levels of a range."""
         package = "pyoptex.doe.fixed_structure"
         fixed, split, metrics, models, seeds = map(
             importlib.import_module,
-            (package, f"{package}.splitk_plot", f"{package}.splitk_plot.metric", "pyoptex.utils.model", "pyoptex._seed"),
+            (
+                package,
+                f"{package}.splitk_plot",
+                f"{package}.splitk_plot.metric",
+                "pyoptex.utils.model",
+                "pyoptex._seed",
+            ),
         )
         seeds.set_seed(0)
         easy, hard = split.Plot(0, self.n_runs // (self.n_plots or 1)), split.Plot(1, self.n_plots or 1)
         levels = np.linspace(-1, 1, 3 if self.is_quadratic else 2)
-        factors = [fixed.Factor(name, hard if j < self.n_hard else easy, levels=levels) for j, name in enumerate(self.names)]
+        factors = [
+            fixed.Factor(name, hard if j < self.n_hard else easy, levels=levels) for j, name in enumerate(self.names)
+        ]
         model = models.partial_rsm_names(dict.fromkeys(self.names, "quad" if self.is_quadratic else "lin"))
         metric = getattr(metrics, f"{self.criterion}opt")()
-        parameters = split.create_parameters(factors, split.default_fn(factors, metric, models.model2Y2X(model, factors)))
+        parameters = split.create_parameters(
+            factors, split.default_fn(factors, metric, models.model2Y2X(model, factors))
+        )
         with contextlib.redirect_stderr(io.StringIO()):
             return split.create_splitk_plot_design(parameters, n_tries=starts)[0]
 

@@ -24,7 +24,7 @@ class SubsetDeterminant(DesignCriterion):
     def of(cls, targets: Floats, needs_regular: bool) -> Self:
         """Make the targets orthonormal, in extended precision: in raw units they are nearly parallel."""
         sizes = power_of_two(np.linalg.norm(targets, axis=1, keepdims=True))
-        inverse = np.triu(np.linalg.inv(qr_triangle(targets / sizes))).astype(float)
+        inverse = np.triu(np.linalg.inv(qr_triangle(targets / sizes)))
         offsets = 2 * np.log(sizes[:, 0]).mean(axis=1) - _log_mean_square(inverse)
         return cls(accurate_product(targets / sizes, inverse), offsets, needs_regular)
 

@@ -111,7 +111,7 @@ class _Tree:
 
     def _inverse_roots(self, information: Floats) -> Floats:
         self.task.work += 1e5 + len(information) * (1e3 + 50 * len(self.known) + 20 * len(self.alive))
-        return np.linalg.inv(np.linalg.cholesky(information.reshape(-1, *self.shape))).mT.astype(float, copy=False)
+        return np.linalg.inv(np.linalg.cholesky(information.reshape(-1, *self.shape))).mT
 
     def _offer(self, designs: Indices) -> None:
         task = self.task

@@ -136,7 +136,7 @@ def min_volume_ellipsoid(points: Any, /, *, centered: bool = False) -> Enclosing
     center = origin + (weights @ used) * (not centered)
     # The triangular factor with the columns reversed has an inverse whose transpose is upper triangular too.
     scatter = triangular(((used - (center - origin)) * np.sqrt(n * weights)[:, None])[:, ::-1])[::-1, ::-1]
-    root = np.triu(np.linalg.inv(scatter.T)).astype(float)
+    root = np.triu(np.linalg.inv(scatter.T))
     stretch = _radius(table.values, center, root)
     return EnclosingEllipsoid(
         center=center,
