@@ -1,8 +1,8 @@
 """Randomised detectors: Bayes, minimax and Neyman-Pearson rules, and the trade-off curve."""
 
 from cvxstat.detection import plot as plot  # registers the drawings
-from cvxstat.detection.binning import discretize
 from cvxstat.detection.curve import TradeOffCurve, roc
+from cvxstat.detection.factories.binning import discretize
 from cvxstat.detection.problem import DetectorProblem, bayes_detector, minimax_detector, neyman_pearson
 from cvxstat.detection.result import Detector
 

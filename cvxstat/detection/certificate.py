@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from cvxstat.core.types import Array
-from cvxstat.detection.criteria import SMALLEST, Criterion
+from cvxstat.detection.model import SMALLEST, Criterion
 from cvxstat.detection.restrictions import Restrictions
 from cvxstat.problems.run import Certificate
 

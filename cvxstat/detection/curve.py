@@ -8,8 +8,8 @@ import pandas as pd
 
 from cvxstat.core.canvas import Plottable
 from cvxstat.core.types import Array
-from cvxstat.detection.likelihoods import read_likelihoods
-from cvxstat.detection.sorting import Ranking
+from cvxstat.detection.factories.likelihoods import read_likelihoods
+from cvxstat.detection.routes.sorting import Ranking
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)

@@ -12,14 +12,14 @@ from cvxstat.core.arguments import number
 from cvxstat.core.errors import InputError
 from cvxstat.core.types import Array
 from cvxstat.data.variables import NamedVariable
-from cvxstat.detection import routes
 from cvxstat.detection.certificate import RuleProposal, certify, measure
-from cvxstat.detection.criteria import SMALLEST, Criterion, ErrorRates, ExpectedCost
-from cvxstat.detection.likelihoods import Likelihoods, read_likelihoods
+from cvxstat.detection.factories.likelihoods import Likelihoods, read_likelihoods
+from cvxstat.detection.factories.tails import require_fine_tails
+from cvxstat.detection.model import SMALLEST, Criterion, ErrorRates, ExpectedCost
 from cvxstat.detection.restrictions import Restrictions
 from cvxstat.detection.result import Detector
-from cvxstat.detection.sorting import Ranking
-from cvxstat.detection.tails import require_fine_tails
+from cvxstat.detection.routes import grouping as routes
+from cvxstat.detection.routes.sorting import Ranking
 from cvxstat.problems.problem import Problem
 from cvxstat.problems.run import GIVEN_POINT, Certificate, Run
 

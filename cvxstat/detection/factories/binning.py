@@ -12,7 +12,7 @@ from cvxstat.core.arguments import choice
 from cvxstat.core.errors import InputError
 from cvxstat.core.types import Array
 from cvxstat.data.tables import read_array
-from cvxstat.detection.tails import ATTRIBUTE, record_tails
+from cvxstat.detection.factories.tails import ATTRIBUTE, record_tails
 
 
 def discretize(

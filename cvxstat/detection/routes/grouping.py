@@ -11,9 +11,9 @@ from cvxstat.conic.subproblem import ConicPoint, minimize_quadratic
 from cvxstat.core.arguments import require_memory
 from cvxstat.core.types import Array
 from cvxstat.detection.certificate import Lagrangian, RuleProposal, certify
-from cvxstat.detection.criteria import Criterion
-from cvxstat.detection.program import Grouping, Program
+from cvxstat.detection.model import Criterion
 from cvxstat.detection.restrictions import Restrictions
+from cvxstat.detection.routes.program import Grouping, Program
 from cvxstat.problems.run import Certificate, Run
 
 FEW_ENTRIES = 1_000  # a rule this small is solved whole

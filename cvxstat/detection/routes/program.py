@@ -11,7 +11,7 @@ from cvxstat.conic.cones import Nonnegative
 from cvxstat.conic.form import ConicForm
 from cvxstat.core.types import Array
 from cvxstat.detection.certificate import RuleProposal
-from cvxstat.detection.criteria import Criterion
+from cvxstat.detection.model import Criterion
 from cvxstat.detection.restrictions import Restrictions, implied_caps
 
 NOISE = 1e-9  # what solvers leave in place of a zero

@@ -12,7 +12,7 @@ import numpy as np
 
 from cvxstat.core.errors import InputError
 from cvxstat.core.types import Array
-from cvxstat.detection.sorting import Ranking
+from cvxstat.detection.routes.sorting import Ranking
 
 ATTRIBUTE = "cvxstat tails"
 OFFSETS = np.geomspace(1e-3, 1e2, 80)  # of the finer edges from the outer ones, in multiples of the edges' span

@@ -1,0 +1,1 @@
+"""The algorithms that propose a rule. `table.py` says when each applies."""
