@@ -9,12 +9,12 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from cvxstat.core.types import Array
-from cvxstat.detection.model import SMALLEST, Criterion
-from cvxstat.detection.restrictions import Restrictions
+from cvxstat.core.types import Floats
+from cvxstat.detection.model import SMALLEST, RuleCriterion
+from cvxstat.detection.restrictions import RuleRestrictions
 from cvxstat.problems.run import Certificate
 
-ROUNDING = 1e-12  # a relative gap this small needs no better bound
+CLOSED_GAP = 1e-12  # a relative gap this small needs no better bound
 OFFSET_SHARE = 1e-6  # of the unavoidable cost, which joins the gap's unit since adding it rounds both values
 
 
@@ -22,22 +22,22 @@ OFFSET_SHARE = 1e-6  # of the unavoidable cost, which joins the gap's unit since
 class RuleProposal:
     """A rule with its constraints' auxiliary variables, and a guess at the dual: `weights` and `multipliers`."""
 
-    rule: Array
-    weights: Array
-    auxiliary: Array = field(default_factory=lambda: np.zeros(0))
-    multipliers: Array = field(default_factory=lambda: np.zeros(0))
+    rule: Floats
+    weights: Floats
+    auxiliary: Floats = field(default_factory=lambda: np.zeros(0))
+    multipliers: Floats = field(default_factory=lambda: np.zeros(0))
 
 
 @dataclass(frozen=True)
-class Lagrangian:
+class RuleLagrangian:
     """The function ``sum(costs * T) + floor_costs @ (1 - floors) + constant`` of a rule."""
 
-    costs: Array
-    floor_costs: Array
+    costs: Floats
+    floor_costs: Floats
     constant: float
 
     @classmethod
-    def of(cls, criterion: Criterion, restrictions: Restrictions, proposal: RuleProposal) -> "Lagrangian":
+    def of(cls, criterion: RuleCriterion, restrictions: RuleRestrictions, proposal: RuleProposal) -> "RuleLagrangian":
         costs, floor_costs = criterion.weighted(proposal.weights)
         limited = ~criterion.minimised
         constant = -float(proposal.weights[limited] @ criterion.limits[limited])
@@ -54,7 +54,7 @@ class Lagrangian:
             least = min(least, (self.costs.sum(axis=1) + other_floor_costs).min())
         return float(least + self.constant)
 
-    def within(self, caps: Array) -> "Lagrangian":
+    def within(self, caps: Floats) -> "RuleLagrangian":
         """A function that is no larger where ``T <= caps``, in which no outcome prefers a decision with a small cap.
 
         A solver's multipliers are too coarse to price a decision that can only have a probability such as 1e-20.
@@ -63,10 +63,10 @@ class Lagrangian:
         if is_uncapped.all():
             return self
         costs = np.maximum(self.costs, np.where(is_uncapped, self.costs, np.inf).min(axis=0))
-        return Lagrangian(costs, self.floor_costs, self.constant - float(np.sum((costs - self.costs) * caps)))
+        return RuleLagrangian(costs, self.floor_costs, self.constant - float(np.sum((costs - self.costs) * caps)))
 
 
-def measure(criterion: Criterion, rule: Array) -> tuple[float, float, dict[str, float]]:
+def measure(criterion: RuleCriterion, rule: Floats) -> tuple[float, float, dict[str, float]]:
     """A rule's objective without the offset, the unit of its gap, and its violation of the model's own constraints."""
     limited = ~criterion.minimised
     rates = criterion.rates(rule)
@@ -78,13 +78,13 @@ def measure(criterion: Criterion, rule: Array) -> tuple[float, float, dict[str, 
     return size, max(size + OFFSET_SHARE * abs(criterion.offset), SMALLEST), violations
 
 
-def certify(criterion: Criterion, restrictions: Restrictions, proposal: RuleProposal) -> Certificate:
+def certify(criterion: RuleCriterion, restrictions: RuleRestrictions, proposal: RuleProposal) -> Certificate:
     """Recompute the objective, the violation and a lower bound. The objective's weights must sum to 1."""
     size, unit, violations = measure(criterion, proposal.rule)
     violation = max(restrictions.violation(proposal.rule, proposal.auxiliary), *violations.values())
-    lagrangian = Lagrangian.of(criterion, restrictions, proposal)
+    lagrangian = RuleLagrangian.of(criterion, restrictions, proposal)
     bound = lagrangian.minimum()
-    if bound < size * (1 - ROUNDING):
+    if bound < size * (1 - CLOSED_GAP):
         # Either the optimum exceeds twice this rule's value, or an optimal rule lies within these caps.
         caps = np.minimum(criterion.caps(2 * size), restrictions.caps)
         if not criterion.limits.all():  # no finite weight need price a limit of 0

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from cvxstat.core.canvas import Plottable
-from cvxstat.core.types import Array
+from cvxstat.core.types import Floats
 from cvxstat.detection.factories.likelihoods import read_likelihoods
 from cvxstat.detection.routes.sorting import Ranking
 
@@ -34,10 +34,10 @@ class TradeOffCurve(Plottable):
     0.75
     """
 
-    false_positive: Array
-    false_negative: Array
-    true_positive: Array
-    thresholds: Array
+    false_positive: Floats
+    false_negative: Floats
+    true_positive: Floats
+    thresholds: Floats
     hypotheses: pd.Index
 
     @property
@@ -81,7 +81,7 @@ def roc(P: Any, /) -> TradeOffCurve:
     return trade_off(p, q, likelihoods.hypotheses)
 
 
-def trade_off(p: Array, q: Array, hypotheses: pd.Index) -> TradeOffCurve:
+def trade_off(p: Floats, q: Floats, hypotheses: pd.Index) -> TradeOffCurve:
     """The curve of two distributions that have been checked."""
     ranking = Ranking(p, q)
     best = np.r_[np.diff(ranking.false_positive) > 0, True]  # of the tests of one size, the last is the most powerful

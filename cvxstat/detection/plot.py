@@ -6,7 +6,7 @@ import numpy as np
 
 from cvxstat.core.canvas import draw, text
 from cvxstat.core.errors import InputError
-from cvxstat.core.types import Array
+from cvxstat.core.types import Floats
 from cvxstat.detection.curve import TradeOffCurve, trade_off
 from cvxstat.detection.result import Detector
 
@@ -31,7 +31,7 @@ def _curve(curve: TradeOffCurve, ax: "Axes", *, log: bool = False) -> None:
 
 @draw.register(Detector)
 def _detector(detector: Detector, ax: "Axes", *, log: bool = False) -> None:
-    if len(detector.hypotheses) == 2:
+    if len(detector.hypotheses) == 2 and detector.decisions.equals(detector.hypotheses):
         _operating_point(detector, ax, log)
     else:
         _detection_matrix(detector, ax, log)
@@ -74,7 +74,7 @@ def _trace(curve: TradeOffCurve, ax: "Axes", least: float | None, label: str | N
     return line
 
 
-def _bent(x: Array, y: Array, least: float) -> tuple[Array, Array]:
+def _bent(x: Floats, y: Floats, least: float) -> tuple[Floats, Floats]:
     """The vertices and points between them, since logarithmic axes bend the straight segments."""
     grid = np.geomspace(least / MARGIN, 1, POINTS_PER_AXIS)
     falling = np.r_[True, np.diff(y) < 0]
@@ -88,15 +88,15 @@ def _detection_matrix(detector: Detector, ax: "Axes", log: bool) -> None:
     """For a stack, each column comes from the model under which its hypothesis fares worst."""
     matrices = np.array(detector.detection_matrix, ndmin=3)
     every = np.arange(len(detector.hypotheses))
-    matrix = matrices[matrices[:, every, every].argmin(axis=0), :, every].T
+    is_right = np.equal.outer(detector.decisions.to_numpy(object), detector.hypotheses.to_numpy(object))
+    matrix = matrices[(matrices * is_right).sum(axis=1).argmin(axis=0), :, every].T
     least = matrix[matrix > 0].min() / MARGIN if log else 0
     image = ax.imshow(matrix, cmap="Blues", norm="log" if log else "linear", vmin=least, vmax=1)
     ax.figure.colorbar(image, ax=ax, label="probability")
-    if len(every) <= MOST_LABELLED:
-        labels = [text(label) for label in detector.hypotheses]
-        ax.set_xticks(every, labels, rotation=30, ha="right", rotation_mode="anchor")
-        ax.set_yticks(every, labels)
-    if len(every) <= MOST_ANNOTATED:
+    if max(matrix.shape) <= MOST_LABELLED:
+        ax.set_xticks(every, list(map(text, detector.hypotheses)), rotation=30, ha="right", rotation_mode="anchor")
+        ax.set_yticks(np.arange(len(matrix)), list(map(text, detector.decisions)))
+    if max(matrix.shape) <= MOST_ANNOTATED:
         is_dark = np.ma.filled(image.norm(matrix), 0) > DARK
         for (i, j), value in np.ndenumerate(matrix):
             ax.text(j, i, f"{value:.2g}", ha="center", va="center", color="white" if is_dark[i, j] else "black")

@@ -8,24 +8,24 @@ from scipy import sparse
 
 from cvxstat.conic.cones import TINY, Cone, Nonnegative, SecondOrder, Zero
 from cvxstat.conic.form import ConicForm
-from cvxstat.core.types import Array
+from cvxstat.core.types import Floats
 
-ROUNDING = 1e-15  # of a sum of probabilities
+SUM_ROUNDING = 1e-15  # of a sum of probabilities
 NEARLY_ALL = 1e-3  # a limit this close to the sum of its row's coefficients is restated on the other decisions
 SAFETY = 1e-9  # of a row's terms, by which an implied bound is widened against rounding error
 PASSES = 4  # through the rows, where bounds must travel by way of auxiliary variables
 
 
 @dataclass(frozen=True)
-class Restrictions:
+class RuleRestrictions:
     """A form in the rule, flattened by rows. It is balanced for entries as large as `caps`, which it implies.
 
     Its auxiliary variables are the user's divided by `auxiliary_sizes`.
     """
 
     form: ConicForm
-    caps: Array
-    auxiliary_sizes: Array
+    caps: Floats
+    auxiliary_sizes: Floats
 
     @classmethod
     def of(cls, form: ConicForm, shape: tuple[int, int]) -> Self:
@@ -37,7 +37,7 @@ class Restrictions:
         balanced = scaled.balanced().substitute(sparse.diags_array(1 / caps))
         return cls(balanced, caps.reshape(shape), scaled.sizes[form.n :])
 
-    def violation(self, rule: Array, auxiliary: Array) -> float:
+    def violation(self, rule: Floats, auxiliary: Floats) -> float:
         """How far the worst cone is from holding, relative to the terms that it adds up."""
         if not self.form.rows:
             return 0.0
@@ -61,12 +61,12 @@ def _complemented(form: ConicForm, shape: tuple[int, int]) -> ConicForm:
             by_outcome = sparse.kron(np.ones((m, 1)), sparse.eye_array(n), format="csr")
             spread = part @ by_outcome @ by_outcome.T
             spread.resize(form.A.shape)
-            rest = np.where(np.abs(form.b - full) > ROUNDING * np.abs(full), form.b - full, 0)
+            rest = np.where(np.abs(form.b - full) > SUM_ROUNDING * np.abs(full), form.b - full, 0)
             form = replace(form, A=sparse.csr_array(form.A - spread), b=np.where(near, rest, form.b))
     return form
 
 
-def implied_caps(form: ConicForm) -> Array:
+def implied_caps(form: ConicForm) -> Floats:
     """Positive upper bounds on x in [0, 1], found by passing intervals through the rows of the form."""
     if not form.rows:
         return np.ones(form.n)

@@ -8,7 +8,7 @@ import pandas as pd
 
 from cvxstat.core.arguments import generator
 from cvxstat.core.errors import InputError, listed
-from cvxstat.core.types import Array, Seed
+from cvxstat.core.types import Floats, Seed
 from cvxstat.data.tables import as_frame
 from cvxstat.problems.solution import Solution
 
@@ -20,16 +20,19 @@ class Detector(Solution):
     Attributes
     ----------
     rule : numpy.ndarray
-        T, hypotheses by outcomes: ``T[i, k]`` is the probability of deciding i on outcome k.
+        T, decisions by outcomes: ``T[i, k]`` is the probability of deciding i on outcome k.
     likelihoods : numpy.ndarray
         P, outcomes by hypotheses, or the stack of such matrices.
     error_rates : numpy.ndarray
-        The probability of a wrong decision under each hypothesis, at its worst over the models and contamination.
-        For two hypotheses, ``(P_fp, P_fn)``.
+        Under each hypothesis, the probability of deciding for another, at its worst over the models and
+        contamination. For two hypotheses, ``(P_fp, P_fn)``.
+        Abstaining is no error. NaN if no decision is a hypothesis.
     least_favorable_weights : numpy.ndarray or None
-        For a minimax detector, the dual: a distribution over models (rows) and hypotheses (columns).
+        For a minimax detector, or a stack of models, the dual: a distribution over models (rows) and hypotheses (columns).
     hypotheses, outcomes : pandas.Index
         The labels of the columns and rows of P, or their positions.
+    decisions : pandas.Index
+        The labels of the rows of T: the hypotheses, unless `costs` gave others.
 
     Examples
     --------
@@ -39,21 +42,22 @@ class Detector(Solution):
     (array([[1. , 0.5], [0. , 0.5]]), array([0.125, 0.625]), False)
     """
 
-    rule: Array
-    likelihoods: Array
-    error_rates: Array
-    least_favorable_weights: Array | None
+    rule: Floats
+    likelihoods: Floats
+    error_rates: Floats
+    least_favorable_weights: Floats | None
+    decisions: pd.Index
     hypotheses: pd.Index
     outcomes: pd.Index
 
     @property
-    def detection_matrix(self) -> Array:
+    def detection_matrix(self) -> Floats:
         """``D = T P``: ``D[i, j]`` is the probability of deciding i when j is true. A stack has one for each model."""
         return self.rule @ self.likelihoods
 
     @property
-    def least_favorable_prior(self) -> Array | None:
-        """For a minimax detector, the prior over the hypotheses under which no rule errs less often than this one."""
+    def least_favorable_prior(self) -> Floats | None:
+        """Those weights, summed over the models. For a minimax detector, the prior under which no rule errs less."""
         return None if self.least_favorable_weights is None else self.least_favorable_weights.sum(axis=0)
 
     @property
@@ -75,7 +79,7 @@ class Detector(Solution):
         Returns
         -------
         scalar or numpy.ndarray
-            Column labels of P, in the shape of `outcomes`.
+            Labels from `decisions`, in the shape of `outcomes`.
 
         Examples
         --------
@@ -93,7 +97,7 @@ class Detector(Solution):
             raise InputError(f"outcomes holds {unknown}, which is no row of P. Those are {listed(self.outcomes, 6)}.")
         cumulative = np.cumsum(self.rule[:, rows], axis=0)
         decisions = (cumulative <= generator(rng).random(len(rows)) * cumulative[-1]).sum(axis=0)
-        return self.hypotheses.to_numpy()[decisions].reshape(shape)[()]
+        return self.decisions.to_numpy()[decisions].reshape(shape)[()]
 
     def _flattened(self, outcomes: Any) -> tuple[tuple[int, ...], Any]:
         """The shape of the decisions, and the outcomes as a flat sequence of labels."""
@@ -110,13 +114,13 @@ class Detector(Solution):
 
     def to_frame(self) -> pd.DataFrame:
         """The rule, laid out like P: a row for each outcome, with the probability of each decision."""
-        return pd.DataFrame(self.rule.T, self.outcomes, self.hypotheses, copy=True)
+        return pd.DataFrame(self.rule.T, self.outcomes, self.decisions, copy=True)
 
     def detection_frame(self) -> pd.DataFrame:
         """The detection matrix with labels: decisions in rows, under each model of a stack, and truths in columns."""
-        rows = self.hypotheses.to_flat_index().rename("decision")
+        rows = self.decisions.to_flat_index().rename("decision")
         matrix = self.detection_matrix
-        columns = rows.rename("truth")
+        columns = self.hypotheses.to_flat_index().rename("truth")
         if matrix.ndim == 3:
             rows = pd.MultiIndex.from_product([pd.RangeIndex(len(matrix), name="model"), rows])
         return pd.DataFrame(matrix.reshape(len(rows), -1), rows, columns)
@@ -129,10 +133,10 @@ class Detector(Solution):
         mixed = np.count_nonzero(np.count_nonzero(self.rule, axis=0) > 1)
         return {
             "rule": f"randomises on {mixed} of {len(self.outcomes)} outcomes" if mixed else "deterministic",
-            "error rates": _numbers(self.error_rates),
+            "error rates": None if np.isnan(self.error_rates).all() else _numbers(self.error_rates),
             "least favourable prior": None if prior is None else _numbers(prior),
         }
 
 
-def _numbers(values: Array) -> str:
+def _numbers(values: Floats) -> str:
     return ", ".join([*(f"{value:.6g}" for value in values[:8]), *["..."] * (len(values) > 8)])

@@ -15,7 +15,7 @@ from cvxstat.conic.modeling.compiling import compile_form
 from cvxstat.core.arguments import generator
 from cvxstat.core.canvas import Plottable
 from cvxstat.core.errors import InputError, listed
-from cvxstat.core.types import Array, Seed
+from cvxstat.core.types import Floats, Indices, Seed
 from cvxstat.data.tables import read_array, require_aligned
 from cvxstat.linalg.arrays import Weights
 
@@ -34,7 +34,7 @@ class Distribution(ABC):
 
     @abstractmethod
     def cvxpy_penalty(
-        self, v: cp.Expression, weights: Array | None = None
+        self, v: cp.Expression, weights: Floats | None = None
     ) -> tuple[cp.Expression, list[cp.Constraint]]:
         """The weighted sum of the penalties of the entries of `v`, and the constraints that keep it finite."""
 
@@ -49,7 +49,7 @@ class Distribution(ABC):
         objective, constraints = self.cvxpy_penalty(v, weights if isinstance(weights, np.ndarray) else None)
         return compile_form(flat, constraints, objective).form
 
-    def total_penalty(self, v: Array, weights: Any = 1.0) -> float:
+    def total_penalty(self, v: Floats, weights: Any = 1.0) -> float:
         """The penalty at a vector, by cvxpy's own arithmetic. It need not be finite outside the domain."""
         with np.errstate(all="ignore"):
             penalty, _ = self.cvxpy_penalty(cp.Constant(v), weights if np.ndim(weights) else None)
@@ -83,7 +83,7 @@ class Law(Distribution, Plottable):
         self._check_shapes()
 
     @abstractmethod
-    def _phi(self, z: Array) -> Array:
+    def _phi(self, z: Floats) -> Floats:
         """φ on its support, continued finitely beyond it."""
 
     @abstractmethod
@@ -91,18 +91,18 @@ class Law(Distribution, Plottable):
         """`_phi` in cvxpy, entry by entry."""
 
     @abstractmethod
-    def _derivatives(self, z: Array) -> tuple[Array, Array]:
+    def _derivatives(self, z: Floats) -> tuple[Floats, Floats]:
         """φ' and φ''."""
 
     @abstractmethod
-    def _log_mass(self) -> Array | float:
+    def _log_mass(self) -> Floats | float:
         """The logarithm of the integral of ``exp(-φ)``."""
 
     @abstractmethod
-    def _draw(self, rng: np.random.Generator, shape: tuple[int, ...]) -> Array:
+    def _draw(self, rng: np.random.Generator, shape: tuple[int, ...]) -> Floats:
         """Values of z."""
 
-    def _cumulants(self, u: Array) -> Sequence[Array | float]:
+    def _cumulants(self, u: Floats) -> Sequence[Floats | float]:
         """``k(u) = log E exp(u z)`` and its first four derivatives, for u strictly inside `_slope_range`.
 
         With this method a law can serve in approximate maximum likelihood. `u` is a matrix, and is left unchanged.
@@ -112,7 +112,7 @@ class Law(Distribution, Plottable):
             "Chernoff's bound need. Use Gaussian, Uniform, Laplace, Exponential or Quantile."
         )
 
-    def penalty(self, z: Array) -> Array:
+    def penalty(self, z: Floats) -> Floats:
         """φ at standardised values. Beyond the `support` it is continued finitely."""
         return self._phi(z)
 
@@ -120,15 +120,15 @@ class Law(Distribution, Plottable):
         """`penalty` in cvxpy, entry by entry."""
         return self._expression(z)
 
-    def derivatives(self, z: Array) -> tuple[Array, Array]:
+    def derivatives(self, z: Floats) -> tuple[Floats, Floats]:
         """φ' and φ'' at standardised values."""
         return self._derivatives(z)
 
-    def cumulants(self, u: Array) -> Sequence[Array | float]:
+    def cumulants(self, u: Floats) -> Sequence[Floats | float]:
         """The cumulant function of z and its first four derivatives, for u strictly inside `slope_range`."""
         return self._cumulants(u)
 
-    def log_mass(self) -> Array | float:
+    def log_mass(self) -> Floats | float:
         """The logarithm of the integral of ``exp(-φ)``."""
         return self._log_mass()
 
@@ -137,7 +137,7 @@ class Law(Distribution, Plottable):
         """The least and the greatest slope of φ."""
         return self._slope_range
 
-    def fitted_scale(self, residuals: Array, weights: Array) -> float:
+    def fitted_scale(self, residuals: Floats, weights: Floats) -> float:
         """The scale that suits these residuals, whose `weights` count rows: by default, the likeliest."""
         size = np.abs(residuals - self.loc).max()
         if size == 0:
@@ -149,7 +149,7 @@ class Law(Distribution, Plottable):
         best = optimize.minimize_scalar(cost, bounds=(-40, 10), method="bounded", options={"xatol": SCALE_TOLERANCE})
         return float(size * np.exp(best.x))
 
-    def harmless_shift(self, z: Array) -> float:
+    def harmless_shift(self, z: Floats) -> float:
         """What to subtract from standardised values so that none lies where φ grows exponentially."""
         return 0.0
 
@@ -157,7 +157,7 @@ class Law(Distribution, Plottable):
         """The law to fit with when the scale moves the estimate and its fitted value is 0."""
         return None
 
-    def loglik_at_zero_scale(self, weights: Array) -> float:
+    def loglik_at_zero_scale(self, weights: Floats) -> float:
         """The limit of the log-likelihood of an exact fit as the scale falls."""
         return np.inf
 
@@ -177,7 +177,7 @@ class Law(Distribution, Plottable):
         return (self.loc + self.unit * self._draw(generator(rng), shape))[()]
 
     def cvxpy_penalty(
-        self, v: cp.Expression, weights: Array | None = None
+        self, v: cp.Expression, weights: Floats | None = None
     ) -> tuple[cp.Expression, list[cp.Constraint]]:
         z, (low, high) = self.standardized_expression(v), self.support
         terms = self._expression(z)
@@ -185,7 +185,7 @@ class Law(Distribution, Plottable):
         return cp.sum(terms) if weights is None else weights @ terms, bounds
 
     @property
-    def unit(self) -> Array:
+    def unit(self) -> Floats:
         return np.ones(()) if self.scale is None else self.scale
 
     @property
@@ -193,7 +193,7 @@ class Law(Distribution, Plottable):
         shapes = [value.shape for name in self._arrays if (value := getattr(self, name, None)) is not None]
         return np.broadcast_shapes(*shapes) if any(shapes) else ()
 
-    def standardized(self, v: Array) -> Array:
+    def standardized(self, v: Floats) -> Floats:
         return (v - self.loc) / self.unit
 
     def standardized_expression(self, v: cp.Expression) -> cp.Expression:
@@ -218,7 +218,7 @@ class Law(Distribution, Plottable):
                 arguments[name] = pd.Series(arguments[name], labels)
         return arguments
 
-    def mapped(self, change: Callable[[Array], Array]) -> Self:
+    def mapped(self, change: Callable[[Floats], Floats]) -> Self:
         """A copy with `change` applied to each parameter that has more than one entry."""
         law = copy.copy(self)
         law._labels = {}
@@ -246,7 +246,7 @@ class Law(Distribution, Plottable):
             raise InputError(f"The parameters of {role} have shape {own}, which does not broadcast to {shape}.")
         return law
 
-    def on_columns(self, names: Sequence[str], terms: Sequence[str]) -> tuple[Array, Self]:
+    def on_columns(self, names: Sequence[str], terms: Sequence[str]) -> tuple[Indices, Self]:
         """As a prior: the columns that it covers, and its law on them. `terms` has each column's term.
 
         A label names a column or a whole term. A column is free if its scale is infinite, or if the labels leave it
@@ -273,7 +273,7 @@ class Law(Distribution, Plottable):
                     labels, f"the {self.scale_name if name == 'scale' else name} of {role}", index, "the data"
                 )
 
-    def _read(self, value: Any, name: str, *, size: bool = False, signed: bool = False) -> Array:
+    def _read(self, value: Any, name: str, *, size: bool = False, signed: bool = False) -> Floats:
         """A parameter as a read-only array. A `size` may be 0 (an exact entry) or infinite (a flat prior)."""
         value = pd.Series(value) if isinstance(value, dict) else value
         if isinstance(value, pd.Series | pd.DataFrame):
@@ -299,13 +299,13 @@ class Law(Distribution, Plottable):
         return f"{type(self).__name__}({', '.join(shown)})"
 
 
-def _shown(value: Array | float | str) -> str:
+def _shown(value: Floats | float | str) -> str:
     if isinstance(value, str):
         return repr(value)
     return f"<array {np.shape(value)}>" if np.ndim(value) else format(float(value), "g")
 
 
-def _matched(labels: pd.Index, names: Sequence[str], terms: Sequence[str], subject: str) -> Array | None:
+def _matched(labels: pd.Index, names: Sequence[str], terms: Sequence[str], subject: str) -> Indices | None:
     """For each column, the position of its own label or else its term's, or -1. None if the labels only count."""
     keys = labels.astype(str)
     unknown = keys.difference([*names, *terms], sort=False)

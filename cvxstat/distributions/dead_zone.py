@@ -6,7 +6,7 @@ import numpy as np
 from scipy import optimize
 
 from cvxstat.core.errors import InputError
-from cvxstat.core.types import Array
+from cvxstat.core.types import Floats
 from cvxstat.distributions.piecewise_linear import PiecewiseLinear
 
 
@@ -38,10 +38,10 @@ class DeadZone(PiecewiseLinear):
         self._check_shapes()
 
     @property
-    def _kinks(self) -> tuple[Array, Array]:
+    def _kinks(self) -> tuple[Floats, Floats]:
         return -self.half_width / self.unit, self.half_width / self.unit
 
-    def fitted_scale(self, residuals: Array, weights: Array) -> float:
+    def fitted_scale(self, residuals: Floats, weights: Floats) -> float:
         excess = super().fitted_scale(residuals, weights)
         if excess == 0:
             return 0.0
@@ -54,7 +54,7 @@ class DeadZone(PiecewiseLinear):
 
         return optimize.brentq(score, excess / 2, 2 * (excess + self.half_width.max()), xtol=1e-15 * excess)
 
-    def loglik_at_zero_scale(self, weights: Array) -> float:
+    def loglik_at_zero_scale(self, weights: Floats) -> float:
         return -float(np.sum(weights * np.log(2 * self.half_width))) if self.half_width.all() else np.inf
 
     def _arguments(self) -> dict[str, Any]:

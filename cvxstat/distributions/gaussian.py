@@ -9,7 +9,7 @@ from scipy import linalg
 
 from cvxstat.core.arguments import generator
 from cvxstat.core.errors import InputError, listed
-from cvxstat.core.types import Array, Seed
+from cvxstat.core.types import Floats, Indices, Seed
 from cvxstat.data.tables import read_array
 from cvxstat.distributions.base import Law
 
@@ -51,28 +51,28 @@ class Gaussian(Law):
         if self.cov is not None:
             Law.broadcast_to(self, (len(self.cov),), "Gaussian with this cov")
 
-    def _phi(self, z: Array) -> Array:
+    def _phi(self, z: Floats) -> Floats:
         return z * z / 2
 
     def _expression(self, z: cp.Expression) -> cp.Expression:
         return cp.square(z) / 2
 
-    def _derivatives(self, z: Array) -> tuple[Array, Array]:
+    def _derivatives(self, z: Floats) -> tuple[Floats, Floats]:
         return z, np.ones(z.shape)
 
-    def _cumulants(self, u: Array) -> Sequence[Array | float]:
+    def _cumulants(self, u: Floats) -> Sequence[Floats | float]:
         return u * u / 2, u, 1.0, 0.0, 0.0
 
     def _log_mass(self) -> float:
         return np.log(2 * np.pi) / 2
 
-    def _draw(self, rng: np.random.Generator, shape: tuple[int, ...]) -> Array:
+    def _draw(self, rng: np.random.Generator, shape: tuple[int, ...]) -> Floats:
         return rng.standard_normal(shape)
 
-    def fitted_scale(self, residuals: Array, weights: Array) -> float:
+    def fitted_scale(self, residuals: Floats, weights: Floats) -> float:
         return float(weights @ np.square(residuals - self.loc) / weights.sum()) ** 0.5
 
-    def whiten(self, v: Array) -> Array:
+    def whiten(self, v: Floats) -> Floats:
         """``L⁻¹ v``, where ``cov = L Lᵀ``: columns with this covariance become independent, with variance 1."""
         return linalg.solve_triangular(self.cholesky, v, lower=True, check_finite=False)
 
@@ -111,7 +111,7 @@ class Gaussian(Law):
             raise InputError(f"The rows and columns of the cov of {role} must be ordered as {listed(names or ())}.")
         return law
 
-    def on_columns(self, names: Sequence[str], terms: Sequence[str]) -> tuple[Array, Self]:
+    def on_columns(self, names: Sequence[str], terms: Sequence[str]) -> tuple[Indices, Self]:
         if self.cov is None:
             return super().on_columns(names, terms)
         return np.arange(len(names)), self.broadcast_to((len(names),), "the prior", names)
@@ -120,13 +120,13 @@ class Gaussian(Law):
         return super()._arguments() | {"cov": self.cov}
 
 
-def _cholesky(cov: Array) -> Array:
+def _cholesky(cov: Floats) -> Floats:
     if cov.ndim != 2 or cov.shape[0] != cov.shape[1]:
         raise InputError(f"The cov of Gaussian must be a square matrix, but it has shape {cov.shape}.")
     deviations = np.sqrt(np.abs(np.diag(cov)))
     if (np.abs(cov - cov.T) > ASYMMETRY * np.outer(deviations, deviations)).any():
         raise InputError("The cov of Gaussian must be symmetric.")
     try:
-        return np.linalg.cholesky((cov + cov.T) / 2)
+        return np.asarray(np.linalg.cholesky((cov + cov.T) / 2), float)
     except np.linalg.LinAlgError as error:
         raise InputError("The cov of Gaussian must be positive definite.") from error

@@ -6,7 +6,7 @@ import cvxpy as cp
 import numpy as np
 
 from cvxstat.core.arguments import choice
-from cvxstat.core.types import Array
+from cvxstat.core.types import Floats
 from cvxstat.distributions.base import Law
 
 TAME_EXPONENT = 5.0  # Newton's method takes about a step for each unit of it
@@ -44,10 +44,10 @@ class Gumbel(Law):
     def _short_side(self) -> float:
         return 1.0 if self.tail == "left" else -1.0
 
-    def harmless_shift(self, z: Array) -> float:
+    def harmless_shift(self, z: Floats) -> float:
         return self._short_side * max(float(np.max(self._short_side * z, initial=0.0)) - TAME_EXPONENT, 0.0)
 
-    def _phi(self, z: Array) -> Array:
+    def _phi(self, z: Floats) -> Floats:
         exponent = self._short_side * z
         return np.expm1(np.minimum(exponent, LARGEST_EXPONENT)) - exponent
 
@@ -55,14 +55,14 @@ class Gumbel(Law):
         exponent = self._short_side * z
         return cp.exp(exponent) - exponent - 1
 
-    def _derivatives(self, z: Array) -> tuple[Array, Array]:
+    def _derivatives(self, z: Floats) -> tuple[Floats, Floats]:
         exponent = np.minimum(self._short_side * z, LARGEST_EXPONENT)
         return self._short_side * np.expm1(exponent), np.exp(exponent)
 
     def _log_mass(self) -> float:
         return 1.0
 
-    def _draw(self, rng: np.random.Generator, shape: tuple[int, ...]) -> Array:
+    def _draw(self, rng: np.random.Generator, shape: tuple[int, ...]) -> Floats:
         return -self._short_side * rng.gumbel(size=shape)
 
     def _arguments(self) -> dict[str, Any]:

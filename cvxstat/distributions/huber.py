@@ -7,7 +7,7 @@ import numpy as np
 from scipy import special
 
 from cvxstat.core.arguments import number
-from cvxstat.core.types import Array
+from cvxstat.core.types import Floats
 from cvxstat.distributions.base import Law
 from cvxstat.distributions.laplace import Laplace
 
@@ -41,14 +41,14 @@ class Huber(Law):
         self.k = number(k, "k", 0)
         self._slope_range = (-self.k, self.k)
 
-    def _phi(self, z: Array) -> Array:
+    def _phi(self, z: Floats) -> Floats:
         slope = np.clip(z, -self.k, self.k)
         return slope * (z - slope / 2)
 
     def _expression(self, z: cp.Expression) -> cp.Expression:
         return cp.huber(z, self.k) / 2
 
-    def _derivatives(self, z: Array) -> tuple[Array, Array]:
+    def _derivatives(self, z: Floats) -> tuple[Floats, Floats]:
         return np.clip(z, -self.k, self.k), (np.abs(z) <= self.k).astype(float)
 
     def _tail_mass(self) -> float:
@@ -57,12 +57,12 @@ class Huber(Law):
     def _log_mass(self) -> float:
         return np.log(np.sqrt(2 * np.pi) * special.erf(self.k / np.sqrt(2)) + 2 * self._tail_mass())
 
-    def _draw(self, rng: np.random.Generator, shape: tuple[int, ...]) -> Array:
+    def _draw(self, rng: np.random.Generator, shape: tuple[int, ...]) -> Floats:
         in_tail = rng.random(shape) * np.exp(self._log_mass()) < 2 * self._tail_mass()
         centre = np.sqrt(2) * special.erfinv(rng.random(shape) * special.erf(self.k / np.sqrt(2)))
         return rng.choice([-1.0, 1.0], shape) * np.where(in_tail, self.k + rng.exponential(1 / self.k, shape), centre)
 
-    def fitted_scale(self, residuals: Array, weights: Array) -> float:
+    def fitted_scale(self, residuals: Floats, weights: Floats) -> float:
         sizes = np.abs(residuals - self.loc)
         if weights.min() == weights.max():
             return float(np.median(sizes)) / NORMAL_MAD

@@ -4,7 +4,7 @@ import cvxpy as cp
 import numpy as np
 from scipy import special
 
-from cvxstat.core.types import Array
+from cvxstat.core.types import Floats
 from cvxstat.distributions.base import Law
 
 
@@ -29,7 +29,7 @@ class Logistic(Law):
 
     _slope_range = (-1.0, 1.0)
 
-    def _phi(self, z: Array) -> Array:
+    def _phi(self, z: Floats) -> Floats:
         size = np.abs(z)
         near_zero = 2 * np.log1p(2 * np.sinh(np.minimum(size, 1) / 4) ** 2)  # where the usual form cancels
         return np.where(size < 1, near_zero, size + 2 * np.log1p(np.exp(-size)) - np.log(4))
@@ -37,11 +37,11 @@ class Logistic(Law):
     def _expression(self, z: cp.Expression) -> cp.Expression:
         return 2 * cp.logistic(z) - z - np.log(4)
 
-    def _derivatives(self, z: Array) -> tuple[Array, Array]:
+    def _derivatives(self, z: Floats) -> tuple[Floats, Floats]:
         return np.tanh(z / 2), 2 * special.expit(z) * special.expit(-z)
 
     def _log_mass(self) -> float:
         return np.log(4)
 
-    def _draw(self, rng: np.random.Generator, shape: tuple[int, ...]) -> Array:
+    def _draw(self, rng: np.random.Generator, shape: tuple[int, ...]) -> Floats:
         return rng.logistic(size=shape)

@@ -12,7 +12,7 @@ from cvxstat.conic.modeling.expressions import Values, as_array
 from cvxstat.conic.modeling.freezing import Freezer
 from cvxstat.conic.modeling.internals import AddExpression, DivExpression, MulExpression, Pnorm, Promote, Sum
 from cvxstat.core.errors import InputError
-from cvxstat.core.types import Array
+from cvxstat.core.types import Floats
 from cvxstat.distributions.base import Distribution
 
 
@@ -72,7 +72,7 @@ class Penalty(Distribution):
         return terms
 
     def cvxpy_penalty(
-        self, v: cp.Expression, weights: Array | None = None
+        self, v: cp.Expression, weights: Floats | None = None
     ) -> tuple[cp.Expression, list[cp.Constraint]]:
         terms = self._terms(v)
         if weights is not None and terms.shape != v.shape:

@@ -8,7 +8,7 @@ from typing import Any, ClassVar
 import cvxpy as cp
 import numpy as np
 
-from cvxstat.core.types import Array
+from cvxstat.core.types import Floats
 from cvxstat.distributions.base import Law
 
 
@@ -35,7 +35,7 @@ class PiecewiseLinear(Law):
         """The slope and the root of each sloping piece."""
         return [(s, kink) for s, kink in zip(self._slope_range, self._kinks, strict=True) if np.isfinite(s)]
 
-    def _phi(self, z: Array) -> Array:
+    def _phi(self, z: Floats) -> Floats:
         return reduce(np.maximum, (slope * (z - kink) for slope, kink in self._lines()), 0 * z)
 
     def _expression(self, z: cp.Expression) -> cp.Expression:
@@ -44,11 +44,11 @@ class PiecewiseLinear(Law):
             return lines[0] if lines else 0 * z
         return cp.maximum(*lines, *[0] * bool(np.any(np.less(*self._kinks))))
 
-    def _derivatives(self, z: Array) -> tuple[Array, Array]:
+    def _derivatives(self, z: Floats) -> tuple[Floats, Floats]:
         (low, high), (down, up) = self._kinks, self._slope_range
         return np.where(z > high, up, np.where(z < low, down, 0.0)), np.zeros_like(z)
 
-    def _tail_cumulants(self, u: Array) -> Sequence[Array | float]:
+    def _tail_cumulants(self, u: Floats) -> Sequence[Floats | float]:
         """`_cumulants` where both kinks are 0, so that z is the sum of one exponential variable for each slope."""
         tails = []
         for slope, _ in self._lines():
@@ -57,15 +57,15 @@ class PiecewiseLinear(Law):
             tails.append((np.log(slope * mean), mean, variance, 2 * variance * mean, 6 * variance * variance))
         return [reduce(np.add, parts) for parts in zip(*tails, strict=True)]
 
-    def _log_mass(self) -> Array | float:
+    def _log_mass(self) -> Floats | float:
         (low, high), (down, up) = self._kinks, self._slope_range
         return np.log(high - low + 1 / up - 1 / down)
 
-    def _draw(self, rng: np.random.Generator, shape: tuple[int, ...]) -> Array:
+    def _draw(self, rng: np.random.Generator, shape: tuple[int, ...]) -> Floats:
         (low, high), (down, up) = self._kinks, self._slope_range
         # A uniform place in the total mass picks the piece, and the point itself on the flat one.
         place, tail = low + 1 / down + rng.random(shape) * np.exp(self._log_mass()), rng.exponential(size=shape)
         return np.where(place < low, low + tail / down, np.where(place > high, high + tail / up, place))
 
-    def fitted_scale(self, residuals: Array, weights: Array) -> float:
+    def fitted_scale(self, residuals: Floats, weights: Floats) -> float:
         return float(weights @ self._phi(residuals - self.loc) / weights.sum())

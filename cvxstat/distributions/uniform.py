@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from cvxstat.core.errors import InputError
-from cvxstat.core.types import Array
+from cvxstat.core.types import Floats
 from cvxstat.distributions.piecewise_linear import PiecewiseLinear
 
 NEAR = 2.5  # up to here, the continued fraction is exact to rounding error
@@ -54,11 +54,11 @@ class Uniform(PiecewiseLinear):
         self._labels = dict.fromkeys(self._arrays, labels[0]) if labels else {}
 
     @property
-    def half_width(self) -> Array | None:
+    def half_width(self) -> Floats | None:
         """The largest possible error."""
         return self.scale
 
-    def _cumulants(self, u: Array) -> Sequence[Array | float]:
+    def _cumulants(self, u: Floats) -> Sequence[Floats | float]:
         if u.min() >= -NEAR and u.max() <= NEAR:
             return _near_cumulants(u)
         cumulants, far = _near_cumulants(u.clip(-NEAR, NEAR)), np.flatnonzero(np.abs(u) > NEAR)
@@ -66,11 +66,11 @@ class Uniform(PiecewiseLinear):
             values.put(far, patch)
         return cumulants
 
-    def fitted_scale(self, residuals: Array, weights: Array) -> float:
+    def fitted_scale(self, residuals: Floats, weights: Floats) -> float:
         return float(np.abs(residuals - self.loc).max())
 
 
-def _convergent() -> tuple[Array, Array]:
+def _convergent() -> tuple[Floats, Floats]:
     """Polynomials in s, highest power first, whose ratio is ``1 / (5 + s / (7 + s / (9 + ... + s / 23)))``."""
     numerator, denominator = np.ones(1), np.full(1, 23.0)
     for odd in range(21, 3, -2):
@@ -81,7 +81,7 @@ def _convergent() -> tuple[Array, Array]:
 _NUMERATOR, _DENOMINATOR = _convergent()
 
 
-def _horner(coefficients: Array, s: Array) -> Array:
+def _horner(coefficients: Floats, s: Floats) -> Floats:
     total = coefficients[0] * s
     for coefficient in coefficients[1:-1]:
         total += coefficient
@@ -90,7 +90,7 @@ def _horner(coefficients: Array, s: Array) -> Array:
     return total
 
 
-def _near_cumulants(u: Array) -> tuple[Array, ...]:
+def _near_cumulants(u: Floats) -> tuple[Floats, ...]:
     """``log(sinh u / u)`` and four derivatives, in forms that do not cancel near 0.
 
     All follow from Lambert's continued fraction ``coth u - 1/u = u / (3 + u² / (5 + u² / (7 + ...)))``. Most of a fit's
@@ -121,7 +121,7 @@ def _near_cumulants(u: Array) -> tuple[Array, ...]:
     return value, first, second, third, fourth
 
 
-def _far_cumulants(u: Array) -> tuple[Array, ...]:
+def _far_cumulants(u: Floats) -> tuple[Floats, ...]:
     """The same, in forms that do not overflow."""
     size, inverse = np.abs(u), 1 / u
     decay = np.exp(-2 * np.minimum(size, 300))

@@ -42,6 +42,6 @@ def _distribution(fit: DistributionFit, ax: "Axes") -> None:
 @draw.register(Calibration)
 def _calibration(found: Calibration, ax: "Axes") -> None:
     ratios = found.ratios[found.design_weights > 0]
-    ax.hist(ratios, RATIO_BINS, (min(ratios.min(), 0.9), max(ratios.max(), 1.1)))
+    ax.hist(ratios, RATIO_BINS, range=(min(ratios.min(), 0.9), max(ratios.max(), 1.1)))
     ax.axvline(1, color="black", linewidth=1)
     ax.set(xlabel="new weight / given weight", ylabel="rows", title=f"Effective size {found.effective_size:.4g}")

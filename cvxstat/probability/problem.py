@@ -1,6 +1,8 @@
 """The problem that `max_entropy`, `expectation_bound`, `mixture` and `calibrate` return."""
 
+import math
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any, TypeVar
 
 import cvxpy as cp
@@ -73,11 +75,11 @@ class DistributionProblem(Problem[Result]):
             method, proposal = route_for(self._masses.objective).name, self._proposal(problem, run)
         evaluation = self._evaluate(proposal.x, proposal.auxiliary)
         bound = lower_bound(problem, proposal)
-        certificate = self._certificate(proposal.x, bound, evaluation, run)
+        certificate = self._certificate(proposal.x, bound, evaluation)
         if run.solver and not certificate.meets(run.tol) and not run.expired:
             # A solver's point is often better than its multipliers show, and its claim of infeasibility is no proof.
             own = self._proposal(problem, run)
-            certificate = self._certificate(proposal.x, max(bound, lower_bound(problem, own)), evaluation, run)
+            certificate = self._certificate(proposal.x, max(bound, lower_bound(problem, own)), evaluation)
         if not certificate.meets(run.tol) and not run.expired:
             require_likelihood(problem, proposal.x, list(self._constraints), run)
         prices = prices_of(problem, self._constraints, proposal, evaluation)
@@ -87,7 +89,7 @@ class DistributionProblem(Problem[Result]):
         x = by_label(point, "point", self._masses.labels)
         problem = ConstrainedModel(self._masses, self._constraints.form)
         evaluation = self._evaluate(x, None)
-        certificate = self._certificate(x, lower_bound(problem, self._proposal(problem, run)), evaluation, run)
+        certificate = self._certificate(x, lower_bound(problem, self._proposal(problem, run)), evaluation)
         return self._result(x, run.conclude(certificate, GIVEN_POINT, Prices(auxiliary=evaluation.auxiliary)))
 
     def _proposal(self, problem: ConstrainedModel, run: Run) -> MassProposal:
@@ -99,12 +101,15 @@ class DistributionProblem(Problem[Result]):
     def _evaluate(self, x: Floats, auxiliary: Floats | None) -> Evaluation:
         return self._constraints.evaluate(x, auxiliary, self._masses.sizes) if self._constraints else Evaluation()
 
-    def _certificate(self, x: Floats, bound: float, evaluation: Evaluation, run: Run) -> Certificate:
+    def _certificate(self, x: Floats, bound: float, evaluation: Evaluation) -> Certificate:
         objective = self._masses.objective
-        return Certificate.of(
-            objective.value(x) + objective.constant,
+        value, violations = objective.value(x), own_violations(self._masses, x)
+        certificate = Certificate.of(
+            value + objective.constant,
             bound + objective.constant,
-            objective.gap_unit(x, run.tol),
-            own_violations(self._masses, x),
+            objective.gap_unit(x),
+            violations,
             evaluation.violations,
         )
+        unit = objective.likelihood_unit
+        return certificate if unit is None else replace(certificate, distance=math.sqrt(2 * abs(value - bound) / unit))

@@ -28,7 +28,7 @@ def _chebyshev(worst: ChebyshevBound, ax: "Axes") -> None:
     axes = [
         np.linspace(middle - radius, middle + radius, GRID_POINTS) for middle, radius in zip(mean, radii, strict=True)
     ]
-    grid = np.stack(np.meshgrid(*axes), axis=-1)
+    grid = np.stack(np.meshgrid(*axes), axis=-1, dtype=float)
     excess = (grid @ A.T - b).max(axis=-1)
     quadratic = np.ones(excess.shape)
     if worst.center is not None:

@@ -90,7 +90,7 @@ def _entropy(rng: np.random.Generator, x: Floats, normal: Floats) -> Drawn:
 
 def _expectation(rng: np.random.Generator, x: Floats, normal: Floats) -> Drawn:
     surcharges = (x == 0) * log_uniform(rng, 1e-3, rng.choice([1, 1e9]), len(x)) * (rng.random(len(x)) < 0.9)
-    unit = log_uniform(rng, 1e-8, 1e8)
+    unit = float(log_uniform(rng, 1e-8, 1e8))
     costs = (surcharges - normal + rng.normal()) * unit
     side = str(rng.choice(["lower", "upper"]))
     problem = partial(cs.expectation_bound, costs if side == "lower" else -costs, side)

@@ -10,7 +10,7 @@ from scipy import stats
 
 from cvxstat.core.arguments import choice
 from cvxstat.core.errors import InputError
-from cvxstat.core.types import Array
+from cvxstat.core.types import Floats
 from cvxstat.data.tables import read_array
 from cvxstat.detection.factories.tails import ATTRIBUTE, record_tails
 
@@ -68,7 +68,7 @@ def discretize(
     return P
 
 
-def _masses(name: Any, law: Any, edges: Array) -> Array:
+def _masses(name: Any, law: Any, edges: Floats) -> Floats:
     try:
         with np.errstate(all="ignore"):
             if np.ndim(law.cdf(0.0)):
@@ -84,7 +84,7 @@ def _masses(name: Any, law: Any, edges: Array) -> Array:
     return np.maximum(np.where(below[1:] <= above[:-1], np.diff(below), -np.diff(above)), 0)
 
 
-def _on_atoms(law: Any, edges: Array) -> tuple[Any, Array]:
+def _on_atoms(law: Any, edges: Floats) -> tuple[Any, Floats]:
     """A law on whole numbers without its shift, and the last atom at or below each edge. Others stay as they are.
 
     Between its atoms, such a law's ``cdf`` in SciPy may interpolate, round up, or give NaN.

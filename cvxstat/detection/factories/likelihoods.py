@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from cvxstat.core.errors import InputError, listed
-from cvxstat.core.types import Array
+from cvxstat.core.types import Floats, Indices
 from cvxstat.data.tables import as_frame, read_array
 
 TOTAL_TOLERANCE = 1e-6  # of a column's sum: what single precision leaves
@@ -18,7 +18,7 @@ TOTAL_TOLERANCE = 1e-6  # of a column's sum: what single precision leaves
 class Likelihoods:
     """P with its labels. ``values[s, j, k]`` is the probability of outcome k under hypothesis j in model s."""
 
-    values: Array
+    values: Floats
     hypotheses: pd.Index
     outcomes: pd.Index
     stacked: bool
@@ -27,40 +27,65 @@ class Likelihoods:
         if len(self.hypotheses) != 2:
             raise InputError(f"{purpose} takes two hypotheses, but P has {len(self.hypotheses)} columns.")
 
-    def by_hypothesis(self, data: Any, argument: str, axes: int) -> Array:
-        """A vector or a square matrix over the hypotheses. Labels match by name, and anything else by position."""
-        data = pd.Series(data) if isinstance(data, Mapping) and axes == 1 else data
+    def by_hypothesis(self, data: Any, argument: str) -> Floats:
+        """A vector over the hypotheses. Labels match by name, and anything else by position."""
+        data = pd.Series(data) if isinstance(data, Mapping) else data
         frame = as_frame(data, argument)
         values = read_array(data, argument)
-        shape = (len(self.hypotheses),) * axes
+        shape = (len(self.hypotheses),)
         if values.shape != shape:
             raise InputError(f"{argument} must have shape {shape}, to match the columns of P, not {values.shape}.")
-        for axis, labels in enumerate([] if frame is None else frame.axes[:axes]):
-            if labels.is_unique and self.hypotheses.isin(labels).all():
-                values = values.take(labels.get_indexer(self.hypotheses), axis)
-            elif not isinstance(labels, pd.RangeIndex) and not isinstance(self.hypotheses, pd.RangeIndex):
-                raise InputError(
-                    f"{argument} is labelled {listed(labels)}, but the hypotheses are {listed(self.hypotheses)}."
-                )
-        return values
+        return values if frame is None else values[self._places(frame.index, argument)]
 
-    def rule(self, data: Any, argument: str) -> Array:
-        """A rule, hypotheses by outcomes. A frame matches by label, and may also be laid out like P."""
+    def costs(self, data: Any) -> tuple[Floats, pd.Index]:
+        """A matrix of decisions by hypotheses, and the decisions. Those that are hypotheses come first."""
+        frame = as_frame(data, "costs")
+        values = read_array(data, "costs")
+        hypotheses, m = self.hypotheses, len(self.hypotheses)
+        rows = None if frame is None or isinstance(frame.index, pd.RangeIndex) else frame.index
+        are_actions = rows is not None and rows.is_unique and not rows.isin(hypotheses).any()
+        if values.ndim != 2 or values.shape[1] != m or len(values) < (2 if are_actions else m):
+            raise InputError(
+                f"costs must have shape {(m, m)}, to match the columns of P, or more rows for other decisions, "
+                f"not {values.shape}."
+            )
+        values = values if frame is None else values[:, self._places(frame.columns, "costs")]
+        is_numbered = isinstance(hypotheses, pd.RangeIndex)
+        if len(values) == m and (is_numbered or not are_actions):
+            return values if frame is None else values[self._places(frame.index, "costs")], hypotheses
+        if rows is None:
+            return values, hypotheses.append(pd.RangeIndex(m, len(values)))
+        if are_actions:
+            return values, rows
+        first = self._places(rows, "costs")
+        others = np.setdiff1d(np.arange(len(rows)), first)
+        return values[np.r_[first, others]], rows[np.r_[first, others]]
+
+    def _places(self, labels: pd.Index, argument: str) -> Indices:
+        """Where each hypothesis is among the labels. If either are merely numbered, they match by position."""
+        if labels.is_unique and self.hypotheses.isin(labels).all():
+            return labels.get_indexer(self.hypotheses)
+        if isinstance(labels, pd.RangeIndex) or isinstance(self.hypotheses, pd.RangeIndex):
+            return np.arange(len(self.hypotheses))
+        raise InputError(f"{argument} is labelled {listed(labels)}, but the hypotheses are {listed(self.hypotheses)}.")
+
+    def rule(self, data: Any, argument: str, decisions: pd.Index) -> Floats:
+        """A rule, decisions by outcomes. A frame matches by label, and may also be laid out like P."""
         values = np.array(read_array(data, argument))
-        shape = self.values.shape[1:]
+        shape = len(decisions), len(self.outcomes)
         if (frame := as_frame(data, argument)) is None:
             if values.shape != shape:
-                raise InputError(f"{argument} must have shape {shape}, hypotheses by outcomes, not {values.shape}.")
+                raise InputError(f"{argument} must have shape {shape}, decisions by outcomes, not {values.shape}.")
             return values
         # polars has no row labels, so rows that are merely numbered go by position.
         is_numbered = isinstance(frame.index, pd.RangeIndex) and len(frame) == len(self.outcomes)
         index = self.outcomes if is_numbered and not _same_labels(frame.index, self.outcomes) else frame.index
         for matrix, rows, columns in (values.T, frame.columns, index), (values, frame.index, frame.columns):
-            if _same_labels(rows, self.hypotheses) and _same_labels(columns, self.outcomes):
-                return matrix[np.ix_(rows.get_indexer(self.hypotheses), columns.get_indexer(self.outcomes))]
+            if _same_labels(rows, decisions) and _same_labels(columns, self.outcomes):
+                return matrix[np.ix_(rows.get_indexer(decisions), columns.get_indexer(self.outcomes))]
         raise InputError(
-            f"{argument} must have a column for each hypothesis, {listed(self.hypotheses)}, and a row for each "
-            f"outcome, {listed(self.outcomes, 6)}. Pass an array, hypotheses by outcomes, to match by position."
+            f"{argument} must have a column for each decision, {listed(decisions)}, and a row for each "
+            f"outcome, {listed(self.outcomes, 6)}. Pass an array, decisions by outcomes, to match by position."
         )
 
 
@@ -76,7 +101,7 @@ def read_likelihoods(P: Any, *, stack: bool = False) -> Likelihoods:
         P = [read_array(model, f"P[{s}]") for s, model in enumerate(P)]
     given = read_array(P, "P", copy=False)
     if given.ndim not in (2, 2 + stack) or not given.size or given.shape[-1] < 2:
-        advice = " Only minimax_detector takes a stack of models." * (given.ndim == 3 and not stack)
+        advice = " roc takes one model, not a stack." if given.ndim == 3 and not stack else ""
         raise InputError(
             "P must have a row for each outcome and a column for each of two or more hypotheses, "
             f"but it has shape {given.shape}.{advice}"

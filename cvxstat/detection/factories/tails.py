@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from cvxstat.core.errors import InputError
-from cvxstat.core.types import Array
+from cvxstat.core.types import Floats
 from cvxstat.detection.routes.sorting import Ranking
 
 ATTRIBUTE = "cvxstat tails"
@@ -21,7 +21,7 @@ NEGLIGIBLE = 1e-12  # a loss of power that only counts if the power itself is as
 SAME_MASS = 1e-9  # the relative difference within which a record belongs to a column
 
 
-def record_tails(edges: Array, masses: Sequence[Callable[[Array], Array]]) -> dict[str, Any]:
+def record_tails(edges: Floats, masses: Sequence[Callable[[Floats], Floats]]) -> dict[str, Any]:
     """Finer edges beyond each end, and each distribution's mass between them. It holds only lists, as ``attrs`` may."""
     span = np.ptp(edges) or abs(edges[0]) or 1.0
     below = np.r_[edges[0] - span * OFFSETS[::-1], edges[0]]
@@ -32,7 +32,7 @@ def record_tails(edges: Array, masses: Sequence[Callable[[Array], Array]]) -> di
     }
 
 
-def require_fine_tails(P: Any, columns: Array, alpha: float) -> None:
+def require_fine_tails(P: Any, columns: Floats, alpha: float) -> None:
     """Raise InputError, naming the edge, if finer outer bins would give a notably better test of size `alpha`."""
     record = getattr(P, "attrs", {}).get(ATTRIBUTE)
     tails = None if record is None else _matching(np.array(record["masses"]), columns)
@@ -60,7 +60,7 @@ def require_fine_tails(P: Any, columns: Array, alpha: float) -> None:
     )
 
 
-def _matching(recorded: Array, columns: Array) -> Array | None:
+def _matching(recorded: Floats, columns: Floats) -> Floats | None:
     """The records of these columns. pandas keeps ``attrs`` when a frame is edited, so they match by their masses."""
     outer = columns[:, None, [0, -1]]
     matches = np.isclose(recorded.sum(axis=2), outer, rtol=SAME_MASS, atol=0).all(axis=2)

@@ -2,46 +2,39 @@
 
 import cvxpy as cp
 import numpy as np
-from scipy.optimize import linprog
 
-from cvxstat.conic.cones import Zero
 from cvxstat.conic.embedding import Embedded
 from cvxstat.conic.form import ConicForm
-from cvxstat.conic.subproblem import ConicPoint, minimize_quadratic
+from cvxstat.conic.vertex import minimize_linear
 from cvxstat.core.arguments import require_memory
-from cvxstat.core.types import Array
-from cvxstat.detection.certificate import Lagrangian, RuleProposal, certify
-from cvxstat.detection.model import Criterion
-from cvxstat.detection.restrictions import Restrictions
-from cvxstat.detection.routes.program import Grouping, Program
+from cvxstat.core.types import Floats
+from cvxstat.detection.certificate import RuleLagrangian, RuleProposal, certify
+from cvxstat.detection.model import RuleCriterion
+from cvxstat.detection.restrictions import RuleRestrictions
+from cvxstat.detection.routes.program import GroupedProgram, Grouping
 from cvxstat.problems.run import Certificate, Run
 
 FEW_ENTRIES = 1_000  # a rule this small is solved whole
-LARGEST_SIMPLEX = 20_000  # variables; an interior-point method is faster beyond
 MOST_ALONE = 0.2  # the share of outcomes that constraints can single out before grouping stops paying
 BYTES_PER_NONZERO = 600  # of a whole program, in cvxpy and a solver together
 PATIENCE = 25  # rounds without progress
 RESCALE = 1e-2  # an objective that falls below this share of its unit is solved again in a new one
 GOAL = 1e-8  # the error that the default route aims for, so that the rule is accurate as well as its value
 RAY_MARGIN = 1e-9  # by which a ray must separate all rules from the constraints
-LEAST_TIME = 1e-3  # seconds; HiGHS refuses a limit that is not positive
-# HiGHS drops coefficients below 1e-9 and has absolute tolerances, so larger units buy digits.
-ROW_SCALE = 1e3
-COST_SCALE = 1e6
 
 
-def cheapest_decisions(costs: Array) -> Array:
+def cheapest_decisions(costs: Floats) -> Floats:
     """The rule that takes each outcome's cheapest decision, and the first of those that tie."""
     return (np.arange(len(costs))[:, None] == costs.argmin(axis=0)).astype(float)
 
 
-def whole(criterion: Criterion, restrictions: Restrictions, run: Run) -> tuple[RuleProposal, Certificate]:
+def whole(criterion: RuleCriterion, restrictions: RuleRestrictions, run: Run) -> tuple[RuleProposal, Certificate]:
     """Send the whole problem to the named solver, and again in a smaller unit if its value is too small to resolve."""
     advice = "Leave out solver: the default route groups the outcomes."
     require_memory(_whole_bytes(criterion, restrictions.form), f"solver={run.solver!r}", advice)
     size = _first_size(criterion, restrictions)
     while True:
-        program = Program(criterion, restrictions, Grouping.separate(criterion.shape), size)
+        program = GroupedProgram(criterion, restrictions, Grouping.separate(criterion.shape), size)
         x = cp.Variable(program.form.n)
         part = Embedded(program.form, x)
         run.call_solver(cp.Problem(cp.Minimize(part.objective), part.constraints), unit=size, shift=criterion.offset)
@@ -50,11 +43,11 @@ def whole(criterion: Criterion, restrictions: Restrictions, run: Run) -> tuple[R
         certificate = certify(criterion, restrictions, proposal)
         previous = size
         size = criterion.size(proposal.rule)
-        if certificate.error <= run.tol or run.expired or not 0 < size < RESCALE * previous:
+        if certificate.meets(run.tol) or run.expired or not 0 < size < RESCALE * previous:
             return proposal, certificate
 
 
-def refined(criterion: Criterion, restrictions: Restrictions, run: Run) -> tuple[RuleProposal, Certificate]:
+def refined(criterion: RuleCriterion, restrictions: RuleRestrictions, run: Run) -> tuple[RuleProposal, Certificate]:
     """Solve over groups of outcomes, and split the groups whose members disagree at the resulting prices.
 
     When none do, the groups' optimum is the optimum. Outcomes far from a boundary between decisions stay in a few
@@ -66,8 +59,8 @@ def refined(criterion: Criterion, restrictions: Restrictions, run: Run) -> tuple
     best = None
     idle = 0
     while True:
-        program = Program(criterion, restrictions, grouping, size, tie_break=goal / 10)
-        found = _minimize(program.form, run.remaining)
+        program = GroupedProgram(criterion, restrictions, grouping, size, tie_break=goal / 10)
+        found = minimize_linear(program.form, run.remaining)
         proposal = program.proposal(found.point, found.multipliers * (found.status != "infeasible"))
         certificate = certify(criterion, restrictions, proposal)
         run.step(certificate.error)
@@ -79,22 +72,22 @@ def refined(criterion: Criterion, restrictions: Restrictions, run: Run) -> tuple
         if certificate.error <= goal or run.expired or idle > PATIENCE or found.status == "infeasible":
             return best
         caps = np.minimum(criterion.caps(2 * size), restrictions.caps)
-        finer = _split(grouping, Lagrangian.of(criterion, restrictions, proposal), caps)
+        finer = _split(grouping, RuleLagrangian.of(criterion, restrictions, proposal), caps)
         if finer is None and not size < RESCALE * previous:
             return best
         grouping = finer or grouping
 
 
-def feasible_grouping(criterion: Criterion, restrictions: Restrictions, run: Run) -> Grouping:
+def feasible_grouping(criterion: RuleCriterion, restrictions: RuleRestrictions, run: Run) -> Grouping:
     """A grouping that holds a feasible rule if any does. Rays of infeasibility show where to split."""
     grouping = _first_grouping(criterion, restrictions.form)
     size = _first_size(criterion, restrictions)
     while restrictions.form.rows and grouping.allowed.sum() < restrictions.form.n and not run.expired:
-        program = Program(criterion, restrictions, grouping, size)
-        found = _minimize(program.form, run.remaining)
+        program = GroupedProgram(criterion, restrictions, grouping, size)
+        found = minimize_linear(program.form, run.remaining)
         if found.status != "infeasible":
             break
-        ray = Lagrangian.of(criterion, restrictions, program.proposal(found.point, found.multipliers, ray=True))
+        ray = RuleLagrangian.of(criterion, restrictions, program.proposal(found.point, found.multipliers, ray=True))
         caps = np.minimum(criterion.caps(np.inf), restrictions.caps)
         if ray.within(caps).minimum() > RAY_MARGIN or (finer := _split(grouping, ray, caps)) is None:
             break
@@ -102,32 +95,32 @@ def feasible_grouping(criterion: Criterion, restrictions: Restrictions, run: Run
     return grouping
 
 
-def feasible_set(criterion: Criterion, form: ConicForm, run: Run) -> ConicForm:
+def feasible_set(criterion: RuleCriterion, form: ConicForm, run: Run) -> ConicForm:
     """A small form that is empty only if no rule satisfies `form` and the criterion's limits."""
-    restrictions = Restrictions.of(form, criterion.shape)
+    restrictions = RuleRestrictions.of(form, criterion.shape)
     grouping = feasible_grouping(criterion, restrictions, run)
     if run.expired:
         return ConicForm.everywhere(1)
-    return Program(criterion, restrictions, grouping, _first_size(criterion, restrictions)).form
+    return GroupedProgram(criterion, restrictions, grouping, _first_size(criterion, restrictions)).form
 
 
-def _whole_bytes(criterion: Criterion, form: ConicForm) -> float:
+def _whole_bytes(criterion: RuleCriterion, form: ConicForm) -> float:
     m, n = criterion.shape
     return BYTES_PER_NONZERO * ((4 * m + len(criterion.limits)) * n + form.A.nnz)
 
 
-def _likeliest(criterion: Criterion) -> Array:
+def _likeliest(criterion: RuleCriterion) -> Floats:
     return criterion.weighted(1 / criterion.levels(1.0))[0]
 
 
-def _first_size(criterion: Criterion, restrictions: Restrictions) -> float:
+def _first_size(criterion: RuleCriterion, restrictions: RuleRestrictions) -> float:
     """An upper bound on the optimum, to within the number of hypotheses."""
     if restrictions.form.rows or not criterion.minimised.all():
         return criterion.size(np.full(criterion.shape, 1 / criterion.shape[0])) or 1.0
     return criterion.size(cheapest_decisions(_likeliest(criterion))) or 1.0
 
 
-def _first_grouping(criterion: Criterion, form: ConicForm) -> Grouping:
+def _first_grouping(criterion: RuleCriterion, form: ConicForm) -> Grouping:
     """Outcomes that a constraint singles out stand alone, and the rest go by their likeliest hypothesis."""
     m, n = criterion.shape
     A = form.A[:, : form.n]
@@ -140,7 +133,7 @@ def _first_grouping(criterion: Criterion, form: ConicForm) -> Grouping:
     return start.admitting(_likeliest(criterion).argmin(axis=0))
 
 
-def _split(grouping: Grouping, lagrangian: Lagrangian, caps: Array) -> Grouping | None:
+def _split(grouping: Grouping, lagrangian: RuleLagrangian, caps: Floats) -> Grouping | None:
     """A grouping that also holds the Lagrangian's minimiser within the caps; None if this one does."""
     costs = lagrangian.costs
     capped = lagrangian.within(caps)
@@ -151,21 +144,3 @@ def _split(grouping: Grouping, lagrangian: Lagrangian, caps: Array) -> Grouping 
         finer = grouping.admitting(np.where(capped.costs > costs, np.inf, costs).argmin(axis=0))
         finer = finer.admitting(np.where(gains.any(axis=0), gains.argmax(axis=0), costs.argmin(axis=0)))
     return finer if finer.allowed.sum() > grouping.allowed.sum() else None
-
-
-def _minimize(form: ConicForm, time_limit: float) -> ConicPoint:
-    """Prefer a vertex, which randomises as little as it can."""
-    small = form.n <= LARGEST_SIMPLEX
-    if form.is_polyhedral and small:
-        equal = form.rows_in(Zero)
-        A = ROW_SCALE * form.A
-        b = ROW_SCALE * form.b
-        cost = COST_SCALE * form.c
-        options = {"time_limit": max(time_limit, LEAST_TIME)}
-        result = linprog(cost, A[~equal], b[~equal], A[equal], b[equal], (None, None), "highs-ds", options=options)
-        if result.success:
-            multipliers = np.empty(form.rows)
-            multipliers[equal] = result.eqlin.marginals
-            multipliers[~equal] = result.ineqlin.marginals
-            return ConicPoint("solved", result.x[: form.n], result.x[form.n :], -ROW_SCALE / COST_SCALE * multipliers)
-    return minimize_quadratic(None, None, form, polish=form.n <= FEW_ENTRIES, time_limit=time_limit)

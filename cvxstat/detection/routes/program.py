@@ -9,20 +9,20 @@ from scipy import sparse
 
 from cvxstat.conic.cones import Nonnegative
 from cvxstat.conic.form import ConicForm
-from cvxstat.core.types import Array
+from cvxstat.core.types import Floats, Indices, Mask
 from cvxstat.detection.certificate import RuleProposal
-from cvxstat.detection.model import Criterion
-from cvxstat.detection.restrictions import Restrictions, implied_caps
+from cvxstat.detection.model import RuleCriterion
+from cvxstat.detection.restrictions import RuleRestrictions, implied_caps
 
-NOISE = 1e-9  # what solvers leave in place of a zero
+SOLVER_ZERO = 1e-9  # what solvers leave in place of a zero
 
 
 @dataclass(frozen=True)
 class Grouping:
     """The rules that treat all outcomes of a group alike, and take only the decisions that are `allowed` there."""
 
-    group: Array
-    allowed: Array
+    group: Indices
+    allowed: Mask
 
     @classmethod
     def separate(cls, shape: tuple[int, int]) -> Self:
@@ -34,7 +34,7 @@ class Grouping:
         n = len(self.group)
         return sparse.csr_array((np.ones(n), self.group, np.arange(n + 1)), shape=(n, self.allowed.shape[1]))
 
-    def admitting(self, decisions: Array) -> Self:
+    def admitting(self, decisions: Indices) -> Self:
         """These rules, and the one that takes these decisions."""
         m = len(self.allowed)
         group, keys = pd.factorize(self.group * m + decisions)
@@ -43,7 +43,7 @@ class Grouping:
         return type(self)(group, allowed)
 
 
-class Program:
+class GroupedProgram:
     """The conic `form` for one grouping, when the objective is about `size`.
 
     Its variables are the allowed entries of the groups' rule and, under contamination, floors that add to every
@@ -51,7 +51,12 @@ class Program:
     """
 
     def __init__(
-        self, criterion: Criterion, restrictions: Restrictions, grouping: Grouping, size: float, tie_break: float = 0
+        self,
+        criterion: RuleCriterion,
+        restrictions: RuleRestrictions,
+        grouping: Grouping,
+        size: float,
+        tie_break: float = 0,
     ) -> None:
         m, groups = grouping.allowed.shape
         membership = grouping.membership
@@ -92,12 +97,12 @@ class Program:
             ConicForm.inequalities(-sparse.eye_array(n), np.zeros(n)),
         )
 
-    def proposal(self, point: Array, multipliers: Array, ray: bool = False) -> RuleProposal:
+    def proposal(self, point: Floats, multipliers: Floats, ray: bool = False) -> RuleProposal:
         """A valid rule and a dual in the user's units. A `ray` of infeasibility puts no weight on the objective."""
         n = self.form.n
         rates = len(self._levels)
         stated = self._stated
-        rule = (self._to_rule @ np.where(point[:n] > NOISE, point[:n], 0)).reshape(self._grouping.allowed.shape)
+        rule = (self._to_rule @ np.where(point[:n] > SOLVER_ZERO, point[:n], 0)).reshape(self._grouping.allowed.shape)
         rule[:, ~rule.any(axis=0)] = 1
         weights = np.maximum(multipliers[:rates], 0)
         if ray:
@@ -105,7 +110,7 @@ class Program:
             unit = 1 / np.abs(multipliers).max()
         else:
             weights += self._tie_break
-            if not weights[self._minimised].sum() > NOISE:
+            if not weights[self._minimised].sum() > SOLVER_ZERO:
                 weights = self._minimised.astype(float)
                 multipliers = np.zeros_like(multipliers)
             unit = self._levels[self._minimised][0] / weights[self._minimised].sum()

@@ -5,7 +5,7 @@ The tests are those of Neyman and Pearson (1933). The model of contamination is 
 
 import numpy as np
 
-from cvxstat.core.types import Array
+from cvxstat.core.types import Floats, Indices
 from cvxstat.detection.certificate import RuleProposal
 
 TIE = 2e-15  # numbers that are this close, relatively, differ only by rounding
@@ -18,7 +18,7 @@ class Ranking:
     Cuts fall only between different ratios. Each error rate is summed from its small end, and so keeps its digits.
     """
 
-    def __init__(self, p: Array, q: Array) -> None:
+    def __init__(self, p: Floats, q: Floats) -> None:
         with np.errstate(all="ignore"):
             ratios = np.where(p > 0, np.minimum(q / p, LARGEST), np.where(q > 0, np.inf, 0))
         self.order = np.argsort(ratios)[::-1]
@@ -29,10 +29,10 @@ class Ranking:
         self.false_positive = self.before(self.p)
         self.false_negative = self.after(self.q)
 
-    def before(self, masses: Array) -> Array:
+    def before(self, masses: Floats) -> Floats:
         return np.r_[0, np.cumsum(masses)][self.cuts]
 
-    def after(self, masses: Array) -> Array:
+    def after(self, masses: Floats) -> Floats:
         return np.r_[np.cumsum(masses[::-1])[::-1], 0][self.cuts]
 
     def neyman_pearson(self, alpha: float) -> RuleProposal:
@@ -63,7 +63,7 @@ class Ranking:
         weights += contamination * np.array([v == len(cuts) - 1, v == 1])
         return RuleProposal(self._rule(start, stop, over, under if over else 1.0), weights / weights.sum())
 
-    def _contaminated(self, share: float) -> tuple[Array, Array, Array]:
+    def _contaminated(self, share: float) -> tuple[Floats, Floats, Indices]:
         """The vertices of the worst-case curve, each less any share that is common to its two rates.
 
         Contamination adds its share to both error rates, except for the two constant rules, which are never wrong
@@ -82,7 +82,7 @@ class Ranking:
             inner = slice(int(min(first, last)), int(max(first, last)) + 1)
         return np.r_[0, x[inner], widest], np.r_[tallest, y[inner], 0], np.r_[0, self.cuts[inner], self.cuts[-1]]
 
-    def _rule(self, start: int, stop: int, for_p: float, for_q: float) -> Array:
+    def _rule(self, start: int, stop: int, for_p: float, for_q: float) -> Floats:
         """Decide for q before `start` and for p from `stop` on, and between them at the odds `for_p` to `for_q`."""
         alarm = np.zeros(len(self.order), bool)
         alarm[self.order[:start]] = True

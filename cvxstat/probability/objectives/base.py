@@ -8,9 +8,6 @@ import numpy as np
 
 from cvxstat.core.types import Floats
 
-# A log-likelihood within g of its maximum is within √(2g) standard errors of it. This g makes that a twentieth.
-RESOLVED_GAP = (1 / 20) ** 2 / 2
-
 
 class Box(NamedTuple):
     """Bounds on each entry, which may be infinite."""
@@ -28,7 +25,10 @@ class MassObjective(ABC):
     The constant stays apart, so that it rounds no gap.
     """
 
-    constant: float = 0.0
+    @property
+    @abstractmethod
+    def constant(self) -> float:
+        """What the user's objective adds to `value`."""
 
     @property
     @abstractmethod
@@ -46,9 +46,14 @@ class MassObjective(ABC):
         It is exact if `near` is a minimiser.
         """
 
-    @abstractmethod
-    def gap_unit(self, x: Floats, tol: float) -> float:
-        """A gap of `tol` times this shows that x is right, and not only its value."""
+    def gap_unit(self, x: Floats) -> float:
+        """What the gap is measured against."""
+        return self.size
+
+    @property
+    def likelihood_unit(self) -> float | None:
+        """Where there are standard errors, a gap of g of these puts x within √(2g) of them from the optimum."""
+        return None
 
     @abstractmethod
     def standardized(self, relative: cp.Variable) -> cp.Expression:

@@ -9,7 +9,7 @@ import numpy as np
 from scipy import special
 
 from cvxstat.core.types import Floats
-from cvxstat.probability.objectives.base import RESOLVED_GAP, Box, MassObjective
+from cvxstat.probability.objectives.base import Box, MassObjective
 
 
 @dataclass(frozen=True)
@@ -20,8 +20,12 @@ class Distance(MassObjective):
     """
 
     reference: Floats
-    constant: float = 0.0
+    offset: float = 0.0
     is_a_row: bool = False
+
+    @property
+    def constant(self) -> float:
+        return self.offset
 
     @abstractmethod
     def gradient(self, x: Floats) -> Floats:
@@ -43,15 +47,13 @@ class Distance(MassObjective):
         x = box.clip(self.minimiser(slope))
         return self.value(x) + float(slope @ x)
 
-    def gap_unit(self, x: Floats, tol: float) -> float:
-        """A gap g moves a weighted total by at most about √(2g / weight) of its standard errors.
+    @property
+    def likelihood_unit(self) -> float | None:
+        """A typical row's weight. By Cauchy and Schwarz, that serves for every weighted total.
 
-        Between probability vectors, g bounds the divergence from the optimum, and so every probability's error.
+        Between probability vectors, the gap itself bounds the divergence from the optimum.
         """
-        if not self.is_a_row:
-            return self.size
-        typical_weight = float(np.median(self.reference[self.reference > 0]))
-        return min(self.size, RESOLVED_GAP * typical_weight / tol)
+        return float(np.median(self.reference[self.reference > 0])) if self.is_a_row else None
 
     @property
     def _relative_reference(self) -> Floats:
@@ -92,7 +94,7 @@ class SquaredDistance(Distance):
         return float(self.gradient(x) @ (x - self.reference)) / 2
 
     def gradient(self, x: Floats) -> Floats:
-        return (x - self.reference) * self.precisions
+        return (x - self.reference) * self._precisions
 
     def minimiser(self, slope: Floats) -> Floats:
         return self.reference * (1 - slope)
@@ -101,10 +103,10 @@ class SquaredDistance(Distance):
         return self.reference
 
     def standardized(self, relative: cp.Variable) -> cp.Expression:
-        roots = np.sqrt(self.precisions * self.reference.mean())
+        roots = np.sqrt(self._precisions * self.reference.mean())
         return cp.sum_squares(cp.multiply(roots, relative - self._relative_reference)) / (2 * relative.size)
 
     @cached_property
-    def precisions(self) -> Floats:
+    def _precisions(self) -> Floats:
         """One over the reference, and 0 where that is 0."""
         return np.divide(1, self.reference, out=np.zeros_like(self.reference), where=self.reference > 0)

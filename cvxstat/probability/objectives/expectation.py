@@ -40,7 +40,7 @@ class Expectation(MassObjective):
     def least(self, slope: Floats, box: Box, near: Floats) -> float:
         return float((self.costs + slope).min())
 
-    def gap_unit(self, x: Floats, tol: float) -> float:
+    def gap_unit(self, x: Floats) -> float:
         """The bound is the estimate. It counts against its own terms, so a small chance keeps its digits."""
         terms = min(np.abs(self.values) @ np.abs(x), max(np.abs(self.costs) @ np.abs(x), self.size))
         return max(float(terms), NEGLIGIBLE_BOUND * self.size)

@@ -11,7 +11,7 @@ from scipy import sparse
 from cvxstat.core.types import Floats, Indices
 from cvxstat.linalg.arrays import Explicit, product
 from cvxstat.linalg.blocks import row_blocks
-from cvxstat.probability.objectives.base import RESOLVED_GAP, Box, MassObjective
+from cvxstat.probability.objectives.base import Box, MassObjective
 
 NORMAL_FLOOR = 1e-100  # added to the Hessian's root, since products that underflow are many times slower
 
@@ -70,9 +70,9 @@ class MixtureLikelihood(MassObjective):
             fall = self.size + (self.gradient(fitted) + slope).min()  # the gradient times `near` is -size
         return float(fall - self.weights @ np.log(fitted))
 
-    def gap_unit(self, x: Floats, tol: float) -> float:
-        """However many rows there are, the gap must put the estimate within a twentieth of a standard error."""
-        return min(self.size, RESOLVED_GAP / tol)
+    @property
+    def likelihood_unit(self) -> float:
+        return 1.0
 
     def standardized(self, relative: cp.Variable) -> cp.Expression:
         return np.log(relative.size) - self.weights / self.size @ cp.log(self.likelihoods @ relative)

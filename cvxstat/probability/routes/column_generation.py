@@ -38,7 +38,7 @@ def by_column_generation(problem: ConstrainedModel, run: Run) -> MassProposal | 
         gap = abs(value - reduced.min() + form.b @ multipliers)
         has_grown = outcomes.admit(reduced, reduced[outcomes.columns].min() - PRICE_ROUNDING * unit)
         spread = max(np.abs(objective.costs - value) @ found.x, gap)
-        is_settled = gap <= BOUND_GOAL * run.tol * objective.gap_unit(found.x, run.tol)
+        is_settled = gap <= BOUND_GOAL * run.tol * objective.gap_unit(found.x)
         is_other_unit = not is_settled and units_tried < MOST_UNITS and not 1 / OTHER_UNIT < spread / unit < OTHER_UNIT
         if run.expired or is_settled or not (has_grown or is_other_unit):
             return found._replace(multipliers=multipliers)

@@ -19,7 +19,7 @@ from cvxstat.conic.form import ConicForm, by_rows
 from cvxstat.conic.subproblem import ConicPoint, Subproblem
 from cvxstat.core.types import Floats, Mask
 from cvxstat.linalg.arrays import Explicit, column_squares, dense
-from cvxstat.linalg.blocks import row_blocks
+from cvxstat.linalg.blocks import row_blocks, triangular_factor
 from cvxstat.linalg.descent import RESOLVED, backtrack, falls_enough
 from cvxstat.linalg.factor import gram_root, triangular_root
 from cvxstat.linalg.quadratic import Quadratic
@@ -169,14 +169,15 @@ class DualFunction:
         if not self.has_few_rows:
             R = by_rows(self._matrix) @ sparse.diags_array(roots)
             return self._projection(point, R, slack, terms, self.distance.size / form.n, time_limit)
-        if _only_equalities(form) and self._touching.all():
-            upper = self._root(roots, terms, damping)
-            change = linalg.cho_solve((upper, False), -slack / terms, check_finite=False) / terms
-            return DualStep(point.multipliers + change, np.zeros(0), float(np.abs(slack / terms).max(initial=0)))
         rows = self._touching
-        R = np.zeros((form.rows, rows.sum()))
-        R[rows] = (self._root(roots, terms[rows], damping) * terms[rows]).T
-        return self._projection(point, R, slack, terms, self.distance.size, time_limit)
+        root = np.zeros((rows.sum(), form.rows))
+        root[:, rows] = self._root(roots, terms[rows], damping)
+        if form.is_polyhedral and not form.n_auxiliary and rows.all():
+            change = _on_same_face(root, slack / terms, point.multipliers * terms, form.rows_in(Zero))
+            if change is not None:
+                residual = float(np.abs(root @ change @ root).max(initial=0))
+                return DualStep(point.multipliers + change / terms, np.zeros(0), residual)
+        return self._projection(point, (root * terms).T, slack, terms, self.distance.size, time_limit)
 
     def _root(self, roots: Floats, terms: Floats, damping: float) -> Floats:
         """A triangular root of the dual's damped Hessian, for rows that are divided by their terms."""
@@ -190,7 +191,7 @@ class DualFunction:
             root = gram_root(gram / np.outer(norms, norms)) * norms
         root = root / terms
         ridge = damping * (column_squares(root) + 1 / self.distance.size)
-        return np.linalg.qr(np.vstack([root, np.diag(np.sqrt(ridge))]), mode="r")
+        return triangular_factor([root, np.diag(np.sqrt(ridge))], len(terms))
 
     def _projection(
         self, point: DualPoint, R: Explicit, slack: Floats, terms: Floats, unit: float, time_limit: float
@@ -208,6 +209,17 @@ class DualFunction:
             return DualStep(point.multipliers + unit * found.multipliers, found.auxiliary, np.inf)
         self.last = replace(found, x=origin)
         return DualStep(unit * found.multipliers, found.auxiliary, float(np.abs(R @ found.x / terms).max(initial=0)))
+
+
+def _on_same_face(root: Floats, slack: Floats, multipliers: Floats, is_equality: Mask) -> Floats | None:
+    """The multipliers' change, if the rows that have one still bind, and no others do. It is exact on any scale."""
+    binds = is_equality | (multipliers > 0)
+    change = np.zeros(len(slack))
+    if binds.any():
+        factor = root if binds.all() else triangular_factor([root[:, binds]], int(binds.sum()))
+        change[binds] = linalg.cho_solve((factor, False), -slack[binds], check_finite=False)
+    has_signs = (is_equality | (multipliers + change >= 0)).all()
+    return change if has_signs and (binds | (slack + root @ change @ root >= 0)).all() else None
 
 
 def _rows_on_masses(form: ConicForm) -> Mask:

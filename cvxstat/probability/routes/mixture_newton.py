@@ -19,13 +19,13 @@ from cvxstat.linalg.quadratic import Quadratic
 from cvxstat.probability.constrained import ConstrainedModel, MassProposal
 from cvxstat.probability.objectives import MixtureLikelihood
 from cvxstat.probability.routes.working_set import PRICE_ROUNDING, OutcomeSet
-from cvxstat.problems.run import Run
+from cvxstat.problems.run import MOST_DISTANCE, Run
 
 EM_STEPS = 4
 MOST_MIXTURE_STEPS = 300
 POORLY_EXPLAINED = 1e-6  # of a row's peak: the first components must do better for every row
 KEPT_LIKELIHOOD = 0.1  # of a row's, in one step: Newton's method only doubles one that has fallen too far
-GAP_GOAL = 1e-4  # of the gap that `tol` allows
+GAP_GOAL = 1e-4  # of the gap that "optimal" allows
 IDLE_STEPS = 4  # in which only rounding error changes, before the route stops
 MIXTURE_RIDGE = 1e-12  # on a Hessian of unit diagonal: neighbouring components are dependent to rounding error
 HESSIAN_COPIES = 6  # that a step holds at once
@@ -41,7 +41,7 @@ def by_mixture_newton(problem: ConstrainedModel, run: Run) -> MassProposal | Non
     fitted = likelihood.fitted(x)
     auxiliary, multipliers = np.zeros(form.n_auxiliary), np.zeros(form.rows)
     is_feasible = not problem.stated.rows
-    goal = GAP_GOAL * run.tol * likelihood.gap_unit(x, run.tol)
+    goal = GAP_GOAL * min(run.tol * likelihood.size, MOST_DISTANCE**2 / 2)
     kept, idle = KEPT_LIKELIHOOD, 0
     best, least_gap = None, np.inf
     for _ in range(MOST_MIXTURE_STEPS):

@@ -36,5 +36,5 @@ def by_named_solver(problem: ConstrainedModel, run: Run) -> MassProposal:
     unit = objective.size / model.n
     whole = cp.Problem(cp.Minimize(model.n * objective.standardized(relative)), constraints)
     run.call_solver(whole, unit=unit, shift=objective.constant)
-    x = model.sizes if relative.value is None else model.sizes * relative.value
+    x = model.sizes if relative.value is None else model.sizes * np.asarray(relative.value)
     return MassProposal(problem.box.clip(x), part.auxiliary(), unit * part.multipliers())

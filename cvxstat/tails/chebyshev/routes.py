@@ -51,7 +51,7 @@ class _ChebyshevProgram:
         x = cp.Variable(form.n)
         part = Embedded(form, x)
         run.call_solver(cp.Problem(cp.Minimize(part.objective), part.constraints), unit=1 / self.level)
-        return np.zeros(form.n) if x.value is None else x.value, part.multipliers()
+        return np.zeros(form.n) if x.value is None else np.asarray(x.value), part.multipliers()
 
     def _form(self) -> ConicForm:
         """In the entries of Q, and then a multiplier for each face."""

@@ -61,4 +61,4 @@ def by_named_solver(exponent: Exponent, run: Run) -> Tilted:
     u = cp.Variable(len(exponent.h))
     objective = exponent.h @ u + cumulant_expression(exponent.law, -exponent.G.T @ u)
     run.call_solver(cp.Problem(cp.Minimize(objective), [u >= 0]))
-    return exponent.at(np.zeros(u.size) if u.value is None else np.maximum(u.value, 0))
+    return exponent.at(np.zeros(u.size) if u.value is None else np.maximum(np.asarray(u.value), 0))

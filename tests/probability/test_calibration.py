@@ -1,0 +1,105 @@
+import pickle
+
+import numpy as np
+import pandas as pd
+import pytest
+from matplotlib.figure import Figure
+
+import cvxstat as cs
+
+RNG = np.random.default_rng(0)
+SAMPLE = pd.DataFrame(
+    {
+        "sex": RNG.choice(["f", "m"], 60),
+        "region": RNG.choice(["east", "north", "west"], 60),
+        "age": RNG.uniform(20, 70, 60),
+        "w": RNG.uniform(10, 30, 60),
+    },
+    index=np.arange(60)[::-1] * 2,
+)
+COUNTS = {"sex": {"m": 550, "f": 650}, "region": {"east": 400, "north": 380, "west": 420}}
+TOTALS = COUNTS | {"age": 55_000}
+
+
+def test_raking_is_iterative_proportional_fitting():
+    w = SAMPLE["w"]
+    for _ in range(30):
+        for name, counts in COUNTS.items():
+            w = w * SAMPLE[name].map(pd.Series(counts) / w.groupby(SAMPLE[name]).sum())
+    found = pickle.loads(pickle.dumps(cs.calibrate(SAMPLE, COUNTS, weights="w").solve()))
+    pd.testing.assert_series_equal(found.to_frame()["weight"], w, check_names=False, rtol=1e-9)
+    prices = found.duals["totals"]
+    assert prices["region", "east"] == 0
+    np.testing.assert_allclose(np.log(found.ratios), -sum(SAMPLE[name].map(prices[name]) for name in COUNTS))
+    assert "effective size" in repr(found)
+    assert found.plot(Figure().subplots()).get_ylabel() == "rows"
+
+
+def test_squares_give_the_regression_estimator():
+    X, d = np.c_[SAMPLE["sex"] == "f", SAMPLE["sex"] == "m", SAMPLE["age"]], SAMPLE["w"].to_numpy()
+    expected = d * (1 + X @ np.linalg.solve((X.T * d) @ X, [650, 550, 80_000] - d @ X))
+    found = cs.calibrate(SAMPLE, {"sex": COUNTS["sex"], "age": 80_000}, weights=d, distance="squares").solve()
+    assert expected.min() < 0
+    np.testing.assert_allclose(found.weights, expected)
+
+
+@pytest.mark.parametrize("distance", ["entropy", "squares"])
+@pytest.mark.parametrize("bounds", [None, (0.5, 1.8)])
+def test_every_form_has_the_same_value(distance, bounds):
+    weights = SAMPLE["w"] * (np.arange(60) > 0)
+    problem = cs.calibrate(SAMPLE, TOTALS, weights=weights, distance=distance, bounds=bounds)
+    problem = problem.subject_to(cap=lambda w: w <= 32)
+    found = problem.solve()
+    assert (found.status, found.binding, found.weights[0]) == ("optimal", ("cap",), 0)
+    assert problem.solve(solver="CLARABEL").status == "optimal"
+    assert problem.certify(found.to_frame()["weight"].sort_index()).status == "optimal"
+    assert "totals" in problem.certify(weights).broken
+    for dual in (False, True):
+        assert problem.to_cvxpy(dual=dual).solve(solver="CLARABEL") == pytest.approx(found.primal_value, rel=1e-5)
+    assert "**Dual**" in problem._repr_markdown_()
+
+
+def test_cells_default_weights_and_empty_levels():
+    cells = pd.Series(np.arange(6.0), pd.MultiIndex.from_product([["f", "m"], ["east", "north", "west"]])) * 1e7
+    found = cs.calibrate(SAMPLE, {("sex", "region"): cells, "sex": {"f": 3e7, "m": 12e7, "x": 0}}).solve()
+    assert found.status == "optimal"
+    assert found.design_weights == pytest.approx(np.full(60, 15e7 / 60))
+    sums = found.to_frame()["weight"].groupby([SAMPLE["sex"], SAMPLE["region"]]).sum()
+    assert sums.tolist() == pytest.approx(cells.tolist())
+
+
+@pytest.mark.parametrize(
+    ("totals", "options", "message"),
+    [
+        (TOTALS | {"sex": {"f": 650, "m": 551}}, {}, "'sex' and 'region'.*1201 and 1200"),
+        (TOTALS | {"age": 90_000}, {}, "'(sex|region)' and 'age'.*not negative"),
+        (TOTALS | {"age": -1}, {}, "totals of 'age' cannot"),
+        (TOTALS | {"age": 75_000}, {"bounds": (0.6, 1.5), "distance": "squares"}, "'age' cannot.*0.6 and 1.5"),
+        (TOTALS | {"twice": 100_000}, {"distance": "squares"}, "'age' and 'twice'.*any weights"),
+        (TOTALS | {"twice": 110_001}, {}, "'age' and 'twice'"),
+    ],
+)
+def test_totals_that_cannot_be_met_are_named(totals, options, message):
+    with pytest.raises(cs.InfeasibleError, match=message):
+        cs.calibrate(SAMPLE.assign(twice=2 * SAMPLE["age"]), totals, weights="w", **options).solve()
+
+
+@pytest.mark.parametrize(
+    ("sample", "totals", "options", "message"),
+    [
+        (SAMPLE, {"sex": {"f": 650}}, {}, "has 'm' in 'sex'"),
+        (SAMPLE, {"sex": {"f": 1, "m": 1, "x": 1}}, {}, "counts 'x', which no row"),
+        (SAMPLE, {"sex": 1200}, {}, "dict by level"),
+        (SAMPLE, {"agee": 1200}, {}, "'agee'"),
+        (SAMPLE, {"sex": {"f": 1, "m": -1}}, {}, "must not be negative"),
+        (SAMPLE.assign(sex=SAMPLE["sex"].where(SAMPLE.index != 8)), COUNTS, {}, "missing value in 'sex', row 8"),
+        (SAMPLE.assign(age=np.nan), TOTALS, {}, "column 'age'"),
+        (SAMPLE, TOTALS, {"weights": SAMPLE["w"].sort_index()}, "index"),
+        (SAMPLE, TOTALS, {"bounds": (2, 1)}, "exceeds"),
+        (SAMPLE, TOTALS, {"bounds": 2}, "pair"),
+        (SAMPLE.to_numpy(), TOTALS, {}, "frame"),
+    ],
+)
+def test_bad_input_names_its_cause(sample, totals, options, message):
+    with pytest.raises(cs.InputError, match=message):
+        cs.calibrate(sample, totals, **options)
