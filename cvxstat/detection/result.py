@@ -28,7 +28,7 @@ class Detector(Solution):
         contamination. For two hypotheses, ``(P_fp, P_fn)``.
         Abstaining is no error. NaN if no decision is a hypothesis.
     least_favorable_weights : numpy.ndarray or None
-        For a minimax detector, or a stack of models, the dual: a distribution over models (rows) and hypotheses (columns).
+        For a minimax detector, or a stack of models, the dual: a distribution, models by hypotheses.
     hypotheses, outcomes : pandas.Index
         The labels of the columns and rows of P, or their positions.
     decisions : pandas.Index

@@ -82,7 +82,7 @@ def test_maximum_entropy_on_the_edge_of_what_is_possible(constraint, expected):
 def test_a_tiny_chance_is_met_to_its_own_digits():
     fit = cs.max_entropy(6).subject_to(rare=lambda p: p[4] + p[5] <= 1e-30).solve()
     assert (fit.status, fit.binding) == ("optimal", ("rare",))
-    assert fit.probabilities[4:] == pytest.approx([5e-31] * 2, abs=0)
+    assert fit.probabilities[4:] == pytest.approx([5e-31] * 2, rel=1e-9, abs=0)
     raised = cs.max_entropy(3, reference=[1, 1e-40, 1e-40]).subject_to(often=lambda p: p[1] + p[2] >= 0.5).solve()
     assert raised.probabilities == pytest.approx([0.5, 0.25, 0.25])
 

@@ -29,6 +29,8 @@ from cvxstat.probability.objectives import Box, Distance
 from cvxstat.problems.run import Run
 
 FEW_ROWS = 200  # that involve the masses
+MOST_DENSE_ROWS = 600  # are still few, beside several times as many masses
+MASSES_PER_ROW = 3
 FEW_EQUALITIES = 3_000  # with no other rows, a step is one dense factorisation of this order
 MOST_DUAL_STEPS = 800  # a step divides a mass by at most e, and the smallest float is exp(-745)
 CONVERGED_ROWS = 1e-13  # of a row's terms
@@ -109,7 +111,7 @@ class DualFunction:
         distance = problem.model.objective
         assert isinstance(distance, Distance)
         form = problem.form.only(problem.is_coupling)
-        if _rows_on_masses(form).sum() <= (FEW_EQUALITIES if _only_equalities(form) else FEW_ROWS):
+        if _has_few_rows(form):
             return cls(problem, distance, form, problem.box, has_few_rows=True)
         lower, upper = problem.box
         is_free = lower < upper
@@ -228,8 +230,11 @@ def _rows_on_masses(form: ConicForm) -> Mask:
     return np.diff(A.indptr) > 0
 
 
-def _only_equalities(form: ConicForm) -> bool:
-    return not form.n_auxiliary and all(isinstance(cone, Zero) for cone in form.cones)
+def _has_few_rows(form: ConicForm) -> bool:
+    rows = _rows_on_masses(form).sum()
+    if not form.n_auxiliary and form.rows_in(Zero).all():
+        return rows <= FEW_EQUALITIES
+    return rows <= max(FEW_ROWS, min(MOST_DENSE_ROWS, form.n // MASSES_PER_ROW))
 
 
 def _gram(matrix: sparse.csr_array, factors: Floats) -> Floats:
