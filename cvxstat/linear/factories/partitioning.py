@@ -3,7 +3,7 @@
 from dataclasses import replace
 from functools import partial
 
-from cvxstat.core.types import Floats
+from cvxstat.core.types import Floats, Mask
 from cvxstat.data.dask.partitions import Partitions
 from cvxstat.data.dask.transforms import needs_compute
 from cvxstat.data.model_data import ModelData
@@ -17,7 +17,7 @@ MOST_KEPT = 16_000_000  # numbers, or 128 MB, up to which the model's rows stay 
 VALUES_PER_ROW = 3  # beside its columns: the response, the weight and the offset
 
 
-def observe_partitions(data: Partitions, likelihood: Likelihood, penalized: Floats) -> Partitioned:
+def observe_partitions(data: Partitions, likelihood: Likelihood, penalized: Mask) -> Partitioned:
     """The first partition gives the columns' centre and the response's level, which all then share."""
     if not isinstance(likelihood, SmoothLikelihood):
         raise needs_compute("A loss that is not smooth cannot be fitted")
@@ -34,9 +34,7 @@ def observe_partitions(data: Partitions, likelihood: Likelihood, penalized: Floa
     return Partitioned(likelihood, layout, parts, starts / weight, data.n_rows, weight, n_indices // n_parts, stored)
 
 
-def _observed(
-    likelihood: Likelihood, has_intercept: bool, penalized: Floats, X: Matrix, part: ModelData
-) -> Observations:
+def _observed(likelihood: Likelihood, has_intercept: bool, penalized: Mask, X: Matrix, part: ModelData) -> Observations:
     weights = 1.0 if part.weights is None else part.weights
     offset = 0.0 if part.offset is None else part.offset
     return likelihood.observe(X, part.y, weights, offset, has_intercept, penalized)
