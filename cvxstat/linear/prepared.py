@@ -48,6 +48,8 @@ class Prepared:
 
     Attributes
     ----------
+    size : int
+        The number of entries of θ.
     terms : list of Term
         What the certificate loops over. A route that exploits one kind of term finds it under the names below.
     smooth : Smooth
@@ -64,6 +66,7 @@ class Prepared:
 
     def __init__(self, model: Model, restrictions: Restrictions, objective: Objective | None = None) -> None:
         self.model = model
+        self.size = model.layout.size
         self.restrictions = restrictions
         self.objective = objective or objective_of(model.observations)
         self.hinges = self.objective.hinges
@@ -104,7 +107,7 @@ class Prepared:
 
     def has_only(self, *kinds: type[Term]) -> bool:
         """Whether every term is of one of these kinds."""
-        return all(type(term) in kinds for term in self.terms)
+        return set(map(type, self.terms)).issubset(kinds)
 
     @classmethod
     def of(cls, model: Model, constraints: Constraints) -> "Prepared":
@@ -115,11 +118,6 @@ class Prepared:
 
     def with_strength(self, strength: float) -> "Prepared":
         return Prepared(self.model.with_strength(strength), self.restrictions, self.objective)
-
-    @property
-    def size(self) -> int:
-        """The number of entries of θ."""
-        return self.model.layout.size
 
     @property
     def constraints(self) -> Constraints:
@@ -189,7 +187,7 @@ class Prepared:
         is_free = np.ones(self.size, bool)
         for prior in self.model.priors:
             is_free[prior.confined] &= not prior.strength
-        return np.flatnonzero(is_free)
+        return is_free.nonzero()[0]
 
     def value(self, theta: Floats) -> float:
         """The objective, without its restrictions."""

@@ -1,5 +1,6 @@
 """The differentiable part of the objective: the smooth loss and the smooth priors."""
 
+import math
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -38,7 +39,7 @@ class Tangent:
 
     @property
     def is_finite(self) -> bool:
-        return bool(np.isfinite(self.slope_squares))
+        return math.isfinite(self.slope_squares)
 
     @property
     def shortfall(self) -> float:
@@ -127,7 +128,7 @@ class Smooth(Term):
 
     def hessian_near(self, tangent: Tangent) -> Quadratic:
         """A Hessian within a factor of 2 of the exact one, in every direction."""
-        if self._exact is not None and all(prior.is_quadratic for prior in self.priors):
+        if self._exact is not None and not self.is_quadratic and all(prior.is_quadratic for prior in self.priors):
             known, hessian = self._exact
             if known.rows is None or tangent.rows is None or self.objective.curves_alike(known.rows, tangent.rows):
                 return hessian
