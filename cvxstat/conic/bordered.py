@@ -3,15 +3,19 @@
 from collections.abc import Callable
 
 import numpy as np
+import qdldl
 from scipy import sparse
 from scipy.sparse.linalg import splu
 
 from cvxstat.core.types import Array
+from cvxstat.core.waiting import interruptibly
 from cvxstat.linalg.wrappers import lapack
 
 Solver = Callable[[Array], Array]
 
 LARGEST_BORDER = 20_000_000  # entries, which are held densely
+BRIEF = 20_000  # entries
+PANEL = 4  # columns that SuperLU takes at a time; its default is for factors that are far denser
 
 
 def dense_solver(system: Array) -> Solver:
@@ -35,7 +39,7 @@ def bordered_solver(system: sparse.sparray) -> Solver:
     upper, lower = system[~border], system[border]
     inner = _sparse_solver(upper[:, ~border])
     eliminated = inner(upper[:, border].toarray(order="F"))
-    coupling = lower[:, ~border].toarray()
+    coupling = lower[:, ~border]
     outer = dense_solver(lower[:, border].toarray() - coupling @ eliminated)
 
     def solve(right: Array) -> Array:
@@ -49,7 +53,26 @@ def bordered_solver(system: sparse.sparray) -> Solver:
 
 
 def _sparse_solver(system: sparse.csr_array) -> Solver:
+    if system.nnz <= BRIEF:
+        return _factorised(system, "MMD_AT_PLUS_A")
+    return interruptibly(lambda: _in_minimum_degree_order(system)).result()
+
+
+def _in_minimum_degree_order(system: sparse.csr_array) -> Solver:
+    """SuperLU's own search for an ordering takes longer than its factorisation, and QDLDL's (AMD) does not."""
+    pattern = sparse.csr_array((np.ones(system.nnz), system.indices, system.indptr), shape=system.shape)
+    dominant = sparse.triu(pattern + pattern.T, format="csc") + sparse.diags_array(
+        np.full(system.shape[0], 4.0 * system.nnz)
+    )
+    order = qdldl.Solver(sparse.csc_matrix(dominant), upper=True).factors()[2]
+    ordered = _factorised(system[order][:, order], "NATURAL")
+    places = np.argsort(order)
+    return lambda right: ordered(right[order])[places]
+
+
+def _factorised(system: sparse.csr_array, ordering: str) -> Solver:
     try:
-        return splu(system.tocsc(), "MMD_AT_PLUS_A", diag_pivot_thresh=0, options={"SymmetricMode": True}).solve
+        options = {"SymmetricMode": True}
+        return splu(system.tocsc(), ordering, diag_pivot_thresh=0, relax=1, panel_size=PANEL, options=options).solve
     except RuntimeError:
         return lambda right: np.full(right.shape, np.nan)

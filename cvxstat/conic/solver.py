@@ -1,10 +1,7 @@
 """Sending a whole cvxpy problem to a named solver."""
 
-import signal
-from collections.abc import Callable, Mapping
-from concurrent.futures import Future
+from collections.abc import Mapping
 from dataclasses import dataclass
-from threading import Thread, current_thread, main_thread
 from typing import Any
 
 import cvxpy as cp
@@ -12,6 +9,7 @@ import numpy as np
 
 from cvxstat.conic.modeling.internals import KNOWN_SOLVERS, Solver
 from cvxstat.core.errors import InputError, listed
+from cvxstat.core.waiting import interruptibly
 
 _TIME_OPTION = {"CLARABEL": "time_limit", "SCS": "time_limit_secs", "OSQP": "time_limit", "HIGHS": "time_limit"}
 _ACCURACY_OPTIONS = {
@@ -95,7 +93,7 @@ def call_solver(
         data, chain, inverse_data = problem.get_problem_data(given, solver_opts=dict(settings))
     except cp.SolverError as error:
         raise InputError(f"solver={solver!r} cannot take this problem. Try 'CLARABEL', or no solver.") from error
-    outcome = _interruptibly(lambda: chain.solve_via_data(problem, data, False, verbose, settings))
+    outcome = interruptibly(lambda: chain.solve_via_data(problem, data, False, verbose, settings))
     try:
         raw = outcome.result()
     except (KeyboardInterrupt, SystemExit, MemoryError):
@@ -115,22 +113,3 @@ def call_solver(
             problem.unpack(solution)
     value = float(solution.opt_val) if present else None
     return SolverClaim(solver, solution.status, value, int(solution.attr.get(cp.settings.NUM_ITERS) or 0))
-
-
-def _interruptibly(work: Callable[[], Any]) -> Future[Any]:
-    """Wait for compiled code from outside it, where Ctrl-C is seen at once."""
-    outcome: Future[Any] = Future()
-
-    def run() -> None:
-        try:
-            outcome.set_result(work())
-        except BaseException as error:
-            outcome.set_exception(error)
-
-    thread = Thread(target=run, daemon=True)
-    thread.start()
-    while thread.is_alive():
-        thread.join(0.05)
-        if current_thread() is main_thread() and (handler := signal.getsignal(signal.SIGINT)) is not None:
-            signal.signal(signal.SIGINT, handler)  # SCS and OSQP take the signal over, and can swallow it
-    return outcome

@@ -70,7 +70,7 @@ class Subproblem:
         """
         program = Program(self._rest, quadratic, gradient, at, self._squares)
         with np.errstate(all="ignore"):  # a back end may diverge, and is then passed over
-            found = _Search(program, self._last, time.perf_counter() + time_limit).run()
+            found = _Backends(program, self._last, time.perf_counter() + time_limit).run()
         if found.status == "solved":
             self._last = found
         point, multipliers = found.point, found.multipliers
@@ -81,7 +81,7 @@ class Subproblem:
 
 
 @dataclass
-class _Search:
+class _Backends:
     """One pass over the back ends. Each sees the best answer so far, and each answer is polished."""
 
     program: Program
@@ -102,7 +102,7 @@ class _Search:
             (self._dual_active_set, EXACT),
             (self._earlier_answer, EXACT),
             (self._primal_active_set, pivoting),
-            (self._on_natural_scale, ACCURATE),
+            (self._on_natural_scale, NEARLY_ACCURATE if program.has_many_curved_cones else ACCURATE),
             (self._equalities_alone, ACCURATE),
             (self._primal_active_set, pivoting),
             (self._on_answers_scale, again),
@@ -224,6 +224,16 @@ def _is_unbounded_along(program: Program, direction: Array) -> bool:
     change = RowScaling.of(form, form.magnitudes @ sizes).apply(-(form.matrix @ direction))
     is_flat = np.sqrt(hessian.form(direction)) <= RAY * hessian.norms @ sizes
     return bool(is_flat and program.slope(program.origin) @ direction < 0 and form.distance(change) <= RAY)
+
+
+def rough_minimum(form: ConicForm, time_limit: float = np.inf) -> ConicPoint | None:
+    """Where one run of Clarabel ends, on a form in variables of size 1; None if it finds no minimum."""
+    origin = np.zeros(form.n)
+    program = Program(form, None, origin, origin)
+    found = interior_point.solve(program, origin, program.sizes, LONG_STEPS, time_limit, NEARLY_ACCURATE)
+    if found is None or found.status in ("infeasible", "unbounded"):
+        return None
+    return ConicPoint("solved", found.point[: form.n], found.point[form.n :], found.multipliers)
 
 
 def minimize_quadratic(

@@ -1,19 +1,28 @@
 """Clarabel, for any cones. See Goulart and Chen (2024), "Clarabel: an interior-point solver for conic programs"."""
 
+from collections.abc import Callable
+from functools import partial
+from threading import Event
+
 import numpy as np
-from clarabel import DefaultSettings, DefaultSolver, ZeroConeT  # ty: ignore[missing-module-member]
+from clarabel import DefaultSettings, DefaultSolution, DefaultSolver, ZeroConeT  # ty: ignore[missing-module-member]
 from scipy import sparse
 
 from cvxstat.conic.backends.program import Program, Proposal, Status
+from cvxstat.conic.cones import Semidefinite
 from cvxstat.conic.form import ConicForm, by_rows
 from cvxstat.conic.scaling import row_scaling
 from cvxstat.conic.solver import SHORTEST_LIMIT
+from cvxstat.core.arguments import require_memory
 from cvxstat.core.types import Array
+from cvxstat.core.waiting import interruptibly
 from cvxstat.linalg.quadratic import Quadratic
 
 ACCURACY = 1e-11  # about the best that it reaches
 LONG_STEPS = 0.99  # of the way to the boundary, which is Clarabel's default
 SHORT_STEPS = 0.9  # long ones can strand it at the boundary of an exponential cone, far from the optimum
+BRIEF = 20_000  # entries, up to which a solve is over before anyone would interrupt it
+BYTES_PER_ENTRY = 50  # at least, in Clarabel's copies and its factor; it aborts Python if memory runs out
 _STATUSES: dict[str, Status] = {
     "PrimalInfeasible": "infeasible",
     "AlmostPrimalInfeasible": "infeasible",
@@ -24,7 +33,9 @@ _STATUSES: dict[str, Status] = {
 }
 
 
-def solve(program: Program, x: Array, sizes: Array, steps: float, time_limit: float) -> Proposal | None:
+def solve(
+    program: Program, x: Array, sizes: Array, steps: float, time_limit: float, accuracy: float = ACCURACY
+) -> Proposal | None:
     """The answer to the problem restated about `x`, in variables of these `sizes`; None if Clarabel breaks down."""
     form = program.form.shifted(x)
     centre = np.concatenate([x, np.zeros(form.n_auxiliary)])
@@ -44,12 +55,14 @@ def solve(program: Program, x: Array, sizes: Array, steps: float, time_limit: fl
     settings.time_limit = max(time_limit, SHORTEST_LIMIT)
     settings.max_threads = 1
     settings.max_step_fraction = steps
-    settings.tol_gap_abs = settings.tol_gap_rel = settings.tol_feas = ACCURACY
+    settings.tol_gap_abs = settings.tol_gap_rel = settings.tol_feas = accuracy
     settings.chordal_decomposition_enable = False  # it completes the multipliers only approximately
     zeros = np.zeros(extra)
+    entries = P.nnz + A.nnz + sum(cone.rows**2 // 2 for cone in form.cones if isinstance(cone, Semidefinite))
+    require_memory(BYTES_PER_ENTRY * entries, "The conic subproblem", "Use fewer variables or smaller constraints.")
+    create = partial(DefaultSolver, P, np.r_[slope / unit, zeros], A, np.r_[b, zeros], cones, settings)
     try:
-        solver = DefaultSolver(P, np.concatenate([slope / unit, zeros]), A, np.concatenate([b, zeros]), cones, settings)
-        result = solver.solve()
+        result = create().solve() if entries <= BRIEF else _solved_interruptibly(create)
     except BaseException as error:
         if type(error).__name__ != "PanicException":  # which is no Exception, and cannot be imported
             raise
@@ -58,6 +71,18 @@ def solve(program: Program, x: Array, sizes: Array, steps: float, time_limit: fl
     step = sizes * np.array(result.x)[: len(sizes)]
     multipliers = unit * np.array(result.z)[: form.rows] @ rows
     return Proposal(status, step if status == "unbounded" else centre + step, multipliers)
+
+
+def _solved_interruptibly(create: Callable[[], DefaultSolver]) -> DefaultSolution:
+    """Ctrl-C returns at once, and Clarabel stops at its next step."""
+    abandoned = Event()
+
+    def work() -> DefaultSolution:
+        solver = create()
+        solver.set_termination_callback(lambda _: abandoned.is_set())
+        return solver.solve()
+
+    return interruptibly(work, abandoned.set).result()
 
 
 def _in_clarabels_order(form: ConicForm, rows: sparse.csr_array) -> sparse.csr_array:

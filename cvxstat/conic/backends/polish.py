@@ -19,7 +19,9 @@ from cvxstat.linalg.arrays import Explicit, dense
 
 CONVERGED = 4e-15  # rounding error
 NEARLY_CONVERGED = 1e-13  # from here on, a step that gains little has met rounding error
+DEGENERATE = 1e-10  # among many curved cones, some are at their apex with no price, and further digits come slowly
 RIDGE = 1e-11  # it keeps variables and multipliers that are not unique where they were
+UNPIVOTED_RIDGE = 1e-8  # in a sparse system: without pivoting, a smaller one is lost in rounding
 LEAST_RIDGE = 1e-30  # below the square of any singular value that a root can hold
 SETTLED = 1e-5  # a relative step this small is the last; an ill-conditioned root can hide a long one from the residual
 MOST_STEPS = 20
@@ -51,6 +53,7 @@ def solve(program: Program, start: Proposal, time_limit: float) -> Proposal | No
     """The best point that Newton's method reaches from `start`."""
     deadline = time.perf_counter() + time_limit
     point, z = start.point, start.multipliers
+    enough = DEGENERATE if program.has_many_curved_cones else NEARLY_CONVERGED
     best = None
     least = np.inf
     previous = np.inf
@@ -65,7 +68,7 @@ def solve(program: Program, start: Proposal, time_limit: float) -> Proposal | No
         if size < max(least, NEARLY_CONVERGED if moved > SETTLED else 0):
             best = Proposal(start.status, point, z)
             least = min(size, least)
-        converged = moved <= SETTLED and (least <= CONVERGED or (idle and least <= NEARLY_CONVERGED))
+        converged = moved <= SETTLED and (least <= CONVERGED or (idle and least <= enough))
         if converged or idle >= PATIENCE or not np.isfinite(size) or time.perf_counter() > deadline:
             break
         step = _newton_step(program, current)
@@ -135,7 +138,8 @@ def _newton_step(program: Program, current: _Linearisation) -> Array | None:
         [_scaled(root, -1 / root_sizes, units.variables), None, None],
     ]
     curvature = np.zeros(n) if hessian.diagonal is None else hessian.diagonal * per_slope * units.variables
-    ridge = np.full(n, RIDGE)
+    least = RIDGE if is_dense else UNPIVOTED_RIDGE
+    ridge = np.full(n, least)
     if is_dense and root.size:
         # The ridge need only outweigh the rounding errors, and it must not hide the root's small singular values.
         terms = program.unstructured_terms(current.point) + np.abs(current.multipliers * units.prices)[
@@ -145,7 +149,7 @@ def _newton_step(program: Program, current: _Linearisation) -> Array | None:
             root_sizes @ abs(root) > 0, np.maximum(NEARLY_CONVERGED * terms * per_slope, LEAST_RIDGE), RIDGE
         )
     diagonal = np.concatenate([curvature, np.ones(order - n)])
-    ridge = np.concatenate([ridge, np.full(m, RIDGE), np.zeros(root.shape[0])])
+    ridge = np.concatenate([ridge, np.full(m, least), np.zeros(root.shape[0])])
     if is_dense:
         system = _assembled(blocks, [0, n, n + m, order], diagonal)
     else:

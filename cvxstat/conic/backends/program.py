@@ -19,6 +19,7 @@ Status = Literal["solved", "infeasible", "unbounded", "stalled"]
 FLOOR = 1e-4  # of a variable's typical size: an entry at 0 has no size of its own, so its errors count against this
 FAR = 1e3  # times its typical size: a variable that runs off further must not make a constant look negligible
 NOISE = 1e-18  # of a typical size: what Newton's method leaves of an entry that should be 0
+MANY_CONES = 500
 ON_BOUND = 1e-14  # of a variable's size: a distance from a binding bound that is rounding error
 
 
@@ -108,6 +109,10 @@ class Program:
     @cached_property
     def is_constant(self) -> bool:
         return self.quadratic is None and self.squares is None and not self.gradient.any() and not self.form.c.any()
+
+    @cached_property
+    def has_many_curved_cones(self) -> bool:
+        return sum(cone.count for cone in self.form.cones if cone.dimension > 1) > MANY_CONES
 
     @cached_property
     def objective_size(self) -> float:

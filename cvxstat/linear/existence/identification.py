@@ -25,6 +25,7 @@ from cvxstat.problems.run import Run
 LEAST_MOVE, LEAST_CURVED_MOVE = 1e-4, 3e-2
 BASIS_ROUNDING = 1e-12  # of the largest entry of a row: what a change of basis leaves where there should be 0
 FAR = 1e3  # times the residuals at the start
+PRICE_ROUNDING = 1e-13  # of the largest multiplier
 CLEAR_PRICE = 1e3  # times its rounding error: a multiplier that shows that every optimum lies on that bound
 
 
@@ -41,7 +42,7 @@ def require_unique(prepared: Prepared, candidate: Candidate, run: Run) -> None:
     """Raise NoEstimateError if the constraints let an optimum move in a direction that the data do not see."""
     form = prepared.restrictions.form
     if form is None or prepared.conic_priors:
-        return require_bounded(prepared, run)
+        return require_bounded(prepared, run, None if form is None else _held_by_bounds(prepared, candidate))
     objective = prepared.objective
     if objective.flat.is_well_conditioned and not objective.null_space(prepared.unconfined).size:
         return None
@@ -63,9 +64,13 @@ def require_unique(prepared: Prepared, candidate: Candidate, run: Run) -> None:
     return None
 
 
-def require_bounded(prepared: Prepared, run: Run) -> None:
-    """Raise NoEstimateError if θ can go on for ever in a direction that neither the data nor any penalty sees."""
-    objective, free = prepared.objective, prepared.unconfined
+def require_bounded(prepared: Prepared, run: Run, held: Indices | None = None) -> None:
+    """Raise NoEstimateError if θ can go on for ever in a direction that neither the data nor any penalty sees.
+
+    The entries that are `held` are the same at every optimum.
+    """
+    objective = prepared.objective
+    free = prepared.unconfined if held is None else np.setdiff1d(prepared.unconfined, held)
     may_be_seen = len(free) <= len(objective.rows) * objective.rows.n_indices
     if prepared.form is None or (may_be_seen and not objective.null_space(free).size):
         return
@@ -74,6 +79,11 @@ def require_bounded(prepared: Prepared, run: Run) -> None:
         return
     coordinates = Coordinates(np.zeros(prepared.size), typical_sizes(prepared.objective), 1.0)
     cone = recession_cone(coordinates.form(ConicForm.stack(*forms)))
+    if sparse.issparse(root := objective.flat.root):  # its null space would be dense, and its rows are not
+        rows = coordinates.rows(root)
+        unseen = ConicForm.stack(cone, ConicForm.equalities(rows, np.zeros(rows.shape[0])))
+        if not _extent(unseen, _columns(prepared.size, free), run).size:
+            return
     touched = np.intersect1d(cone.touched(), free)
     if objective.hessians.is_wide and not _extent(cone, _columns(prepared.size, touched), run).size:
         free = np.setdiff1d(free, touched)  # which spares the null space of wide data
@@ -122,6 +132,7 @@ def _held_by_bounds(prepared: Prepared, candidate: Candidate) -> Indices:
         return np.flatnonzero(bounds.floor == bounds.ceiling)
     prices = np.abs(candidate.multipliers[bounds.rows] * bounds.factors)
     noise = prepared.smooth.at(candidate.theta).noise[bounds.positions]
+    noise = np.maximum(noise, PRICE_ROUNDING * prices.max(initial=0))
     on_bound = candidate.theta[bounds.positions] == bounds.limits
     return bounds.positions[bounds.is_equality | (on_bound & (prices > CLEAR_PRICE * noise))]
 

@@ -8,7 +8,7 @@ from cvxstat.core.types import Floats, Indices
 from cvxstat.linalg.arrays import dense, without_zeros
 from cvxstat.linear.candidate import Candidate
 from cvxstat.linear.prepared import Prepared
-from cvxstat.linear.routes import interior
+from cvxstat.linear.routes import interior, interior_first
 from cvxstat.linear.routes.active_set import ActiveSet
 from cvxstat.linear.routes.coordinates import Coordinates
 from cvxstat.linear.routes.newton import Step, newton
@@ -28,12 +28,13 @@ def by_conic_newton(
     prepared: Prepared, start: Floats | None, run: Run, most_steps: int, whiten: bool = False
 ) -> Candidate:
     """Newton's method, in which each step is a conic problem in θ alone."""
-    start = prepared.objective.start if start is None else start
+    theta = prepared.objective.start if start is None else start
     if _is_screened(prepared) and not whiten:
-        step: Step = _screened_working_set(prepared, run)
-    else:
-        step = WorkingSet(prepared.whole_form, prepared.hinges, _coordinates(prepared, start, whiten), run)
-    return _minimum(prepared, step, start, run, most_steps)
+        return _minimum(prepared, _screened_working_set(prepared, run), theta, run, most_steps)
+    step = WorkingSet(prepared.whole_form, prepared.hinges, _coordinates(prepared, theta, whiten), run)
+    if start is None and interior_first.is_worthwhile(prepared):
+        theta = interior_first.interior_start(prepared, step, theta)
+    return _minimum(prepared, step, theta, run, most_steps)
 
 
 def by_simplex(prepared: Prepared, start: Floats | None, run: Run, most_steps: int) -> Candidate:

@@ -40,7 +40,7 @@ def by_named_solver(prepared: Prepared, run: Run) -> tuple[Candidate, str]:
         forms.append(hinges.form())
     form = stack(forms)
     embedded = None if form is None else Embedded(form, x)
-    objective = _smooth_expression(prepared, coordinates, x) + 0 * cp.sum(x)
+    objective = smooth_expression(prepared, coordinates, x) + 0 * cp.sum(x)
     constraints = [] if embedded is None else embedded.constraints
     problem = cp.Problem(
         cp.Minimize(objective if embedded is None else objective + embedded.objective),
@@ -57,7 +57,7 @@ def by_named_solver(prepared: Prepared, run: Run) -> tuple[Candidate, str]:
     return Candidate(theta, embedded.auxiliary()[:n_auxiliary], multipliers[:n_rows] * coordinates.unit, slopes), method
 
 
-def _smooth_expression(prepared: Prepared, coordinates: Coordinates, x: cp.Variable) -> cp.Expression:
+def smooth_expression(prepared: Prepared, coordinates: Coordinates, x: cp.Variable) -> cp.Expression:
     """The smooth part over the unit. Squares take the unit inside, where solvers need numbers of size 1."""
     objective, unit = prepared.objective, coordinates.unit
     data = objective.data

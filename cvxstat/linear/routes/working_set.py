@@ -11,7 +11,7 @@ from scipy import sparse
 
 from cvxstat.conic.cones import Nonnegative, Zero
 from cvxstat.conic.form import ConicForm, by_rows
-from cvxstat.conic.subproblem import ConicPoint, Subproblem
+from cvxstat.conic.subproblem import ConicPoint, Subproblem, rough_minimum
 from cvxstat.core.types import Array
 from cvxstat.linalg.arrays import column_squares, dense, robust_size
 from cvxstat.linalg.quadratic import Quadratic
@@ -149,6 +149,20 @@ class WorkingSet:
                 multipliers = found.multipliers[:n_rows] * coordinates.unit
                 return Candidate(end, found.auxiliary[:n_auxiliary], multipliers, slopes)
 
+    def start_with(self, loss: ConicForm) -> Array | None:
+        """A rough minimiser of the whole problem, given its smooth part as a form in x. The next step starts there."""
+        whole = self._whole_form()
+        found = rough_minimum(ConicForm.stack(whole, loss), self.run.remaining)
+        if found is None:
+            return None
+        near = ConicPoint(found.status, found.x, found.auxiliary[: whole.n_auxiliary], found.multipliers[: whole.rows])
+        self._subproblem = Subproblem(whole, near)
+        return self.coordinates.theta(found.x)
+
+    def _whole_form(self) -> ConicForm:
+        forms = [self.form, None if self._part is None else self._part.form()]
+        return stack([form for form in forms if form is not None]) or ConicForm.everywhere(self.coordinates.size)
+
     def _relaxed(self, quadratic: Quadratic | None, linear: Array, at: Array) -> tuple[ConicPoint, Array]:
         """The answer to the subproblem as it stands, and the slopes of all the hinges."""
         part = self._part
@@ -156,8 +170,7 @@ class WorkingSet:
             found = simplex(dense(part.rows), part.shift, part.down, part.up, linear + part.gradient, at, self.run)
             return found, part.all_slopes(found.multipliers)
         if self._subproblem is None:
-            whole = stack([form for form in (self.form, None if part is None else part.form()) if form is not None])
-            self._subproblem = Subproblem(whole or ConicForm.everywhere(len(at)))
+            self._subproblem = Subproblem(self._whole_form())
         found = self._subproblem.minimize(quadratic, linear, at, time_limit=max(self.run.remaining, LEAST_SECONDS))
         if part is None:
             return found, np.zeros(0)
