@@ -24,9 +24,11 @@ from cvxstat.problems.run import Run
 
 REMEMBERED = 8  # values, of which a step must better the worst
 STAGE = 30  # steps
-STAGE_FALL = 20  # of the estimated gap: with less in a stage, S is too ill-conditioned for gradient steps
+STAGE_FALL = 4  # of the estimated gap: with less in a stage, S is too ill-conditioned for gradient steps
 FIRST_GAP = 10  # times the target: the estimated gap at which proposals begin
 GAP_FALL = 10  # of the estimated gap, from one proposal to the next
+ALIGNED = 0.5  # the least ratio of the short stride to the long one at which the long one is taken
+SHORT_STRIDES = 3  # of which the least is taken otherwise (Frassoldati, Zanni and Zanghirati, 2008)
 SLOPE_CORRECTIONS = 3
 
 
@@ -126,6 +128,7 @@ def profiled_descent(model: CovarianceModel, warm: Floats | None, run: Run) -> I
     values = deque([point.value], REMEMBERED)
     due = FIRST_GAP * model.gap_target(run.tol) * model.n
     stride = 1.0
+    short_strides: deque[float] = deque(maxlen=SHORT_STRIDES)
     least = before = np.inf
     for step in count():
         variances = point.sparse_inverse.diagonal()
@@ -143,7 +146,9 @@ def profiled_descent(model: CovarianceModel, warm: Floats | None, run: Run) -> I
         move = following.S - point.S
         change = point.covariance - following.covariance
         if (bend := float(np.vdot(move, change))) > 0:
-            stride = float(np.vdot(move, move * metric)) / bend
+            long = float(np.vdot(move, move * metric)) / bend
+            short_strides.append(bend / float(np.vdot(change, change / metric)))
+            stride = min(short_strides) if short_strides[-1] < ALIGNED * long else long
         point = following
         values.append(point.value)
         run.step(gap / model.n)
