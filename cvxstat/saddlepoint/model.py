@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from cvxstat.core.errors import InputError, listed
-from cvxstat.core.types import Floats, Indices
+from cvxstat.core.types import Floats, Indices, Mask
 from cvxstat.data.model_data import ModelData
 from cvxstat.distributions import Law
 from cvxstat.saddlepoint.calibration.bands import Bands, Marginal
@@ -43,6 +43,7 @@ class ErrorModel:
     stated: Sequence[StatedErrors]
     calibrations: Sequence[Calibration]
     steps: Mapping[str, float]
+    at_limit: Mapping[str, Mask]
 
     @property
     def n_counted(self) -> float:
@@ -71,6 +72,13 @@ class ErrorModel:
         for errors in laws:
             for variable, shift in errors.shifts(self.variables):
                 variable.move(design, shift)
+        return design
+
+    def calibrated_design(self, n_spare: int = 0) -> Floats:
+        """`design`, at the centres of the stated laws and at the means of the estimated ones."""
+        design = self.design(self.stated, n_spare)
+        for calibration, j, variable in self.calibrated():
+            variable.move(design, calibration.shift(j))
         return design
 
     def row_model(self, design: Floats, terms: Sequence[Term]) -> RowModel:
@@ -117,6 +125,7 @@ def read_error_model(data: ModelData, operator: Operator, noise: Law, are_freque
         stated=stated,
         calibrations=_calibrations(records, variables, data, H, counts),
         steps=records.steps,
+        at_limit=records.at_limit,
     )
     _require_random(errors)
     return errors

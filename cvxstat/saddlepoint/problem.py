@@ -1,6 +1,8 @@
 """Approximate maximum likelihood for a linear model whose covariates are uncertain."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -13,6 +15,7 @@ from cvxstat.data.model_data import ModelData, read_model
 from cvxstat.data.tables import read_array
 from cvxstat.distributions import Gaussian, Law
 from cvxstat.inference.evidence.base import Errors
+from cvxstat.inference.sample import Later
 from cvxstat.priors.base import Prior
 from cvxstat.priors.reading import PriorArgument, read_priors
 from cvxstat.priors.smooth import SmoothPrior
@@ -29,6 +32,7 @@ from cvxstat.saddlepoint.routes.constrained import FeasibleSet, refuse_solver
 from cvxstat.saddlepoint.routes.default import Route
 from cvxstat.saddlepoint.routes.likelihood import LikelihoodDerivatives, RowLikelihood
 from cvxstat.saddlepoint.routes.objective import AMLObjective, Density, Method, method_for
+from cvxstat.saddlepoint.straightness import straightness_checks
 
 
 def aml(
@@ -229,7 +233,6 @@ class AMLProblem(Refittable[AMLFit]):
             objective.require_identified(names)
         best = Route(errors, objective, objective.likelihood, feasible, run).solve()
         estimate = AMLEstimate(errors, objective, feasible, best)
-        feasible.require_consistent(estimate.evaluation, run)
         if feasible.form.rows and not given:
             objective.require_identified(names, basis.T[: len(names)] @ feasible.free_directions(best.at))
         return estimate
@@ -252,8 +255,10 @@ class AMLProblem(Refittable[AMLFit]):
         status = "stationary" if estimate.error <= run.tol else "inaccurate"
         corrections = {name: objective.effects.correction(one, theta) for name, one in errors.variables.items()}
         banded = [calibration for calibration in errors.calibrations if isinstance(calibration, Bands)]
+        fields = self._fit_fields(estimate, run.tol, float(loglik))
+        checks = Later(partial(straightness_checks, errors, self._options.are_frequencies))
         return AMLFit(
-            **self._fit_fields(estimate, run.tol, float(loglik)),
+            **fields | {"_sample": replace(fields["_sample"], checks=checks)},
             scale=_scale(errors.noise, theta),
             _n_params=None if self._priors else feasible.free_directions(best.at).shape[1] - len(objective.effects),
             stationarity=best.error,

@@ -188,7 +188,6 @@ class TotalLeastSquaresProblem(Refittable[Fit]):
         best = descend(quotient, feasible.form, start, run, run.tol)
         params = feasible.parameters(best.at)
         evaluation = feasible.evaluate(params)
-        feasible.require_consistent(evaluation, run)
         return _Estimate(basis, feasible, quotient, deviation, least, best, params, evaluation)
 
     def _solve(self, run: Run) -> Fit:

@@ -11,7 +11,7 @@ from functools import singledispatch
 
 import numpy as np
 
-from cvxstat.core.types import Floats
+from cvxstat.core.types import Array, Floats
 from cvxstat.distributions import Law, Uniform
 from cvxstat.saddlepoint.density.random_sum import RandomSum
 from cvxstat.saddlepoint.density.saddle import FactorDerivatives, Saddles
@@ -104,22 +104,36 @@ def _on_line(law: Law, real: Floats, imaginary: Floats) -> tuple[Floats, Floats 
 
 
 @_on_line.register
-def _(law: Uniform, real: Floats, imaginary: Floats) -> tuple[Floats, Floats, Floats]:
+def _(law: Uniform, real: Floats, imaginary: Floats) -> tuple[Array, Array, Array]:
     """From ``exp k(u) = sinh(u) / u``, without the logarithm, since that has zeros on the imaginary axis."""
-    u = real + 1j * imaginary
+    u = _complex(real, imaginary)
     tanh = np.tanh(real)
-    cos = np.cos(imaginary)
-    sin = np.sin(imaginary)
-    sinh = tanh * cos + 1j * sin  # this and the next are divided by cosh(real)
-    cosh = cos + 1j * (tanh * sin)
+    turns = np.empty(u.shape, complex)  # exp(i imaginary), by products: the nodes are 1, 3, 5, ... times the first
+    turns[:, 0] = np.exp(1j * imaginary[:, 0])
+    step = turns[:, 0] ** 2
+    for node in range(1, N_NODES):
+        np.multiply(turns[:, node - 1], step, out=turns[:, node])
+    sinh = _complex(tanh * turns.real, turns.imag)  # this and the next are divided by cosh(real)
+    cosh = _complex(turns.real, tanh * turns.imag)
     with np.errstate(divide="ignore", invalid="ignore"):  # at u = 0, which the series replaces
-        inverse = 1 / u
+        inverse = np.reciprocal(u)
         coth = cosh / sinh
-        ratio = np.where(imaginary, sinh * inverse * np.where(real, real / tanh, 1.0), 1.0)
+        ratio = sinh * inverse
+        ratio *= np.where(real, real / tanh, 1.0)
         first = coth - inverse
         second = 1 - first * (coth + inverse)
+    if (np.abs(real[:, 0]) + np.abs(imaginary[:, 0])).min() >= SMALL_ARGUMENT:
+        return ratio, first, second
+    ratio[imaginary == 0] = 1.0
     small = np.nonzero(np.abs(real) + np.abs(imaginary) < SMALL_ARGUMENT)
     square = u[small] ** 2
     first[small] = u[small] * (1 / 3 - square * (1 / 45 - square * 2 / 945))
     second[small] = 1 / 3 - square * (1 / 15 - square * 2 / 189)
     return ratio, first, second
+
+
+def _complex(real: Floats, imaginary: Floats) -> Array:
+    values = np.empty(imaginary.shape, complex)
+    values.real = real
+    values.imag = imaginary
+    return values

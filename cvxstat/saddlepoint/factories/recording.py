@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 from scipy import special
 
-from cvxstat.core.errors import InputError
-from cvxstat.core.types import Floats, Indices
+from cvxstat.core.errors import InputError, listed
+from cvxstat.core.types import Floats, Indices, Mask
 from cvxstat.data.tables import read_array
 from cvxstat.distributions import Exponential, Uniform
 from cvxstat.saddlepoint.calibration.grid import COMMON, MOST_OFF_GRID, Banding, Grid, off_grid, read_grid, refuse
@@ -32,6 +32,7 @@ class Records:
     grids: dict[str, Grid] = field(default_factory=dict)
     bandings: dict[str, Banding] = field(default_factory=dict)
     steps: dict[str, float] = field(default_factory=dict)
+    at_limit: dict[str, Mask] = field(default_factory=dict)  # the rows of each `Clipped` one that reaches a limit
 
     @property
     def uncertain(self) -> list[str]:
@@ -103,10 +104,10 @@ class Rounded(Recording):
 class Banded(Recording):
     """Covariates of which only the band is known, as when a survey asks for income in ranges.
 
-    H names the band that holds the true value, by any number in ``[low, high)``. A smooth density through the bands'
-    counts gives the true value's mean in each band, and the rest of the row moves that mean. The response partly
-    corrects the means that are least certain, above all that of an open band. The fit reports them in ``bands``, and
-    its standard errors include what uncertainty is left.
+    H names the band that holds the true value, by any number in ``[low, high)``, and not by its rank. A smooth
+    density through the bands' counts gives the true value's mean in each band, and the rest of the row moves that
+    mean. The response partly corrects the means that are least certain, above all that of an open band. The fit reports
+    them in ``bands``, and its standard errors include what uncertainty is left.
 
     Parameters
     ----------
@@ -143,7 +144,22 @@ class Banded(Recording):
                     f"Column {name!r} of H has values in only {occupied} of its bands, and a density needs "
                     f"{FEWEST_BANDS}. Name each band by a number between its edges, not by its rank."
                 )
+            self._refuse_codes(column, name)
             records.bandings[name] = Banding(self.edges, index, np.ones(len(self.edges) - 1, bool), column)
+
+    def _refuse_codes(self, column: Floats, name: str) -> None:
+        """A column with no more values than there are bands has one for each. If two share a band, they are codes."""
+        values = np.unique(column)
+        bands = np.searchsorted(self.edges, values, "right") - 1
+        is_shared = (np.diff(bands) == 0) & ~np.isclose(values[1:], values[:-1], rtol=AT_LIMIT, atol=0)
+        if len(values) < len(self.edges) and is_shared.any():
+            k = int(is_shared.argmax())
+            low, high = self.edges[bands[k] : bands[k] + 2]
+            raise InputError(
+                f"Column {name!r} of H holds only {listed(values.tolist(), 8)}, and {values[k]:g} and "
+                f"{values[k + 1]:g} both lie in the band [{low:g}, {high:g}), so they look like codes. Name each band "
+                "by one number between its edges, not by its rank."
+            )
 
     def __repr__(self) -> str:
         return f"Banded({self.edges.tolist()})"
@@ -231,6 +247,8 @@ class Clipped(Recording):
             if not low < high:
                 raise InputError(f"The limits of Clipped must rise, but column {name!r} has ({low:g}, {high:g}).")
             sides[j] = _at_limit(column, name, high, 1) - _at_limit(column, name, low, -1)
+            if sides[j].any() and (self.scale is None or self.scale.on(names)[j]):
+                records.at_limit[name] = sides[j] != 0
             if self.scale is None and sides[j].any():
                 records.bandings[name] = _with_open_tails(column, name, sides[j], low, high)
         if self.scale is not None:

@@ -2,10 +2,9 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import cached_property
 
 import numpy as np
-from scipy import sparse
 
 from cvxstat.conic.constraints import Constraints, Evaluation, Prices
 from cvxstat.conic.form import ConicForm
@@ -64,12 +63,6 @@ class FeasibleSet:
     def evaluate(self, theta: Floats) -> Evaluation:
         """The user's own expressions."""
         return self._constraints.evaluate(theta[self._order], None, self._sizes) if self._constraints else Evaluation()
-
-    def require_consistent(self, evaluation: Evaluation, run: Run) -> None:
-        """If the `evaluation` leaves a doubt, look for a contradiction that ill-conditioned coordinates would blur."""
-        if evaluation.may_conflict(run.tol):
-            scaled = partial(ConicForm.balanced, T=sparse.diags_array(self._sizes, format="csr"))
-            self._constraints.require_feasible(scaled, time_limit=run.remaining)
 
     @cached_property
     def _sizes(self) -> Floats:

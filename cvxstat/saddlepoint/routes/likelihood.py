@@ -7,6 +7,7 @@ import numpy as np
 from scipy import sparse
 
 from cvxstat.core.types import Floats, Indices
+from cvxstat.distributions import Gaussian
 from cvxstat.saddlepoint.density.inversion import Inversion, inversion_blocks
 from cvxstat.saddlepoint.density.random_sum import RandomSum
 from cvxstat.saddlepoint.density.saddle import Saddles
@@ -15,10 +16,12 @@ from cvxstat.saddlepoint.routes.basis import Basis
 from cvxstat.saddlepoint.routes.newton import Derivatives
 
 TABLE_SIZES = (400, 800, 3200, 12_800)
+SMALL_TABLE_SIZES = (48, 72, 108, 162, 243, 364, 546)  # with interpolation of a higher degree, where rows are few
+MOST_SMALL_TABLES = 3
+MOST_ROWS_FOR_SMALL_TABLES = 10_000
+POINTS_PER_EDGE = 30  # that a small table needs, for each time that the width of an edge fits into the deviation
 ROWS_PER_POINT = 3  # with fewer, a table saves nothing
 TABLE_CORE = 4.0  # a table's points are evenly spaced out to about this many times the largest factor
-# The cubics that are 1 at one of the points -1, 0, 1 and 2, and 0 at the others, by increasing power.
-_CUBICS = np.linalg.inv(np.vander([-1.0, 0.0, 1.0, 2.0], increasing=True))
 
 
 @dataclass(frozen=True)
@@ -63,7 +66,18 @@ class RowLikelihood:
         if not all(term.is_shared for term in self.terms):
             return []
         sizes = TABLE_SIZES if self.is_corrected else TABLE_SIZES[1:2]
+        if self.is_corrected and len(self.basis.residuals) <= MOST_ROWS_FOR_SMALL_TABLES:
+            small = [size for size in SMALL_TABLE_SIZES if size * self._edge_width() >= POINTS_PER_EDGE]
+            sizes = (*small[:MOST_SMALL_TABLES], *TABLE_SIZES[1:]) if small else sizes
         return [size for size in sizes if ROWS_PER_POINT * size < len(self.basis.residuals)]
+
+    def _edge_width(self) -> float:
+        """The deviation of all but the largest error with edges, which blurs those, over the deviation of all."""
+        total = RandomSum.at(self.terms, self.basis.origin)
+        variances = [(term, term.variance * multipliers**2) for term, multipliers, _ in total.by_term()]
+        whole = sum(part.sum() for _, part in variances)
+        largest = max((part.max() for term, part in variances if not isinstance(term.law, Gaussian)), default=0.0)
+        return float(np.sqrt(1 - largest / whole)) if whole else 0.0
 
     def outside(self, z: Floats) -> Indices:
         """The rows whose residual the model cannot produce."""
@@ -158,15 +172,19 @@ def _table(r: Floats, size: int) -> tuple[Floats, list[tuple[slice, sparse.csr_a
     high = positions.max()
     points = (TABLE_CORE * np.sinh(np.linspace(low, high, size))).clip(r.min(), r.max())
     positions = (positions - low) * ((size - 1) / (high - low or 1.0))
-    return points, [(rows, _interpolation(positions[rows], size)) for rows in blocks(len(r), 3)]
+    degree = 9 if size in SMALL_TABLE_SIZES else 3
+    return points, [(rows, _interpolation(positions[rows], size, degree)) for rows in blocks(len(r), 3)]
 
 
-def _interpolation(positions: Floats, size: int) -> sparse.csr_array:
-    """The matrix of cubic interpolation from the points 0, 1, ..., `size` - 1 to these positions."""
-    left = positions.astype(np.int32).clip(1, size - 3)
-    offset = positions - left
-    square = offset * offset
-    weights = np.array([np.ones(len(left)), offset, square, square * offset]).T @ _CUBICS
-    points = (left[:, None] + np.arange(-1, 3, dtype=np.int32)).ravel()
-    starts = np.arange(0, len(points) + 1, 4, dtype=np.int32)
+def _interpolation(positions: Floats, size: int, degree: int) -> sparse.csr_array:
+    """The matrix of local interpolation, of an odd degree, from the points 0, 1, ..., `size` - 1 to these positions."""
+    neighbours = np.arange(degree + 1, dtype=np.int32) - degree // 2
+    left = positions.astype(np.int32).clip(-neighbours[0], size - 1 - neighbours[-1])
+    powers = np.ones((degree + 1, len(left)))
+    powers[1] = positions - left
+    for k in range(2, degree + 1):
+        np.multiply(powers[k - 1], powers[1], out=powers[k])
+    weights = powers.T @ np.linalg.inv(np.vander(neighbours.astype(float), increasing=True))
+    points = (left[:, None] + neighbours).ravel()
+    starts = np.arange(0, len(points) + 1, degree + 1, dtype=np.int32)
     return sparse.csr_array((weights.ravel(), points, starts), shape=(len(left), size))

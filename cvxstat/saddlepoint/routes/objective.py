@@ -150,9 +150,7 @@ def _calibrated(
     replaced = () if keeps_stated else errors.stated_terms
 
     def design_with(effects: MeanCorrections) -> Floats:
-        design = errors.design(errors.stated, len(effects))
-        for calibration, j, variable in errors.calibrated():
-            variable.move(design, calibration.shift(j))
+        design = errors.calibrated_design(len(effects))
         add_means(design, replaced)
         return design
 

@@ -1,0 +1,57 @@
+"""Whether the response is straight in a clipped variable, as it must be beyond the limit for the fit to hold.
+
+Nothing shows the response beyond the limit, so the test is for a bend below it: a squared term, in the rows whose
+values are exact. Those rows are chosen by their covariates alone, so least squares on them is unbiased.
+"""
+
+import numpy as np
+from scipy import linalg
+
+from cvxstat.core.errors import listed
+from cvxstat.core.types import Floats
+from cvxstat.inference.assumptions.check import Check, score_test
+from cvxstat.linalg.arrays import without_zeros
+from cvxstat.saddlepoint.factories.variables import recorded_values
+from cvxstat.saddlepoint.model import ErrorModel
+
+EXACT_FIT = 1e-10  # of the response: residuals that are rounding error
+
+
+def straightness_checks(errors: ErrorModel, are_frequencies: bool) -> tuple[Check, ...]:
+    """One joint test for all the variables that reach a limit, if there are any, and rows enough."""
+    if not errors.at_limit:
+        return ()
+    is_exact = ~np.any(list(errors.at_limit.values()), axis=0)
+    design = errors.calibrated_design()[:, is_exact].T
+    squares = np.vstack([_squares(errors, name) for name in errors.at_limit])[:, is_exact].T
+    if len(design) <= design.shape[1] + squares.shape[1]:
+        return ()
+    data = errors.data
+    y = errors.y[is_exact]
+    weights = np.ones(len(y)) if data.weights is None else data.weights[is_exact]
+    roots = np.sqrt(weights)
+    design = design / without_zeros(linalg.norm(design, axis=0))
+    residuals = y - design @ linalg.lstsq(design * roots[:, None], y * roots)[0]
+    if np.abs(residuals).max() <= EXACT_FIT * np.abs(y).max():
+        return ()
+    slopes = (residuals if are_frequencies else weights * residuals)[:, None]
+    weighted = design.T * weights
+    clusters = tuple(codes[is_exact] for codes in data.clusters)
+    counts = weights if are_frequencies else 1.0
+    test = score_test(slopes * squares, slopes * design, weighted @ squares, weighted @ design, clusters, counts)
+    advice = (
+        f"It bends in {listed(errors.at_limit)} within the limits, and is unlikely to be straight beyond them, so the "
+        "estimates may be biased and the intervals may miss. Try a transform, such as the logarithm, or fit only the "
+        "rows within the limits."
+    )
+    return (Check("straight response", test, advice),)
+
+
+def _squares(errors: ErrorModel, name: str) -> Floats:
+    """The variable's square, on the scale of its transform, in each of its terms: terms × rows."""
+    variable = errors.variables[name]
+    values = recorded_values(errors.data.columns, errors.H, [name])[:, 0]
+    if variable.transform is not None:
+        values = variable.transform(values)
+    squares = (values - values.mean()) ** 2
+    return squares[None] if variable.loads is None else variable.loads * squares
