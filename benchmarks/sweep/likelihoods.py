@@ -79,7 +79,7 @@ class Index(Likelihood):
                 _, slopes, curvatures = loss(eta)
                 return max(np.median((rows.weights * slopes**2 / curvatures)[curvatures > 0]), 1)
             mean = np.exp(eta[:, 0]) if self.power else eta[:, 0]
-            pearson = rows.weights * (rows.y - mean) ** 2 / mean**self.power
+            pearson = np.where(rows.y == mean, 0, rows.weights * ((rows.y - mean) / mean ** (self.power / 2)) ** 2)
             least = EXACT_FIT * np.mean(rows.weights * mean ** (2 - self.power))
             return max(pearson.sum() / max(len(mean) - rows.columns.shape[1], 1), least)
 
