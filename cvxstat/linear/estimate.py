@@ -161,6 +161,8 @@ def _unless_separated(found: Estimate, overlap: Overlap, run: Run) -> Estimate:
     """Raise NoEstimateError if the data are separated, or where constraints hold them, go on to those."""
     is_certified = found.certificate.meets(run.tol)
     moved = found.candidate if run.expired else overlap.checked(found.candidate, is_certified)
+    if is_certified and overlap.is_in_doubt(found.theta):
+        return replace(found, certificate=replace(found.certificate, distance=np.inf))
     if moved is found.candidate:
         return found
     further = _with_exact_zeros(found.prepared, moved, found.method, run)

@@ -1,4 +1,4 @@
-"""A problem with its absorbed effects written out as columns, for a named solver and for proofs of separation."""
+"""A problem with its absorbed effects written out as columns, for a named solver."""
 
 from dataclasses import dataclass, replace
 from typing import Self
@@ -48,10 +48,6 @@ class WrittenOut:
         whole = replace(model, observations=observations, priors=priors)
         objective = InMemory(observations, _with_effects(original, original.objective.start))
         return cls(original, Prepared(whole, Restrictions(original.constraints, whole), objective), own)
-
-    def theta(self, original: Floats) -> Floats:
-        """The parameters of the written-out problem, with the best effects."""
-        return _with_effects(self.original, original)
 
     def back(self, candidate: Candidate) -> Candidate:
         """A candidate for the original problem."""

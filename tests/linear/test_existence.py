@@ -197,3 +197,9 @@ def test_additive_means_that_are_constrained_below_zero():
     problem = cs.glm(X.abs(), 1 + rng.poisson(2, 200), family=cs.Poisson(link="identity"), intercept=False)
     with pytest.raises(cs.InfeasibleError, match="positive where there are events"):
         problem.subject_to(falling=lambda b: b <= -1).solve()
+
+
+@pytest.mark.filterwarnings("ignore::cvxstat.AccuracyWarning")
+def test_separated_data_are_not_optimal_when_time_runs_out(monkeypatch):
+    monkeypatch.setattr("cvxstat.problems.run.Run.expired", property(lambda run: run.iterations >= 19))
+    assert cs.logistic(X.assign(rare=RARE), (Y > 0) | (RARE > 0)).solve().status == "inaccurate"
