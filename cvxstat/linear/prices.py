@@ -6,11 +6,21 @@ from cvxstat.conic.constraints import Prices
 from cvxstat.conic.faces import dimension
 from cvxstat.conic.form import ConicForm
 from cvxstat.core.types import Floats
+from cvxstat.likelihoods.exact import Exact
 from cvxstat.linear.estimate import Estimate
 from cvxstat.linear.routes.coordinates import Coordinates
 
 
 def prices_of(found: Estimate) -> Prices:
+    """The prices of the named constraints, and of any perfect measurements, as cvxpy's for ``A @ b == y``."""
+    prices = _of_named_constraints(found)
+    hinges, slopes = found.prepared.hinges, found.candidate.slopes
+    if hinges is None or not isinstance(found.prepared.model.likelihood, Exact) or not len(slopes):
+        return prices
+    return prices.with_imposed(measurements=np.ravel(hinges.coefficients) * slopes)
+
+
+def _of_named_constraints(found: Estimate) -> Prices:
     """The named constraints' multipliers in the user's units, and which of them bind."""
     prepared, candidate = found.prepared, found.candidate
     constraints = prepared.constraints

@@ -9,12 +9,14 @@ import cvxpy as cp
 
 from cvxstat.conic.constraints import ConstraintFunction
 from cvxstat.conic.modeling.expressions import Values
+from cvxstat.conic.modeling.multipliers import Multipliers
 from cvxstat.core.arguments import count, generator
 from cvxstat.core.errors import InputError
 from cvxstat.core.types import Seed
 from cvxstat.data.shapes.shape import Shape
 from cvxstat.inference.fit import Fit
 from cvxstat.inference.intervals.bootstrap import Bootstrap, bootstrap
+from cvxstat.linear.dual import dual
 from cvxstat.linear.estimate import Estimate, estimate
 from cvxstat.linear.given_point import judged, read_variables
 from cvxstat.linear.model import Model
@@ -25,6 +27,9 @@ from cvxstat.linear.refits.path import PenalisedRegression
 from cvxstat.linear.refits.resampling import Resampling
 from cvxstat.linear.refits.strengths import default_strengths
 from cvxstat.linear.result import fit_of
+from cvxstat.linear.textbook.mathematics import mathematics
+from cvxstat.linear.textbook.primal import primal
+from cvxstat.problems.mathematics import Mathematics
 from cvxstat.problems.path import Path, read_strengths
 from cvxstat.problems.problem import Problem
 from cvxstat.problems.run import Run
@@ -67,7 +72,13 @@ class LinearProblem(Problem[Fit]):
         return self._presentation.variables()
 
     def _model(self, *variables: cp.Variable) -> tuple[cp.Expression, list[cp.Constraint]]:
-        return self._linear_model.to_cvxpy(cp.hstack([cp.vec(variable, order="C") for variable in variables]))
+        return primal(self._linear_model, variables)
+
+    def _dual(self, multipliers: Multipliers) -> tuple[cp.Expression, list[cp.Constraint]]:
+        return dual(self._linear_model, multipliers)
+
+    def _mathematics(self, slope: str) -> Mathematics | None:
+        return mathematics(self._linear_model, slope, self._presentation.mixing is not None)
 
     def _describe(self) -> str:
         rows = len(self._linear_model.observations)
