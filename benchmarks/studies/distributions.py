@@ -21,11 +21,11 @@ LEVELS = {"sex": 2, "age": 8, "region": 20, "school": 6, "work": 12}  # with one
 RATIO_BOUNDS = (0.5, 2.0)
 # Each reads the files in `folder`, and times one call.
 MIXSQP = """L <- matrix(readBin(file.path(folder, "L"), "double", {rows} * 100), ncol = 100, byrow = TRUE)
-cat(system.time(mixsqp::mixsqp(L, control = list(verbose = FALSE)))[["user.self"]])"""
+cat(system.time(mixsqp::mixsqp(L, control = list(verbose = FALSE)))[1:2] |> sum())"""
 SURVEY = """d <- read.csv(file.path(folder, "sample")); d[1:5] <- lapply(d[1:5], factor)
 design <- survey::svydesign(~1, weights = ~w, data = d); totals <- scan(file.path(folder, "totals"), quiet = TRUE)
 cat(system.time(survey::calibrate(design, ~ sex + age + region + school + work + income, totals, calfun = "raking",
-  bounds = {bounds}))[["user.self"]])"""
+  bounds = {bounds}))[1:2] |> sum())"""
 
 
 def run(settings: Settings) -> Iterator[tuple[str, pd.DataFrame]]:
@@ -106,9 +106,12 @@ def against_peers(scale: int, repeats: int, *, with_r: bool) -> pd.DataFrame:
             ),
         ]
         for name, ours, peer, script, target in cases:
-            row = compare(name, ours, peer, partial(sum, range(10**5)), target, repeats)
-            seconds = _r_seconds(script, folder) if with_r else np.nan
-            rows.append(row | {"peer s": seconds, "ratio": row["s"] / seconds})
+            if (status := ours().status) != "optimal":
+                raise RuntimeError(f"{name} ended {status}, so its time means nothing.")
+            (seconds,) = best_seconds(ours, repeats=repeats)
+            theirs = _r_seconds(script, folder) if with_r else np.nan
+            times = {"s": seconds, "peer": peer, "peer s": theirs, "ratio": seconds / theirs}
+            rows.append({"problem": name, **times, "target": target})
     return pd.DataFrame(rows)
 
 

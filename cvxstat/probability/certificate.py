@@ -12,6 +12,7 @@ import numpy as np
 
 from cvxstat.conic.cones.base import positive
 from cvxstat.core.types import Floats
+from cvxstat.linalg.arrays import EPSILON
 from cvxstat.probability.constrained import ConstrainedModel, MassProposal
 from cvxstat.probability.model import MassModel
 
@@ -24,8 +25,12 @@ def lower_bound(problem: ConstrainedModel, proposal: MassProposal) -> float:
     """A bound on the optimum, without the objective's constant."""
     minorant = problem.form.minorant(proposal.multipliers)
     assert minorant is not None  # a set always has one
+    form, sizes = problem.form, np.abs(minorant.multipliers)
     with np.errstate(invalid="ignore", over="ignore"):
-        bound = problem.model.objective.least(minorant.slope, problem.box, proposal.x) + minorant.offset
+        least = problem.model.objective.least(minorant.slope, problem.box, proposal.x)
+        # Dependent rows can have huge multipliers that cancel.
+        rounding = EPSILON * (sizes @ np.abs(form.b) + (sizes @ form.magnitudes)[: form.n] @ np.abs(proposal.x))
+        bound = float(least + minorant.offset - rounding)
     return bound if np.isfinite(bound) else -np.inf
 
 

@@ -1,5 +1,6 @@
 import pickle
 
+import cvxpy as cp
 import numpy as np
 import pandas as pd
 import pytest
@@ -103,3 +104,14 @@ def test_totals_that_cannot_be_met_are_named(totals, options, message):
 def test_bad_input_names_its_cause(sample, totals, options, message):
     with pytest.raises(cs.InputError, match=message):
         cs.calibrate(sample, totals, **options)
+
+
+def test_a_curved_constraint_on_every_weight_beside_dependent_totals():
+    sample = pd.concat([SAMPLE] * 5, ignore_index=True).assign(w=lambda frame: frame["w"] / 5)
+    free = cs.calibrate(sample, COUNTS, weights="w").solve()
+    problem = cs.calibrate(sample, COUNTS, weights="w")
+    problem = problem.subject_to(even=lambda w: cp.sum_squares(w) <= 0.97 * free.weights @ free.weights)
+    found = problem.solve()
+    assert (found.status, found.binding) == ("optimal", ("even",))
+    prices = sum(sample[name].map(found.duals["totals"][name]) for name in COUNTS)
+    np.testing.assert_allclose(np.log(found.ratios) + 2 * found.duals["even"] * found.weights, -prices, atol=1e-6)

@@ -28,7 +28,8 @@ def by_column_generation(problem: ConstrainedModel, run: Run) -> MassProposal | 
     """
     objective, form = problem.model.objective, problem.form
     assert isinstance(objective, Expectation)
-    outcomes = OutcomeSet(problem, wants_all=form.n <= FEW_OUTCOMES)
+    needs_many = problem.box.upper.max() * FEW_OUTCOMES < 1
+    outcomes = OutcomeSet(problem, wants_all=form.n <= FEW_OUTCOMES or needs_many)
     level, unit, units_tried = 0.0, objective.size, 1
     while (found := outcomes.solve(partial(_least_cost, (objective.costs - level) / unit, run))) is not None:
         multipliers = unit * found.multipliers

@@ -6,6 +6,7 @@ themselves, which `Subproblem` solves. Where few rows involve the masses, the pr
 and all the other work is in proportion to the number of masses.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
@@ -16,7 +17,7 @@ from scipy import linalg, sparse
 from cvxstat.conic.cones import Zero
 from cvxstat.conic.cones.base import positive
 from cvxstat.conic.form import ConicForm, by_rows
-from cvxstat.conic.subproblem import ConicPoint, Subproblem
+from cvxstat.conic.subproblem import Subproblem
 from cvxstat.core.types import Floats, Mask
 from cvxstat.linalg.arrays import Explicit, column_squares, dense
 from cvxstat.linalg.blocks import row_blocks, triangular_factor
@@ -34,7 +35,9 @@ MASSES_PER_ROW = 3
 FEW_EQUALITIES = 3_000  # with no other rows, a step is one dense factorisation of this order
 MOST_DUAL_STEPS = 800  # a step divides a mass by at most e, and the smallest float is exp(-745)
 CONVERGED_ROWS = 1e-13  # of a row's terms
-NEARLY_CONVERGED_ROWS = 1e-9  # from here, a step that gains nothing has met rounding error
+NEARLY_CONVERGED_ROWS = 1e-5  # from here, a step that hardly lowers the residual has met the projection's own error
+LEAST_PROGRESS = 0.9
+IDLE_DUAL_STEPS = 3
 DAMPING = 1e-8  # times the residual: Levenberg and Marquardt's ridge, for rows that are dependent or held by bounds
 LEAST_DAMPING = 1e-16
 ZERO_ROW_UNIT = 1e-3  # of a row's typical terms: one whose constant is 0 may be met only as its terms vanish
@@ -69,18 +72,23 @@ def by_dual_newton(problem: ConstrainedModel, run: Run) -> MassProposal | None:
     dual = DualFunction.of(problem)
     point = dual.at(np.zeros(dual.form.rows), np.zeros(dual.form.n))
     step = DualStep(point.multipliers, np.zeros(dual.form.n_auxiliary), 1.0)
+    best, idle = (point, step), 0
     for _ in range(MOST_DUAL_STEPS):
         previous = step.residual
         step = dual.step(point, max(DAMPING * min(previous, 1), LEAST_DAMPING), run.remaining)
         run.step(step.residual)
         change = step.multipliers - point.multipliers
         is_slow = not step.residual < previous / 2
-        if is_slow and any(proves_infeasible(problem, dual.ray(z)) for z in (change, step.multipliers)):
+        if is_slow and any(proves_infeasible(problem, ray) for ray in dual.rays(change, step.multipliers)):
             return None
-        accepted = dual.search(point, change)
-        point = accepted or point
-        has_converged = step.residual <= CONVERGED_ROWS or (is_slow and step.residual <= NEARLY_CONVERGED_ROWS)
-        if has_converged or accepted is None or run.expired:
+        is_idle = LEAST_PROGRESS * best[1].residual < step.residual <= NEARLY_CONVERGED_ROWS
+        best, idle = (best, idle + 1) if is_idle else ((point, step), 0)
+        accepted = None if idle == IDLE_DUAL_STEPS else dual.search(point, change)
+        if accepted is None:
+            point, step = best
+            break
+        point = accepted
+        if step.residual <= CONVERGED_ROWS or run.expired:
             break
     return MassProposal(problem.box.clip(point.x), step.auxiliary, dual.original(point.multipliers))
 
@@ -97,7 +105,6 @@ class DualFunction:
     form: ConicForm
     box: Box
     has_few_rows: bool
-    last: ConicPoint | None = None
 
     def __post_init__(self) -> None:
         form = self.form
@@ -136,11 +143,14 @@ class DualFunction:
         spread[is_coupling] = multipliers[: is_coupling.sum()]
         return spread
 
-    def ray(self, multipliers: Floats) -> Floats:
-        """A guess at a Farkas ray. Where the constraints conflict, the multipliers run off along one."""
-        sizes = np.abs(multipliers) * self._floors
-        is_trace = self._touching & (sizes < RAY_TRACE * sizes.max(initial=0))
-        return self.original(np.where(is_trace, 0.0, multipliers))
+    def rays(self, *directions: Floats) -> Iterator[Floats]:
+        """Guesses at a Farkas ray. Where the constraints conflict, the multipliers run off along one."""
+        for direction in directions:
+            yield self.original(direction)
+            sizes = np.abs(direction) * self._floors
+            is_trace = self._touching & (sizes < RAY_TRACE * sizes.max(initial=0))
+            if is_trace.any():
+                yield self.original(np.where(is_trace, 0.0, direction))
 
     def at(self, multipliers: Floats, slope: Floats) -> DualPoint:
         x = self.box.clip(self.distance.minimiser(slope))
@@ -170,7 +180,9 @@ class DualFunction:
         slack = form.b - self._matrix @ x
         if not self.has_few_rows:
             R = by_rows(self._matrix) @ sparse.diags_array(roots)
-            return self._projection(point, R, slack, terms, self.distance.size / form.n, time_limit)
+            # About 0 and not about x, the totals stay as they are, and rounding cannot set dependent ones in conflict.
+            origin = np.divide(x, roots, out=np.zeros(form.n), where=roots > 0)
+            return self._projection(point, R, origin, terms, self.distance.size / form.n, time_limit)
         rows = self._touching
         root = np.zeros((rows.sum(), form.rows))
         root[:, rows] = self._root(roots, terms[rows], damping)
@@ -179,7 +191,7 @@ class DualFunction:
             if change is not None:
                 residual = float(np.abs(root @ change @ root).max(initial=0))
                 return DualStep(point.multipliers + change / terms, np.zeros(0), residual)
-        return self._projection(point, (root * terms).T, slack, terms, self.distance.size, time_limit)
+        return self._projection(point, (root * terms).T, np.zeros(len(root)), terms, self.distance.size, time_limit)
 
     def _root(self, roots: Floats, terms: Floats, damping: float) -> Floats:
         """A triangular root of the dual's damped Hessian, for rows that are divided by their terms."""
@@ -196,21 +208,24 @@ class DualFunction:
         return triangular_factor([root, np.diag(np.sqrt(ridge))], len(terms))
 
     def _projection(
-        self, point: DualPoint, R: Explicit, slack: Floats, terms: Floats, unit: float, time_limit: float
+        self, point: DualPoint, R: Explicit, origin: Floats, terms: Floats, unit: float, time_limit: float
     ) -> DualStep:
-        """Minimise ``‖v‖² / 2 - z @ R @ v`` where ``slack - R @ v`` meets the cones, in the objective's `unit`."""
-        form = self.form
-        R = R * np.sqrt(unit)
-        width = R.shape[1]
+        """The step v that minimises ``‖v‖² / 2 - z @ R @ v``, where ``R @ v`` adds to ``A @ x`` within the cones.
+
+        The subproblem's variable is ``origin + v``, and its objective is in the `unit`.
+        """
+        form, width = self.form, len(origin)
+        R, origin = R * np.sqrt(unit), origin / np.sqrt(unit)
         A = sparse.hstack([by_rows(R), form.A[:, form.n :]], format="csr")
-        local = replace(form, n=width, A=A, b=slack, c=np.zeros(A.shape[1]))
-        subproblem, origin = Subproblem(local, self.last if form.is_polyhedral else None), np.zeros(width)
+        b = form.b - self._matrix @ (point.x * (origin == 0) if origin.any() else point.x)
+        subproblem = Subproblem(replace(form, n=width, A=A, b=b, c=np.zeros(A.shape[1])))
         gradient = -(point.multipliers @ R) / unit
         found = subproblem.minimize(Quadratic(diagonal=np.ones(width)), gradient, origin, time_limit=time_limit)
         if found.status == "infeasible":  # the dual function rises along the ray
-            return DualStep(point.multipliers + unit * found.multipliers, found.auxiliary, np.inf)
-        self.last = replace(found, x=origin)
-        return DualStep(unit * found.multipliers, found.auxiliary, float(np.abs(R @ found.x / terms).max(initial=0)))
+            ray = found.multipliers * (self.distance.size / -(b @ found.multipliers))
+            return DualStep(point.multipliers + ray, found.auxiliary, np.inf)
+        residual = np.abs(R @ (found.x - origin) / terms).max(initial=0)
+        return DualStep(unit * found.multipliers, found.auxiliary, float(residual))
 
 
 def _on_same_face(root: Floats, slack: Floats, multipliers: Floats, is_equality: Mask) -> Floats | None:
