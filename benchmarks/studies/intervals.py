@@ -10,7 +10,7 @@ import cvxpy as cp
 import numpy as np
 import pandas as pd
 import statsmodels.api as sm
-from scipy import special
+from scipy import signal, special
 
 import cvxstat as cs
 from benchmarks.measure import Settings, best_seconds
@@ -215,6 +215,130 @@ def coverage(cases: dict[str, Draw], samples: int, resamples: int, n_jobs: int) 
     return pd.DataFrame(rows, columns=["case", "least %", "mean %", "intercept's width", "slopes' width"])
 
 
+def _line(problem: cs.LinearProblem, truth: float, row: int = 1) -> tuple[float, float]:
+    return _judged(problem.solve().to_frame().iloc[row], truth)
+
+
+def _judged(table: pd.Series | pd.DataFrame, truth: float | np.ndarray) -> tuple[float, float]:
+    """The share of some intervals that hold the truth, and their median width."""
+    return np.mean((table["low"] <= truth) & (truth <= table["high"])), np.median(table["high"] - table["low"])
+
+
+def _noisy_minority(tau: float, rng: np.random.Generator) -> tuple[float, float]:
+    is_noisy = 1.0 * (np.arange(500) % 10 == 0)
+    y = rng.normal(0, 1 + 4 * is_noisy)
+    return _line(cs.regression(is_noisy, y, noise=cs.Quantile(tau=tau)), 4 * special.ndtri(tau))
+
+
+def _whole_numbers(rng: np.random.Generator) -> tuple[float, float]:
+    y = rng.normal(40.4, 10, 3000).round()
+    return _line(cs.regression(np.resize([0.0, 1.0], 3000), y, noise=cs.Laplace()), 0)
+
+
+def _joint_test(is_skewed: bool, rng: np.random.Generator) -> tuple[float, float]:
+    data = {"group": np.arange(600) % 30, "y": rng.lognormal(size=600) if is_skewed else rng.normal(size=600)}
+    return cs.regression("y ~ C(group)", data).solve().test("group").p_value >= 0.05, np.nan
+
+
+def _chosen_ridge(rng: np.random.Generator) -> tuple[float, float]:
+    X = rng.normal(size=(ROWS, 30))
+    problem = cs.regression(X, rng.normal(0.6 * X[:, 0]), noise=UNIT, prior=UNIT)
+    return _judged(problem.path([1000, 300, 100, 30, 10]).best.to_frame().iloc[1], 0.6)
+
+
+def _many_columns(rng: np.random.Generator) -> tuple[float, float]:
+    X = rng.normal(size=(800, 100))
+    y = rng.logistic(size=800) < X @ np.repeat([0.8, 0], [25, 75])
+    return _judged(cs.logistic(X, y).solve().to_frame()[1:26], 0.8)
+
+
+def _separated(rng: np.random.Generator) -> tuple[float, float]:
+    treated = np.resize([0.0, 1.0], 120)
+    y = rng.logistic(size=120) < -1 - 3.5 * treated
+    return _line(cs.logistic(treated, y).subject_to(plausible=lambda b: b >= -10), -3.5)
+
+
+def _short_gamma_panel(rng: np.random.Generator) -> tuple[float, float]:
+    unit = np.arange(900) % 300
+    effects = rng.normal(size=300)[unit]
+    x = rng.normal(effects / 2)
+    data = {"y": rng.exponential(np.exp(effects + x / 2)), "x": x, "unit": unit}
+    return _line(cs.glm("y ~ x | unit", data, family=cs.Gamma()), 0.5, row=0)
+
+
+def _one_treated(effects: str, rng: np.random.Generator) -> tuple[float, float]:
+    unit, year = np.indices((30, 12)).reshape(2, -1)
+    walks = rng.normal(size=(30, 12)).cumsum(axis=1).ravel()
+    data = {"y": walks, "treated": 1.0 * ((unit == 0) & (year >= 6)), "unit": unit, "year": year}
+    return _judged(cs.regression(f"y ~ treated {effects}", data, cluster="unit").solve().to_frame().loc["treated"], 0)
+
+
+def _series(is_trend: bool, rng: np.random.Generator) -> tuple[float, float]:
+    x, y = signal.lfilter([1], [1, -0.8], rng.normal(size=(2, 300)))[:, 100:]
+    time = np.arange(200)
+    return _line(cs.regression(time / 200 if is_trend else x, y, time=time), 0)
+
+
+def _banded_survey(rng: np.random.Generator) -> tuple[float, float]:
+    x = rng.normal(size=300)
+    bands = np.floor(rng.normal(x))[:, None] + [0, 1]
+    return _line(cs.interval_regression(x, bands, weights=rng.uniform(50, 500, 300)), 1)
+
+
+def _new_response(are_counts: bool, rng: np.random.Generator) -> tuple[float, float]:
+    x = np.append(rng.random(300), np.full(200, 0.95))
+    y = rng.negative_binomial(2, 2 / (2 + np.exp(4 * x))) if are_counts else rng.normal(x, 0.3 + 2 * x)
+    ends = (cs.poisson if are_counts else cs.regression)(x[:300], y[:300]).solve().prediction([[0.95]]).iloc[0]
+    return np.mean((ends["new_low"] <= y[300:]) & (y[300:] <= ends["new_high"])), ends["new_high"] - ends["new_low"]
+
+
+def _population_margin(rng: np.random.Generator) -> tuple[float, float]:
+    x = rng.normal(size=200)
+    return _judged(cs.regression("y ~ x + I(x**2)", {"x": x, "y": rng.normal(x**2)}).solve().margins(), 0)
+
+
+def _monotone_band(simultaneous: bool, rng: np.random.Generator) -> tuple[float, float]:
+    x = np.append([0, 1], rng.random(298))
+    grid = np.linspace(0, 1, 50)
+    problem = cs.regression("y ~ bs(x, df=8)", {"x": x, "y": rng.normal(np.maximum(2 * x - 1, 0) ** 2, 0.3)})
+    band = problem.subject_to(up=cs.increasing("x")).solve().prediction({"x": grid}, simultaneous=simultaneous)
+    share, width = _judged(band, np.maximum(2 * grid - 1, 0) ** 2)
+    return share == 1 if simultaneous else share, width
+
+
+HARD = {
+    "a median, where a tenth of 500 rows are five times as noisy": partial(_noisy_minority, 0.5),
+    "the same, for the quantile 0.9": partial(_noisy_minority, 0.9),
+    "a median of 3,000 whole numbers": _whole_numbers,
+    "a joint test of 30 groups of 20, log-normal noise": partial(_joint_test, True),
+    "the same, Gaussian noise": partial(_joint_test, False),
+    "a ridge chosen by cross-validation, 100 × 30": _chosen_ridge,
+    "logistic, 800 × 100": _many_columns,
+    "logistic, often separated and held by a bound": _separated,
+    "gamma, three rows for each absorbed level": _short_gamma_panel,
+    "one treated cluster of 30, with C(...) terms": partial(_one_treated, "+ C(unit) + C(year)"),
+    "the same, absorbed": partial(_one_treated, "| unit + year"),
+    "200 rows of AR(0.8), with time=": partial(_series, False),
+    "the same, for a trend": partial(_series, True),
+    "interval regression with survey weights": _banded_survey,
+    "a new response where the noise is greatest": partial(_new_response, False),
+    "the same, for overdispersed counts": partial(_new_response, True),
+    "a parabola's marginal effect in the population": _population_margin,
+    "a monotone spline's band, averaged along it": partial(_monotone_band, False),
+    "the same, simultaneous, at all of 50 points": partial(_monotone_band, True),
+}
+
+
+def hard_coverage(samples: int, n_jobs: int) -> pd.DataFrame:
+    """For a test, the share of true hypotheses that it keeps."""
+    rows = []
+    for name, case in HARD.items():
+        with warnings.catch_warnings(action="ignore", category=cs.AccuracyWarning):
+            shares, widths = np.transpose(seeded_map(case, samples, rng=0, n_jobs=n_jobs, label=name))
+        rows.append([name, 100 * shares.mean(), np.median(widths)])
+    return pd.DataFrame(rows, columns=["case", "covered %", "width"])
+
+
 def costs(n_rows: int) -> pd.DataFrame:
     """Whole calls, from the arrays to the table."""
     rng = np.random.default_rng(0)
@@ -227,6 +351,18 @@ def costs(n_rows: int) -> pd.DataFrame:
         b = cp.Variable(5)
         cp.Problem(cp.Minimize(cp.sum_squares(y[:100] - cp.Variable() - X[:100, :5] @ b)), [b >= 0]).solve()
 
+    curve = {"x": rng.random(n_rows // 10), "z": X[: n_rows // 10, 0]}
+    curve["y"] = rng.normal(np.maximum(2 * curve["x"] - 1, 0) ** 2, 0.3)
+
+    def spline(**shape: Any) -> cs.Fit:
+        return cs.regression("y ~ bs(x, df=8) + z", curve).subject_to(**shape).solve()
+
+    band, free_band, shaped_table, free_table = best_seconds(
+        lambda: spline(up=cs.increasing("x")).prediction(curve),
+        lambda: spline().prediction(curve),
+        lambda: spline(up=cs.increasing("x")).to_frame(),
+        lambda: spline().to_frame(),
+    )
     free, signed, theirs, resamples, plain = best_seconds(
         lambda: cs.regression(X, y).solve().to_frame(),
         lambda: cs.regression(X, y).subject_to(signs=lambda b: b >= 0).solve().to_frame(),
@@ -238,6 +374,8 @@ def costs(n_rows: int) -> pd.DataFrame:
         (f"the default table, {n_rows:,} × 50", free, "statsmodels with HC2", theirs, 1),
         ("the same under 50 signs", signed, "the same, unconstrained", theirs, 2),
         ("one resample of 100 × 5 under signs", resamples / 100, "plain cvxpy", plain, 0.25),
+        (f"a monotone spline's band at {n_rows // 10:,} rows", band, "the same, with no shape", free_band, 3),
+        ("its table", shaped_table, "the same, with no shape", free_table, 3),
     ]
     table = pd.DataFrame(rows, columns=["problem", "s", "peer", "peer s", "target"])
     table.insert(4, "ratio", table["s"] / table["peer s"])
@@ -251,6 +389,10 @@ def run(settings: Settings) -> Iterator[tuple[str, pd.DataFrame]]:
     yield (
         f"Coverage on {ROWS} rows, in {samples:,} samples, and width over that of errors='model'",
         coverage(UNCONSTRAINED, samples, 0, settings.n_jobs),
+    )
+    yield (
+        f"Coverage where the textbook's intervals fail, in {under_constraints} samples",
+        hard_coverage(under_constraints, settings.n_jobs),
     )
     yield (
         f"Coverage under inequalities, in {under_constraints} samples, and width over that without the constraints",

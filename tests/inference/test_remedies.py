@@ -142,3 +142,12 @@ def test_a_ball_leaves_the_degrees_of_freedom_of_its_projection():
     fit = cs.regression(A, Y, intercept=False).subject_to(ball=lambda b: cp.norm(b) <= 1).solve()
     assert fit.n_params == pytest.approx(11 / np.linalg.norm(A.T @ Y) + 1, rel=0.01)
     assert fit.aic == pytest.approx(2 * fit.n_params - 2 * fit.loglik)
+
+
+@pytest.mark.parametrize("factory", [cs.multinomial, cs.ordinal])
+def test_a_bound_does_not_decide_the_test_of_a_separated_class(factory):
+    data = {"x": np.repeat([0, 1], 60), "y": np.r_[np.arange(60) % 3, np.zeros(60, int)]}
+    fits = [factory("y ~ x", data).subject_to(plausible=lambda b, k=k: b >= -k).solve() for k in (6, 15)]
+    near, far = (fit.to_frame(tests=True)["p_value"].iloc[-1] for fit in fits)
+    assert near == pytest.approx(far, rel=0.01)
+    assert far < 0.01

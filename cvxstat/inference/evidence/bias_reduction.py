@@ -12,21 +12,21 @@ from scipy import linalg
 
 from cvxstat.core.types import Floats
 from cvxstat.inference.covariances.bread import Bread
-from cvxstat.likelihoods.family import Family
+from cvxstat.likelihoods.base import SmoothLikelihood
+from cvxstat.likelihoods.family import LogLinear
 from cvxstat.linalg.arrays import Explicit, dense, weighted_sum
 from cvxstat.linalg.descent import NewtonModel, minimize_by_newton
 from cvxstat.linalg.quadratic import Quadratic
 from cvxstat.priors.smooth import SmoothPrior
 from cvxstat.rows.observations import Observations, Rows
 
-STEP = 1e-4  # in η, for the slope of the information's logarithm
+STEP = 1e-4  # in η, for the slope of the information
 SETTLED = 1e-8  # the squared length of a step, in standard errors
-NEGLIGIBLE = 1e-300  # an information that has all but underflowed
 
 
 @dataclass(frozen=True, eq=False)
 class PenalizedLikelihood:
-    """The loss of a `Family`, its Gaussian priors and Jeffreys' penalty, where ``equalities @ θ`` is as at `theta`."""
+    """A smooth loss, its Gaussian priors and Jeffreys' penalty, where ``equalities @ θ`` is as at `theta`."""
 
     rows: Rows
     theta: Floats
@@ -100,42 +100,63 @@ class PenalizedLikelihood:
         return NewtonModel(value - self.dispersion * np.log(root.diagonal()).sum(), direction)
 
 
-def _family(data: Observations) -> Family:
-    assert isinstance(data.likelihood, Family)
-    return data.likelihood
-
-
 def _weighted_start(data: Observations) -> Floats:
     return data.total_weight * data.likelihood.start(data)
 
 
 def _plain_gram(data: Observations) -> Explicit:
-    return data.predictor.gram(data.weights)
+    unit = 1.0 if data.predictor.is_single else np.eye(data.n_indices)[:, :, None]
+    return data.predictor.gram(data.weights * unit)
+
+
+def _information(data: Observations, eta: Floats) -> Floats:
+    """Of shape (indices, indices, rows)."""
+    information = data.likelihood.working(data, eta, 1.0).information
+    return np.reshape(information, (data.n_indices, data.n_indices, -1))
+
+
+def _gram(data: Observations, curvature: Floats) -> Explicit:
+    return data.predictor.gram(curvature[0, 0] if data.predictor.is_single else curvature)
 
 
 def _loss_sums(data: Observations, eta: Floats) -> tuple[float, Floats, Explicit]:
-    family = _family(data)
-    gradient = data.predictor.gradient(data.weights * family.derivatives(data.y, eta)[0])
-    information = data.predictor.gram(data.weights * family.information(eta))
-    return weighted_sum(family.loss(data.y, eta), data.weights), gradient, information
+    likelihood = data.likelihood
+    assert isinstance(likelihood, SmoothLikelihood)
+    gradient = data.predictor.gradient(likelihood.derivatives(data.y, eta)[0] * data.weights)
+    information = _gram(data, data.weights * _information(data, eta))
+    return weighted_sum(likelihood.loss(data.y, eta), data.weights), gradient, information
 
 
-def _leverages(inverse: Floats, data: Observations, eta: Floats) -> Floats:
-    return data.weights * _family(data).information(eta) * data.predictor.indices[0].matrix.row_quadratic(inverse)
+def _eta_covariances(inverse: Floats, data: Observations) -> Floats:
+    """Those of each row's indices, times its weight, where θ has the covariance `inverse`."""
+    indices = data.predictor.indices
+    if data.predictor.is_single:
+        return (data.weights * indices[0].matrix.row_quadratic(inverse))[None, None]
+    columns = {index.matrix: index.matrix.to_dense() for index in indices}
+    pairs = [
+        np.einsum("ij,ij->i", columns[a.matrix] @ inverse[np.ix_(a.positions, b.positions)], columns[b.matrix])
+        for a in indices
+        for b in indices
+    ]
+    return data.weights * np.reshape(pairs, (len(indices), len(indices), -1))
 
 
-def _log_slope(data: Observations, eta: Floats) -> Floats:
-    above, below = (np.maximum(_family(data).information(eta + step), NEGLIGIBLE) for step in (STEP, -STEP))
-    return np.log(above / below) / (2 * STEP)
+def _slopes(covariances: Floats, data: Observations, eta: Floats) -> Floats:
+    """The penalty's, in η."""
+    moves = STEP * np.eye(data.n_indices).reshape(data.n_indices, *eta.shape[:-1], 1)
+    changes = (_information(data, eta + move) - _information(data, eta - move) for move in moves)
+    return np.reshape([np.einsum("ijn,ijn->n", covariances, change) for change in changes], eta.shape) / (-4 * STEP)
 
 
 def _penalty_slope(inverse: Floats, data: Observations, eta: Floats) -> Floats:
-    return data.predictor.gradient(-_leverages(inverse, data, eta) * _log_slope(data, eta) / 2)
+    return data.predictor.gradient(_slopes(_eta_covariances(inverse, data), data, eta))
 
 
 def _penalty_sums(inverse: Floats, data: Observations, eta: Floats) -> tuple[Floats, Explicit]:
-    """The penalty's gradient, and its curvature at fixed leverages, each of which acts as that much of a row."""
-    leverages = _leverages(inverse, data, eta)
-    slope = _log_slope(data, eta)
-    bend = (_log_slope(data, eta - 1) - _log_slope(data, eta + 1)) / 2
-    return data.predictor.gradient(-leverages * slope / 2), data.predictor.gram(leverages * np.maximum(bend, 0) / 2)
+    """The penalty's gradient, and roughly its curvature: a row's leverage acts as that much of a further trial."""
+    covariances = _eta_covariances(inverse, data)
+    information = _information(data, eta)
+    leverages = np.einsum("ijn,ijn->n", covariances, information)
+    is_count = isinstance(data.likelihood, LogLinear)  # whose penalty is straight in η, or nearly so
+    curvature = _gram(data, 0 * information if is_count else leverages * information)
+    return data.predictor.gradient(_slopes(covariances, data, eta)), curvature

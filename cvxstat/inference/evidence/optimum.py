@@ -18,6 +18,8 @@ from cvxstat.inference.evidence.partitioned import PartitionedEvidence
 from cvxstat.inference.evidence.rows import RowEvidence, counted_rows
 from cvxstat.likelihoods.base import SmoothLikelihood
 from cvxstat.likelihoods.family import Family
+from cvxstat.likelihoods.multinomial import Multinomial
+from cvxstat.likelihoods.ordinal import Ordinal
 from cvxstat.likelihoods.parts.working import Working
 from cvxstat.linalg.arrays import Weights, dense
 from cvxstat.priors.base import Prior
@@ -27,7 +29,7 @@ from cvxstat.rows.observations import Observations, Rows
 
 FEW_LEVELS = 10
 FEW_ROWS = 20  # in an absorbed level, beyond which its effect no longer ties their scores together
-MOST_REDUCED = 2000  # parameters, for Firth's estimate
+MOST_REDUCED = 2000  # parameters times indices, for Firth's estimate
 AMPLE_ROWS = 50  # times the parameters' number squared: with more rows, a free logistic fit has no bias that matters
 BIASED = 0.55  # standard errors, at which 95% intervals cover 91%
 BIASED_IF_HELD = 0.25  # a bound or a prior keeps a separated estimate short, which hides some of its bias
@@ -120,7 +122,9 @@ class Optimum:
         rows = self.data
         family = rows.likelihood
         size = rows.layout.size
-        if self.errors is not None or not isinstance(family, Family) or rows.effects is not None or size > MOST_REDUCED:
+        if self.errors is not None or rows.effects is not None or size * rows.n_indices > MOST_REDUCED:
+            return None
+        if not isinstance(family, Family | Multinomial | Ordinal):
             return None
         is_doubtful = is_held or (family.has_trials and evidence.sample_size < AMPLE_ROWS * size**2)
         if not is_doubtful or not rows.parts.total(_may_recede, max):

@@ -110,7 +110,7 @@ def intervals(
             limits.append(sign * np.min([bound.limit((1 - level) / 2) for bound in bounds], axis=0))
             tails.append(np.fmin.reduce([bound.tail(np.zeros(len(stderr))) for bound in bounds]))
         statistic = np.where(centres * held > 0, centres, 0.0) / stderr
-    low, high = limits
+    low, high = np.add(limits, 0.0)  # which turns -0 into 0
     p_value = np.where(held == 0, 1.0, np.minimum(2 * np.where(held > 0, *tails), 1))
     if region is not None and is_linear:
         low = np.where(is_estimable, low, -np.inf)

@@ -31,7 +31,10 @@ def compared_values(columns: Columns, name: str, at: Any, base: Any) -> tuple[li
     values = seen if at is None else list(at) if np.ndim(at) == 1 else [at]
     if not values or np.ndim(at) > 1:
         raise InputError(f"at must be a value of {name!r}, or a list of one or more.")
-    return values, seen[0] if base is None else base
+    base = seen[0] if base is None else base
+    if any(pd.isna(value) or value in (np.inf, -np.inf) for value in (base, *values)):
+        raise InputError(f"at and base must be values of {name!r}, and not missing or infinite.")
+    return values, base
 
 
 def contrast_limits(

@@ -38,7 +38,7 @@ def draw_terms(
         ax = figure.add_subplot(down, across, place)
         ax.axhline(1 if exp else 0, color="0.7", linewidth=0.8)
         _panel(ax, table, is_curve)
-        against = f"{base:.3g}" if isinstance(base, float) else base
+        against = f"{base:g}" if isinstance(base, float) else base
         ax.set(xlabel=text(name), ylabel=text(f"{'ratio to' if exp else 'difference from'} {against}"))
     figure.suptitle(text(f"Effects on {columns.response}" + ("" if exp or is_linear else ", on the link's scale")))
     return figure
@@ -71,6 +71,7 @@ def _panel(ax: "Axes", table: pd.DataFrame, is_curve: bool) -> None:
         shown = np.arange(0, len(values), -(-len(values) // MOST_LABELS))
         labels = [text(value) for value in values[shown]]
         is_slanted = sum(map(len, labels)) > MOST_LETTERS
+        ax.set_xlim(-0.5, len(values) - 0.5)
         ax.set_xticks(shown, labels, rotation=45 if is_slanted else 0, ha="right" if is_slanted else "center")
     if has_outputs:
         legend(ax)
