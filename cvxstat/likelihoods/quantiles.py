@@ -1,8 +1,10 @@
 """Several quantile regressions that do not cross (Bondell, Reich and Wang, 2010)."""
 
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import ClassVar
 
+import cvxpy as cp
 import numpy as np
 
 from cvxstat.core.types import Floats, Mask
@@ -11,6 +13,7 @@ from cvxstat.likelihoods.parts.density import quantile_working
 from cvxstat.likelihoods.parts.reporting import Reporting
 from cvxstat.likelihoods.parts.working import Working
 from cvxstat.linalg.arrays import Weights, middle
+from cvxstat.linalg.kronecker import Kronecker
 from cvxstat.linalg.matrix import Matrix
 from cvxstat.rows.hinges import Hinges
 from cvxstat.rows.layout import Layout
@@ -44,15 +47,20 @@ class Quantiles(Likelihood, Reporting):
         return Observations(self, Predictor(indices, blocks.size), layout, single.y, weights)
 
     def hinges(self, data: Observations) -> Hinges:
-        if data.predictor.is_single:
-            return self._pinball(data, self.taus[0], -1.0)
-        picks = np.eye(len(self.taus))[:, :, None]
-        losses = [self._pinball(data, tau, -pick) for tau, pick in zip(self.taus, picks, strict=True)]
-        in_order = [Hinges.of(data.predictor, None, rise) for rise in np.diff(picks, axis=0)]
-        return Hinges.joined(losses + in_order)
+        """Each quantile's residuals, and then each rise from one quantile to the next, which must not be negative."""
+        count = len(self.taus)
+        combinations = np.vstack([-np.eye(count), np.diff(np.eye(count), axis=0)])
+        predictor = Predictor.single(Kronecker(combinations, data.predictor.indices[0].matrix))
+        weights = np.broadcast_to(data.weights, len(data))
+        zeros = np.zeros((count - 1) * len(data))
+        shift = np.append(np.tile(data.y, count), zeros)
+        down = np.append(np.outer(np.subtract(self.taus, 1), weights), zeros - np.inf)
+        up = np.append(np.outer(self.taus, weights), zeros)
+        return Hinges.of(predictor, None, 1.0, shift, down, up)
 
-    def _pinball(self, data: Observations, tau: float, coefficients: Weights) -> Hinges:
-        return Hinges.of(data.predictor, None, coefficients, data.y, (tau - 1) * data.weights, tau * data.weights)
+    def to_cvxpy(self, data: Observations, etas: list[cp.Expression]) -> tuple[cp.Expression, list[cp.Constraint]]:
+        rises = [high - low for low, high in pairwise(etas)]
+        return self.hinges(data).to_cvxpy([cp.hstack([-eta for eta in etas] + rises)])
 
     def working(self, data: Observations, eta: Floats, counts: Weights) -> Working:
         """Each quantile's own, since in large samples true quantiles do not cross and the restriction does not bind."""

@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import Literal
 
 import numpy as np
-from scipy import sparse
+from scipy import linalg, sparse
 
 from cvxstat.core.types import Array, Floats, Indices
 from cvxstat.linalg.arrays import Explicit, Selection, Weights, compact, dense, middle, product
@@ -44,6 +44,16 @@ class Matrix(ABC):
 
     def __len__(self) -> int:
         return self.shape[0]
+
+    @property
+    def dense_entries(self) -> int:
+        """The number of entries that `orthonormalized` holds."""
+        return self.shape[0] * self.shape[1]
+
+    def orthonormalized(self) -> tuple["Matrix", Floats]:
+        """Q and R with ``X = Q R``, where the columns of Q are well conditioned."""
+        Q, R = linalg.qr(self.to_dense(), mode="economic", check_finite=False)
+        return Dense(Q), R
 
     def to_dense(self) -> Floats:
         """The matrix as a NumPy array. Do not change it."""

@@ -56,8 +56,8 @@ class Certificate:
 
     def shortfall(self, tol: float) -> float:
         """The error as a multiple of what "optimal" allows. A distance counts as the gap that goes with it."""
-        of_distance = ((self.distance or 0.0) / MOST_DISTANCE) ** 2
-        return max(self.error / tol, np.inf if math.isnan(of_distance) else of_distance)
+        ratio = (self.distance or 0.0) / MOST_DISTANCE
+        return np.inf if math.isnan(ratio) else max(self.error / tol, ratio * ratio)
 
     def meets(self, tol: float) -> bool:
         """Whether the answer is optimal."""

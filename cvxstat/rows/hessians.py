@@ -3,12 +3,11 @@
 from functools import cached_property
 
 import numpy as np
-from scipy import linalg
 
 from cvxstat.core.types import Floats
 from cvxstat.linalg.arrays import Explicit, Weights, dense, without_zeros
 from cvxstat.linalg.factor import gram_root, triangular_root
-from cvxstat.linalg.matrix import Dense, Matrix
+from cvxstat.linalg.matrix import Matrix
 from cvxstat.linalg.quadratic import Quadratic
 from cvxstat.rows.column_space import ColumnSpace
 from cvxstat.rows.predictor import Index, Predictor, of_rows
@@ -44,7 +43,7 @@ class Hessians(ColumnSpace):
         if self.is_wide:
             return True
         matrices = [index.matrix for index in self.predictor.indices]
-        affordable = all(len(X) * X.shape[1] <= max(X.stored, LARGEST_COPY) for X in matrices)
+        affordable = all(X.dense_entries <= max(X.stored, LARGEST_COPY) for X in matrices)
         return affordable and not self.flat_gram.is_well_conditioned
 
     @cached_property
@@ -130,8 +129,7 @@ class Hessians(ColumnSpace):
         indices, blocks, size = [], [], 0
         for index in self.predictor.indices:
             if index.matrix not in factors:
-                Q, R = linalg.qr(index.matrix.to_dense(), mode="economic", check_finite=False)
-                factors[index.matrix] = Dense(Q), R
+                factors[index.matrix] = index.matrix.orthonormalized()
             Q, R = factors[index.matrix]
             block = np.zeros((len(R), self.predictor.size))
             block[:, index.positions] = R

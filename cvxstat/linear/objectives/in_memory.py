@@ -41,7 +41,7 @@ class InMemory(Objective):
         self._last: RowExpansion | None = None
         self._expected: list[RowExpansion] = []
         if self.smooth is None:
-            self.hessians = Hessians(data.predictor, 1.0, self.residuals.curvature(1.0))
+            self.hessians = Hessians(self.residuals.predictor, 1.0, self.residuals.curvature(1.0))
         else:
             self._begin()
 

@@ -3,13 +3,17 @@
 Only the hinges have a barrier. Each step is a quadratic model, which carries the priors and the constraints unchanged.
 """
 
+from collections.abc import Iterator
+
 import numpy as np
 
 from cvxstat.core.types import Floats, Indices
 from cvxstat.linalg.arrays import dense, robust_size
 from cvxstat.linalg.blocks import row_blocks
 from cvxstat.linalg.factor import Cholesky
+from cvxstat.linear.candidate import Candidate
 from cvxstat.linear.prepared import Prepared
+from cvxstat.linear.routes.crossover import projected
 from cvxstat.linear.routes.newton import Step
 from cvxstat.linear.routes.working_set import Held, capacity
 from cvxstat.problems.run import Run
@@ -18,8 +22,12 @@ from cvxstat.rows.hinges import Hinges
 MOST_STEPS = 200
 PATIENCE = 15  # steps without progress, as where no point is feasible
 FINEST_GAP = 1e-12  # of a typical z, where ties keep more hinges on their kinks than a working set can hold
+CROSSOVER_GAP = 1e-7  # of a typical z: by then it is usually plain which hinges lie on their kinks
+SHARP = 0.05  # of the distance of the nearest hinge that a working set cannot hold
+PROGRESS = 0.9  # of the gap
 TIED = 1e-7  # of a typical z
 TO_BOUNDARY = 0.9  # nearer than this, extreme quantiles take more steps
+NEAREST = 0.999  # the same, once the gap is small
 STEEP = 1e3  # times the number of hinges: a slope so steep that no hinge gains by crossing its restriction
 WILD = 1e8  # times a typical z: a hinge that is further out is drawn in, since only its side matters
 SIDES = np.array([[1.0], [-1.0]])
@@ -31,22 +39,26 @@ def is_worthwhile(hinges: Hinges, size: int) -> bool:
     return int(np.count_nonzero(up - down)) > capacity(size)
 
 
-def interior_start(prepared: Prepared, step: Step, start: Floats, run: Run) -> tuple[Floats, Held]:
+def interior_minimum(method: "InteriorPoint", run: Run) -> Candidate | None:
+    """For hinges alone, their exact minimum; None if it is too degenerate to be found by a projection."""
+    for _ in method.steps(run):
+        if method.gap <= method.gentlest * CROSSOVER_GAP * method.size:
+            active = np.flatnonzero(method.rates * method.size > method.gentlest)
+            if len(active) > capacity(len(method.theta)):
+                return None
+            if found := projected(method.hinges, method.theta, method.weights * method.slopes, active):
+                return found
+    return None
+
+
+def interior_start(method: "InteriorPoint", run: Run) -> tuple[Floats, Held]:
     """A point so near the optimum that one working set holds every hinge whose side of its kink is still in doubt."""
-    hinges = prepared.hinges
-    assert hinges is not None
+    prepared, hinges = method.prepared, method.hinges
     count = capacity(prepared.size)
-    method = InteriorPoint(prepared, hinges, step, start)
-    gaps = [np.inf] * PATIENCE
-    for _ in range(MOST_STEPS):
-        method.advance()
-        gaps.append(method.gap)
-        run.step(method.gap / method.size)
-        distances = hinges.distances(method.z)
-        band = np.partition(distances, count)[count]
-        is_sharp = not method.gap > method.gentlest * max(band / 20, FINEST_GAP * method.size)
-        if run.expired or is_sharp or method.gap > 0.9 * gaps[-PATIENCE]:
+    for _ in method.steps(run):
+        if method.gap <= method.gentlest * SHARP * np.partition(hinges.distances(method.z), count)[count]:
             break
+    distances = hinges.distances(method.z)
     chosen = np.argpartition(distances, count)[:count]
     slopes = method.weights * method.slopes
     if run.expired:
@@ -85,13 +97,25 @@ class InteriorPoint:
         self.parts = np.maximum(SIDES * self.z, 0) + self.size / 2
         self.parts /= np.maximum(self.slack, 1)  # so that a steep side starts as well centred as the others
         self.gap = self._mean_product(self.parts, self.slack)
+        self._gaps: list[float] = []
         self.is_linear = not prepared.model.priors and not prepared.constraints
 
     @property
     def slopes(self) -> Floats:
         return self.top - self.slack[0]
 
-    def advance(self) -> None:
+    def steps(self, run: Run) -> Iterator[None]:
+        """Advance for as long as that gains, and pause after each step."""
+        gaps = self._gaps
+        while len(gaps) < MOST_STEPS and self.gap > self.gentlest * FINEST_GAP * self.size:
+            self._advance()
+            gaps.append(self.gap)
+            run.step(self.gap / self.size)
+            if run.expired or (len(gaps) > PATIENCE and self.gap > PROGRESS * gaps[-PATIENCE]):
+                return
+            yield
+
+    def _advance(self) -> None:
         """A predictor step towards the optimum, which shows how far to aim, and then the corrected step."""
         self._ratio = self.parts / self.slack
         self.rates = 1 / (self._ratio[0] + self._ratio[1])
@@ -105,7 +129,8 @@ class InteriorPoint:
         reached = self._mean_product(self.parts + primal * d_parts, self.slack + dual * d_slack)
         target = self.gap * min(reached / self.gap, 1) ** 3
         move, change, d_parts, d_slack = self._direction((target - d_parts * d_slack) / self.slack)
-        primal, dual = (TO_BOUNDARY * length for length in self._lengths(d_parts, d_slack))
+        share = max(TO_BOUNDARY, 1 - np.sqrt(self.gap / (self.gentlest * self.size)))
+        primal, dual = (min(share, NEAREST) * length for length in self._lengths(d_parts, d_slack))
         self.theta = self.theta + primal * move
         self.z = self.z + primal * change
         self.parts += primal * d_parts

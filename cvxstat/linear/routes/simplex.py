@@ -9,11 +9,17 @@ import numpy as np
 from cvxstat.conic.subproblem import ConicPoint
 from cvxstat.core.types import Floats
 from cvxstat.problems.run import Run
+from cvxstat.rows.hinges import Hinges
 
 LARGEST_SIMPLEX = 120  # variables; the pivots grow with their number, and so does the cost of each
 OPTIMAL = 1e-12  # of the widest range of slopes: how far outside its range a slope may lie
 LEAST_PIVOT = 1e-10  # of the largest change along an edge
 REFRESH = 50  # pivots between fresh inversions
+
+
+def can_pivot(hinges: Hinges, size: int) -> bool:
+    """Whether the method takes these hinges, in so many variables."""
+    return not hinges.restricts and size <= LARGEST_SIMPLEX
 
 
 def simplex(

@@ -13,7 +13,7 @@ from cvxstat.linear.routes.active_set import ActiveSet
 from cvxstat.linear.routes.coordinates import Coordinates
 from cvxstat.linear.routes.newton import Step, newton
 from cvxstat.linear.routes.screening import Screened
-from cvxstat.linear.routes.simplex import simplex
+from cvxstat.linear.routes.simplex import can_pivot, simplex
 from cvxstat.linear.routes.start import near_constraints, rough_fit
 from cvxstat.linear.routes.working_set import Held, WorkingSet
 from cvxstat.linear.terms.hinges import HingeTerm
@@ -66,7 +66,12 @@ def by_working_set(
             step: Step = ActiveSet(prepared.kinks, None, run)
         else:
             step = WorkingSet(form, None, _coordinates(prepared, theta, whiten), run)
-        theta, held = interior.interior_start(prepared, step, theta, run)
+        method = interior.InteriorPoint(prepared, hinges, step, theta)
+        # Where the simplex method cannot finish, a conic subproblem would cost more than all the steps before it.
+        may_project = may_pivot and prepared.has_only(HingeTerm) and not can_pivot(hinges, prepared.size)
+        if may_project and (found := interior.interior_minimum(method, run)):
+            return found
+        theta, held = interior.interior_start(method, run)
     step = WorkingSet(form, hinges, _coordinates(prepared, theta, whiten), run, held, may_pivot)
     return _minimum(prepared, step, theta, run, most_steps)
 

@@ -14,7 +14,7 @@ from cvxstat.linear.prepared import Prepared
 from cvxstat.linear.routes.active_set import by_active_set
 from cvxstat.linear.routes.groups import by_group_newton
 from cvxstat.linear.routes.newton import MOST_STEPS
-from cvxstat.linear.routes.simplex import LARGEST_SIMPLEX
+from cvxstat.linear.routes.simplex import can_pivot
 from cvxstat.linear.routes.subproblems import by_conic_newton, by_simplex, by_working_set
 from cvxstat.linear.routes.working_set import capacity
 from cvxstat.linear.terms.groups import GroupTerm
@@ -76,9 +76,9 @@ def _groups_may_vanish(prepared: Prepared) -> bool:
 
 def _few_plain_hinges(prepared: Prepared) -> bool:
     hinges = prepared.hinges
-    if hinges is None or hinges.restricts or not prepared.has_only(HingeTerm):
+    if hinges is None or not prepared.has_only(HingeTerm):
         return False
-    is_small = len(hinges) <= capacity(prepared.size) and prepared.size <= LARGEST_SIMPLEX
+    is_small = len(hinges) <= capacity(prepared.size) and can_pivot(hinges, prepared.size)
     return is_small and prepared.objective.flat.root is None
 
 

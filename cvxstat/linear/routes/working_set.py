@@ -12,13 +12,13 @@ from scipy import sparse
 from cvxstat.conic.cones import Nonnegative, Zero
 from cvxstat.conic.form import ConicForm, by_rows
 from cvxstat.conic.subproblem import ConicPoint, Subproblem, rough_minimum
-from cvxstat.core.types import Array
+from cvxstat.core.types import Floats, Indices
 from cvxstat.linalg.arrays import column_squares, dense, robust_size
 from cvxstat.linalg.quadratic import Quadratic
 from cvxstat.linear.candidate import Candidate, Infeasible, Unbounded
 from cvxstat.linear.prepared import stack
 from cvxstat.linear.routes.coordinates import Coordinates
-from cvxstat.linear.routes.simplex import LARGEST_SIMPLEX, simplex
+from cvxstat.linear.routes.simplex import can_pivot, simplex
 from cvxstat.problems.run import Run
 from cvxstat.rows.hinges import Hinges
 
@@ -37,11 +37,11 @@ def capacity(size: int) -> int:
 class Held:
     """The hinges that a working set holds, and the `slopes` of the lines that stand for the others."""
 
-    chosen: Array
-    slopes: Array
+    chosen: Indices
+    slopes: Floats
 
     @classmethod
-    def nearest(cls, hinges: Hinges, z: Array, count: int) -> "Held":
+    def nearest(cls, hinges: Hinges, z: Floats, count: int) -> "Held":
         distances = hinges.distances(z)
         chosen = np.argpartition(distances, count)[:count] if count < len(z) else np.arange(len(z))
         limit = max(FAR * robust_size(z), distances[chosen].min())
@@ -51,7 +51,7 @@ class Held:
 class HeldHinges:
     """The hinges in x: the held ones as ``z = rows @ x + shift``, each of length 1, and the others as a `gradient`."""
 
-    def __init__(self, hinges: Hinges, held: Held, coordinates: Coordinates, z_at_origin: Array) -> None:
+    def __init__(self, hinges: Hinges, held: Held, coordinates: Coordinates, z_at_origin: Floats) -> None:
         self.held = held
         chosen = held.chosen
         rows = coordinates.rows(hinges.jacobian(chosen))
@@ -84,13 +84,13 @@ class HeldHinges:
         cost = np.concatenate([self.gradient + self._base @ self.rows, width[priced]])
         return ConicForm.of(n, A, b, cones, cost, self.constant + self._base @ self.shift)
 
-    def slopes_from(self, multipliers: Array) -> Array:
+    def slopes_from(self, multipliers: Floats) -> Floats:
         """The slopes of the held hinges, from the multipliers of `form`."""
         own = np.empty(len(self._order))
         own[self._order] = multipliers[: len(own)]
         return self._base + self._signs * own
 
-    def all_slopes(self, own: Array) -> Array:
+    def all_slopes(self, own: Indices) -> Floats:
         """The slopes of all the hinges in the user's units, from those of the held ones here."""
         slopes = self.held.slopes.copy()
         slopes[self.held.chosen] = own * self.slope_unit
@@ -123,12 +123,12 @@ class WorkingSet:
             self._z = hinges.z(coordinates.origin)
             held = held or Held.nearest(hinges, self._z, capacity(coordinates.size))
             self._part = HeldHinges(hinges, held, coordinates, self._z)
-            self._pivots = may_pivot and form is None and not hinges.restricts and coordinates.size <= LARGEST_SIMPLEX
+            self._pivots = may_pivot and form is None and can_pivot(hinges, coordinates.size)
 
-    def contains(self, theta: Array) -> bool:
+    def contains(self, theta: Floats) -> bool:
         return False
 
-    def minimize(self, hessian: Quadratic | None, gradient: Array, theta: Array, noise: Array) -> Candidate:
+    def minimize(self, hessian: Quadratic | None, gradient: Floats, theta: Floats, noise: Floats) -> Candidate:
         coordinates = self.coordinates
         quadratic = None if hessian is None else coordinates.hessian(hessian)
         linear = coordinates.gradient(gradient)
@@ -149,7 +149,7 @@ class WorkingSet:
                 multipliers = found.multipliers[:n_rows] * coordinates.unit
                 return Candidate(end, found.auxiliary[:n_auxiliary], multipliers, slopes)
 
-    def start_with(self, loss: ConicForm) -> Array | None:
+    def start_with(self, loss: ConicForm) -> Floats | None:
         """A rough minimiser of the whole problem, given its smooth part as a form in x. The next step starts there."""
         whole = self._whole_form()
         found = rough_minimum(ConicForm.stack(whole, loss), self.run.remaining)
@@ -163,7 +163,7 @@ class WorkingSet:
         forms = [self.form, None if self._part is None else self._part.form()]
         return stack([form for form in forms if form is not None]) or ConicForm.everywhere(self.coordinates.size)
 
-    def _relaxed(self, quadratic: Quadratic | None, linear: Array, at: Array) -> tuple[ConicPoint, Array]:
+    def _relaxed(self, quadratic: Quadratic | None, linear: Floats, at: Floats) -> tuple[ConicPoint, Floats]:
         """The answer to the subproblem as it stands, and the slopes of all the hinges."""
         part = self._part
         if part is not None and self._pivots and quadratic is None:
@@ -176,7 +176,7 @@ class WorkingSet:
             return found, np.zeros(0)
         return found, part.all_slopes(part.slopes_from(found.multipliers[0 if self.form is None else self.form.rows :]))
 
-    def _extended(self, start: Array, end: Array) -> bool:
+    def _extended(self, start: Floats, end: Floats) -> bool:
         """Hold the hinges whose lines fall short at `end`, the most urgent first, and say whether there were any."""
         hinges, part = self.hinges, self._part
         if hinges is None or part is None or len(part.held.chosen) == len(hinges):
