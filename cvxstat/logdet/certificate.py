@@ -23,7 +23,7 @@ COARSEST_UNIT = 1e-8  # of ``tr(S Y)``: the default `tol` then asks for fourteen
 
 
 @dataclass(frozen=True)
-class DualPoint:
+class PrecisionDual:
     """K as the penalty's `slope` plus the constraints' `normal`, and d as `offset`."""
 
     slope: Floats
@@ -39,7 +39,7 @@ class Verdict:
     covariance: Floats
     certificate: Certificate
     evaluation: Evaluation
-    dual: DualPoint
+    dual: PrecisionDual
     misfit: float
 
 
@@ -76,7 +76,7 @@ def certify(model: CovarianceModel, proposal: PrecisionProposal) -> Verdict:
     certificate = Certificate.of(misfit + _penalty(model, proposal), bound, _gap_unit(model, trace), *violations)
     # The gap is the divergence of S from W⁻¹ plus the slacks' worth, which a violation makes negative.
     certificate = _with_distance(model, certificate, divergence)
-    return Verdict(proposal, R, certificate, evaluation, DualPoint(slope, normal, offset), misfit)
+    return Verdict(proposal, R, certificate, evaluation, PrecisionDual(slope, normal, offset), misfit)
 
 
 def _with_distance(model: CovarianceModel, certificate: Certificate, least_gap: float = 0.0) -> Certificate:
@@ -121,7 +121,7 @@ def judge_given(model: CovarianceModel, zeros: Mask, given: PrecisionProposal, b
     primal = misfit + _penalty(model, given)
     unit = _gap_unit(model, float(np.vdot(S, model.Y)))
     certificate = _with_distance(model, Certificate.of(primal, bound, unit, violations, evaluation.violations))
-    return Verdict(given, R, certificate, evaluation, DualPoint(np.zeros_like(S)), misfit)
+    return Verdict(given, R, certificate, evaluation, PrecisionDual(np.zeros_like(S)), misfit)
 
 
 def _with_multipliers(model: CovarianceModel, proposal: PrecisionProposal) -> tuple[PrecisionProposal, Floats, float]:

@@ -177,4 +177,6 @@ class CovarianceFit(Solution):
         return self.to_frame().head(SHOWN_EDGES) if self.n_edges else self.to_frame("covariance")
 
     def _notes(self) -> tuple[str, ...]:
-        return (f"These are the {SHOWN_EDGES} strongest edges; to_frame() lists all.",) * (self.n_edges > SHOWN_EDGES)
+        if self.n_edges <= SHOWN_EDGES:
+            return ()
+        return (f"These are the {SHOWN_EDGES} strongest edges; to_frame() lists all.",)

@@ -15,8 +15,8 @@ from cvxstat.saddlepoint.model import ErrorModel
 from cvxstat.saddlepoint.refittable import CountedEvidence
 from cvxstat.saddlepoint.routes.constrained import FeasibleSet
 from cvxstat.saddlepoint.routes.likelihood import LikelihoodDerivatives
-from cvxstat.saddlepoint.routes.newton import Iterate
-from cvxstat.saddlepoint.routes.objective import AMLObjective, Method, method_for
+from cvxstat.saddlepoint.routes.newton import AMLIterate
+from cvxstat.saddlepoint.routes.objective import AMLObjective, DensityMethod, method_for
 from cvxstat.saddlepoint.systematic import systematic_errors
 
 UNCORRECTED = "The saddle-point density is not corrected, and the intervals leave out its bias, which many rows show."
@@ -29,7 +29,7 @@ class AMLEstimate:
     errors: ErrorModel
     objective: AMLObjective
     feasible: FeasibleSet
-    best: Iterate
+    best: AMLIterate
 
     @cached_property
     def theta(self) -> Floats:
@@ -94,8 +94,10 @@ class AMLEstimate:
         # The columns by which each coefficient moves the rows' means, once the effects have followed.
         columns = np.linalg.solve((basis.T[self._kept_parameters()] @ directions).T, design.T)[: len(self.params)]
         variances = row_variances(objective.likelihood.terms, self.theta)
-        is_stated = not objective.estimates_scale and objective.method is not Method.CALIBRATION
-        is_uncorrected = objective.method is Method.SADDLE_POINT and method_for(errors, "corrected") != objective.method
+        is_stated = not objective.estimates_scale and objective.method is not DensityMethod.CALIBRATION
+        is_uncorrected = (
+            objective.method is DensityMethod.SADDLE_POINT and method_for(errors, "corrected") != objective.method
+        )
         return CountedEvidence(
             hessian=hessian - prior_hessian,
             row_scores=scores,
@@ -104,7 +106,7 @@ class AMLEstimate:
             bias=bias,
             prior=(total * misses[:n_prior] @ A[:n_prior], prior_hessian) if n_prior else None,
             errors="model" if is_stated and errors.data.weights is errors.counts else None,
-            notes=(UNCORRECTED,) * is_uncorrected,
+            notes=(UNCORRECTED,) if is_uncorrected else (),
         )
 
     def _kept_parameters(self) -> Indices:

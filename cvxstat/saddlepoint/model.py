@@ -11,12 +11,12 @@ from cvxstat.core.types import Floats, Indices, Mask
 from cvxstat.data.model_data import ModelData
 from cvxstat.distributions import Law
 from cvxstat.saddlepoint.calibration.bands import Bands, Marginal
-from cvxstat.saddlepoint.calibration.base import Calibration
+from cvxstat.saddlepoint.calibration.base import EstimatedErrors
 from cvxstat.saddlepoint.calibration.cells import Cells
 from cvxstat.saddlepoint.calibration.covariates import Covariates
 from cvxstat.saddlepoint.calibration.rounding import RoundedCells
 from cvxstat.saddlepoint.calibration.stated import StatedErrors, checked_law, law_parameters, read_law
-from cvxstat.saddlepoint.density.terms import NOISE_SCALE, Term
+from cvxstat.saddlepoint.density.terms import NOISE_SCALE, RandomTerm
 from cvxstat.saddlepoint.factories.recording import Recording, Records
 from cvxstat.saddlepoint.factories.variables import Variable, follow, named_by, numeric_variables, recorded_values
 from cvxstat.saddlepoint.routes.basis import design_matrix, shares_of
@@ -38,10 +38,10 @@ class ErrorModel:
     y: Floats
     counts: Floats | None
     noise: Law
-    noise_term: Term
+    noise_term: RandomTerm
     variables: Mapping[str, Variable]
     stated: Sequence[StatedErrors]
-    calibrations: Sequence[Calibration]
+    calibrations: Sequence[EstimatedErrors]
     steps: Mapping[str, float]
     at_limit: Mapping[str, Mask]
 
@@ -50,13 +50,13 @@ class ErrorModel:
         return len(self.y) if self.counts is None else float(self.counts.sum())
 
     @cached_property
-    def stated_terms(self) -> tuple[Term, ...]:
+    def stated_terms(self) -> tuple[RandomTerm, ...]:
         return self._terms_of(self.stated)
 
-    def _terms_of(self, laws: Sequence[StatedErrors]) -> tuple[Term, ...]:
+    def _terms_of(self, laws: Sequence[StatedErrors]) -> tuple[RandomTerm, ...]:
         return tuple(term for errors in laws for term in errors.terms(self.variables) if term.size.any())
 
-    def calibrated(self) -> Iterator[tuple[Calibration, int, Variable]]:
+    def calibrated(self) -> Iterator[tuple[EstimatedErrors, int, Variable]]:
         """Each variable whose law is estimated, with its calibration and its position in that."""
         for calibration in self.calibrations:
             for j, variable in enumerate(calibration.variables):
@@ -81,7 +81,7 @@ class ErrorModel:
             variable.move(design, calibration.shift(j))
         return design
 
-    def row_model(self, design: Floats, terms: Sequence[Term]) -> RowModel:
+    def row_model(self, design: Floats, terms: Sequence[RandomTerm]) -> RowModel:
         shares, total = shares_of(self.data.weights, len(self.y))
         return RowModel(design, self.y, (*terms, self.noise_term), self.noise, shares, total)
 
@@ -120,7 +120,7 @@ def read_error_model(data: ModelData, operator: Operator, noise: Law, are_freque
         y=data.y - loc[0],
         counts=counts,
         noise=noise,
-        noise_term=Term.of(noise, [NOISE_SCALE], scale),
+        noise_term=RandomTerm.of(noise, [NOISE_SCALE], scale),
         variables=variables,
         stated=stated,
         calibrations=_calibrations(records, variables, data, H, counts),
@@ -149,7 +149,7 @@ def _effective_counts(weights: Floats) -> Floats:
 
 def _calibrations(
     records: Records, variables: Mapping[str, Variable], data: ModelData, H: Floats, counts: Floats | None
-) -> list[Calibration]:
+) -> list[EstimatedErrors]:
     """A transform makes a rounded variable's cells unequal, so they are calibrated as bands."""
     grids = {name: grid for name, grid in records.grids.items() if variables[name].transform is None}
     bandings = records.bandings | {name: grid.banding() for name, grid in records.grids.items() if name not in grids}
@@ -157,7 +157,7 @@ def _calibrations(
         return []
     marginals = {name: Marginal.of(variables[name], banding, counts) for name, banding in bandings.items()}
     covariates, places = _covariates(data, H, [variables[name] for name in [*grids, *marginals]], marginals)
-    calibrations: list[Calibration] = []
+    calibrations: list[EstimatedErrors] = []
     if grids:
         cells = Cells.of(list(grids.values()), counts)
         rounded = [variables[name] for name in grids]

@@ -29,9 +29,9 @@ from cvxstat.saddlepoint.refittable import InferenceOptions, Refittable, WeightT
 from cvxstat.saddlepoint.result import AMLFit
 from cvxstat.saddlepoint.routes.basis import Basis
 from cvxstat.saddlepoint.routes.constrained import FeasibleSet, refuse_solver
-from cvxstat.saddlepoint.routes.default import Route
+from cvxstat.saddlepoint.routes.default import AMLRoute
 from cvxstat.saddlepoint.routes.likelihood import LikelihoodDerivatives, RowLikelihood
-from cvxstat.saddlepoint.routes.objective import AMLObjective, Density, Method, method_for
+from cvxstat.saddlepoint.routes.objective import AMLObjective, Density, DensityMethod, method_for
 from cvxstat.saddlepoint.straightness import straightness_checks
 
 
@@ -211,13 +211,13 @@ class AMLProblem(Refittable[AMLFit]):
     def _estimate(self, run: Run) -> AMLEstimate:
         return self._estimate_by(method_for(self._errors, self._density), run)
 
-    def _estimate_by(self, method: Method, run: Run) -> AMLEstimate:
+    def _estimate_by(self, method: DensityMethod, run: Run) -> AMLEstimate:
         errors = self._errors
         names = self._columns.with_intercept
         pilot = None
-        if method is Method.CALIBRATION and not isinstance(errors.noise, Gaussian):
+        if method is DensityMethod.CALIBRATION and not isinstance(errors.noise, Gaussian):
             # Least squares would let the outliers that such noise allows for set the rows' variances.
-            pilot = self._estimate_by(Method.SADDLE_POINT, run).theta
+            pilot = self._estimate_by(DensityMethod.SADDLE_POINT, run).theta
         objective = AMLObjective.of(errors, method, _gaussian_rows(self._priors), pilot)
         basis = objective.basis
         own = [
@@ -231,7 +231,7 @@ class AMLProblem(Refittable[AMLFit]):
         feasible = FeasibleSet(self._constraints, errors.data, basis, own, given)
         if not feasible.form.rows:
             objective.require_identified(names)
-        best = Route(errors, objective, objective.likelihood, feasible, run).solve()
+        best = AMLRoute(errors, objective, objective.likelihood, feasible, run).solve()
         estimate = AMLEstimate(errors, objective, feasible, best)
         if feasible.form.rows and not given:
             objective.require_identified(names, basis.T[: len(names)] @ feasible.free_directions(best.at))
@@ -268,7 +268,7 @@ class AMLProblem(Refittable[AMLFit]):
             _errors=errors,
             _effects=objective.effects,
             _theta=theta,
-            _is_published=objective.method is Method.SADDLE_POINT or best.on_edge,
+            _is_published=objective.method is DensityMethod.SADDLE_POINT or best.on_edge,
             **run.conclude(certificate, str(objective.method), feasible.prices(best.at, evaluation), status),
         )
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from cvxstat.core.types import Floats
 from cvxstat.distributions import Law
-from cvxstat.saddlepoint.density.terms import Term, blocks
+from cvxstat.saddlepoint.density.terms import RandomTerm, blocks
 
 
 @dataclass(frozen=True)
@@ -19,7 +19,7 @@ class RowModel:
 
     design: Floats
     y: Floats
-    terms: tuple[Term, ...]
+    terms: tuple[RandomTerm, ...]
     noise: Law
     shares: Floats
     total_weight: float
@@ -34,7 +34,7 @@ class RowModel:
         return self.estimates_scale or bool(np.isfinite(self.noise.support).any() or not self.noise.unit.all())
 
 
-def add_means(design: Floats, terms: Sequence[Term], sign: float = 1.0) -> None:
+def add_means(design: Floats, terms: Sequence[RandomTerm], sign: float = 1.0) -> None:
     """Move the design from the centres of these terms' laws to their means, or with a `sign` of -1 back."""
     for term in terms:
         if term.is_skewed:

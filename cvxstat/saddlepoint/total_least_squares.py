@@ -19,7 +19,7 @@ from cvxstat.saddlepoint.factories.variables import named_by
 from cvxstat.saddlepoint.refittable import CountedEvidence, InferenceOptions, Refittable, WeightType
 from cvxstat.saddlepoint.routes.basis import Basis, design_matrix, least_squares, shares_of
 from cvxstat.saddlepoint.routes.constrained import FeasibleSet, refuse_solver
-from cvxstat.saddlepoint.routes.newton import Derivatives, Iterate, descend, examine
+from cvxstat.saddlepoint.routes.newton import AMLIterate, Derivatives, descend, examine
 
 LEAST_DEVIATION = 1e-3  # of y's: an exact fit has no deviation of its own to be judged against
 TIE = 1e-12  # relative: two singular values that rounding error cannot tell apart
@@ -121,7 +121,7 @@ class _Estimate:
     quotient: _Quotient
     deviation: float
     least: float
-    best: Iterate
+    best: AMLIterate
     params: Floats
     evaluation: Evaluation
 

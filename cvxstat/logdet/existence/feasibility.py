@@ -31,7 +31,7 @@ def require_feasible(model: CovarianceModel, signs: Signs, time_limit: float) ->
         strict = _strictly_definite(ConstraintRows(part, entries, unit).form, entries)
         return _relaxed(strict, off_diagonal if len(off_diagonal) <= LARGEST_CONE else off_diagonal[:0], model.n)
 
-    given = ["zeros"] * bool(stated.slopes.zeros.any()) + model.spectrum.given
+    given = ["zeros", *model.spectrum.given] if stated.slopes.zeros.any() else model.spectrum.given
     description = "a positive definite precision" + (f" with {listed(given)}" if given else "")
     signs.constraints.require_feasible(prepare, description, time_limit)
 

@@ -74,4 +74,5 @@ class EigenvalueRange:
             floating = [price * (common and common / worth) for price, worth in zip((raised, cut), worths, strict=True)]
             raised = raised - floating[0]
             cut = cut - floating[1]
-        return [raised] * (self.low > 0) + [cut] * (self.high < np.inf) + floating
+        fixed = [price for price, is_given in [(raised, self.low > 0), (cut, self.high < np.inf)] if is_given]
+        return fixed + floating

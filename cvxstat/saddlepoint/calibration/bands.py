@@ -11,7 +11,7 @@ from cvxstat.core.types import Floats, Indices
 from cvxstat.distributions import Exponential, Uniform
 from cvxstat.linalg.factor import Spectrum
 from cvxstat.saddlepoint.calibration.band_density import BandDensity, moments
-from cvxstat.saddlepoint.calibration.base import MOST_OFFSET, Calibration, MeanErrors, by_cell, tilt_for
+from cvxstat.saddlepoint.calibration.base import MOST_OFFSET, EstimatedErrors, MeanErrors, by_cell, tilt_for
 from cvxstat.saddlepoint.calibration.covariates import Covariates
 from cvxstat.saddlepoint.calibration.grid import Banding
 from cvxstat.saddlepoint.calibration.stated import StatedErrors
@@ -64,7 +64,7 @@ class Marginal:
         return np.where(self.banding.hides[self.banding.index], self.mean[self.banding.index], self.recorded)
 
 
-class Bands(Calibration):
+class Bands(EstimatedErrors):
     """One variable, which is column `place` of the `covariates`, given the others.
 
     Its score is taken as Gaussian around a linear function of them, as in an ordered probit model. That function is

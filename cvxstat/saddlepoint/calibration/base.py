@@ -35,7 +35,7 @@ class MeanErrors:
     tails: Sequence[int] = ()
 
 
-class Calibration(ABC):
+class EstimatedErrors(ABC):
     """The estimated laws of some `variables`. Methods take the position j of one among them."""
 
     variables: Sequence[Variable]

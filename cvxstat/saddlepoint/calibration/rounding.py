@@ -9,7 +9,7 @@ from cvxstat.core.types import Floats, Indices
 from cvxstat.distributions import Uniform
 from cvxstat.linalg.arrays import Explicit
 from cvxstat.linalg.factor import solve_positive
-from cvxstat.saddlepoint.calibration.base import MOST_OFFSET, Calibration, MeanErrors, by_cell, tilt_for
+from cvxstat.saddlepoint.calibration.base import MOST_OFFSET, EstimatedErrors, MeanErrors, by_cell, tilt_for
 from cvxstat.saddlepoint.calibration.cells import Cells
 from cvxstat.saddlepoint.calibration.covariates import Covariates
 from cvxstat.saddlepoint.calibration.stated import StatedErrors
@@ -53,7 +53,7 @@ class Dependence:
         return ((self.Z @ coefficients).T - (self.means @ coefficients).T[:, self.index]) * self.gain[self.index]
 
 
-class RoundedCells(Calibration):
+class RoundedCells(EstimatedErrors):
     """Rounded variables with their `cells`, which are the columns `places` of the row's `covariates`."""
 
     def __init__(

@@ -10,7 +10,7 @@ from cvxstat.core.errors import InputError
 from cvxstat.core.types import Floats
 from cvxstat.data.model_data import ModelData
 from cvxstat.distributions import Law
-from cvxstat.saddlepoint.density.terms import Term
+from cvxstat.saddlepoint.density.terms import RandomTerm
 from cvxstat.saddlepoint.factories.variables import Variable
 
 SIMPSON = np.array([1, 4, 1]) / 6
@@ -64,7 +64,7 @@ class StatedErrors:
         centres = np.broadcast_to(self.loc, (len(self.names), self.loc.shape[1]))
         return [(variables[name], centre) for name, centre in zip(self.names, centres, strict=True) if centre.any()]
 
-    def terms(self, variables: Mapping[str, Variable]) -> Iterator[Term]:
+    def terms(self, variables: Mapping[str, Variable]) -> Iterator[RandomTerm]:
         """One term for all the variables that are plain columns, and a joint one for each of the others."""
         scale = np.broadcast_to(self.scale, (len(self.names), self.scale.shape[1]))
         own = {j: variables[name] for j, name in enumerate(self.names) if name in variables}
@@ -72,11 +72,11 @@ class StatedErrors:
         if plain:
             rows = slice(None) if len(plain) == len(self.names) else plain
             positions = np.concatenate([own[j].positions for j in plain])
-            yield Term.of(self.law, positions, scale[rows], None if self.tilt is None else self.tilt[rows])
+            yield RandomTerm.of(self.law, positions, scale[rows], None if self.tilt is None else self.tilt[rows])
         for j, variable in own.items():
             if variable.loads is not None:
                 tilt = None if self.tilt is None else self.tilt[[j]]
-                yield Term.of(self.law, variable.positions, variable.loads * scale[j], tilt, is_joint=True)
+                yield RandomTerm.of(self.law, variable.positions, variable.loads * scale[j], tilt, is_joint=True)
 
 
 def read_law(

@@ -12,7 +12,7 @@ import numpy as np
 
 from cvxstat.core.types import Floats, Mask
 from cvxstat.linalg.arrays import EPSILON
-from cvxstat.saddlepoint.density.terms import Rows, Term
+from cvxstat.saddlepoint.density.terms import RandomTerm, Rows
 
 FARTHEST_POLE = 1e60  # stands for infinity, and its fourth power is still finite
 LEAST_VARIANCE = 1e-100  # stands for 0 in a quotient
@@ -22,12 +22,12 @@ LEAST_VARIANCE = 1e-100  # stands for 0 in a quotient
 class RandomSum:
     """`factors` holds ``θ[columns] * size`` for each term, in a `unit` that keeps their powers in range."""
 
-    terms: Sequence[Term]
+    terms: Sequence[RandomTerm]
     factors: Sequence[Floats]
     unit: float
 
     @classmethod
-    def at(cls, terms: Sequence[Term], theta: Floats) -> "RandomSum":
+    def at(cls, terms: Sequence[RandomTerm], theta: Floats) -> "RandomSum":
         factors = [theta[term.columns] * term.size for term in terms]
         unit = max(float(np.abs(part).max()) for part in factors) or 1.0
         return cls(terms, [part / unit for part in factors], unit)
@@ -54,7 +54,7 @@ class RandomSum:
             np.multiply(powers[n - 1], powers[1], out=powers[n])
         return powers
 
-    def by_term(self) -> Iterator[tuple[Term, Floats, slice]]:
+    def by_term(self) -> Iterator[tuple[RandomTerm, Floats, slice]]:
         """Each term, its multipliers, and its places among the j."""
         start = 0
         for term, multipliers in zip(self.terms, self._multipliers, strict=True):

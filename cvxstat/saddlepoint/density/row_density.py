@@ -15,7 +15,7 @@ from cvxstat.saddlepoint.calibration.stated import checked_law
 from cvxstat.saddlepoint.density.inversion import Inversion, inversion_blocks
 from cvxstat.saddlepoint.density.random_sum import RandomSum
 from cvxstat.saddlepoint.density.saddle import Saddles
-from cvxstat.saddlepoint.density.terms import Term, blocks
+from cvxstat.saddlepoint.density.terms import RandomTerm, blocks
 
 
 def saddlepoint_logpdf(y: Any, terms: Iterable[Law]) -> Floats | float:
@@ -57,7 +57,7 @@ def saddlepoint_logpdf(y: Any, terms: Iterable[Law]) -> Floats | float:
         return np.empty(shape)
     if not np.all(sum(np.abs(law.unit) for law in laws)):
         raise InputError("The sum has no density where every one of terms has the scale 0.")
-    parts = [Term.of(law, [0], np.broadcast_to(law.unit, shape).reshape(1, -1)) for law in laws]
+    parts = [RandomTerm.of(law, [0], np.broadcast_to(law.unit, shape).reshape(1, -1)) for law in laws]
     centred = np.broadcast_to(values - sum(law.loc for law in laws), shape)
     return _logpdf(RandomSum.at(parts, np.ones(1)), centred, is_corrected=False)
 
@@ -98,7 +98,7 @@ class RowDensity(Plottable):
     observed: float
     name: str
     _centre: float
-    _terms: tuple[Term, ...]  # of this row alone
+    _terms: tuple[RandomTerm, ...]  # of this row alone
     _theta: Floats
     _is_corrected: bool
 

@@ -23,7 +23,7 @@ blocks = partial(row_blocks, entries=16_000)  # small, since each block has many
 
 
 @dataclass(frozen=True)
-class Term:
+class RandomTerm:
     """Row i receives ``Σ_j θ[columns[j]] size[j] width[j, i] z_ij``, for parameters θ and independent z of one law.
 
     The law's own `loc` and `scale` play no part. `width` is at most 1 in size, and None where it is 1 throughout.
@@ -111,6 +111,6 @@ class Term:
         return np.einsum("j,ji,ji->i", self.variance * factors**2, self.width, self.width)
 
 
-def row_variances(terms: Sequence[Term], theta: Floats) -> Floats:
+def row_variances(terms: Sequence[RandomTerm], theta: Floats) -> Floats:
     """Roughly each row's variance at the parameters `theta`, or one for all."""
     return sum((term.rough_variance(theta[term.columns] * term.size) for term in terms), np.zeros(1))

@@ -9,11 +9,11 @@ from cvxstat.conic.subproblem import ConicPoint
 from cvxstat.core.errors import NoEstimateError, listed
 from cvxstat.core.types import Floats
 from cvxstat.problems.run import Run
-from cvxstat.saddlepoint.density.terms import NOISE_SCALE, Term, row_variances
+from cvxstat.saddlepoint.density.terms import NOISE_SCALE, RandomTerm, row_variances
 from cvxstat.saddlepoint.model import ErrorModel
 from cvxstat.saddlepoint.routes.constrained import FeasibleSet
 from cvxstat.saddlepoint.routes.likelihood import LikelihoodDerivatives, RowLikelihood
-from cvxstat.saddlepoint.routes.newton import MOST_STEPS, Derivatives, Iterate, SmoothFunction, descend, examine
+from cvxstat.saddlepoint.routes.newton import MOST_STEPS, AMLIterate, Derivatives, SmoothFunction, descend, examine
 from cvxstat.saddlepoint.routes.objective import AMLObjective
 
 STARTS = 8
@@ -28,7 +28,7 @@ FARTHEST_SADDLE = 1e6  # times the row's deviation; beyond it, derivatives are m
 
 
 @dataclass(frozen=True)
-class Route:
+class AMLRoute:
     """One solve of `likelihood`, which is the objective's own or the saddle-point version of it."""
 
     errors: ErrorModel
@@ -37,7 +37,7 @@ class Route:
     feasible: FeasibleSet
     run: Run
 
-    def solve(self) -> Iterate:
+    def solve(self) -> AMLIterate:
         """The best point that the starts lead to."""
         starts = list(self._starts())
         if self.likelihood.is_corrected and len(starts) > 1:
@@ -46,14 +46,14 @@ class Route:
             starts = [self._with_noise(found.at, self.likelihood.basis.origin[NOISE_SCALE] / 2).x]
         return self._best_from(starts)
 
-    def _best_from(self, starts: list[Floats]) -> Iterate:
+    def _best_from(self, starts: list[Floats]) -> AMLIterate:
         p, m = self.likelihood.basis.Q.shape
         tol = self.run.tol
-        reached: list[Iterate] = []
+        reached: list[AMLIterate] = []
         misses: list[ConicPoint] = []
         for z in starts:
             end = self._from(self.feasible.nearest(z, self.run))
-            if isinstance(end, Iterate):
+            if isinstance(end, AMLIterate):
                 reached.append(end)
             else:
                 misses.append(end)
@@ -84,7 +84,7 @@ class Route:
             scatter[:, p:] = 0  # the noise's scale
             yield from scatter
 
-    def _from(self, at: ConicPoint) -> Iterate | ConicPoint:
+    def _from(self, at: ConicPoint) -> AMLIterate | ConicPoint:
         """The end of the descent from a point; or, if none was found inside the support, the nearest miss."""
         tol = self.run.tol
         for smoothing in SMOOTHINGS:
@@ -106,10 +106,10 @@ class Route:
         edge = self._along_edge(at)
         return edge if edge and (edge.error < end.error or edge.value < end.value) else end
 
-    def _uncorrected(self) -> "Route":
+    def _uncorrected(self) -> "AMLRoute":
         return replace(self, likelihood=replace(self.likelihood, is_corrected=False))
 
-    def _inside(self, at: ConicPoint) -> Iterate | None:
+    def _inside(self, at: ConicPoint) -> AMLIterate | None:
         """The descent within the support: on tables first, if the rows share one, and then row by row.
 
         A table's error falls as the fourth power of its spacing, so a point that suits two tables in turn suits the
@@ -128,18 +128,18 @@ class Route:
         steps = STEPS_NEAR_EDGE if self.objective.may_have_edge else MOST_STEPS
         return self._descend(self.likelihood, at, tol, near, steps)
 
-    def _has_collapsed(self, end: Iterate) -> bool:
+    def _has_collapsed(self, end: AMLIterate) -> bool:
         """Whether the descent was chasing an infinite density, in rows whose whole variance was falling to 0."""
         if end.error <= self.run.tol or not self.objective.estimates_scale:
             return False
         first = row_variances(self.likelihood.terms, self.likelihood.basis.origin)
         return bool(np.any(self._variances(end.at) < COLLAPSE**2 * first))
 
-    def _touches_edge(self, end: Iterate) -> bool:
+    def _touches_edge(self, end: AMLIterate) -> bool:
         assert isinstance(end.expansion, LikelihoodDerivatives)
         return bool(np.max(np.abs(end.expansion.saddle_points) * np.sqrt(self._variances(end.at))) > FARTHEST_SADDLE)
 
-    def _along_edge(self, at: ConicPoint) -> Iterate | None:
+    def _along_edge(self, at: ConicPoint) -> AMLIterate | None:
         """An optimum that may lie on the edge of the support, where a row with one random term keeps its density.
 
         Added Gaussian noise acts there as the barrier of an interior-point method. Its gradient stands for the edge's
@@ -147,7 +147,7 @@ class Route:
         """
         tol = self.run.tol
         deviation = self._deviation(at)
-        stages: list[Iterate] = []
+        stages: list[AMLIterate] = []
         for smoothing in SMOOTHINGS[1:]:
             smooth = self._smoothed_fit(at, smoothing * deviation, tol)
             if smooth is None:
@@ -182,9 +182,9 @@ class Route:
             return at
         return replace(at, x=np.append(at.x[:-1], (least - basis.origin[NOISE_SCALE]) / basis.T[NOISE_SCALE, -1]))
 
-    def _smoothed_fit(self, at: ConicPoint, deviation: float, tol: float) -> Iterate | None:
+    def _smoothed_fit(self, at: ConicPoint, deviation: float, tol: float) -> AMLIterate | None:
         """The fit with more noise, Gaussian, which has no edge. As that shrinks, the fits enter the support."""
-        smoothed = replace(self.likelihood, terms=[*self.likelihood.terms, Term.gaussian(deviation)])
+        smoothed = replace(self.likelihood, terms=[*self.likelihood.terms, RandomTerm.gaussian(deviation)])
         return self._descend(smoothed, self._with_noise(at, deviation), tol, steps=STEPS_NEAR_EDGE)
 
     def _descend(
@@ -192,9 +192,9 @@ class Route:
         likelihood: RowLikelihood,
         at: ConicPoint,
         tol: float,
-        near: Iterate | None = None,
+        near: AMLIterate | None = None,
         steps: int = MOST_STEPS,
-    ) -> Iterate | None:
+    ) -> AMLIterate | None:
         function = self._with_penalty(likelihood)
         start = examine(function, self.feasible.form, at, near)
         return start and descend(function, self.feasible.form, start, self.run, tol, steps)
@@ -224,7 +224,7 @@ class Route:
         )
 
 
-def _lowest(reached: list[Iterate], tol: float) -> list[Iterate]:
+def _lowest(reached: list[AMLIterate], tol: float) -> list[AMLIterate]:
     """Those that share the lowest value, within `tol`."""
     lowest = min((iterate.value for iterate in reached), default=0.0)
     return [iterate for iterate in reached if iterate.value <= lowest + tol]

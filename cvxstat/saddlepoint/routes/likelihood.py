@@ -11,7 +11,7 @@ from cvxstat.distributions import Gaussian
 from cvxstat.saddlepoint.density.inversion import Inversion, inversion_blocks
 from cvxstat.saddlepoint.density.random_sum import RandomSum
 from cvxstat.saddlepoint.density.saddle import Saddles
-from cvxstat.saddlepoint.density.terms import Term, blocks
+from cvxstat.saddlepoint.density.terms import RandomTerm, blocks
 from cvxstat.saddlepoint.routes.basis import Basis
 from cvxstat.saddlepoint.routes.newton import Derivatives
 
@@ -56,7 +56,7 @@ class RowLikelihood:
     cost depends on its residual alone. It can then be interpolated in a table of `table_size` points.
     """
 
-    terms: Sequence[Term]
+    terms: Sequence[RandomTerm]
     basis: Basis
     is_corrected: bool = False
     table_size: int | None = None

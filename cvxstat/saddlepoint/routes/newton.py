@@ -44,7 +44,7 @@ SmoothFunction = Callable[[Floats, Derivatives | None], Derivatives | None]
 
 
 @dataclass(frozen=True)
-class Iterate:
+class AMLIterate:
     """A point with its multipliers, the smooth part's expansion there, the whole value, and its `stationarity`."""
 
     at: ConicPoint
@@ -61,18 +61,20 @@ def project(form: ConicForm, z: Floats) -> ConicPoint:
     return Subproblem(form).minimize(Quadratic(np.eye(len(z))), np.zeros(len(z)), z)
 
 
-def examine(function: SmoothFunction, form: ConicForm, at: ConicPoint, near: Iterate | None = None) -> Iterate | None:
+def examine(
+    function: SmoothFunction, form: ConicForm, at: ConicPoint, near: AMLIterate | None = None
+) -> AMLIterate | None:
     """The iterate at a point; None if the objective is infinite there."""
     expansion = function(at.x, None if near is None else near.expansion)
     if expansion is None:
         return None
     value = expansion.value + form.c @ at.point + form.constant
-    return Iterate(at, expansion, float(value), stationarity(expansion.gradient, expansion.hessian, form, at))
+    return AMLIterate(at, expansion, float(value), stationarity(expansion.gradient, expansion.hessian, form, at))
 
 
 def descend(
-    function: SmoothFunction, form: ConicForm, current: Iterate, run: Run, tol: float, steps: int = MOST_STEPS
-) -> Iterate:
+    function: SmoothFunction, form: ConicForm, current: AMLIterate, run: Run, tol: float, steps: int = MOST_STEPS
+) -> AMLIterate:
     """Minimise until the error is well inside `tol`, or stops falling."""
     subproblem = Subproblem(form, current.at) if form.rows else None
     damping = 0.0
@@ -110,13 +112,13 @@ def descend(
     return current
 
 
-def _is_feasible(form: ConicForm, proposal: ConicPoint, current: Iterate, tol: float) -> bool:
+def _is_feasible(form: ConicForm, proposal: ConicPoint, current: AMLIterate, tol: float) -> bool:
     if not form.rows:
         return True
     return form.violation(proposal.point) <= max(MARGIN * tol, SOLVER_VIOLATION, form.violation(current.at.point))
 
 
-def _stiffened(current: Iterate, form: ConicForm) -> Floats:
+def _stiffened(current: AMLIterate, form: ConicForm) -> Floats:
     """The Hessian, made convex across the binding constraints if it is not, which leaves steps along them alone."""
     hessian = current.expansion.hessian
     if not form.rows or Cholesky.of(hessian):

@@ -18,7 +18,7 @@ from scipy import linalg
 
 from cvxstat.core.types import Floats
 from cvxstat.distributions import Gaussian
-from cvxstat.saddlepoint.density.terms import NOISE_SCALE, Term, row_variances
+from cvxstat.saddlepoint.density.terms import NOISE_SCALE, RandomTerm, row_variances
 from cvxstat.saddlepoint.effects import MeanCorrections
 from cvxstat.saddlepoint.model import ErrorModel
 from cvxstat.saddlepoint.routes.basis import Basis, LeastSquares, least_squares, shares_of
@@ -33,7 +33,7 @@ ROWS_PER_COEFFICIENT = 3  # with fewer, the rows' variances say much about the c
 MOST_ENTRIES = 500_000  # for which the inversion integral is taken row by row; more enter by their means as well
 
 
-class Method(StrEnum):
+class DensityMethod(StrEnum):
     """The likelihood that a fit maximises."""
 
     SADDLE_POINT = "saddle-point Newton"
@@ -41,15 +41,15 @@ class Method(StrEnum):
     CALIBRATION = "regression calibration"
 
 
-def method_for(errors: ErrorModel, density: Density) -> Method:
+def method_for(errors: ErrorModel, density: Density) -> DensityMethod:
     """The published likelihood where it is asked for or hardly biased, and else one without its bias."""
     is_nearly_square = errors.n_counted < ROWS_PER_COEFFICIENT * len(errors.data.columns.with_intercept)
     if density == "saddlepoint" or is_nearly_square:
-        return Method.SADDLE_POINT
+        return DensityMethod.SADDLE_POINT
     if errors.calibrations or _drops_stated_shapes(errors):
-        return Method.CALIBRATION
+        return DensityMethod.CALIBRATION
     is_exact = _are_gaussian((*errors.stated_terms, errors.noise_term))
-    return Method.SADDLE_POINT if is_exact or errors.n_counted < FEW_ROWS else Method.CORRECTED
+    return DensityMethod.SADDLE_POINT if is_exact or errors.n_counted < FEW_ROWS else DensityMethod.CORRECTED
 
 
 def _drops_stated_shapes(errors: ErrorModel) -> bool:
@@ -69,7 +69,7 @@ class AMLObjective:
     `identifying` are the fits that say which coefficients the data identify.
     """
 
-    method: Method
+    method: DensityMethod
     likelihood: RowLikelihood
     penalty: Floats | None
     effects: MeanCorrections
@@ -78,14 +78,16 @@ class AMLObjective:
     may_have_edge: bool
 
     @classmethod
-    def of(cls, errors: ErrorModel, method: Method, prior_rows: Floats | None, pilot: Floats | None = None) -> Self:
+    def of(
+        cls, errors: ErrorModel, method: DensityMethod, prior_rows: Floats | None, pilot: Floats | None = None
+    ) -> Self:
         """`prior_rows` are those of a Gaussian prior, for the sum of the costs. `pilot` is an estimate of θ."""
         weights = errors.data.weights
         total_weight = len(errors.y) if weights is None else weights.sum()
         penalty = None if prior_rows is None else prior_rows / np.sqrt(total_weight)
         # Means that are estimated from H must not be what tells its columns apart.
         identifying = [_plain_fit(errors, penalty)] if errors.calibrations else []
-        if method is Method.CALIBRATION:
+        if method is DensityMethod.CALIBRATION:
             model, effects, estimate = _calibrated(errors, penalty, not _drops_stated_shapes(errors), pilot)
             penalty = _with_effects(penalty, effects, errors.n_counted)
         else:
@@ -93,7 +95,7 @@ class AMLObjective:
             effects = MeanCorrections.none(errors)
             estimate = None
         start = gaussian_start(model, penalty, estimate)
-        is_corrected = method is not Method.SADDLE_POINT and not _are_gaussian(model.terms)
+        is_corrected = method is not DensityMethod.SADDLE_POINT and not _are_gaussian(model.terms)
         return cls(
             method,
             RowLikelihood(model.terms, start.basis(model), is_corrected),
@@ -121,7 +123,7 @@ class AMLObjective:
         return rows[:, :p] @ basis.T[:p], rows[:, p] - rows[:, :p] @ basis.origin[:p]
 
 
-def _are_gaussian(terms: tuple[Term, ...]) -> bool:
+def _are_gaussian(terms: tuple[RandomTerm, ...]) -> bool:
     return all(isinstance(term.law, Gaussian) for term in terms)
 
 
@@ -163,7 +165,7 @@ def _calibrated(
 
     def model_at(theta: Floats, effects: MeanCorrections, design: Floats) -> RowModel:
         effects.fill(design, theta)
-        return errors.row_model(design, [*kept, Term.gaussian(np.sqrt(variances_at(theta, effects)))])
+        return errors.row_model(design, [*kept, RandomTerm.gaussian(np.sqrt(variances_at(theta, effects)))])
 
     def refined(estimate: Floats, effects: MeanCorrections, design: Floats) -> Floats:
         rows = _with_effects(penalty, effects, errors.n_counted)
