@@ -80,7 +80,7 @@ def require_bounded(prepared: Prepared, run: Run, held: Indices | None = None) -
     coordinates = Coordinates(np.zeros(prepared.size), typical_sizes(prepared.objective), 1.0)
     cone = recession_cone(coordinates.form(ConicForm.stack(*forms)))
     if sparse.issparse(root := objective.flat.root):  # its null space would be dense, and its rows are not
-        rows = coordinates.rows(root)
+        rows = coordinates.rows(sparse.csr_array(root))
         unseen = ConicForm.stack(cone, ConicForm.equalities(rows, np.zeros(rows.shape[0])))
         if not _extent(unseen, _columns(prepared.size, free), run).size:
             return
