@@ -1,10 +1,12 @@
 """The package as a whole: its layers, its documents and its optional parts."""
 
 import ast
+import graphlib
 import inspect
 import runpy
 import subprocess
 import sys
+from functools import cache
 from pathlib import Path
 
 import nbformat
@@ -20,14 +22,36 @@ LAYERS = {name: layer for layer, name in enumerate(SHARED)} | dict.fromkeys(FAMI
 LAYERS["sklearn"] = len(SHARED) + 1
 
 
+@cache
+def modules():
+    """Every statement and expression of each module, by its dotted name."""
+    paths = sorted((ROOT / "cvxstat").rglob("*.py"))
+    names = [".".join(path.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__") for path in paths]
+    return {name: list(ast.walk(ast.parse(path.read_bytes()))) for name, path in zip(names, paths, strict=True)}
+
+
+def imported_by(module):
+    """The package's modules that it imports anywhere, for its types too."""
+    found = set()
+    for node in modules()[module]:
+        if isinstance(node, ast.Import):
+            found |= {alias.name for alias in node.names}
+        elif isinstance(node, ast.ImportFrom):
+            inner = [f"{node.module}.{alias.name}" for alias in node.names]
+            found |= {name if name in modules() else node.module for name in inner}
+    return found & modules().keys()
+
+
 def test_imports_point_down():
-    for path in (ROOT / "cvxstat").glob("*/**/*.py"):
-        own = path.relative_to(ROOT / "cvxstat").parts[0]
-        nodes = list(ast.walk(ast.parse(path.read_text(encoding="utf-8"))))
-        modules = [node.module for node in nodes if isinstance(node, ast.ImportFrom)]
-        modules += [alias.name for node in nodes if isinstance(node, ast.Import) for alias in node.names]
-        for part in (module.split(".")[1] for module in modules if module.startswith("cvxstat")):
-            assert part == own or LAYERS[part] < LAYERS[own], f"{path} imports {part}"
+    for module in modules().keys() - {"cvxstat"}:
+        own = module.split(".")[1]
+        for part in {name.split(".")[1] for name in imported_by(module)}:
+            assert part == own or LAYERS[part] < LAYERS.get(own, len(LAYERS)), f"{module} imports {part}"
+
+
+def test_no_files_import_each_other():
+    order = graphlib.TopologicalSorter({module: imported_by(module) for module in modules()}).static_order()
+    assert len(list(order)) == len(modules())  # a cycle raises an error that lists it
 
 
 @pytest.mark.parametrize("name", cs.__all__)

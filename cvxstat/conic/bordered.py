@@ -3,22 +3,22 @@
 from collections.abc import Callable
 
 import numpy as np
-import qdldl
+import qdldl  # ty: ignore[import-not-found]
 from scipy import sparse
 from scipy.sparse.linalg import splu
 
-from cvxstat.core.types import Array
+from cvxstat.core.types import Floats
 from cvxstat.core.waiting import interruptibly
 from cvxstat.linalg.wrappers import lapack
 
-Solver = Callable[[Array], Array]
+Solver = Callable[[Floats], Floats]
 
 LARGEST_BORDER = 20_000_000  # entries, which are held densely
 BRIEF = 20_000  # entries
 PANEL = 4  # columns that SuperLU takes at a time; its default is for factors that are far denser
 
 
-def dense_solver(system: Array) -> Solver:
+def dense_solver(system: Floats) -> Solver:
     """A function that solves with the matrix, by LU. Its answers are not finite if the matrix is singular."""
     factor, pivots, _ = lapack.dgetrf(system)
     return lambda right: lapack.dgetrs(factor, pivots, right)[0]
@@ -42,7 +42,7 @@ def bordered_solver(system: sparse.sparray) -> Solver:
     coupling = lower[:, ~border]
     outer = dense_solver(lower[:, border].toarray() - coupling @ eliminated)
 
-    def solve(right: Array) -> Array:
+    def solve(right: Floats) -> Floats:
         first = inner(right[~border])
         solution = np.empty(order)
         solution[border] = outer(right[border] - coupling @ first)

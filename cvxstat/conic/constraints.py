@@ -26,7 +26,7 @@ from cvxstat.conic.modeling.expressions import Values, split
 from cvxstat.conic.modeling.multipliers import Multipliers
 from cvxstat.conic.modeling.stating import ConstraintFunction, Stated
 from cvxstat.core.errors import InfeasibleError, InputError, listed
-from cvxstat.core.types import Array, Indices
+from cvxstat.core.types import Floats, Indices
 
 __all__ = ["ConstraintFunction", "Constraints", "Evaluation", "Prices"]
 
@@ -95,7 +95,7 @@ class Constraints:
         """The constraints as a set of x, in the user's units."""
         return self._compiled.form if self else ConicForm.everywhere(self.size)
 
-    def evaluate(self, x: Array, auxiliary: Array | None, sizes: Array) -> Evaluation:
+    def evaluate(self, x: Floats, auxiliary: Floats | None, sizes: Floats) -> Evaluation:
         """The user's own expressions at x, in the user's units. See `conditions` for how a violation is measured.
 
         `auxiliary` holds the auxiliary variables of `form`. They matter only if the user brought in variables, and
@@ -104,12 +104,12 @@ class Constraints:
         found = self._evaluator.at(x, auxiliary, sizes)
         return replace(found, auxiliary={**found.auxiliary, **self.parameters}) if self.parameters else found
 
-    def violation(self, x: Array, auxiliary: Array | None, sizes: Array) -> float:
+    def violation(self, x: Floats, auxiliary: Floats | None, sizes: Floats) -> float:
         """The largest of the violations that `evaluate` finds."""
         return self.evaluate(x, auxiliary, sizes).violation
 
     def prices(
-        self, form: ConicForm, point: Array, multipliers: Array, unit: float = 1.0, at: Evaluation | None = None
+        self, form: ConicForm, point: Floats, multipliers: Floats, unit: float = 1.0, at: Evaluation | None = None
     ) -> Prices:
         """Translate the multipliers of a form derived from `self.form`, whose objective was divided by `unit`.
 
@@ -120,7 +120,7 @@ class Constraints:
         held = (multipliers * form.binds(point, multipliers)) @ form.row_map
         return self.exact_prices(multipliers @ form.row_map * unit, at, held)
 
-    def exact_prices(self, multipliers: Array, at: Evaluation | None, held: Array | None = None) -> Prices:
+    def exact_prices(self, multipliers: Floats, at: Evaluation | None, held: Floats | None = None) -> Prices:
         """The same from multipliers of `self.form` that are 0 on slack rows, or of which those `held` are."""
         duals = self._dual_values(multipliers)
         held = multipliers if held is None else held
@@ -137,7 +137,7 @@ class Constraints:
             at=at,
         )
 
-    def require_consistent(self, time_limit: float = np.inf, sizes: Array | None = None) -> None:
+    def require_consistent(self, time_limit: float = np.inf, sizes: Floats | None = None) -> None:
         """As `require_feasible`, for the constraints alone, where the entries of x have these typical `sizes`.
 
         Beside a model's own restriction, such as a sum of 1, rounding error hides a conflict between tiny constants.
@@ -194,12 +194,12 @@ class Constraints:
                 self.only([name]).form  # noqa: B018  (raises for the one at fault)
             raise InputError(f"cvxpy cannot reduce constraint {listed(self)} to conic form: {error}") from error
 
-    def _pricing(self, multipliers: Array) -> set[str]:
+    def _pricing(self, multipliers: Floats) -> set[str]:
         """The names of the constraints whose own rows have a multiplier that is not 0."""
         duals = self._dual_values(multipliers)
         return {name for name, values in duals.items() if any(np.any(part) for one in values for part in _parts(one))}
 
-    def _dual_values(self, multipliers: Array) -> dict[str, list[DualValue]]:
+    def _dual_values(self, multipliers: Floats) -> dict[str, list[DualValue]]:
         values = iter(self._compiled.dual_values(multipliers))
         return {name: [_plain(next(values)) for _ in group] for name, group in self.named.items()}
 
@@ -267,7 +267,7 @@ def _unknowns(variables: Sequence[cp.Variable]) -> Indices:
     return np.concatenate(parts, axis=None)
 
 
-def _parts(value: DualValue) -> list[Array | float]:
+def _parts(value: DualValue) -> list[Floats | float]:
     return list(value) if isinstance(value, list) else [np.zeros(0) if value is None else value]
 
 

@@ -9,8 +9,10 @@ import numpy as np
 from scipy import sparse
 
 from cvxstat.conic.cones import Cone, Nonnegative, Zero
-from cvxstat.core.types import Array
+from cvxstat.core.types import Array, Floats, Indices, Mask
 from cvxstat.linalg.arrays import Explicit
+
+AnyMatrix = Floats | sparse.csr_array | sparse.csc_array | sparse.coo_array | sparse.dia_array
 
 SMALL = 40_000  # entries: below this, SciPy's overhead outweighs what sparsity saves
 MOSTLY_FULL = 0.25  # the share of non-zero entries from which a dense matrix is quicker at any size
@@ -22,9 +24,9 @@ class ConicData:
 
     n: int
     A: sparse.csr_array
-    b: Array
+    b: Floats
     cones: tuple[Cone, ...]
-    c: Array
+    c: Floats
     constant: float
 
     @property
@@ -51,56 +53,56 @@ class ConicData:
         return abs(self.matrix)
 
     @cached_property
-    def entries(self) -> tuple[Array, Array, Array]:
+    def entries(self) -> tuple[Indices, Indices, Floats]:
         """The row, the column and the absolute value of each entry of `A` that is not 0."""
         row = np.repeat(np.arange(self.rows), np.diff(self.A.indptr))
         present = self.A.data != 0
         return row[present], self.A.indices[present].astype(np.intp), np.abs(self.A.data[present])
 
     @cached_property
-    def is_empty(self) -> Array:
+    def is_empty(self) -> Mask:
         """Whether each row is 0, whatever the point."""
         return (np.bincount(self.entries[0], minlength=self.rows) == 0) & (self.b == 0)
 
     @cached_property
-    def member_of(self) -> Array:
+    def member_of(self) -> Indices:
         """For each row, the number of the single cone that it belongs to."""
         dimensions = np.repeat([cone.dimension for cone in self.cones], [cone.count for cone in self.cones] or 0)
         return np.repeat(np.arange(len(dimensions)), dimensions.astype(int))
 
     @cached_property
-    def heads(self) -> Array:
+    def heads(self) -> Indices:
         """The first row of each single cone."""
         return np.flatnonzero(np.diff(self.member_of, prepend=-1))
 
-    def blocks(self, *arrays: Explicit) -> Iterator[tuple[Any, ...]]:
+    def blocks(self, *arrays: Array | Explicit) -> Iterator[tuple[Any, ...]]:
         """Each cone, followed by its rows of each of the arrays."""
         start = 0
         for cone in self.cones:
             yield cone, *(array[start : start + cone.rows] for array in arrays)
             start += cone.rows
 
-    def rows_in(self, kind: type[Cone]) -> Array:
+    def rows_in(self, kind: type[Cone]) -> Mask:
         """Whether each row belongs to a cone of this kind."""
         kinds = np.array([isinstance(cone, kind) for cone in self.cones], bool)
         return np.repeat(kinds, np.array([cone.rows for cone in self.cones], int))
 
-    def touched(self) -> Array:
+    def touched(self) -> Indices:
         """The indices of the entries of x on which the form depends."""
         used = np.union1d(self.entries[1], np.flatnonzero(self.c))
         return used[used < self.n]
 
-    def slack(self, point: Array) -> Array:
+    def slack(self, point: Floats) -> Floats:
         return self.b - self.matrix @ point
 
-    def distance(self, slack: Array) -> float:
+    def distance(self, slack: Floats) -> float:
         """How far the worst single cone's rows are from it."""
         return max((cone.distance(part) for cone, part in self.blocks(slack)), default=0.0)
 
-    def into_dual(self, multipliers: Array) -> Array:
+    def into_dual(self, multipliers: Floats) -> Floats:
         """A point of the dual cones near the multipliers."""
         return np.concatenate([np.zeros(0), *(cone.into_dual(part) for cone, part in self.blocks(multipliers))])
 
-    def violation(self, point: Array) -> float:
+    def violation(self, point: Floats) -> float:
         """How far the worst row is from its cone, in the rows' units. It guides routes; see `Constraints.evaluate`."""
         return self.distance(self.slack(point)) if np.isfinite(point).all() else np.inf

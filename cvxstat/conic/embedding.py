@@ -6,7 +6,7 @@ import numpy as np
 from cvxstat.conic.form import ConicForm
 from cvxstat.conic.modeling.expressions import as_array
 from cvxstat.conic.squares import Squares
-from cvxstat.core.types import Array
+from cvxstat.core.types import Floats
 
 
 class Embedded:
@@ -33,15 +33,15 @@ class Embedded:
         blocks = self._balanced.blocks(self._balanced.A, self._balanced.b)
         self.constraints = [cone.constrain(b - A @ point) for cone, A, b in blocks]
 
-    def auxiliary(self) -> Array:
+    def auxiliary(self) -> Floats:
         """The auxiliary variables after a solve; zeros stand in where the solver left none."""
         return self._answer()[0][self.form.n :]
 
-    def multipliers(self) -> Array:
+    def multipliers(self) -> Floats:
         """The multipliers of the form's rows after a solve; zeros stand in where the solver left none."""
         return self._answer()[1]
 
-    def _answer(self) -> tuple[Array, Array]:
+    def _answer(self) -> tuple[Floats, Floats]:
         variables = [self._x] if self._auxiliary is None else [self._x, self._auxiliary]
         values = [np.zeros(part.size) if part.value is None else as_array(part.value) for part in variables]
         point = np.concatenate(values) * self._sizes

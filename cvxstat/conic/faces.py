@@ -7,13 +7,13 @@ from scipy.sparse.csgraph import connected_components
 from cvxstat.conic.cones import Zero
 from cvxstat.conic.cones.base import positive
 from cvxstat.conic.scaling import RowScaling, SizedData, row_scaling
-from cvxstat.core.types import Array
+from cvxstat.core.types import Floats, Mask
 
 DEPENDENT = 1e-9  # a singular value of unit normals below which they are linearly dependent
 ROUGHLY_DEPENDENT = 1e-4  # the same for curved cones, whose normals are only as good as the square root of the gap
 
 
-def binding_rows(form: SizedData, point: Array, multipliers: Array) -> Array:
+def binding_rows(form: SizedData, point: Floats, multipliers: Floats) -> Mask:
     """Which rows hold the optimum back."""
     _, scaling = _units(form, point)
     slack = scaling.apply(form.slack(point))
@@ -21,7 +21,7 @@ def binding_rows(form: SizedData, point: Array, multipliers: Array) -> Array:
     return np.concatenate([np.zeros(0, bool), *parts])
 
 
-def free_directions(form: SizedData, point: Array, multipliers: Array) -> Array:
+def free_directions(form: SizedData, point: Floats, multipliers: Floats) -> Floats:
     """An orthonormal basis of the moves of x that keep the binding rows binding, to first order."""
     if not form.rows:
         return np.eye(form.n)
@@ -37,7 +37,7 @@ def free_directions(form: SizedData, point: Array, multipliers: Array) -> Array:
     return vectors[np.count_nonzero(values > DEPENDENT) :].T
 
 
-def dimension(form: SizedData, point: Array, multipliers: Array) -> int:
+def dimension(form: SizedData, point: Floats, multipliers: Floats) -> int:
     """The number of `free_directions`."""
     if form.is_polyhedral and not form.n_auxiliary:
         row, column, _ = form.entries
@@ -50,7 +50,7 @@ def dimension(form: SizedData, point: Array, multipliers: Array) -> int:
     return free_directions(form, point, multipliers).shape[1]
 
 
-def linked_rows(form: SizedData, marked: Array) -> Array:
+def linked_rows(form: SizedData, marked: Mask) -> Mask:
     """Which rows are linked to the `marked` ones, through shared cones and auxiliary variables."""
     row, column, _ = form.entries
     auxiliary = column >= form.n
@@ -61,7 +61,7 @@ def linked_rows(form: SizedData, marked: Array) -> Array:
     return np.isin(components, components[marked])
 
 
-def _units(form: SizedData, point: Array) -> tuple[Array, RowScaling]:
+def _units(form: SizedData, point: Floats) -> tuple[Floats, RowScaling]:
     sizes = np.maximum(np.abs(point), form.sizes)
     if not len(point):
         return sizes, RowScaling.of(form, np.ones(form.rows))  # the rows are slacks that the caller has scaled

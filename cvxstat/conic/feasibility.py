@@ -11,7 +11,7 @@ from cvxstat.conic.cones import Nonnegative, Zero
 from cvxstat.conic.form import ConicForm
 from cvxstat.conic.scaling import column_sizes, smallest_sizes
 from cvxstat.conic.subproblem import Subproblem
-from cvxstat.core.types import Array
+from cvxstat.core.types import Floats
 
 Name = TypeVar("Name")
 
@@ -49,7 +49,7 @@ def minimal_conflict(conflict: list[Name], conflicts: Callable[[list[Name]], boo
     return conflict
 
 
-def best_auxiliary(form: ConicForm, x: Array, x_sizes: Array) -> Array:
+def best_auxiliary(form: ConicForm, x: Floats, x_sizes: Floats) -> Floats:
     """The auxiliary variables with which x violates the rows least, summed over the single cones."""
     if not form.n_auxiliary:
         return np.zeros(0)

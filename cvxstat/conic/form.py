@@ -9,13 +9,11 @@ from scipy import sparse
 
 from cvxstat.conic import faces, minorants
 from cvxstat.conic.cones import Cone, Nonnegative, RotatedSecondOrder, Zero
-from cvxstat.conic.data import SMALL
+from cvxstat.conic.data import SMALL, AnyMatrix
 from cvxstat.conic.minorants import Minorant
 from cvxstat.conic.scaling import RowScaling, SizedData, row_scaling
-from cvxstat.core.types import Array
+from cvxstat.core.types import Floats, Mask
 from cvxstat.linalg.arrays import dense
-
-AnyMatrix = Array | sparse.csr_array | sparse.csc_array | sparse.coo_array | sparse.dia_array
 
 FEW_PRODUCTS = 1_000_000  # multiplications: the same for a product of matrices
 
@@ -35,9 +33,9 @@ class ConicForm(SizedData):
         cls,
         n: int,
         A: AnyMatrix,
-        b: Array,
+        b: Floats,
         cones: Sequence[Cone],
-        c: Array | None = None,
+        c: Floats | None = None,
         constant: float = 0,
     ) -> Self:
         """A form that is derived from no other. Empty cones are left out."""
@@ -53,12 +51,12 @@ class ConicForm(SizedData):
         return cls.of(n, np.zeros((0, n)), np.zeros(0), [])
 
     @classmethod
-    def inequalities(cls, A: AnyMatrix, b: Array) -> Self:
+    def inequalities(cls, A: AnyMatrix, b: Floats) -> Self:
         """The set ``A @ x <= b``."""
         return cls.of(A.shape[1], A, b, [Nonnegative(len(b))])
 
     @classmethod
-    def equalities(cls, A: AnyMatrix, b: Array) -> Self:
+    def equalities(cls, A: AnyMatrix, b: Floats) -> Self:
         """The set ``A @ x == b``."""
         return cls.of(A.shape[1], A, b, [Zero(len(b))])
 
@@ -75,7 +73,7 @@ class ConicForm(SizedData):
         cones = [cone for form in forms for cone in form.cones]
         return cls.of(n, A, np.concatenate([form.b for form in forms]), cones, c, sum(f.constant for f in forms))
 
-    def substitute(self, T: AnyMatrix, origin: Array | None = None) -> Self:
+    def substitute(self, T: AnyMatrix, origin: Floats | None = None) -> Self:
         """The form in the variable y, where ``x = origin + T @ y``. The auxiliary variables stay as they are."""
         n = self.n
         form = self if origin is None else self.shifted(origin)
@@ -90,7 +88,7 @@ class ConicForm(SizedData):
             A = self.A @ sparse.csr_array(T)
         return replace(form, n=T.shape[1], A=by_rows(A), c=np.concatenate([self.c[:n] @ T, self.c[n:]]))
 
-    def shifted(self, origin: Array) -> Self:
+    def shifted(self, origin: Floats) -> Self:
         """The form in the variable ``x - origin``."""
         point = np.concatenate([origin, np.zeros(self.n_auxiliary)])
         return replace(self, b=self.slack(point), constant=self.constant + self.c @ point)
@@ -113,7 +111,7 @@ class ConicForm(SizedData):
         """The form of ``factor * h``."""
         return replace(self, c=self.c * factor, constant=self.constant * factor)
 
-    def only(self, kept: Array) -> Self:
+    def only(self, kept: Mask) -> Self:
         """The form with only the rows that the mask `kept` marks. It must mark all of a single cone, or none."""
         if kept.all():
             return self
@@ -121,13 +119,13 @@ class ConicForm(SizedData):
         cones = tuple(replace(cone, count=count) for cone, count in counts if count)
         return replace(self, A=self.A[kept], b=self.b[kept], cones=cones, row_map=self.row_map[kept])
 
-    def rescaled(self, sizes: Array, scaling: RowScaling | None = None) -> Self:
+    def rescaled(self, sizes: Floats, scaling: RowScaling | None = None) -> Self:
         """The form in the variables ``point / sizes``, with its rows scaled to size 1 or by `scaling`."""
         form = self.mapped((scaling or row_scaling(self, sizes)).matrix())
         A = sparse.csr_array((form.A.data * sizes[form.A.indices], form.A.indices, form.A.indptr), shape=form.A.shape)
         return replace(form, A=A, c=self.c * sizes)
 
-    def balanced(self, T: AnyMatrix | None = None, origin: Array | None = None) -> Self:
+    def balanced(self, T: AnyMatrix | None = None, origin: Floats | None = None) -> Self:
         """The same function, with rows and auxiliary variables of size 1 when x is. With `T`, it substitutes first.
 
         Linear rows that hold whatever the point are left out, and rotated cones become plain second-order ones.
@@ -149,15 +147,15 @@ class ConicForm(SizedData):
         holds = (self.rows_in(Zero) & (self.b == 0)) | (self.rows_in(Nonnegative) & (self.b >= 0))
         return self.only(~(constant & holds))
 
-    def binds(self, point: Array, multipliers: Array) -> Array:
+    def binds(self, point: Floats, multipliers: Floats) -> Mask:
         """Which rows hold the optimum back. The objective and x should have size 1."""
         return faces.binding_rows(self, point, multipliers)
 
-    def free_directions(self, point: Array, multipliers: Array) -> Array:
+    def free_directions(self, point: Floats, multipliers: Floats) -> Floats:
         """An orthonormal basis of the moves of x that keep the binding rows binding, to first order."""
         return faces.free_directions(self, point, multipliers)
 
-    def minorant(self, multipliers: Array, flat: AnyMatrix | None = None) -> Minorant | None:
+    def minorant(self, multipliers: Floats, flat: AnyMatrix | None = None) -> Minorant | None:
         """An affine function below h, from any guess at the multipliers; None if the guess cannot be repaired.
 
         Its slope is 0 along the columns of `flat`. A set always has a minorant, since multipliers of 0 will do.

@@ -17,11 +17,12 @@ from scipy import linalg, sparse
 from cvxstat.conic.bordered import bordered_solver
 from cvxstat.conic.cones import Semidefinite, Zero
 from cvxstat.conic.cones.base import positive
+from cvxstat.conic.data import AnyMatrix
 from cvxstat.conic.scaling import SizedData
-from cvxstat.core.types import Array
+from cvxstat.core.types import Floats, Mask
 from cvxstat.linalg.arrays import Explicit, dense
 
-ROUNDING = 1e-13  # of the sum of a column's absolute terms: what a few hundred roundings can leave
+CANCELLED = 1e-13  # of the sum of a column's absolute terms: what a few hundred roundings can leave
 CLEAR_MARGIN = 1e-10  # of a ray's terms: the contradiction must be far beyond what counts as cancelled
 VANISHED = 1e-9  # a multiplier that one correction shrinks by this factor is on its way to exactly 0
 CORRECTIONS = 12  # before the cones around a column that will not cancel are given up
@@ -34,12 +35,12 @@ TRACE = 1e-8  # of a ray's largest entry: what an interior-point solver leaves o
 class Minorant:
     """The affine function ``slope @ x + offset``, and the multipliers which prove that it lies below a form."""
 
-    slope: Array
+    slope: Floats
     offset: float
-    multipliers: Array
+    multipliers: Floats
 
 
-def minorant(form: SizedData, guess: Array, flat: Array | sparse.sparray | None = None) -> Minorant | None:
+def minorant(form: SizedData, guess: Floats, flat: AnyMatrix | None = None) -> Minorant | None:
     """The minorant of multipliers near `guess`, with no slope along the columns of `flat`; None if there are none."""
     n = form.n
     columns, cost = form.matrix[:, n:], form.c[n:]
@@ -53,7 +54,7 @@ def minorant(form: SizedData, guess: Array, flat: Array | sparse.sparray | None 
     return Minorant((form.c + z @ form.matrix)[:n], float(form.constant - form.b @ z), z)
 
 
-def farkas_ray(form: SizedData, guess: Array) -> Array | None:
+def farkas_ray(form: SizedData, guess: Floats) -> Floats | None:
     """Multipliers near `guess` which prove that no point satisfies the rows; None if there are none."""
     scaled = np.abs(form.scaling.to_scaled(guess))
     for attempt in (guess, np.where(scaled < TRACE * scaled.max(initial=0), 0, guess)):
@@ -63,7 +64,7 @@ def farkas_ray(form: SizedData, guess: Array) -> Array | None:
     return None
 
 
-def inconsistent_equalities(form: SizedData) -> Array:
+def inconsistent_equalities(form: SizedData) -> Floats:
     """A guess at a Farkas ray from the equalities alone: their least-squares residual, by QR with pivoting."""
     rows = np.flatnonzero(form.rows_in(Zero))
     A = dense(form.matrix[rows])
@@ -72,13 +73,13 @@ def inconsistent_equalities(form: SizedData) -> Array:
     lengths = positive(np.linalg.norm(A, axis=1))
     b = form.b[rows] / lengths
     Q, R, _ = linalg.qr(A / lengths[:, None], pivoting=True)
-    complement = Q[:, np.count_nonzero(np.abs(R.diagonal()) > ROUNDING) :]
+    complement = Q[:, np.count_nonzero(np.abs(R.diagonal()) > CANCELLED) :]
     guess = np.zeros(form.rows)
     guess[rows] = -complement @ (b @ complement) / lengths
     return guess
 
 
-def _cancelling(form: SizedData, guess: Array, columns: Explicit, cost: Array) -> Array | None:
+def _cancelling(form: SizedData, guess: Floats, columns: Explicit, cost: Floats) -> Floats | None:
     """A z in the dual cones, near `guess`, with ``z @ columns + cost = 0``.
 
     Each correction is a least-squares step, weighted so that it stays near the cones.
@@ -87,9 +88,9 @@ def _cancelling(form: SizedData, guess: Array, columns: Explicit, cost: Array) -
         return None
     magnitudes = abs(columns)
 
-    def uncancelled(z: Array) -> Array:
+    def uncancelled(z: Floats) -> Mask:
         sizes = np.concatenate([np.zeros(0), *(cone.accuracy(part) for cone, part in form.blocks(z))])
-        return ~(np.abs(z @ columns + cost) <= ROUNDING * (sizes @ magnitudes + np.abs(cost)))
+        return ~(np.abs(z @ columns + cost) <= CANCELLED * (sizes @ magnitudes + np.abs(cost)))
 
     if not any(isinstance(cone, Semidefinite) for cone in form.cones):  # eigenvalues need balanced rows
         z = form.into_dual(guess)
@@ -119,7 +120,7 @@ def _cancelling(form: SizedData, guess: Array, columns: Explicit, cost: Array) -
     return None
 
 
-def _correction(B: sparse.csr_array, weights: sparse.csr_array, residual: Array) -> Array:
+def _correction(B: sparse.csr_array, weights: sparse.csr_array, residual: Floats) -> Floats:
     """``W B (B' W B)⁻¹ residual``, with a ridge; NaN if that fails."""
     moves = sparse.csr_array(weights @ B)
     scale = sparse.diags_array(1 / np.sqrt(positive(np.abs((B * moves).sum(axis=0)))))
@@ -127,7 +128,7 @@ def _correction(B: sparse.csr_array, weights: sparse.csr_array, residual: Array)
     moves = sparse.csr_array(moves @ scale)
     # A dense row, such as a budget, would fill the normal equations, so it borders them instead.
     full = np.diff(B.indptr) > DENSE_ROW
-    system = B[~full].T @ moves[~full] + ROUNDING * sparse.eye_array(len(residual))
+    system = B[~full].T @ moves[~full] + CANCELLED * sparse.eye_array(len(residual))
     if full.any():
         system = sparse.block_array([[system, B[full].T], [moves[full], -sparse.eye_array(int(full.sum()))]])
     right = np.concatenate([scale @ residual, np.zeros(full.sum())])

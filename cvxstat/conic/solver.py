@@ -22,7 +22,7 @@ _ACCURACY_OPTIONS = {
 }
 _MARGIN = 1e-4  # a solver measures its errors in its own way, so it is asked for this share of tol
 _LOOSEST = 1e-6  # a looser tol than this saves a solver little, and its multipliers become too rough to repair
-_ROUNDING = 1e-14  # no solver can do better
+_TIGHTEST = 1e-14  # no solver can do better
 _FINEST = {"HIGHS": 1e-10}  # it refuses anything smaller
 SHORTEST_LIMIT = 1e-3  # seconds: solvers read a limit of 0 as none
 _SCS_INTERRUPTED = -5
@@ -63,7 +63,7 @@ def _kind(solver: str | Solver) -> str:
 
 
 def _settings(kind: str, tol: float, time_limit: float) -> dict[str, Any]:
-    accuracy = max(min(tol, _LOOSEST) * _MARGIN, _FINEST.get(kind, _ROUNDING))
+    accuracy = max(min(tol, _LOOSEST) * _MARGIN, _FINEST.get(kind, _TIGHTEST))
     settings: dict[str, Any] = dict.fromkeys(_ACCURACY_OPTIONS.get(kind, ()), accuracy)
     if kind == "CLARABEL":
         settings["accept_unknown"] = True  # the last iterate is still worth certifying

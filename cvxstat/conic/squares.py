@@ -13,7 +13,7 @@ from scipy import sparse
 
 from cvxstat.conic.cones import RotatedSecondOrder
 from cvxstat.conic.form import ConicForm
-from cvxstat.core.types import Array
+from cvxstat.core.types import Floats, Indices, Mask
 from cvxstat.linalg.arrays import LARGE, Explicit, compact, dense
 from cvxstat.linalg.quadratic import Quadratic
 
@@ -29,14 +29,14 @@ class Squares:
 
     whole: ConicForm
     rest: ConicForm
-    kept_rows: Array
-    kept_columns: Array
-    fixed: Array
-    free: Array
-    variable: Array
-    weights: Array
-    residual: Array
-    cone_of: Array
+    kept_rows: Mask
+    kept_columns: Mask
+    fixed: Indices
+    free: Indices
+    variable: Indices
+    weights: Floats
+    residual: Indices
+    cone_of: Indices
 
     @classmethod
     def of(cls, form: ConicForm) -> Self | None:
@@ -67,7 +67,7 @@ class Squares:
         return cls(form, rest, kept_rows, kept_columns, fixed, free, variable, weights, residual, cone_of)
 
     @cached_property
-    def _factors(self) -> Array:
+    def _factors(self) -> Floats:
         return np.sqrt(self.weights / self.whole.b[self.fixed])[self.cone_of]
 
     @cached_property
@@ -75,7 +75,7 @@ class Squares:
         return sparse.csr_array(self.whole.A[self.residual][:, self.kept_columns] * self._factors[:, None])
 
     @cached_property
-    def target(self) -> Array:
+    def target(self) -> Floats:
         return self.whole.b[self.residual] * self._factors
 
     @property
@@ -90,14 +90,14 @@ class Squares:
         return Quadratic(root=root, diagonal=self.matrix[single].power(2).sum(axis=0))
 
     @cached_property
-    def constant_terms(self) -> Array:
+    def constant_terms(self) -> Floats:
         """The absolute terms that the target adds to the slope."""
         return np.abs(self.target) @ abs(self.matrix)
 
-    def slope(self, point: Array) -> Array:
+    def slope(self, point: Floats) -> Floats:
         return (self.matrix @ point - self.target) @ self.matrix
 
-    def restored(self, point: Array, multipliers: Array, *, is_ray: bool) -> tuple[Array, Array]:
+    def restored(self, point: Floats, multipliers: Floats, *, is_ray: bool) -> tuple[Floats, Floats]:
         """A point and multipliers of the rest, as those of the whole form. The squares play no part in a ray."""
         whole_point = np.zeros(self.whole.A.shape[1])
         whole_point[self.kept_columns] = point

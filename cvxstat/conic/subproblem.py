@@ -14,7 +14,7 @@ from cvxstat.conic.form import AnyMatrix, ConicForm, by_rows
 from cvxstat.conic.minorants import farkas_ray, inconsistent_equalities
 from cvxstat.conic.scaling import RowScaling, column_sizes, largest_sizes, smallest_sizes
 from cvxstat.conic.squares import Squares
-from cvxstat.core.types import Array
+from cvxstat.core.types import Floats
 from cvxstat.linalg.arrays import compact
 from cvxstat.linalg.quadratic import Quadratic
 
@@ -34,12 +34,12 @@ class ConicPoint:
     """A proposal. When "infeasible" the multipliers are a Farkas ray; when "unbounded" the point is a direction."""
 
     status: Status
-    x: Array
-    auxiliary: Array
-    multipliers: Array
+    x: Floats
+    auxiliary: Floats
+    multipliers: Floats
 
     @property
-    def point(self) -> Array:
+    def point(self) -> Floats:
         return np.concatenate([self.x, self.auxiliary])
 
 
@@ -60,7 +60,7 @@ class Subproblem:
             self._last = Proposal(near.status, near.point[columns], near.multipliers[rows])
 
     def minimize(
-        self, quadratic: Quadratic | None, gradient: Array, at: Array, *, time_limit: float = np.inf
+        self, quadratic: Quadratic | None, gradient: Floats, at: Floats, *, time_limit: float = np.inf
     ) -> ConicPoint:
         """Minimise ``gradient @ (x - at) + (x - at) @ H @ (x - at) / 2 + form(x)``, where H is the `quadratic`.
 
@@ -90,7 +90,7 @@ class _Backends:
     best: Proposal | None = None
     error: float = np.inf
     latest: Proposal | None = None
-    scales: list[tuple[Array, float]] = field(default_factory=list)
+    scales: list[tuple[Floats, float]] = field(default_factory=list)
 
     def run(self) -> Proposal:
         program = self.program
@@ -209,7 +209,7 @@ class _Backends:
         sizes[:n] = x_sizes
         return self._interior_point(x, sizes, SHORT_STEPS)
 
-    def _interior_point(self, x: Array, sizes: Array, steps: float) -> Proposal | None:
+    def _interior_point(self, x: Floats, sizes: Floats, steps: float) -> Proposal | None:
         """Clarabel's answer, unless it has already had the problem on this scale."""
         scale = np.log(np.concatenate([sizes, np.maximum(np.abs(x - self.program.at) / sizes[: len(x)], 1)]))
         if any(steps == used and np.abs(scale - other).max() < np.log(SAME_SCALE) for other, used in self.scales):
@@ -218,7 +218,7 @@ class _Backends:
         return interior_point.solve(self.program, x, sizes, steps, self._time_left)
 
 
-def _is_unbounded_along(program: Program, direction: Array) -> bool:
+def _is_unbounded_along(program: Program, direction: Floats) -> bool:
     form, hessian = program.form, program.hessian
     sizes = np.abs(direction) + FLOOR * program.sizes * np.abs(direction / program.sizes).max()
     change = RowScaling.of(form, form.magnitudes @ sizes).apply(-(form.matrix @ direction))
@@ -238,7 +238,7 @@ def rough_minimum(form: ConicForm, time_limit: float = np.inf) -> ConicPoint | N
 
 def minimize_quadratic(
     P: AnyMatrix | None,
-    q: Array | None,
+    q: Floats | None,
     form: ConicForm,
     *,
     near: ConicPoint | None = None,

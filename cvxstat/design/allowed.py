@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy import sparse
 
-from cvxstat.conic.cones import Exponential, Nonnegative, Zero
+from cvxstat.conic.cones import ExponentialCone, Nonnegative, Zero
 from cvxstat.conic.form import ConicForm
 from cvxstat.conic.subproblem import minimize_quadratic
 from cvxstat.core.types import Floats, Indices
@@ -46,7 +46,7 @@ class AllowedWeights:
         self.equal = form.rows_in(Zero)
         self.polyhedral = self.equal | form.rows_in(Nonnegative)
         self.linear = self.polyhedral & (np.diff(A.indptr) == np.diff(self._matrix.indptr))
-        arguments = np.flatnonzero(form.rows_in(Exponential))[2::3]
+        arguments = np.flatnonzero(form.rows_in(ExponentialCone))[2::3]
         self.needed = np.unique(self._matrix[arguments[np.diff(self._matrix.indptr)[arguments] == 1]].indices)
         rows = np.flatnonzero(self.linear & (np.diff(A.indptr) == 1) & (form.b == 0))
         rows = rows[self.equal[rows] | (A.data[A.indptr[rows]] > 0)]

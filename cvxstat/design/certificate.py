@@ -108,7 +108,9 @@ def check_constraints(model: DesignModel, chosen: Indices, weights: Floats) -> E
     if not model.constraints:
         return Evaluation()
     m = model.allowed.m
-    return model.constraints.evaluate(np.bincount(chosen, weights, m), None, np.full(m, 1 / max(len(chosen), 1)))
+    return model.constraints.evaluate(
+        np.bincount(chosen, weights, m).astype(float), None, np.full(m, 1 / max(len(chosen), 1))
+    )
 
 
 def certify(model: DesignModel, loss: float, check: Evaluation, dual: DualBound) -> Certificate:

@@ -15,7 +15,7 @@ from cvxstat.core.errors import InputError, NoEstimateError
 from cvxstat.core.parallel import parallel_map, workers
 from cvxstat.core.progress import progress_bar
 from cvxstat.core.summary import Summarized
-from cvxstat.core.types import Array
+from cvxstat.core.types import Array, Floats, Indices
 from cvxstat.data.tables import read_array
 from cvxstat.problems.problem import Result
 
@@ -38,7 +38,7 @@ class PathModel(ABC, Generic[Result]):
         return "held-out loss"
 
     @abstractmethod
-    def fits(self, strengths: Array, start: Result | None) -> Iterator[Result]:
+    def fits(self, strengths: Floats, start: Result | None) -> Iterator[Result]:
         """The certified fit to all rows at each strength. `start` is a fit at a greater strength, or None."""
 
     @property
@@ -47,7 +47,7 @@ class PathModel(ABC, Generic[Result]):
         """The number of rows that each fold holds out, or their total weight."""
 
     @abstractmethod
-    def held_out_losses(self, strengths: Array, fold: int) -> Iterator[float]:
+    def held_out_losses(self, strengths: Floats, fold: int) -> Iterator[float]:
         """At each strength, the mean loss of a fold's rows under the fit to all other rows.
 
         The penalty must be adjusted for the fewer rows. NoEstimateError ends the fold at that strength.
@@ -66,8 +66,8 @@ class PathModel(ABC, Generic[Result]):
 class Selection:
     """A loss at each strength, with its standard error, and the position of the best. NaN stands for no estimate."""
 
-    losses: Array
-    errors: Array
+    losses: Floats
+    errors: Floats
     best: int | None
 
 
@@ -100,7 +100,7 @@ class Path(Summarized, Plottable, Sequence[Result]):
     def __init__(
         self,
         model: PathModel[Result],
-        strengths: Array,
+        strengths: Floats,
         *,
         is_default: bool,
         n_jobs: int | None = None,
@@ -139,6 +139,18 @@ class Path(Summarized, Plottable, Sequence[Result]):
         position = self._best_position()
         return float(self.strengths[position])
 
+    @property
+    def best_1se(self) -> Result:
+        """The fit under the strongest penalty whose loss is within one standard error of the least."""
+        position = self._position_1se()
+        return self.fits[position]
+
+    @property
+    def best_strength_1se(self) -> float:
+        """The strength of `best_1se`."""
+        position = self._position_1se()
+        return float(self.strengths[position])
+
     @cached_property
     def selection(self) -> Selection:
         """The losses by which `best` is chosen."""
@@ -159,7 +171,7 @@ class Path(Summarized, Plottable, Sequence[Result]):
         table.insert(table.shape[1] - 2, "cv_se", selection.errors)
         return table
 
-    def _fit(self, grid: Array, start: Result | None) -> list[Result]:
+    def _fit(self, grid: Floats, start: Result | None) -> list[Result]:
         fits = []
         try:
             with progress_bar(self._progress, total=len(grid), desc="path") as bar:
@@ -183,7 +195,7 @@ class Path(Summarized, Plottable, Sequence[Result]):
         self.fits += tuple(fits)
         return bool(fits)
 
-    def _scores(self, first: int) -> tuple[Array, Array]:
+    def _scores(self, first: int) -> tuple[Floats, Floats]:
         """The losses from one position on, folds by strengths, and the size of each fold."""
         grid, positions = _falling(self.strengths[first:])
         sizes = self.model.fold_sizes
@@ -191,16 +203,32 @@ class Path(Summarized, Plottable, Sequence[Result]):
         losses = parallel_map(task, range(len(sizes)), n_jobs=self._n_jobs, progress=self._progress, label="folds")
         return np.array(losses)[:, positions], sizes
 
-    def _select(self, losses: Array, errors: Array) -> Selection:
+    def _select(self, losses: Floats, errors: Floats) -> Selection:
         """Of the strengths that tie for the least loss, the greatest wins."""
+        candidates = self._candidates(losses)
+        if not candidates.size:
+            return Selection(losses, errors, None)
+        excess = losses[candidates] - losses[candidates].min()
+        return Selection(losses, errors, int(candidates[np.argmax(excess <= TIE * excess[0])]))
+
+    def _candidates(self, losses: Floats) -> Indices:
+        """The positions of the fits that may be chosen, from the greatest strength down."""
         eligible = np.isfinite(losses)
         certified = eligible & [fit.status == "optimal" for fit in self]
         candidates = np.flatnonzero(certified if certified.any() else eligible)
-        if not candidates.size:
-            return Selection(losses, errors, None)
-        candidates = candidates[np.argsort(-self.strengths[candidates], kind="stable")]
-        excess = losses[candidates] - losses[candidates].min()
-        return Selection(losses, errors, int(candidates[np.argmax(excess <= TIE * excess[0])]))
+        return candidates[np.argsort(-self.strengths[candidates], kind="stable")]
+
+    def _position_1se(self) -> int:
+        best = self._best_position()
+        losses, errors = self.selection.losses, self.selection.errors
+        candidates = self._candidates(losses)
+        least = candidates[losses[candidates].argmin()]
+        if np.isnan(errors[least]):
+            raise NoEstimateError(
+                f"The {self.model.loss_name} has no standard error here: that takes two folds or more."
+            )
+        is_within = losses[candidates] <= max(losses[least] + errors[least], losses[best])
+        return int(candidates[is_within.argmax()])
 
     def _best_position(self) -> int:
         if self.selection.best is None:
@@ -224,7 +252,7 @@ class Path(Summarized, Plottable, Sequence[Result]):
         return type(self).__name__, {label: best, "chosen by": self.model.loss_name}, [self.to_frame()]
 
 
-def read_strengths(strengths: Any, argument: str) -> Array:
+def read_strengths(strengths: Any, argument: str) -> Floats:
     """The user's own grid."""
     values = np.atleast_1d(read_array(strengths, argument))
     if values.ndim != 1 or not values.size or values.min() < 0:
@@ -232,13 +260,13 @@ def read_strengths(strengths: Any, argument: str) -> Array:
     return values
 
 
-def _falling(strengths: Array) -> tuple[Array, Array]:
+def _falling(strengths: Floats) -> tuple[Floats, Indices]:
     """The distinct strengths from the greatest down, and the position of each given one among them."""
     negated, positions = np.unique(-strengths, return_inverse=True)
     return -negated, positions
 
 
-def _fold_losses(model: PathModel, grid: Array, fold: int) -> Array:
+def _fold_losses(model: PathModel, grid: Floats, fold: int) -> Floats:
     losses = np.full(len(grid), np.nan)
     try:
         for position, loss in enumerate(model.held_out_losses(grid, fold)):
@@ -248,7 +276,7 @@ def _fold_losses(model: PathModel, grid: Array, fold: int) -> Array:
     return losses
 
 
-def _pooled(losses: Array, sizes: Array) -> tuple[Array, Array]:
+def _pooled(losses: Floats, sizes: Floats) -> tuple[Floats, Floats]:
     """The mean over the folds, and its standard error. A fold with no estimate at any strength is left out."""
     usable = np.isfinite(losses).any(axis=1)
     unknown = np.full(losses.shape[1], np.nan)

@@ -113,7 +113,7 @@ class _Quotient:
 
 
 @dataclass(frozen=True)
-class _Estimate:
+class _QuotientEstimate:
     """The `best` point of the `quotient`. Residuals are in units of `deviation`, and its minimum is `least`."""
 
     basis: Basis
@@ -166,7 +166,7 @@ class TotalLeastSquaresProblem(Refittable[Fit]):
     def _describe(self) -> str:
         return f"{len(self._data.y)} rows, {len(self._data.columns.names)} columns, {len(self._noisy)} with errors"
 
-    def _estimate(self, run: Run) -> _Estimate:
+    def _estimate(self, run: Run) -> _QuotientEstimate:
         data = self._data
         shares, total = shares_of(data.weights, len(data.y))
         design = design_matrix(data.X.to_dense(), data.columns.has_intercept)
@@ -188,7 +188,7 @@ class TotalLeastSquaresProblem(Refittable[Fit]):
         best = descend(quotient, feasible.form, start, run, run.tol)
         params = feasible.parameters(best.at)
         evaluation = feasible.evaluate(params)
-        return _Estimate(basis, feasible, quotient, deviation, least, best, params, evaluation)
+        return _QuotientEstimate(basis, feasible, quotient, deviation, least, best, params, evaluation)
 
     def _solve(self, run: Run) -> Fit:
         refuse_solver(run, "Total least squares")

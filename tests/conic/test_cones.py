@@ -5,14 +5,14 @@ import numpy as np
 import pytest
 from scipy.linalg import block_diag
 
-from cvxstat.conic.cones import Exponential, Nonnegative, Power, RotatedSecondOrder, SecondOrder, Semidefinite
+from cvxstat.conic.cones import ExponentialCone, Nonnegative, Power, RotatedSecondOrder, SecondOrder, Semidefinite
 
 CONES = [
     Nonnegative(9),
     SecondOrder(30, 4),
     RotatedSecondOrder(30, 4),
     Semidefinite(4),
-    Exponential(60),
+    ExponentialCone(60),
     Power(60, 0.3),
     Power(60, 0.8),
 ]

@@ -12,7 +12,7 @@ from cvxstat.conic.backends.program import Program, Proposal
 from cvxstat.conic.cones import Zero
 from cvxstat.conic.cones.base import positive
 from cvxstat.conic.solver import SHORTEST_LIMIT
-from cvxstat.core.types import Array
+from cvxstat.core.types import Floats
 from cvxstat.linalg.arrays import dense
 from cvxstat.linalg.factor import Cholesky
 
@@ -33,7 +33,7 @@ def suits(program: Program) -> bool:
     return form.is_polyhedral and 0 < rows * columns <= LARGEST and (columns <= FEW_VARIABLES or is_dense)
 
 
-def solve(program: Program, multipliers: Array | None, time_limit: float) -> Proposal | None:
+def solve(program: Program, multipliers: Floats | None, time_limit: float) -> Proposal | None:
     """The answer, from the active set of these `multipliers`; None if DAQP gives up, or finds no feasible point."""
     form = program.form
     root = _definite_root(program)
@@ -64,7 +64,7 @@ def solve(program: Program, multipliers: Array | None, time_limit: float) -> Pro
     return Proposal("solved", point, details["lam"] * program.objective_size / lengths)
 
 
-def _definite_root(program: Program) -> Array | None:
+def _definite_root(program: Program) -> Floats | None:
     """A triangular root of the Hessian over the objective's size, with a ridge if that is nearly singular."""
     hessian = program.hessian
     factor = hessian.quick_factor if hessian.norms.all() else None

@@ -14,7 +14,7 @@ from cvxstat.conic.form import ConicForm, by_rows
 from cvxstat.conic.scaling import row_scaling
 from cvxstat.conic.solver import SHORTEST_LIMIT
 from cvxstat.core.arguments import require_memory
-from cvxstat.core.types import Array
+from cvxstat.core.types import Floats
 from cvxstat.core.waiting import interruptibly
 from cvxstat.linalg.quadratic import Quadratic
 
@@ -34,7 +34,7 @@ _STATUSES: dict[str, Status] = {
 
 
 def solve(
-    program: Program, x: Array, sizes: Array, steps: float, time_limit: float, accuracy: float = ACCURACY
+    program: Program, x: Floats, sizes: Floats, steps: float, time_limit: float, accuracy: float = ACCURACY
 ) -> Proposal | None:
     """The answer to the problem restated about `x`, in variables of these `sizes`; None if Clarabel breaks down."""
     form = program.form.shifted(x)

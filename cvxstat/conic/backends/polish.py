@@ -14,7 +14,7 @@ from scipy import sparse
 from cvxstat.conic.backends.program import NOISE, Program, Proposal, Units
 from cvxstat.conic.bordered import bordered_solver, dense_solver
 from cvxstat.conic.form import ConicForm, by_rows
-from cvxstat.core.types import Array
+from cvxstat.core.types import Floats, Indices, Mask
 from cvxstat.linalg.arrays import Explicit, dense
 
 CONVERGED = 4e-15  # rounding error
@@ -36,12 +36,12 @@ REFINEMENTS = 2  # of each solve; they undo the ridge's bias, and the errors of 
 class _Linearisation:
     """The optimality conditions at a point, in the `units` of that point, on the `active` rows that have a price."""
 
-    point: Array
+    point: Floats
     units: Units
-    active: Array
-    multipliers: Array
-    jacobian: tuple[Array, Array, Array]  # of the projection, as values, rows and columns among the active rows
-    residual: Array
+    active: Mask
+    multipliers: Floats
+    jacobian: tuple[Floats, Indices, Indices]  # of the projection, as values, rows and columns among the active rows
+    residual: Floats
 
 
 def suits(form: ConicForm) -> bool:
@@ -83,7 +83,7 @@ def solve(program: Program, start: Proposal, time_limit: float) -> Proposal | No
     return best
 
 
-def _linearised(program: Program, point: Array, z: Array) -> _Linearisation:
+def _linearised(program: Program, point: Floats, z: Floats) -> _Linearisation:
     form = program.form
     units = program.units(point, z)
     scaled = units.rows.to_scaled(z) / units.prices
@@ -109,7 +109,7 @@ def _linearised(program: Program, point: Array, z: Array) -> _Linearisation:
     return _Linearisation(point, units, active, scaled, jacobian, residual)
 
 
-def _newton_step(program: Program, current: _Linearisation) -> Array | None:
+def _newton_step(program: Program, current: _Linearisation) -> Floats | None:
     """The step in the scaled variables and active multipliers. A root of the Hessian borders the system, unsquared."""
     units, hessian = current.units, program.hessian
     n = len(units.variables)
@@ -164,20 +164,20 @@ def _count_entries(matrix: Explicit | None) -> int:
     return int(np.count_nonzero(matrix)) if isinstance(matrix, np.ndarray) else matrix.nnz
 
 
-def _scaled(matrix: Explicit, left: Array, right: Array) -> Explicit:
+def _scaled(matrix: Explicit, left: Floats, right: Floats) -> Explicit:
     return matrix * right * left[:, None]
 
 
-def _assembled(blocks: list[list[Explicit | None]], edges: list[int], diagonal: Array) -> Array:
+def _assembled(blocks: list[list[Explicit | None]], edges: list[int], diagonal: Floats) -> Floats:
     system = np.diag(diagonal)
     for i, row in enumerate(blocks):
         for j, block in enumerate(row):
             if block is not None:
-                system[edges[i] : edges[i + 1], edges[j] : edges[j + 1]] += block
+                system[edges[i] : edges[i + 1], edges[j] : edges[j + 1]] += dense(block)
     return system
 
 
-def _solved(system: Array | sparse.csr_array, ridge: Array, right: Array) -> Array:
+def _solved(system: Floats | sparse.csr_array, ridge: Floats, right: Floats) -> Floats:
     """The solution of a system that may be singular, by iterated Tikhonov regularisation; NaN if that fails."""
     if isinstance(system, np.ndarray):
         solve = dense_solver(system + np.diag(ridge))

@@ -11,7 +11,7 @@ from scipy import linalg
 from cvxstat.conic.backends.program import Program, Proposal
 from cvxstat.conic.cones import Zero
 from cvxstat.conic.cones.base import positive
-from cvxstat.core.types import Array
+from cvxstat.core.types import Floats
 from cvxstat.linalg.arrays import EPSILON, dense
 
 MOST_VARIABLES = 600
@@ -68,7 +68,7 @@ def solve(program: Program, start: Proposal, time_limit: float) -> Proposal | No
     return Proposal("stalled", point, z)
 
 
-def _first_working_set(program: Program, start: Proposal, A: Array) -> list[int]:
+def _first_working_set(program: Program, start: Proposal, A: Floats) -> list[int]:
     """Independent rows among the equalities, and then among the inequalities that bind at the start."""
     form = program.form
     units = program.units(start.point, start.multipliers)
@@ -85,7 +85,7 @@ def _first_working_set(program: Program, start: Proposal, A: Array) -> list[int]
     return working
 
 
-def _newton_step(root: Array, null: Array, slope: Array, noise: Array) -> Array:
+def _newton_step(root: Floats, null: Floats, slope: Floats, noise: Floats) -> Floats:
     """The step to the minimum along the columns of `null`. It is very long where there is a slope but no curvature."""
     if not null.size:
         return np.zeros(len(slope))
@@ -100,7 +100,7 @@ def _newton_step(root: Array, null: Array, slope: Array, noise: Array) -> Array:
     return -directions @ (slopes / positive(np.maximum(values**2, least)))
 
 
-def _longest_step(rates: Array, slack: Array, size: float, working: list[int]) -> tuple[float, int | None]:
+def _longest_step(rates: Floats, slack: Floats, size: float, working: list[int]) -> tuple[float, int | None]:
     """The share of a step that keeps every row feasible, and the row that blocks it, if one does."""
     rates[working] = 0
     rising = np.flatnonzero(rates > DEPENDENT * size)

@@ -11,7 +11,7 @@ from cvxstat.conic.cones.base import positive
 from cvxstat.conic.form import ConicForm
 from cvxstat.conic.scaling import RowScaling, column_sizes, natural_sizes, tight_sizes
 from cvxstat.conic.squares import Squares, padded
-from cvxstat.core.types import Array
+from cvxstat.core.types import Floats, Indices, Mask
 from cvxstat.linalg.quadratic import Quadratic
 
 Status = Literal["solved", "infeasible", "unbounded", "stalled"]
@@ -28,8 +28,8 @@ class Proposal:
     """What a back end found. An "infeasible" one holds a ray in `multipliers`, and an "unbounded" one in `point`."""
 
     status: Status
-    point: Array
-    multipliers: Array
+    point: Floats
+    multipliers: Floats
 
 
 @dataclass(frozen=True)
@@ -48,10 +48,10 @@ class Units:
         For each scaled row, the size at which its cone's multiplier matters to some variable.
     """
 
-    variables: Array
-    slopes: Array
+    variables: Floats
+    slopes: Floats
     rows: RowScaling
-    prices: Array
+    prices: Floats
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,12 +60,12 @@ class Program:
 
     form: ConicForm
     quadratic: Quadratic | None
-    gradient: Array
-    at: Array
+    gradient: Floats
+    at: Floats
     squares: Squares | None = None
 
     @cached_property
-    def origin(self) -> Array:
+    def origin(self) -> Floats:
         """`at`, with auxiliary variables of 0."""
         return np.concatenate([self.at, np.zeros(self.form.n_auxiliary)])
 
@@ -76,7 +76,7 @@ class Program:
         own = Quadratic(diagonal=np.zeros(width)) if self.quadratic is None else padded(self.quadratic, width)
         return own if self.squares is None else own + self.squares.hessian
 
-    def slope(self, point: Array) -> Array:
+    def slope(self, point: Floats) -> Floats:
         """The objective's gradient in all the variables."""
         n = self.form.n
         slope = self.form.c.copy() if self.squares is None else self.form.c + self.squares.slope(point)
@@ -85,13 +85,13 @@ class Program:
         )
         return slope
 
-    def slope_terms(self, sizes: Array) -> Array:
+    def slope_terms(self, sizes: Floats) -> Floats:
         """The sum of the absolute terms of `slope`, at a point whose entries have these sizes."""
         terms = np.abs(self.form.c) + self._magnitudes.times(sizes + np.abs(self.origin))
         terms[: self.form.n] += np.abs(self.gradient)
         return terms if self.squares is None else terms + self.squares.constant_terms
 
-    def unstructured_terms(self, point: Array) -> Array:
+    def unstructured_terms(self, point: Floats) -> Floats:
         """The slope's terms, but for those of ``root @ step``, whose errors miss the root's weak directions."""
         H = self.hessian
         step = point - self.origin
@@ -120,7 +120,7 @@ class Program:
         curvature = 0.0 if self.quadratic is None else self.quadratic.norms.max(initial=0) ** 2
         return float(max(np.abs(self.gradient).max(initial=0), curvature)) or 1.0
 
-    def natural_sizes(self, form: ConicForm) -> Array:
+    def natural_sizes(self, form: ConicForm) -> Floats:
         """How far each entry of x can go before it fills a cone or a penalty of `form`, this one's or a shift of it."""
         sizes = np.full(form.n, np.inf)
         if form.n_auxiliary or not form.is_polyhedral:
@@ -129,23 +129,23 @@ class Program:
             sizes = np.minimum(sizes, np.sqrt(self.objective_size) / self.squares.hessian.norms[: form.n])
         return sizes
 
-    def x_sizes(self, form: ConicForm) -> Array:
+    def x_sizes(self, form: ConicForm) -> Floats:
         """1 for each entry of x, or its natural size if that is less."""
         return np.minimum(self.natural_sizes(form), 1.0)
 
     @cached_property
-    def sizes(self) -> Array:
+    def sizes(self) -> Floats:
         """A typical size for each variable."""
         return column_sizes(self.form, self.x_sizes(self.form))
 
     @cached_property
-    def _floors(self) -> Array:
+    def _floors(self) -> Floats:
         """A budget with plenty of slack makes its auxiliary variables large, which must not excuse their errors."""
         if not self.form.n_auxiliary:
             return FLOOR * self.sizes
         return FLOOR * np.minimum(self.sizes, tight_sizes(self.form, self.sizes[: self.form.n]))
 
-    def units(self, point: Array, multipliers: Array) -> Units:
+    def units(self, point: Floats, multipliers: Floats) -> Units:
         """The sizes against which the optimality conditions are measured."""
         form = self.form
         variables = np.abs(point) + self._floors
@@ -188,12 +188,12 @@ class Program:
         return Proposal(proposal.status, point, z)
 
     @cached_property
-    def _has_limit(self) -> Array:
+    def _has_limit(self) -> Mask:
         """The linear rows with a constant, which is their unit however small it is."""
         return (self.form.b != 0) & (self.form.rows_in(Nonnegative) | self.form.rows_in(Zero))
 
     @cached_property
-    def _bounds(self) -> tuple[Array, Array, Array, Array]:
+    def _bounds(self) -> tuple[Indices, Indices, Floats, Floats]:
         """The linear rows that hold one variable each, with that variable, its coefficient and its bound."""
         form = self.form
         single = (np.diff(form.A.indptr) == 1) & (form.rows_in(Nonnegative) | form.rows_in(Zero))

@@ -11,7 +11,7 @@ import cvxpy as cp
 import numpy as np
 from scipy import sparse
 
-from cvxstat.core.types import Array
+from cvxstat.core.types import Floats, Mask
 
 TINY = 1e-150  # stands in for 0 under a division or a logarithm; its square is still a normal number
 LEAST_PRICE = 1e-6  # of the slack's size: an interior-point solver leaves smaller multipliers on idle cones
@@ -34,28 +34,28 @@ class Cone(ABC):
     def rows(self) -> int:
         return self.count * self.dimension
 
-    def members(self, vector: Array) -> Array:
+    def members(self, vector: Floats) -> Floats:
         """The vector with one row for each member."""
         return vector.reshape(self.count, self.dimension)
 
     @abstractmethod
-    def interior(self) -> Array:
+    def interior(self) -> Floats:
         """A point of size 1 well inside one member."""
 
     @abstractmethod
-    def distance(self, s: Array) -> float:
+    def distance(self, s: Floats) -> float:
         """An upper bound on how far the worst member of `s` lies from K."""
 
     @abstractmethod
-    def into_dual(self, z: Array) -> Array:
+    def into_dual(self, z: Floats) -> Floats:
         """A point of K* near `z`."""
 
     @abstractmethod
-    def projection(self, w: Array) -> tuple[Array, Array]:
+    def projection(self, w: Floats) -> tuple[Floats, Floats]:
         """The nearest point of K* to `w`, and its Jacobian, of shape members × dimension × dimension."""
 
     @abstractmethod
-    def tangent_weights(self, z: Array) -> sparse.sparray:
+    def tangent_weights(self, z: Floats) -> sparse.sparray:
         """A semidefinite matrix that is small in the directions in which `z` would leave K*."""
 
     @abstractmethod
@@ -70,23 +70,23 @@ class Cone(ABC):
     def constrain(self, s: cp.Expression) -> cp.Constraint:
         """The cvxpy constraint that the vector `s` lies in K."""
 
-    def multiplier(self, constraint: cp.Constraint) -> Array:
+    def multiplier(self, constraint: cp.Constraint) -> Floats:
         """`z`, read from a solved constraint that `constrain` made."""
         return np.column_stack([np.reshape(part, (self.count, -1)) for part in constraint.dual_value]).ravel()
 
-    def accuracy(self, z: Array) -> Array:
+    def accuracy(self, z: Floats) -> Floats:
         """The size to which each entry of a multiplier is known: its own, unless the cone's arithmetic mixes them."""
         return np.abs(z)
 
-    def inferred(self, sizes: Array) -> Array:
+    def inferred(self, sizes: Floats) -> Floats:
         """The rows' sizes, with those that are NaN filled in where the others of their member imply them."""
         return sizes
 
-    def evened(self, sizes: Array) -> Array:
+    def evened(self, sizes: Floats) -> Floats:
         """Positive row sizes, raised until dividing by them maps K to itself."""
         return np.repeat(positive(self.members(sizes).max(axis=1)), self.dimension)
 
-    def binds(self, s: Array, z: Array) -> Array:
+    def binds(self, s: Floats, z: Floats) -> Mask:
         """Which rows belong to a member that holds the optimum back. The rows must be balanced."""
         s, z = self.members(s), self.members(z)
         slack = np.linalg.norm(s, axis=1)
@@ -94,7 +94,7 @@ class Cone(ABC):
         orthogonal = np.abs(np.vecdot(s, z)) < COMPLEMENTARY * slack * price
         return np.repeat(orthogonal | (price > LEAST_PRICE * slack), self.dimension)
 
-    def normals(self, s: Array, z: Array) -> sparse.sparray:
+    def normals(self, s: Floats, z: Floats) -> sparse.sparray:
         """Rows N such that ``N @ ds = 0`` keeps `s` on the face of K that `z` exposes."""
         binding = self.binds(s, z)
         at_vertex = np.repeat(np.linalg.norm(self.members(s), axis=1) < AT_VERTEX, self.dimension) & binding
@@ -102,17 +102,17 @@ class Cone(ABC):
         return sparse.vstack([tangents, sparse.eye_array(self.rows, format="csr")[at_vertex]])
 
 
-def block_diagonal(blocks: Array) -> sparse.csr_array:
+def block_diagonal(blocks: Floats) -> sparse.csr_array:
     """The matrix with this stack of blocks on its diagonal."""
     members = np.arange(len(blocks) + 1)
     return sparse.bsr_array((blocks, members[:-1], members)).tocsr()
 
 
-def positive(sizes: Array) -> Array:
+def positive(sizes: Floats) -> Floats:
     """The sizes, with 1 for those that are 0."""
     return np.where(sizes > 0, sizes, 1.0)
 
 
-def filled(sizes: Array, guesses: Array) -> Array:
+def filled(sizes: Floats, guesses: Floats) -> Floats:
     """The sizes, with the guesses in place of NaN where those are positive and finite."""
     return np.where(np.isnan(sizes) & (guesses > 0) & (guesses < np.inf), guesses, sizes)

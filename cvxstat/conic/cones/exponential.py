@@ -10,7 +10,7 @@ from scipy.special import rel_entr
 
 from cvxstat.conic.cones.base import TINY, filled, positive
 from cvxstat.conic.cones.three_rows import Boundary, ThreeRows, increasing_root
-from cvxstat.core.types import Array
+from cvxstat.core.types import Floats, Mask
 
 LARGEST_EXPONENT = 500  # its exponential does not overflow
 USUAL_EXPONENT = 100  # x / y rarely exceeds this where the cone matters
@@ -19,15 +19,15 @@ FURTHEST_RAY = 40  # the inverse hyperbolic sine of the ratio x / y beyond which
 
 
 @dataclass(frozen=True)
-class Exponential(ThreeRows):
+class ExponentialCone(ThreeRows):
     """Rows (x, y, z) with y exp(x / y) ≤ z. The dual cone has rows (u, v, w) with -u exp(v / u - 1) ≤ w."""
 
     count: int
 
-    def interior(self) -> Array:
+    def interior(self) -> Floats:
         return np.array([-1.0, 1.0, 1.0])
 
-    def distance(self, s: Array) -> float:
+    def distance(self, s: Floats) -> float:
         x, y, z = self.members(s).T
         to_face = np.linalg.norm([np.maximum(x, 0), y, np.minimum(z, 0)], axis=0)
         above_zero = np.maximum(y, TINY)
@@ -36,7 +36,7 @@ class Exponential(ThreeRows):
         moved = np.maximum(np.minimum(lower_x, raise_z), 0) - np.minimum(y, 0)
         return float(np.minimum(to_face, moved).max())
 
-    def into_dual(self, z: Array) -> Array:
+    def into_dual(self, z: Floats) -> Floats:
         u, v, w = self.members(z).T
         u = np.minimum(u, 0)
         w = np.maximum(w, 0)
@@ -47,7 +47,7 @@ class Exponential(ThreeRows):
         u = np.where(w > 0, u, 0)
         return np.column_stack([u, np.maximum(v, u + rel_entr(-u, w)), w]).ravel()
 
-    def tangent_weights(self, z: Array) -> sparse.sparray:
+    def tangent_weights(self, z: Floats) -> sparse.sparray:
         u, v, w = self.members(z).T
         one = np.ones(self.count)
         zero = np.zeros(self.count)
@@ -61,18 +61,18 @@ class Exponential(ThreeRows):
     def constrain(self, s: cp.Expression) -> cp.Constraint:
         return cp.ExpCone(*self._columns(s))
 
-    def inferred(self, sizes: Array) -> Array:
+    def inferred(self, sizes: Floats) -> Floats:
         members = self.members(sizes).copy()
         members[:, 0] = filled(members[:, 0], members[:, 1])
         return members.ravel()
 
-    def evened(self, sizes: Array) -> Array:
+    def evened(self, sizes: Floats) -> Floats:
         """The row z has its own size, for which x must be shifted by a multiple of y; `RowScaling` does that."""
         x, y, z = self.members(sizes).T
         y = positive(np.maximum(y, x / USUAL_EXPONENT))
         return np.column_stack([y, y, np.where(z > 0, z, y)]).ravel()
 
-    def _flat_cases(self, w: Array) -> tuple[Array, Array]:
+    def _flat_cases(self, w: Floats) -> tuple[Mask, Mask]:
         x, y, z = -w.T
         in_cone = (y > 0) & (x + rel_entr(y, z) <= 0)
         in_dual = (x > 0) & (rel_entr(x, -z) <= x - y)
@@ -80,10 +80,10 @@ class Exponential(ThreeRows):
         kept = in_dual[:, None] | (at_edge[:, None] & (w > 0) & [False, True, True])
         return in_cone | in_dual | at_edge, kept
 
-    def _boundary(self, w: Array) -> Boundary:
+    def _boundary(self, w: Floats) -> Boundary:
         x, y, z = -w.T
 
-        def excess(angle: Array) -> Array:
+        def excess(angle: Floats) -> Floats:
             ratio = np.sinh(angle)
             power = np.exp(ratio.clip(-LARGEST_EXPONENT, LARGEST_EXPONENT))
             along_ray = np.maximum((ratio - 1) * x + y, 0)

@@ -8,7 +8,7 @@ from clarabel import SecondOrderConeT  # ty: ignore[missing-module-member]
 from scipy import sparse
 
 from cvxstat.conic.cones.base import TINY, Cone, filled, positive
-from cvxstat.core.types import Array
+from cvxstat.core.types import Floats
 
 ROOT_HALF = np.sqrt(0.5)
 
@@ -20,19 +20,19 @@ class SecondOrder(Cone):
     count: int
     dimension: int
 
-    def interior(self) -> Array:
+    def interior(self) -> Floats:
         return np.eye(1, self.dimension)[0]
 
-    def distance(self, s: Array) -> float:
+    def distance(self, s: Floats) -> float:
         members = self.members(s)
         return float(np.maximum((np.linalg.norm(members[:, 1:], axis=1) - members[:, 0]).max(), 0.0))
 
-    def into_dual(self, z: Array) -> Array:
+    def into_dual(self, z: Floats) -> Floats:
         members = self.members(z).copy()
         members[:, 0] = np.maximum(members[:, 0], np.linalg.norm(members[:, 1:], axis=1))
         return members.ravel()
 
-    def projection(self, w: Array) -> tuple[Array, Array]:
+    def projection(self, w: Floats) -> tuple[Floats, Floats]:
         members = self.members(w)
         head = members[:, 0]
         length = np.maximum(np.linalg.norm(members[:, 1:], axis=1), TINY)
@@ -49,7 +49,7 @@ class SecondOrder(Cone):
         jacobian[polar] = 0
         return z.ravel(), jacobian
 
-    def tangent_weights(self, z: Array) -> sparse.sparray:
+    def tangent_weights(self, z: Floats) -> sparse.sparray:
         """The arrow matrix of z."""
         row = np.arange(self.rows)
         head = row - row % self.dimension
@@ -63,7 +63,7 @@ class SecondOrder(Cone):
         members = cp.reshape(s, (self.count, self.dimension), order="C")
         return cp.SOC(members[:, 0], members[:, 1:], axis=1)
 
-    def inferred(self, sizes: Array) -> Array:
+    def inferred(self, sizes: Floats) -> Floats:
         members = self.members(sizes)
         head = filled(members[:, 0], members[:, 1:].max(axis=1, initial=0))
         return filled(members, head[:, None]).ravel()
@@ -93,13 +93,13 @@ class RotatedSecondOrder(Cone):
     def plain(self) -> SecondOrder:
         return SecondOrder(self.count, self.dimension)
 
-    def interior(self) -> Array:
+    def interior(self) -> Floats:
         return np.eye(2, self.dimension).sum(axis=0)
 
-    def distance(self, s: Array) -> float:
+    def distance(self, s: Floats) -> float:
         return self.plain.distance(self._reflected(s))
 
-    def into_dual(self, z: Array) -> Array:
+    def into_dual(self, z: Floats) -> Floats:
         members = self.members(z).copy()
         product = np.square(members[:, 2:]).sum(axis=1) / 2
         each = np.arange(self.count)
@@ -108,11 +108,11 @@ class RotatedSecondOrder(Cone):
         members[each, 1 - larger] = np.maximum(members[each, 1 - larger], product / positive(members[each, larger]))
         return members.ravel()
 
-    def projection(self, w: Array) -> tuple[Array, Array]:
+    def projection(self, w: Floats) -> tuple[Floats, Floats]:
         z, jacobian = self.plain.projection(self._reflected(w))
         return self._reflected(z), _reflected(_reflected(jacobian).mT)
 
-    def tangent_weights(self, z: Array) -> sparse.sparray:
+    def tangent_weights(self, z: Floats) -> sparse.sparray:
         # The reflection of the arrow matrix, written out so that a small p or q keeps its digits.
         members = self.members(z)
         row = np.arange(self.rows)
@@ -132,17 +132,17 @@ class RotatedSecondOrder(Cone):
     def constrain(self, s: cp.Expression) -> cp.Constraint:
         return self.plain.constrain(sparse.csr_array(self.plain.frame()) @ s)
 
-    def multiplier(self, constraint: cp.Constraint) -> Array:
+    def multiplier(self, constraint: cp.Constraint) -> Floats:
         return self._reflected(self.plain.multiplier(constraint))
 
-    def inferred(self, sizes: Array) -> Array:
+    def inferred(self, sizes: Floats) -> Floats:
         members = self.members(sizes).copy()
         squares = members[:, 2:].max(axis=1, initial=0) ** 2
         members[:, :2] = filled(members[:, :2], squares[:, None] / members[:, 1::-1])
         members[:, 2:] = filled(members[:, 2:], np.sqrt(members[:, :2].prod(axis=1, keepdims=True)))
         return members.ravel()
 
-    def evened(self, sizes: Array) -> Array:
+    def evened(self, sizes: Floats) -> Floats:
         members = self.members(sizes).copy()
         members[:, :2] = np.where(members[:, :2] > 0, members[:, :2], positive(members.max(axis=1))[:, None])
         mean = np.sqrt(members[:, 0]) * np.sqrt(members[:, 1])
@@ -151,11 +151,11 @@ class RotatedSecondOrder(Cone):
         members[:, 2:] = rest[:, None]
         return members.ravel()
 
-    def _reflected(self, vector: Array) -> Array:
+    def _reflected(self, vector: Floats) -> Floats:
         return _reflected(self.members(vector)).ravel()
 
 
-def _reflected(array: Array) -> Array:
+def _reflected(array: Floats) -> Floats:
     """`SecondOrder.frame`, along the last axis."""
     result = array.copy()
     result[..., 0] = (array[..., 0] + array[..., 1]) * ROOT_HALF

@@ -9,7 +9,7 @@ from clarabel import PSDTriangleConeT  # ty: ignore[missing-module-member]
 from scipy import sparse
 
 from cvxstat.conic.cones.base import Cone, filled
-from cvxstat.core.types import Array
+from cvxstat.core.types import Floats, Indices
 
 
 @dataclass(frozen=True)
@@ -24,7 +24,7 @@ class Semidefinite(Cone):
         return self.order * (self.order + 1) // 2
 
     @cached_property
-    def positions(self) -> tuple[Array, Array]:
+    def positions(self) -> tuple[Indices, Indices]:
         """The matrix's row and column for each of the cone's rows."""
         return np.triu_indices(self.order)
 
@@ -36,24 +36,24 @@ class Semidefinite(Cone):
         entries = (np.r_[i * self.order + j, j * self.order + i], np.tile(np.arange(self.rows), 2))
         return sparse.csr_array((np.tile(half, 2), entries), shape=(self.order**2, self.rows))
 
-    def matrix(self, vector: Array) -> Array:
+    def matrix(self, vector: Floats) -> Floats:
         return (self.unpacking @ vector).reshape(self.order, self.order)
 
-    def vector(self, matrix: Array) -> Array:
+    def vector(self, matrix: Floats) -> Floats:
         return self.unpacking.T @ np.ravel(matrix)
 
-    def interior(self) -> Array:
+    def interior(self) -> Floats:
         return np.equal(*self.positions).astype(float)
 
-    def distance(self, s: Array) -> float:
+    def distance(self, s: Floats) -> float:
         return max(-float(np.linalg.eigvalsh(self.matrix(s))[0]), 0.0)
 
-    def into_dual(self, z: Array) -> Array:
+    def into_dual(self, z: Floats) -> Floats:
         """The nearest point of the cone."""
         values, vectors = np.linalg.eigh(self.matrix(z))
         return z if values[0] >= 0 else self.vector(vectors * np.maximum(values, 0) @ vectors.T)
 
-    def projection(self, w: Array) -> tuple[Array, Array]:
+    def projection(self, w: Floats) -> tuple[Floats, Floats]:
         """The Jacobian is that of Sun and Sun (2002), "Semismooth matrix-valued functions"."""
         values, vectors = np.linalg.eigh(self.matrix(w))
         kept = np.maximum(values, 0)
@@ -64,7 +64,7 @@ class Semidefinite(Cone):
         basis = (vectors[i][:, i] * vectors[j][:, j] + vectors[i][:, j] * vectors[j][:, i]) * np.outer(weights, weights)
         return self.vector(vectors * kept @ vectors.T), (basis * slopes @ basis.T)[None]
 
-    def tangent_weights(self, z: Array) -> sparse.sparray:
+    def tangent_weights(self, z: Floats) -> sparse.sparray:
         return self.unpacking.T @ sparse.kron(self.matrix(z), sparse.eye_array(self.order)) @ self.unpacking
 
     def for_clarabel(self) -> list[object]:
@@ -76,15 +76,15 @@ class Semidefinite(Cone):
     def constrain(self, s: cp.Expression) -> cp.Constraint:
         return cp.reshape(self.unpacking @ s, (self.order, self.order), order="C") >> 0
 
-    def multiplier(self, constraint: cp.Constraint) -> Array:
+    def multiplier(self, constraint: cp.Constraint) -> Floats:
         return self.vector(constraint.dual_value)
 
-    def accuracy(self, z: Array) -> Array:
+    def accuracy(self, z: Floats) -> Floats:
         i, j = self.positions
         root = np.sqrt(np.abs(z[i == j]))
         return np.maximum(np.abs(z), root[i] * root[j])
 
-    def inferred(self, sizes: Array) -> Array:
+    def inferred(self, sizes: Floats) -> Floats:
         i, j = self.positions
         diagonal = sizes[i == j]
         needed = np.zeros(self.order)
@@ -93,14 +93,14 @@ class Semidefinite(Cone):
         root = np.sqrt(filled(diagonal, needed))
         return filled(sizes, root[i] * root[j])
 
-    def evened(self, sizes: Array) -> Array:
+    def evened(self, sizes: Floats) -> Floats:
         """Dividing by these scales the matrix on both sides, so that each entry counts in its own units."""
         i, j = self.positions
         diagonal = sizes[i == j]
         root = np.sqrt(np.where(diagonal > 0, diagonal, sizes.max() or 1.0))
         return root[i] * root[j]
 
-    def normals(self, s: Array, z: Array) -> sparse.sparray:
+    def normals(self, s: Floats, z: Floats) -> sparse.sparray:
         values, vectors = np.linalg.eigh(self.matrix(z - s))
         held = vectors[:, values > 0].T
         return sparse.csr_array(np.kron(held, held) @ self.unpacking)

@@ -9,7 +9,7 @@ import numpy as np
 from scipy import sparse
 
 from cvxstat.conic.cones.base import Cone, block_diagonal
-from cvxstat.core.types import Array
+from cvxstat.core.types import Floats, Mask
 
 BITS = 60  # of a bracket: enough to find every digit of a number in the hundreds
 BATCH = 400  # NumPy takes hardly longer over this many numbers than over one
@@ -18,10 +18,10 @@ BATCH = 400  # NumPy takes hardly longer over this many numbers than over one
 class Boundary(NamedTuple):
     """For each member, a `ray` of K's boundary, the `normal` of K* that is orthogonal to it, and their derivatives."""
 
-    ray: Array
-    normal: Array
-    ray_slope: Array
-    normal_slope: Array
+    ray: Floats
+    normal: Floats
+    ray_slope: Floats
+    normal_slope: Floats
 
 
 class ThreeRows(Cone):
@@ -30,14 +30,14 @@ class ThreeRows(Cone):
     dimension = 3
 
     @abstractmethod
-    def _boundary(self, w: Array) -> Boundary:
+    def _boundary(self, w: Floats) -> Boundary:
         """The ray and normal such that ``w = a normal - b ray`` with a, b > 0, for the members that have one."""
 
     @abstractmethod
-    def _flat_cases(self, w: Array) -> tuple[Array, Array]:
+    def _flat_cases(self, w: Floats) -> tuple[Mask, Mask]:
         """Which members project by keeping or zeroing each entry, and the entries that they keep."""
 
-    def projection(self, w: Array) -> tuple[Array, Array]:
+    def projection(self, w: Floats) -> tuple[Floats, Floats]:
         members = self.members(w)
         with np.errstate(all="ignore"):
             flat, kept = self._flat_cases(members)
@@ -47,14 +47,14 @@ class ThreeRows(Cone):
                 z[~flat], jacobian[~flat] = _onto_boundary(members[~flat], self._boundary(members[~flat]))
         return z.ravel(), jacobian
 
-    def _weights_along(self, directions: Array, weights: Array) -> sparse.sparray:
+    def _weights_along(self, directions: Floats, weights: Floats) -> sparse.sparray:
         return block_diagonal(np.einsum("dim,dm,djm->mij", directions, weights, directions))
 
     def _columns(self, s: cp.Expression) -> tuple[cp.Expression, cp.Expression, cp.Expression]:
         return s[0::3], s[1::3], s[2::3]
 
 
-def _onto_boundary(w: Array, boundary: Boundary) -> tuple[Array, Array]:
+def _onto_boundary(w: Floats, boundary: Boundary) -> tuple[Floats, Floats]:
     """The projection moves freely along the normal, not at all along the ray, and in part along the third axis."""
     ray_length = np.linalg.norm(boundary.ray, axis=1, keepdims=True)
     normal_length = np.linalg.norm(boundary.normal, axis=1, keepdims=True)
@@ -70,7 +70,7 @@ def _onto_boundary(w: Array, boundary: Boundary) -> tuple[Array, Array]:
     return along_normal[:, None] * normal, jacobian
 
 
-def increasing_root(function: Callable[[Array], Array], low: Array, high: Array) -> Array:
+def increasing_root(function: Callable[[Floats], Floats], low: Floats, high: Floats) -> Floats:
     """Where each entry of an increasing function crosses 0. Few entries cut their brackets in many parts at once."""
     bits = int(np.clip(np.log2(BATCH / len(low)), 1, 6))
     cuts = np.arange(1.0, 2**bits)[:, None]

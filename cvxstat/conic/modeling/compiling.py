@@ -12,7 +12,7 @@ from scipy import sparse
 
 from cvxstat.conic.cones import (
     Cone,
-    Exponential,
+    ExponentialCone,
     Nonnegative,
     Power,
     RotatedSecondOrder,
@@ -24,9 +24,9 @@ from cvxstat.conic.form import ConicForm, by_rows
 from cvxstat.conic.modeling.expressions import as_array, combination, constant_part, nodes, split, value_at
 from cvxstat.conic.modeling.freezing import stated_attributes
 from cvxstat.conic.modeling.internals import SELECTIONS, AffAtom, PerspectiveAtom, Reduction, with_new_id
-from cvxstat.core.types import Array
+from cvxstat.core.types import Floats, Indices
 
-DualValue = Array | float | list[Array] | None
+DualValue = Floats | float | list[Floats] | None
 
 MOST_EVALUATIONS = 60  # of constraints at unit vectors; beyond this cvxpy's reduction is quicker
 
@@ -38,21 +38,21 @@ class Compiled(ABC):
     form: ConicForm
 
     @abstractmethod
-    def dual_values(self, multipliers: Array) -> list[DualValue]:
+    def dual_values(self, multipliers: Floats) -> list[DualValue]:
         """What each constraint's ``dual_value`` would hold, had a solver returned these multipliers."""
 
-    def auxiliary_values(self, point: Array) -> dict[int, Array]:
+    def auxiliary_values(self, point: Floats) -> dict[int, Floats]:
         """The values of the user's own auxiliary variables at a point of the form, by their ids."""
         return {}
 
 
 @dataclass(frozen=True)
-class _Evaluated(Compiled):
+class _ReadDirectly(Compiled):
     """Affine constraints, each with its `rows` of the form, in its own shape."""
 
-    rows: Sequence[Array]
+    rows: Sequence[Indices]
 
-    def dual_values(self, multipliers: Array) -> list[DualValue]:
+    def dual_values(self, multipliers: Floats) -> list[DualValue]:
         return [multipliers[rows] for rows in self.rows]
 
 
@@ -62,11 +62,11 @@ class _Reduced(Compiled):
 
     constraints: Sequence[cp.Constraint]
     reduction: Reduction
-    order: Array
+    order: Indices
     rotation: sparse.csr_array | None
     originals: Mapping[int, int]  # the id of the user's variable, by that of its copy
 
-    def dual_values(self, multipliers: Array) -> list[DualValue]:
+    def dual_values(self, multipliers: Floats) -> list[DualValue]:
         multipliers = multipliers if self.rotation is None else multipliers @ self.rotation
         _, found = self.reduction.inverted(np.zeros(len(self.order)), multipliers)
         values: list[DualValue] = []
@@ -81,7 +81,7 @@ class _Reduced(Compiled):
             values.append(value)
         return values
 
-    def auxiliary_values(self, point: Array) -> dict[int, Array]:
+    def auxiliary_values(self, point: Floats) -> dict[int, Floats]:
         found, _ = self.reduction.inverted(point[np.argsort(self.order)], np.zeros(self.form.rows))
         return {original: found[copy] for copy, original in self.originals.items()}
 
@@ -105,7 +105,7 @@ def compile_constraints(variables: Sequence[cp.Variable], constraints: Sequence[
     fresh = {variable.id: fresh_variable(variable) for variable in auxiliary}
     # cvxpy wants a variable of its own, and no part of x, as the scale of a perspective.
     atoms = [node for constraint in constraints for node in nodes(constraint) if isinstance(node, PerspectiveAtom)]
-    scales = {atom.args[0].id: fresh_variable(atom.args[0]) for atom in atoms if atom.args[0].id in parts}
+    scales = {one.id: fresh_variable(one) for atom in atoms for one in atom.args[0].variables() if one.id in parts}
     links = [scale == parts[key] for key, scale in scales.items()]
     copies = [substituted(constraint, parts | fresh | scales) for constraint in constraints]
     return compile_form(x, [*copies, *links], originals={copy.id: original for original, copy in fresh.items()})
@@ -133,7 +133,7 @@ def compile_form(
         b = rotation @ b
     cones: list[Cone] = [Zero(dims.zero), Nonnegative(dims.nonneg), *second_order]
     cones += [Semidefinite(side) for side in dims.psd]
-    cones += [Exponential(dims.exp)]
+    cones += [ExponentialCone(dims.exp)]
     cones += [Power(len(list(run)), float(exponent)) for exponent, run in groupby(dims.p3d)]
     form = ConicForm.of(x.size, A, b, cones, reduction.c[order], reduction.offset)
     return _Reduced(form, constraints, reduction, order, rotation, originals)
@@ -197,12 +197,12 @@ def _by_evaluation(
     form = ConicForm.of(
         size, A, np.concatenate([np.zeros(0), *limits]), [Zero(equalities), Nonnegative(rows - equalities)]
     )
-    return _Evaluated(form, [positions[k] for k in range(len(constraints))])
+    return _ReadDirectly(form, [positions[k] for k in range(len(constraints))])
 
 
 def _bound_rows(
     variables: Sequence[cp.Variable], constraint: cp.Constraint, side: int
-) -> tuple[sparse.csr_array, Array]:
+) -> tuple[sparse.csr_array, Floats]:
     """A selection from the numbers of the entries of x gives the columns."""
     size = sum(variable.size for variable in variables)
     sign = 1.0 if side == 0 else -1.0
@@ -214,7 +214,7 @@ def _bound_rows(
     return sparse.csr_array(entries, shape=(b.size, size)), b.ravel("F")
 
 
-def _affine_rows(variables: Sequence[cp.Variable], constraint: cp.Constraint) -> tuple[sparse.csr_array, Array]:
+def _affine_rows(variables: Sequence[cp.Variable], constraint: cp.Constraint) -> tuple[sparse.csr_array, Floats]:
     """The coefficients are the values at the unit vectors."""
     size = sum(variable.size for variable in variables)
     A = np.empty((constraint.size, size))

@@ -23,7 +23,7 @@ from cvxstat.conic.modeling.expressions import (
     value_at,
 )
 from cvxstat.conic.modeling.internals import AffAtom, Atom, PerspectiveAtom, Power, SuppFuncAtom, own_domain
-from cvxstat.core.types import Array
+from cvxstat.core.types import Floats
 
 # A constant below this share of the terms beside it is lost among their errors, and so cannot serve as the unit.
 LEAST_CONSTANT = 1e-4
@@ -45,10 +45,10 @@ class Point:
     def _reciprocals(self) -> Values:
         return {key: 1 / size for key, size in self.sizes.items()}
 
-    def magnitude(self, term: Term) -> Array:
+    def magnitude(self, term: Term) -> Floats:
         return self._magnitudes[term.id] if isinstance(term, cp.Variable) else np.abs(value_at(term, self.values))
 
-    def typical(self, expression: cp.Expression) -> Array:
+    def typical(self, expression: cp.Expression) -> Floats:
         """The sum of the absolute coefficients, times the harmonic mean of the terms' typical sizes.
 
         That mean follows the smallest size, so that one coefficient of a tiny column cannot excuse the others.
@@ -57,7 +57,7 @@ class Point:
         reciprocal = _absolute_sum(expression, self._reciprocal_size)
         return np.where(reciprocal > 0, weight / reciprocal * weight, 0.0)
 
-    def _reciprocal_size(self, term: Term) -> Array:
+    def _reciprocal_size(self, term: Term) -> Floats:
         """An atom's typical size is its value when each argument is as small as its smallest typical entry."""
         if isinstance(term, cp.Variable):
             return self._reciprocals[term.id]
@@ -71,7 +71,7 @@ class Point:
 
 
 @dataclass(frozen=True, eq=False)
-class Condition:
+class Requirement:
     """That `expression` is at most 0, is 0, or is a negative semidefinite matrix.
 
     A condition that is `implied` keeps an atom's argument in its domain, as ``sqrt(b)`` implies ``b >= 0``.
@@ -103,10 +103,10 @@ class Condition:
         return self.kind != "semidefinite" and bool(((self._constant > 0) & (value > VISIBLE * self._constant)).any())
 
     @cached_property
-    def _constant(self) -> Array:
+    def _constant(self) -> Floats:
         return np.abs(constant_part(self.expression))
 
-    def _unit(self, point: Point) -> Array:
+    def _unit(self, point: Point) -> Floats:
         terms = _absolute_sum(self.expression, point.magnitude)
         unit = np.maximum(self._constant, LEAST_CONSTANT * terms)
         if self._constant.all():
@@ -114,7 +114,7 @@ class Condition:
         return np.where(self._constant > 0, unit, np.fmax(terms, point.typical(self.expression)))
 
     @staticmethod
-    def _largest_eigenvalue(value: Array, unit: Array) -> float:
+    def _largest_eigenvalue(value: Floats, unit: Floats) -> float:
         """Scaling by the diagonal's units on both sides keeps the signs of the eigenvalues."""
         if not np.isfinite(value).all():
             return np.inf
@@ -124,31 +124,31 @@ class Condition:
         return float(np.linalg.eigvalsh((scaled + scaled.mT.conj()) / 2).max())
 
 
-def conditions(constraint: cp.Constraint) -> tuple[Condition, ...] | None:
+def conditions(constraint: cp.Constraint) -> tuple[Requirement, ...] | None:
     """What a constraint asks for; None if it is defined only through its conic form, as a partial minimum is."""
     atoms = [node for node in nodes(constraint) if not isinstance(node, AffAtom | cp.Variable | cp.Constant)]
     stated = _stated(constraint)
     if stated is None or any(not isinstance(a, Atom) or isinstance(a, PerspectiveAtom | SuppFuncAtom) for a in atoms):
         return None
     domains = [one for atom in atoms if isinstance(atom, Atom) for one in _domain(atom) if one.variables()]
-    implied = [Condition(c.expression, c.kind, implied=True) for one in domains for c in _stated(one) or ()]
+    implied = [Requirement(c.expression, c.kind, implied=True) for one in domains for c in _stated(one) or ()]
     return (*stated, *implied)
 
 
-def _stated(constraint: cp.Constraint) -> list[Condition] | None:
+def _stated(constraint: cp.Constraint) -> list[Requirement] | None:
     kinds = cp.constraints
     if isinstance(constraint, kinds.Inequality | kinds.NonPos):
-        return [Condition(constraint.expr, "nonpositive")]
+        return [Requirement(constraint.expr, "nonpositive")]
     if isinstance(constraint, kinds.Equality | kinds.Zero):
-        return [Condition(constraint.expr, "zero")]
+        return [Requirement(constraint.expr, "zero")]
     if isinstance(constraint, kinds.NonNeg):
-        return [Condition(-constraint.expr, "nonpositive")]
+        return [Requirement(-constraint.expr, "nonpositive")]
     if isinstance(constraint, kinds.PSD):
-        return [Condition(-constraint.expr, "semidefinite")]
+        return [Requirement(-constraint.expr, "semidefinite")]
     if isinstance(constraint, kinds.SOC):
         t, X = constraint.args
         norms = cp.norm(X, 2, axis=constraint.axis if X.ndim > 1 else None)
-        return [Condition(cp.vec(norms, order="F") - cp.vec(t, order="F"), "nonpositive")]
+        return [Requirement(cp.vec(norms, order="F") - cp.vec(t, order="F"), "nonpositive")]
     return None
 
 
@@ -158,11 +158,11 @@ def _domain(atom: Atom) -> list[cp.Constraint]:
     return own_domain(atom)
 
 
-def _absolute_sum(expression: cp.Expression, term: TermValue) -> Array:
+def _absolute_sum(expression: cp.Expression, term: TermValue) -> Floats:
     return combination(expression, term, constant=False, absolute=True)
 
 
-def _at_levels(atom: Atom, levels: dict[int, float]) -> Array:
+def _at_levels(atom: Atom, levels: dict[int, float]) -> Floats:
     """The atom's absolute value when the arguments at these places have these values in every entry."""
     arguments = [np.full(arg.shape, levels[k]) if k in levels else leaf_value(arg) for k, arg in enumerate(atom.args)]
     return np.abs(applied(atom, arguments))

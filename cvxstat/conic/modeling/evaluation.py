@@ -10,10 +10,10 @@ from cvxstat.conic.backends.program import FLOOR
 from cvxstat.conic.cones.base import positive
 from cvxstat.conic.feasibility import best_auxiliary
 from cvxstat.conic.modeling.compiling import Compiled, auxiliary_variables, compile_constraints
-from cvxstat.conic.modeling.conditions import Condition, Point, conditions
+from cvxstat.conic.modeling.conditions import Point, Requirement, conditions
 from cvxstat.conic.modeling.expressions import Values, as_array, split
 from cvxstat.conic.scaling import row_scaling, tight_sizes
-from cvxstat.core.types import Array
+from cvxstat.core.types import Floats
 
 TIGHT = 1e-4  # the relative slack up to which a constraint may count as binding; solvers stop short of the boundary
 
@@ -44,7 +44,7 @@ class Evaluation:
     at_edge: frozenset[str] = frozenset()
     auxiliary: Values = field(default_factory=dict)
     hides_constants: bool = False
-    sizes: Array | None = None
+    sizes: Floats | None = None
 
     @property
     def violation(self) -> float:
@@ -70,7 +70,7 @@ class Evaluator:
         self._own = auxiliary_variables(variables, [one for group in named.values() for one in group])
         self._conditions = {name: _all_conditions(group) for name, group in named.items()}
 
-    def at(self, x: Array, auxiliary: Array | None, sizes: Array) -> Evaluation:
+    def at(self, x: Floats, auxiliary: Floats | None, sizes: Floats) -> Evaluation:
         """See `Constraints.evaluate`."""
         if not np.isfinite(x).all():
             return Evaluation({name: np.inf for name, group in self._named.items() if group})
@@ -93,7 +93,9 @@ class Evaluator:
                     (at_edge if condition.implied else tight).add(name)
         return Evaluation(violations, frozenset(tight), frozenset(at_edge), own, hides, sizes)
 
-    def _own_values(self, x: Array, auxiliary: Array | None, sizes: Array) -> tuple[dict[int, Array], dict[int, Array]]:
+    def _own_values(
+        self, x: Floats, auxiliary: Floats | None, sizes: Floats
+    ) -> tuple[dict[int, Floats], dict[int, Floats]]:
         """The values and the typical sizes of the user's auxiliary variables."""
         if not self._own:
             return {}, {}
@@ -121,7 +123,7 @@ class Evaluator:
         return form.distance(row_scaling(form, typical).apply(form.slack(whole)))
 
 
-def _all_conditions(constraints: Sequence[cp.Constraint]) -> list[Condition] | None:
+def _all_conditions(constraints: Sequence[cp.Constraint]) -> list[Requirement] | None:
     """None if any of the constraints cannot be evaluated directly."""
     found = []
     for constraint in constraints:

@@ -31,7 +31,7 @@ def split(x: Array, variables: Sequence[cp.Variable]) -> dict[int, Array]:
     return values
 
 
-def nodes(tree: Atom | cp.Constraint) -> Iterator[cp.Expression]:
+def nodes(tree: Atom | cp.Constraint | cp.Minimize | cp.Maximize) -> Iterator[cp.Expression]:
     """Every expression within a tree."""
     for arg in tree.args:
         yield arg

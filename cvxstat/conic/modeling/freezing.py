@@ -46,7 +46,9 @@ class Freezer:
 
     def frozen(self, tree: Tree) -> Tree:
         result = self._copy(tree)
-        return with_new_id(result) if isinstance(result, cp.Constraint) else result
+        if isinstance(tree, cp.Constraint):
+            with_new_id(result)
+        return result
 
     def _copy(self, node: Any) -> Any:
         """`node` is anything that cvxpy keeps in a tree: an expression, a constraint, an index key or a setting."""
@@ -75,9 +77,10 @@ class Freezer:
         return type(node)(*args, *data)
 
     def _bounded(self, variable: cp.Variable) -> cp.Variable:
-        bounds = [self._copy(bound) for bound in variable.attributes["bounds"]]
+        attributes = stated_attributes(variable)
+        bounds = [self._copy(bound) for bound in attributes["bounds"]]
         bounds = [one.value if isinstance(one, cp.Expression) and not one.parameters() else one for one in bounds]
-        attributes = stated_attributes(variable) | {"bounds": bounds}
+        attributes["bounds"] = bounds
         return cp.Variable(variable.shape, name=variable.name(), var_id=variable.id, **attributes)
 
     def _leaf(self, leaf: cp.Expression) -> cp.Expression:

@@ -98,7 +98,7 @@ def _factors(tokens: Tokens, operators: str) -> tuple[Product, ...]:
                 f"{text!r} is not offered after a '|'. Write a:b for the combinations of two factors, "
                 "and a/b for a as well."
             )
-    return _by_degree(_Expansion().sum(tokens).values())
+    return _by_degree(_TermAlgebra().sum(tokens).values())
 
 
 def _right_side(
@@ -123,7 +123,7 @@ def _right_side(
             plain.append((sign, summand))
     elsewhere = {*reserved, *_names([*response, *sources_of(absorbed, curves, (term.group for term in pooled))])}
     dot = [name for name in columns if name not in elsewhere]
-    expansion = _Expansion(dot, columns if _DOT in tokens else ())
+    expansion = _TermAlgebra(dot, columns if _DOT in tokens else ())
     terms = expansion.combined(plain) | _term_set(curves)
     # A curve is centred, so the variable of its by= needs a term of its own.
     for by in (curve.sources[1] for curve in curves if len(curve.sources) == 2):
@@ -172,7 +172,7 @@ def _pooled(tokens: Tokens) -> list[Pooled]:
 
 
 @dataclass
-class _Expansion:
+class _TermAlgebra:
     """The terms that operators stand for. An operator that would change nothing was meant as arithmetic.
 
     `dot` are the columns of a ``.``. One of the `removable` columns may be taken out though it is not there.

@@ -56,7 +56,7 @@ def position_of(model: DesignModel, roots: Floats, ridges: Floats, spanning: boo
     losses = criterion.triangular_losses(inverse_roots)
     loss = float(model.pooling.loss(losses))
     if len(losses) > 1 or (criterion.is_determinant and criterion.q < n):
-        return _Pooled(model, inverse_roots, loss, losses)
+        return _PooledPosition(model, inverse_roots, loss, losses)
     return (_ByDeterminant if criterion.is_determinant else _ByTrace)(model, inverse_roots, loss)
 
 
@@ -114,7 +114,7 @@ class _ByTrace(Position):
 
 
 @dataclass(frozen=True)
-class _Pooled(Position):
+class _PooledPosition(Position):
     """Several scenarios, or a subset's determinant. A change is the difference of the losses itself."""
 
     losses: Floats

@@ -75,7 +75,7 @@ def trusted_length(changes: Floats) -> float:
     return MOST_SHRINKING / max(-np.linalg.eigvalsh(changes).min(), MOST_SHRINKING)
 
 
-class _Point:
+class _InteriorDesign:
     """Positive weights of regular information. `sensitivity` is minus the gradient, less its mean under the weights."""
 
     def __init__(self, model: DesignModel, rows: Floats, weights: Floats, spectrum: Information) -> None:
@@ -93,7 +93,7 @@ class _Point:
         self.iterate = Iterate(weights, factor, self.sensitivity.max())
 
     @classmethod
-    def at(cls, model: DesignModel, rows: Floats, weights: Floats) -> "_Point | None":
+    def at(cls, model: DesignModel, rows: Floats, weights: Floats) -> "_InteriorDesign | None":
         weights = weights / weights.sum()
         spectrum = model.space.spectrum(rows, weights)
         return None if spectrum.is_singular else cls(model, rows, weights, spectrum)
@@ -112,7 +112,7 @@ class _Point:
 
 def _predictor_corrector(model: DesignModel, rows: Floats) -> Iterator[Iterate]:
     k = rows.shape[1]
-    point = _Point.at(model, rows, np.ones(k))
+    point = _InteriorDesign.at(model, rows, np.ones(k))
     if point is None:
         return
     slacks = 1.5 * point.iterate.gap - point.sensitivity
@@ -124,7 +124,7 @@ def _predictor_corrector(model: DesignModel, rows: Floats) -> Iterator[Iterate]:
         move, slack_move = _direction(cholesky, point.sensitivity, weights, slacks, np.zeros(k))
         products = _corrected_products(weights, slacks, move, slack_move, point.iterate.gap)
         move, slack_move = _direction(cholesky, point.sensitivity, weights, slacks, products)
-        point = _Point.at(model, rows, point.moved(move))
+        point = _InteriorDesign.at(model, rows, point.moved(move))
         slacks = slacks + step_length(slacks, slack_move) * slack_move
 
 
@@ -180,7 +180,7 @@ def _elfving_steps(model: DesignModel, rows: Floats) -> Iterator[Iterate]:
 def _path_following(model: DesignModel, rows: Floats) -> Iterator[Iterate]:
     """Damped Newton steps on ``loss - barrier · Σ log weights``. The barrier falls once they are short."""
     k = rows.shape[1]
-    point = _Point.at(model, rows, np.ones(k))
+    point = _InteriorDesign.at(model, rows, np.ones(k))
     barrier = centred_for = 1 / k
     while point is not None:
         yield point.iterate
@@ -192,7 +192,7 @@ def _path_following(model: DesignModel, rows: Floats) -> Iterator[Iterate]:
         shrinking = -(move / point.weights).min()
         is_centred = centred_for == barrier and np.abs(move / point.weights).max() < SHORT
         length = 1 if centred_for > barrier and shrinking < 0.95 else 0.5 / max(shrinking, 0.5)
-        point = _Point.at(model, rows, point.weights + length * move)
+        point = _InteriorDesign.at(model, rows, point.weights + length * move)
         centred_for = barrier
         if is_centred:
             barrier /= FALL

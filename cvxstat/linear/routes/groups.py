@@ -51,7 +51,7 @@ class _Ridge:
 
 
 @dataclass(frozen=True, eq=False)
-class _Model:
+class _QuadraticModel:
     """The quadratic model about the point `at`, with its gradient's rounding error."""
 
     hessian: Quadratic
@@ -89,7 +89,7 @@ class GroupNewton:
         block = hessian.restricted(self.kept)
         if block.root is not None and block.root.shape[0] >= len(at):
             block = Quadratic(matrix=block.gram)
-        model = _Model(block, gradient[self.kept], at, noise[self.kept])
+        model = _QuadraticModel(block, gradient[self.kept], at, noise[self.kept])
         here = self._ridge(model, self._lengths(at), at)
         previous = np.inf
         for _ in range(MOST_STEPS):
@@ -116,7 +116,7 @@ class GroupNewton:
         prices = np.clip(residual, *kinks.subdifferential(whole)) - np.clip(residual, *kinks.slopes(whole))
         return Candidate(whole, multipliers=bounds.multipliers(whole, prices), is_exact=True)
 
-    def _tried(self, model: _Model, here: _Ridge, step: Floats, slope: float, length: float) -> _Ridge | None:
+    def _tried(self, model: _QuadraticModel, here: _Ridge, step: Floats, slope: float, length: float) -> _Ridge | None:
         """The ridge regression this far along the step, if it gains as the `slope` predicts, or if that is 0."""
         there = self._ridge(model, np.maximum(here.lengths + length * step, 0), here.answer)
         return there if not slope or falls_enough(here.value - there.value, length, -slope) else None
@@ -124,7 +124,7 @@ class GroupNewton:
     def _lengths(self, vector: Floats) -> Floats:
         return np.sqrt(np.bincount(self._groups, vector[self._grouped] ** 2, len(self._rates)))
 
-    def _ridge(self, model: _Model, lengths: Floats, near: Floats) -> _Ridge:
+    def _ridge(self, model: _QuadraticModel, lengths: Floats, near: Floats) -> _Ridge:
         block, at, kinks = model.hessian, model.at, self._kinks
         ridges = np.zeros(len(at))
         ridges[self._grouped] = (self._rates / lengths)[self._groups]

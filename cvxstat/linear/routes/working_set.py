@@ -90,7 +90,7 @@ class HeldHinges:
         own[self._order] = multipliers[: len(own)]
         return self._base + self._signs * own
 
-    def all_slopes(self, own: Indices) -> Floats:
+    def all_slopes(self, own: Floats) -> Floats:
         """The slopes of all the hinges in the user's units, from those of the held ones here."""
         slopes = self.held.slopes.copy()
         slopes[self.held.chosen] = own * self.slope_unit

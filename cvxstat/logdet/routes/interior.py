@@ -38,7 +38,7 @@ def interior_point(model: CovarianceModel, run: Run) -> Iterator[PrecisionPropos
     mu = FIRST_SLACK * max(float((guess.diagonal() * model.Y.diagonal()).max()), 1.0)
     definite = Limit("definite", -1, sparse.eye_array(model.n, format="csr"), np.zeros_like(guess))
     pairs = [_Pair(limit, entries, guess, mu) for limit in [definite, *model.spectrum.limits]]
-    kinks = _Kinks(model.slopes.on(entries), 1 / (unit[entries.i] * unit[entries.j]), mu)
+    kinks = _SplitKinks(model.slopes.on(entries), 1 / (unit[entries.i] * unit[entries.j]), mu)
     # The point is the precision's entries, and then the level τ if there is one.
     floating = model.spectrum.max_condition is not None
     point = np.r_[entries.vector(guess), [guess.diagonal().min()] * floating]
@@ -120,7 +120,7 @@ class _Pair:
         self._T = self._T @ dual @ axes / np.sqrt(self._sigma)
 
 
-class _Kinks:
+class _SplitKinks:
     """Each kinked entry as a rise less a fall, and its slope's slack below `high` and above `low`, in two rows.
 
     An infinite slope has infinite slack and a part of 0.

@@ -35,7 +35,7 @@ class LikelihoodDerivatives(Derivatives):
 
 
 @dataclass
-class _Sums:
+class _RowTotals:
     """The rows' total `cost`, with its `gradient` and `hessian` in the factors.
 
     `cross` sums each row's columns times its ``∂²f/∂factor ∂r``, and `by_row` holds t, ``∂f/∂r`` and ``∂²f/∂r²``.
@@ -142,9 +142,9 @@ class RowLikelihood:
 
     def _sums(
         self, total: RandomSum, r: Floats, shares: Floats, Q: Floats, Q_shares: Floats, guess: Floats | None = None
-    ) -> _Sums:
+    ) -> _RowTotals:
         k = total.n_factors
-        sums = _Sums(0.0, np.zeros(k), np.zeros((k, k)), np.zeros((len(Q), k)), np.empty((3, len(r))))
+        sums = _RowTotals(0.0, np.zeros(k), np.zeros((k, k)), np.zeros((len(Q), k)), np.empty((3, len(r))))
         for rows, costs in self._costs(total, r, guess):
             derivatives = costs.factor_derivatives(shares[rows])
             sums.cost += costs.cost @ shares[rows]
@@ -154,7 +154,7 @@ class RowLikelihood:
             sums.by_row[:, rows] = costs.t, costs.slope, costs.curvature
         return sums
 
-    def _tabulated_sums(self, total: RandomSum, r: Floats) -> _Sums:
+    def _tabulated_sums(self, total: RandomSum, r: Floats) -> _RowTotals:
         """The sums over a table's points, each weighted by the rows around it."""
         assert self.table_size
         points, spreads = _table(r, self.table_size)
