@@ -58,7 +58,8 @@ def estimate(prepared: Prepared, run: Run, start: Floats | None = None, guess: C
 
     A `guess` is what the active-set route has proposed already. It is judged before any route runs.
     """
-    with np.errstate(all="ignore"):  # steps may leave the domain, and a solver that failed can propose anything
+    # Steps may leave the domain, and a solver that failed can propose anything.
+    with np.errstate(all="ignore"), prepared.objective.limited_by(run):
         if prepared.objective.conic_form is not None:
             require_size(prepared, "Use a law as the noise, or fewer rows.")
         identification.require_full_rank(prepared)

@@ -199,3 +199,8 @@ def test_intervals_allow_for_the_bias_of_short_levels(is_held):
     assert default["low"] < 1 < textbook["low"] - 2 * textbook["stderr"]
     assert default["low"] + 1.96 * default["stderr"] == pytest.approx(1, abs=2 * default["stderr"])
     assert default["high"] >= default["estimate"] == textbook["estimate"]
+
+
+def test_a_response_that_the_effects_fit_exactly():
+    fit = cs.regression("I(firm / 7 + year / 3) ~ a | firm + year", PANEL).solve()
+    assert (fit.status, fit.coef[0]) == ("optimal", pytest.approx(0, abs=1e-12))

@@ -1,7 +1,5 @@
 """When to look for separation. Its linear programs are dear, and a loss that curves at its minimum needs none."""
 
-from functools import cached_property
-
 import numpy as np
 
 from cvxstat.core.types import Floats
@@ -20,26 +18,28 @@ class Overlap:
     def __init__(self, prepared: Prepared, run: Run) -> None:
         self.prepared = prepared
         self.run = run
+        self._separation: Separation | None = None
 
-    @cached_property
-    def _separation(self) -> Separation:
-        return Separation(self.prepared, self.run)
+    def _searched(self) -> Separation:
+        self._separation = self._separation or Separation(self.prepared, self.run)
+        self._separation.require_overlap()
+        return self._separation
 
     def require(self) -> None:
         """Raise NoEstimateError if the likelihood rises for ever in a direction that the constraints allow."""
         if self._may_recede:
-            self._separation.require_overlap()
+            self._searched()
 
     def checked(self, candidate: Candidate, is_certified: bool) -> Candidate:
         """As `require`, if the candidate leaves any doubt. Where constraints hold separated data, it moves to them."""
         if not self._may_recede or (is_certified and self._is_curved(candidate.theta)):
             return candidate
-        self._separation.require_overlap()
-        return self._separation.drifted(candidate)
+        return self._searched().drifted(candidate)
 
     def is_in_doubt(self, theta: Floats) -> bool:
-        """Whether time ran out before separation could be ruled out, so that θ may be no estimate at all."""
-        return self.run.expired and self._may_recede and not self._is_curved(theta)
+        """Whether separation could not be ruled out, as when time ran out, so that θ may be no estimate at all."""
+        is_undecided = self.run.expired or (self._separation is not None and self._separation.is_undecided)
+        return is_undecided and self._may_recede and not self._is_curved(theta)
 
     @property
     def _may_recede(self) -> bool:

@@ -32,6 +32,7 @@ SIMPLEX_TOLERANCE = 1e-10
 ROUGH_LENGTH = 30  # the factor to which that length is known; a margin that is held must never seem broken
 
 MARGINS_PER_ENTRY, SPARE_MARGINS = 4, 100  # that a program takes in at a time
+ILL_CONDITIONED = 4  # the status of SciPy's linprog
 BULK = 0.9  # the quantile that gives a column its size, whatever its far entries
 INTERCEPT_COST = 1e-3  # beside a coefficient's, so that the sparsest direction may move the intercept
 MOST_NAMED = 12  # rounds of seeking guilty columns
@@ -44,11 +45,13 @@ class Separation:
     """The directions of recession of a problem. Each linear program is solved at most once, and only on demand.
 
     The programs' variable is x, of size 1, and the move is ``basis @ x``. It changes no entry that a prior confines.
+    If a search for a ray fails, the question `is_undecided`.
     """
 
     def __init__(self, prepared: Prepared, run: Run) -> None:
         self.prepared = prepared
         self.run = run
+        self.is_undecided = False
         margins = Margins.of(prepared.model.observations, prepared.objective.start)
         self._count = MARGINS_PER_ENTRY * (len(prepared.unconfined) + margins.size - prepared.size) + SPARE_MARGINS
         self._held = margins.sample(self._count)
@@ -119,6 +122,7 @@ class Separation:
         identity = sparse.eye_array(len(self._gain))
         cube = ConicForm.inequalities(sparse.vstack([identity, -identity]), np.ones(2 * len(self._gain)))
         point, gain = self._minimum([replace(cube, c=-self._gain), *cones])
+        self.is_undecided |= point is None
         return point[: len(self._gain)] if point is not None and gain > LEAST_GAIN else None
 
     def _minimum(self, forms: list[ConicForm]) -> tuple[Floats | None, float]:
@@ -200,14 +204,16 @@ def _solved(form: ConicForm, seconds: float) -> Floats | None:
     """A minimum of the form, with its auxiliary variables.
 
     These programs are degenerate at 0, which slows an interior-point method and leaves it inexact. HiGHS' simplex
-    method takes those that are linear.
+    method takes those that are linear, unless their equations are all but dependent.
     """
-    if not form.is_polyhedral:
-        origin = np.zeros(form.n)
-        found = Subproblem(form).minimize(None, origin, origin, time_limit=seconds)
-        return found.point if found.status in ("solved", "stalled") else None
-    scaled = form.mapped(form.scaling.matrix())
-    A, b, is_equality = scaled.A, scaled.b, form.rows_in(Zero)
-    options = {"time_limit": max(seconds, 0), "primal_feasibility_tolerance": SIMPLEX_TOLERANCE}
-    program = form.c, A[~is_equality], b[~is_equality], A[is_equality], b[is_equality]
-    return optimize.linprog(*program, bounds=(None, None), options=options).x
+    if form.is_polyhedral:
+        scaled = form.mapped(form.scaling.matrix())
+        A, b, is_equality = scaled.A, scaled.b, form.rows_in(Zero)
+        options = {"time_limit": max(seconds, 0), "primal_feasibility_tolerance": SIMPLEX_TOLERANCE}
+        program = form.c, A[~is_equality], b[~is_equality], A[is_equality], b[is_equality]
+        vertex = optimize.linprog(*program, bounds=(None, None), options=options)
+        if vertex.status != ILL_CONDITIONED:
+            return vertex.x
+    origin = np.zeros(form.n)
+    found = Subproblem(form).minimize(None, origin, origin, time_limit=seconds)
+    return found.point if found.status in ("solved", "stalled") else None

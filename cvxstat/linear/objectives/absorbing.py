@@ -55,15 +55,20 @@ class Absorbing(InMemory):
             data.predictor, data.weights * typical, self._fixed_equations
         )
         self.hessians = Hessians(projected, data.weights, typical)
-        self.hessians.removed = INEXACT * self._spread_between_levels(typical)
-        self._values = best.values + self._response @ self.start
-        self._found = self.start, self._values
+        self._typical_levels = self._levels * np.mean(typical if np.ndim(typical) < 3 else np.asarray(typical)[0, 0])
+        self.hessians.removed = INEXACT * self._lengths(self._response)
+        self._length_of_start = float(self._lengths(best.values))
+        self._found = self._anchor = self.start, best.values + self._response @ self.start
+        self._further_response = np.zeros(self._response.shape)
         self.at_start = self._last = self._expansion(self.start, best.eta, best.slopes, best.curvature, best.shortfall)
 
-    def _spread_between_levels(self, typical: Weights) -> Floats:
-        """About the length of what each column has lost to the factors."""
-        curvature = np.mean(typical if np.ndim(typical) < 3 else np.asarray(typical)[0, 0])
-        return np.sqrt(curvature * self._levels @ np.square(self._response))
+    def _lengths(self, values: Floats) -> Floats:
+        """About the length over the rows of these effects, or of each column of them."""
+        return np.sqrt(self._typical_levels @ np.square(values))
+
+    @property
+    def length_of_level(self) -> float:
+        return self._length_of_start
 
     def expect(self, thetas: list[Floats]) -> None:
         """Each point needs its own effects, so nothing is gained."""
@@ -74,17 +79,19 @@ class Absorbing(InMemory):
         return replace(self.rows, effects=replace(self._effects, values=self._found[1] - self._response @ theta))
 
     def _expanded(self, theta: Floats) -> RowExpansion:
-        best = self._minimized(self.hessians.predictor.eta(theta), self._values)
+        """The search for the effects starts where the last Hessian predicts them, from the last ones that were best."""
+        known, values = self._anchor
+        best = self._minimized(self.hessians.predictor.eta(theta), values - self._further_response @ (theta - known))
         self._found = theta, best.values
         if np.isfinite(best.shortfall):
-            self._values = best.values
+            self._anchor = self._found
         return self._expansion(theta, best.eta, best.slopes, best.curvature, best.shortfall)
 
     def _hessian_at(self, curvature: Weights) -> Quadratic:
         if self.hessians.multiple_of_typical(curvature) is not None:
             return self.hessians.at(curvature)
         weights = self.rows.weights
-        projected, _ = self._effects.projected(self.hessians.predictor, weights * curvature)
+        projected, self._further_response = self._effects.projected(self.hessians.predictor, weights * curvature)
         return Hessians(projected, weights, curvature).flat
 
     def _rough_hessian(self, curvature: Weights) -> None:
@@ -107,6 +114,8 @@ class Absorbing(InMemory):
                 break
             if self._is_cancelled(gradient, own, squares, is_corrected=n_corrections > 0):
                 return _Best(values, eta, slopes, curvature, 0.0 if smooth.is_quadratic else 2 * distance**2)
+            if self._run is not None and self._run.expired:
+                break
             model = _damped(smooth, data.y, eta, slopes, curvature, damping)
             equations = self._equations(data.weights * model)
             step = -equations.solve(gradient, RESIDUAL if smooth.is_quadratic and not n_corrections else ROUGH_STEP)

@@ -1,6 +1,8 @@
 """What routes and the certificate may ask of the data."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Generator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING
@@ -12,6 +14,7 @@ from cvxstat.core.types import Floats, Indices
 from cvxstat.likelihoods.base import SmoothLikelihood
 from cvxstat.linalg.arrays import robust_size
 from cvxstat.linalg.quadratic import Quadratic
+from cvxstat.problems.run import Run
 from cvxstat.rows.column_space import ColumnSpace
 from cvxstat.rows.hinges import Hinges
 from cvxstat.rows.observations import Fitted, Observations, Rows
@@ -48,6 +51,7 @@ class Objective(ABC):
         The piecewise-linear part of the loss.
     """
 
+    _run: Run | None = None
     start: Floats
     hinges: Hinges | None = None
 
@@ -81,6 +85,20 @@ class Objective(ABC):
     def flat(self) -> Quadratic:
         """The Hessian at a typical curvature. It has the collinearities of the columns, and gives their units."""
         return self.hessians.flat
+
+    @property
+    def length_of_level(self) -> float:
+        """That of what was taken out of the response before the start, whose rounding error the residuals hold."""
+        return self.hessians.length_of_constant * abs(self.rows.layout.level)
+
+    @contextmanager
+    def limited_by(self, run: Run) -> Generator[None]:
+        """Within this, an evaluation that takes many steps gives up when the run's time is out."""
+        self._run = run
+        try:
+            yield
+        finally:
+            self._run = None
 
     def null_space(self, positions: Indices) -> Floats:
         """As columns, the directions of θ, within these entries, along which no row's loss changes."""

@@ -12,7 +12,7 @@ EXACT_FIT = 1e-12  # residuals of this share of the response's spread are those 
 
 def data_spread(objective: Objective, theta: Floats) -> tuple[float, float]:
     """The length of the residuals at θ in the metric of the flat Hessian, never 0, and the size of their loss."""
-    level = FINEST * _length_of_level(objective)
+    level = FINEST * objective.length_of_level
     if objective.is_smooth:
         first = np.sqrt(objective.at_start.slope_squares) or level or 1.0
         here = np.sqrt(objective.at(theta).slope_squares) if theta is not objective.start else first
@@ -40,7 +40,7 @@ def typical_sizes(objective: Objective) -> Floats:
 
 def exact_fit_value(objective: Objective) -> float:
     """The loss of residuals that are only the rounding error of the response."""
-    level = 4 * EPSILON * _length_of_level(objective)
+    level = 4 * EPSILON * objective.length_of_level
     if objective.is_smooth:
         return (EXACT_FIT * objective.at_start.slope_squares**0.5 + level) ** 2
     size = EXACT_FIT * objective.first_residual + level / np.sqrt(len(objective.residuals))
@@ -52,11 +52,6 @@ def exact_fit_value(objective: Objective) -> float:
 def finite_size(value: float) -> float:
     """The absolute value, or 0 if it is not finite."""
     return abs(value) if np.isfinite(value) else 0.0
-
-
-def _length_of_level(objective: Objective) -> float:
-    """That of the constant which was taken out of the response."""
-    return objective.hessians.length_of_constant * abs(objective.rows.layout.level)
 
 
 def _conic_loss(objective: Objective, residual: float) -> float:
