@@ -18,7 +18,8 @@ from cvxstat.design.result import Design, ExactDesign
 MOST_POINTS = 5000
 MOST_LABELS = 30
 FULL_SIZE_MARKS = 16
-LABEL_OFFSETS = ((0, 14), (0, -14), (20, 0), (-20, 0), (0, 30), (0, -30))  # in points, in the order tried
+LABEL_OFFSETS = ((0, 15), (0, -15), (22, 0), (-22, 0), (0, -30), (0, -45))  # in points, in the order tried
+MARK_RADIUS = 3  # pixels
 LABEL_PADDING = 2  # pixels
 MOST_CURVES = 6
 FLAT = 1e-4  # an ellipse this much longer than the picture is drawn as two lines
@@ -195,10 +196,12 @@ def _mark_support(design: Design, marks: Floats, ax: Any) -> None:
     n_runs = len(design.order) if isinstance(design, ExactDesign) else None
     sizes = 15 + 120 * weights / weights.max() / max(len(weights) / FULL_SIZE_MARKS, 1)
     ax.scatter(x, y, s=sizes, color="C3", zorder=3, label="runs" if n_runs else "weights")
-    ax.margins(0.1)
+    ax.margins(0.14)
     ax.autoscale_view()
     ax.apply_aspect()
-    taken = []
+    taken = [
+        ax.viewLim.from_bounds(*centre, 0, 0).padded(MARK_RADIUS) for centre in ax.transData.transform(np.c_[x, y])
+    ]
     for weight, *point in np.c_[weights, x, y] if len(weights) <= MOST_LABELS else ():
         words = f"{weight * n_runs:.0f}" if n_runs else f"{weight:.2g}"
         label = ax.annotate(words, tuple(point), xytext=(0, 0), textcoords="offset points", **LABEL_STYLE)

@@ -15,8 +15,11 @@ from cvxstat.core.errors import InputError, listed
 from cvxstat.core.types import Floats
 from cvxstat.data.tables import read_array
 from cvxstat.design.information.spectrum import Information, root_of
+from cvxstat.inference.intervals.hypotheses import IMPLAUSIBLE
 
 CERTAIN = 1e8  # a noncentrality beyond which the F law cannot be evaluated
+N_SIMULATIONS = 4000
+MOST_SIMULATED = 400  # runs
 FULL_LEVERAGE = 1 - 1e-8
 UNIDENTIFIED = 1e-7  # a relative singular value of the information on the two variances
 
@@ -27,6 +30,18 @@ class Analysis(ABC):
     @abstractmethod
     def df(self, columns: list[int]) -> float:
         """The denominator's degrees of freedom in the F test that these coefficients are 0."""
+
+    def power(self, columns: list[int], values: Floats, covariance: Floats, alpha: float) -> float:
+        """Of that test, where the coefficients have these `values`, and their estimates this `covariance`."""
+        q, df = len(columns), self.df(columns)
+        noncentrality = min(float(values @ np.linalg.solve(covariance, values)), CERTAIN)
+        if df <= 0:
+            return 0.0
+        if not noncentrality:
+            return alpha
+        if df == np.inf:
+            return float(stats.ncx2.sf(stats.chi2.isf(alpha, q), q, noncentrality))
+        return float(stats.ncf.sf(stats.f.isf(alpha, q, df), q, df, noncentrality))
 
 
 @dataclass(frozen=True)
@@ -41,10 +56,10 @@ class PooledVariance(Analysis):
 
 @dataclass(frozen=True)
 class SandwichVariance(Analysis):
-    """HC2, with the degrees of freedom of the Wishart law that has its variance (Tipton and Pustejovsky, 2015).
+    """HC2, as a regression has by default.
 
-    For one coefficient they are Bell and McCaffrey's. Each row stands for `counts` runs, and is weighted by the root
-    of that. `basis` is orthonormal and spans the model, and `influence` is what each row adds to the coefficients.
+    Each row stands for `counts` runs, and is weighted by the root of that. `basis` is orthonormal and spans the model,
+    and `influence` is what each row adds to the coefficients.
     """
 
     basis: Floats
@@ -62,21 +77,75 @@ class SandwichVariance(Analysis):
             counts,
         )
 
+    @cached_property
+    def _leverages(self) -> Floats:
+        return np.vecdot(self.basis, self.basis) / self.counts
+
+    @cached_property
+    def _df_resid(self) -> float:
+        return self.counts.sum() - self.basis.shape[1]
+
+    def _variance_weights(self, products: Floats) -> Floats:
+        """What each run's squared residual is multiplied by, for these `products` of the rows' influences.
+
+        A run of leverage 1 has no residual, and takes the variance that the others suggest.
+        """
+        is_fitted = self._leverages > FULL_LEVERAGE
+        own = products / (self.counts * np.where(is_fitted, np.inf, 1 - self._leverages))[:, None]
+        return (own + products[is_fitted].sum(axis=0) / self._df_resid) * ~is_fitted[:, None]
+
     def df(self, columns: list[int]) -> float:
+        """Bell and McCaffrey's for one coefficient, and for several those of Hotelling's law."""
         influence = np.linalg.qr(self.influence[:, columns]).Q
-        leverages = np.vecdot(self.basis, self.basis) / self.counts
-        is_fitted = leverages > FULL_LEVERAGE
-        remaining = np.where(is_fitted, np.inf, 1 - leverages)
-        variance = 0.0
-        for first in influence.T:
-            products = first[:, None] * influence
-            # A run without a residual takes the variance that the others suggest.
-            pooled = products[is_fitted].sum(axis=0) / (self.counts.sum() - self.basis.shape[1])
-            for weights in ((products / (self.counts * remaining)[:, None] + pooled) * ~is_fitted[:, None]).T:
-                variance += self.counts @ (weights**2 * (1 - 2 * leverages))
-                variance += np.sum((self.basis.T * weights @ self.basis) ** 2)
-        q = len(columns)
-        return q * (q + 1) / (2 * variance) - q + 1
+        if len(columns) > 1:
+            return min(self._wishart_df(influence) - len(columns) + 1, self._df_resid)
+        weights = self._variance_weights(influence**2)[:, 0]
+        own = self.counts @ (weights**2 * (1 - 2 * self._leverages))
+        return float(1 / (own + np.sum((self.basis.T * weights @ self.basis) ** 2)))
+
+    def _wishart_df(self, influence: Floats) -> float:
+        q = influence.shape[1]
+        return max(q * (q + 1) / (2 * np.sum(np.vecdot(influence, influence) ** 2 / self.counts)) - 1, 1.0)
+
+    def power(self, columns: list[int], values: Floats, covariance: Floats, alpha: float) -> float:
+        """In a small sheet, Hotelling's law overstates the power of a joint test, so that is simulated."""
+        n_runs = round(self.counts.sum())
+        is_sheet = np.allclose(self.counts, np.rint(self.counts)) and n_runs <= MOST_SIMULATED
+        if len(columns) == 1 or not is_sheet or self.df(columns) <= 0:
+            return super().power(columns, values, covariance, alpha)
+        triangle = np.linalg.qr(self.influence[:, columns]).R
+        scale = np.sqrt(np.trace(covariance) / np.sum(triangle**2))
+        noise = np.random.default_rng(0).normal(size=(N_SIMULATIONS, n_runs))
+        return float(np.mean(self.p_values(columns, np.linalg.solve(triangle.T, values) / scale, noise) < alpha))
+
+    def p_values(self, columns: list[int], shift: Floats, noise: Floats) -> Floats:
+        """Of a fit's joint test, the larger of Wald's and the score test's, for each row of `noise` on the runs.
+
+        The truth is `shift` standard errors from 0, along the orthonormal basis of the coefficients' influence.
+        """
+        q, df, repeats = len(columns), self.df(columns), np.rint(self.counts).astype(int)
+        orthonormal = np.linalg.qr(self.influence[:, columns]).Q
+        basis, influence = (
+            np.repeat(rows / np.sqrt(repeats)[:, None], repeats, axis=0) for rows in (self.basis, orthonormal)
+        )
+        weights = np.repeat(self._variance_weights(_outer(orthonormal)), repeats, axis=0)
+        estimates = shift + noise @ influence
+        sandwiches = ((noise - noise @ basis @ basis.T) ** 2 @ weights).reshape(-1, q, q)
+        plausible = stats.chi2.isf(IMPLAUSIBLE, q) * np.linalg.trace(sandwiches) / q
+        shares = np.minimum(plausible / np.vecdot(estimates, estimates), 1)
+        under_null = sandwiches + (shares[:, None] * (estimates @ influence.T) ** 2 @ _outer(influence)).reshape(
+            -1, q, q
+        )
+        wald, score = (
+            np.vecdot(estimates, (np.linalg.pinv(one, hermitian=True) @ estimates[..., None])[..., 0])
+            for one in (sandwiches, under_null)
+        )
+        wishart = self._wishart_df(orthonormal)
+        return np.maximum(stats.f.sf(wald * (wishart - q + 1) / (wishart * q), q, df), stats.chi2.sf(score, q))
+
+
+def _outer(rows: Floats) -> Floats:
+    return (rows[:, :, None] * rows[:, None]).reshape(len(rows), -1)
 
 
 @dataclass(frozen=True)
@@ -157,19 +226,15 @@ class Alternative:
 
     def power(self, cov_params: Floats, analysis: Analysis, alpha: float) -> float:
         covariance = cov_params[np.ix_(self.columns, self.columns)]
-        if not np.isfinite(covariance).all() or (df := analysis.df(self.columns)) <= 0:
+        if not np.isfinite(covariance).all():
             return 0.0
-        q, noncentrality = len(self.columns), min(self._noncentrality(covariance), CERTAIN)
-        if not noncentrality:
-            return alpha
-        if df == np.inf:
-            return float(stats.ncx2.sf(stats.chi2.isf(alpha, q), q, noncentrality))
-        return float(stats.ncf.sf(stats.f.isf(alpha, q, df), q, df, noncentrality))
+        values = self._least_favourable(covariance) if self.values is None else self.values
+        return analysis.power(self.columns, values, covariance, alpha)
 
-    def _noncentrality(self, covariance: Floats) -> float:
-        """For a difference, the least that it can give: that of the pair of levels which is compared worst."""
-        if self.coding is None:
-            assert self.values is not None
-            return float(self.values @ np.linalg.solve(covariance, self.values))
+    def _least_favourable(self, covariance: Floats) -> Floats:
+        """The coefficients nearest to 0, in standard errors, that put the worst compared levels that far apart."""
+        assert self.coding is not None
         of_levels = self.coding @ covariance @ self.coding.T
-        return self.difference**2 / float(np.max(np.add.outer(*[np.diag(of_levels)] * 2) - 2 * of_levels))
+        variances = np.diag(of_levels)[:, None] + np.diag(of_levels) - 2 * of_levels
+        first, second = np.unravel_index(variances.argmax(), variances.shape)
+        return self.difference * covariance @ (self.coding[first] - self.coding[second]) / variances.max()

@@ -126,3 +126,12 @@ def test_a_whole_factor_has_the_power_of_the_analysis_of_variance():
         expected = FTestAnovaPower().power(np.std(means) / 2, 20, 0.05, 4)
         assert score.power({"metal": effect}, errors="model")["metal"] == pytest.approx(expected)
         assert score.power({"metal": effect})["metal"] < expected
+
+
+def test_the_simulated_joint_test_is_that_of_the_fit():
+    sheet = pd.DataFrame({"metal": list("aaaabbbbbcccccccc"), "x": np.arange(17.0) % 5})
+    score = cs.optimal_design("~ metal + x", cs.candidates(metal=list("abc"), x=(0, 4))).evaluate(sheet)
+    responses = np.random.default_rng(0).normal(size=(4, 17)) + np.outer([0, 1, 3, 9], sheet["metal"] == "c")
+    fits = [cs.regression("y ~ metal + x", sheet.assign(y=y)).solve() for y in responses]
+    expected = [fit.test(["metal[T.b]", "metal[T.c]"]).p_value for fit in fits]
+    np.testing.assert_allclose(score._analyses[None][0].p_values([1, 2], np.zeros(2), responses), expected, 1e-6)

@@ -65,6 +65,19 @@ def test_hadamard_matrices(order):
     np.testing.assert_array_equal(matrix.T @ matrix, order * np.eye(order))
 
 
+def test_a_band_that_the_grid_misses():
+    band = cs.region(a=(-1, 1), b=(-1, 1), where="abs(a - b - 0.03) <= 0.01")
+    runs = cs.optimal_design("~ a + b", band).exact(4, rng=0).runs
+    assert runs.eval("abs(a - b - 0.03)").between(0.009, 0.01).all()
+
+
+def test_the_bound_for_many_factors_counts_the_whole_plots():
+    names = [f"x{j}" for j in range(20)]
+    problem = cs.optimal_design("~ " + " + ".join(names), cs.region(dict.fromkeys(names, (-1, 1))))
+    design = problem.exact(32, whole_plots=8, hard=names[:5], rng=0, starts=2)
+    assert design.dual_value == pytest.approx(6 * np.log(1 + 4))  # that of an orthogonal split plot
+
+
 def test_blocks_and_plots_keep_to_the_condition():
     where = "(a < 0.5 | metal in ['Pt', 'Pd']) and not -2 < a + b < -1"
     problem = cs.optimal_design(

@@ -53,7 +53,7 @@ def relaxation(model: DesignModel, plots: WholePlots | None, robust: str, run: R
         listed = hull(candidates, hard)
     if listed is None:
         floors = np.full(candidates.n_scenarios, -np.inf) if candidates.n_scenarios > 1 else None
-        return Relaxation(replace(model, local_floors=floors), _additive_bound(model))
+        return Relaxation(replace(model, local_floors=floors), _additive_bound(model, plots))
     points, hard_settings = listed
     centres, factor = _multiplicative(model.on(points.regressors), points, hard_settings, plots, run)
     relaxed = model.on(_two_responses(points.regressors, points, centres[:, hard_settings], plots))
@@ -113,11 +113,12 @@ def _two_responses(rows: Floats, points: Points, centres: Floats, plots: WholePl
     return np.concatenate([within, centres[:, :, None] / np.sqrt(plots.sizes.min())], axis=2)
 
 
-def _additive_bound(model: DesignModel) -> DualBound:
+def _additive_bound(model: DesignModel, plots: WholePlots | None) -> DualBound:
     """For main effects, too many to list; for any other model there is no bound.
 
     A run's regressors are a sum of one part for each factor. So its variance is at most the sum, over the pairs of
-    parts, of their largest product. That is exact where the parts are orthogonal.
+    parts, of their largest product. That is exact where the parts are orthogonal. A plot's centre is a multiple of its
+    hard factors' parts.
     """
     candidates, space = model.candidates, model.space
     region, response = candidates.region, candidates.model
@@ -135,10 +136,14 @@ def _additive_bound(model: DesignModel) -> DualBound:
     parts = np.split(rows, np.cumsum([len(line) for line in lines])[:-1])
     mean = rows[0] + sum(part.mean(axis=0) - rows[0] for part in parts)
     parts = [mean[None], *(part - part.mean(axis=0) for part in parts)]
-    uniform = np.vstack([*(part / np.sqrt(len(part)) for part in parts), space.prior[0]])
+    correlated = plots.variance_ratio * plots.sizes.min() if plots else 0.0
+    is_held = [True, *(plots is not None and name in plots.hard for name in region.names)]
+    of_held, of_others = np.array([[1], [np.sqrt(correlated)]]) / (1 + correlated), np.array([[1], [0]])
+    parts = [part[:, None] * (of_held if held else of_others) for part, held in zip(parts, is_held, strict=True)]
+    uniform = np.vstack([*(part.reshape(-1, space.n) / np.sqrt(len(part)) for part in parts), space.prior[0]])
     inverse_root = Information.of(uniform[None]).inverse_root
     factor = inverse_root @ model.criterion.spread(inverse_root)
-    images = np.vstack(parts) @ factor[0]
+    images = np.vstack([(part @ factor[0]).reshape(len(part), -1) for part in parts])
     firsts = np.cumsum([0, *map(len, parts[:-1])])
     # Within one part the largest product is a square, by Cauchy and Schwarz.
     largest = np.maximum.reduceat(np.maximum.reduceat(images @ images.T, firsts, axis=0), firsts, axis=1)

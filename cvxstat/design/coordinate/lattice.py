@@ -13,13 +13,13 @@ from cvxstat.design.factories.factors import evenly
 from cvxstat.design.factories.inputs import Candidates
 from cvxstat.design.factories.region import crossed
 from cvxstat.design.information.points import Points
-from cvxstat.design.information.whitening import flattened
 
 MOST_SHIFTS = 4  # other levels of one factor that a step tries
 GRIDS = (2, 3, 5, 11, 21, 41)  # numbers of levels in a range
 RESTRICTED_GRID = 21  # for a range that the condition involves, whose corners may lie anywhere
 MOST_TABULATED = 100_000  # settings, beyond which the grids are made coarser
-INDEPENDENT = 1e-9  # a relative singular value above which terms differ along a range
+LEVELS_BY_DEGREE = {0: 2, 1: 2, 2: 3, 3: 11}
+LEAST_SEEN = 0.7  # the share of the allowed settings whose nearest point on the grid is allowed too
 MOST_JUMPS = 32
 
 
@@ -139,11 +139,7 @@ class RegionLattice(Lattice):
         self._tabulate(involved)
         drawn = np.random.default_rng(0).integers(self.n_levels, size=(len(region.sample), len(self.n_levels)))
         if not self.is_complete:
-            nearest = [
-                np.abs(values[:, None] - axis).argmin(axis=1)
-                for values, axis in zip(region.sample.T, self._axes, strict=True)
-            ]
-            drawn = np.vstack([drawn, np.column_stack(nearest)])
+            drawn = np.vstack([drawn, _snapped(region.sample, self._axes)[0]])
         self.pool = drawn[self.allows(drawn)]
 
     def settings(self, codes: Indices) -> Floats:
@@ -161,17 +157,15 @@ class RegionLattice(Lattice):
         """The levels of each factor, as few as tell the terms apart, and as many as can be tabulated."""
         region, needed = self._region, self._needed_levels()
         for most in reversed(GRIDS):
-            axes = []
-            for j, (low, high) in enumerate(region.ends.T):
-                if not region.is_range[j]:
-                    axes.append(np.arange(high + 1))
-                elif region.is_restricted[j]:  # the allowed part may be a small one
-                    inside = np.quantile(region.sample[:, j], np.linspace(0, 1, GRIDS[2]), method="nearest")
-                    grid = evenly(low, high, min(max(needed[j], RESTRICTED_GRID), most))
-                    is_narrow = np.count_nonzero((inside[0] <= grid) & (grid <= inside[-1])) < len(inside)
-                    axes.append(np.union1d(grid, inside) if is_narrow else grid)
-                else:
-                    axes.append(evenly(low, high, min(needed[j], most)))
+            sizes = np.minimum(np.where(region.is_restricted, np.maximum(needed, RESTRICTED_GRID), needed), most)
+            axes = [
+                evenly(low, high, size) if is_range else np.arange(high + 1)
+                for low, high, size, is_range in zip(*region.ends, sizes, region.is_range, strict=True)
+            ]
+            is_free = ~(region.is_restricted & region.is_range)
+            if not is_free.all() and region.allows(_snapped(region.sample, axes)[1]).mean() < LEAST_SEEN:
+                inside = region.sample[:most].T  # the allowed part is too thin for the grid
+                axes = [axis if is_free[j] else np.union1d(axis, inside[j]) for j, axis in enumerate(axes)]
             size = sum(prod(len(axes[j]) for j in factors) for factors in involved)
             if size <= MOST_TABULATED:
                 break
@@ -179,19 +173,11 @@ class RegionLattice(Lattice):
         require_memory(24.0 * entries, "A table of the terms", "Let each term depend on fewer factors.")
         return axes
 
-    def _needed_levels(self) -> dict[int, int]:
-        """For each range, the coarsest grid on which the model has as many dimensions as on the finest."""
-        region, finest = self._region, GRIDS[-1]
-        ranges = np.flatnonzero(region.is_range)
-        if not len(ranges):
-            return {}
-        lines = np.tile(region.sample[len(region.sample) // 2], (len(ranges), finest, 1))
-        lines[np.arange(len(ranges)), :, ranges] = np.linspace(*region.ends[:, ranges], finest).T
-        regressors = self._candidates.at(lines.reshape(-1, len(region.names))).regressors
-        sizes = np.maximum(np.abs(flattened(regressors)).max(axis=1), np.finfo(float).tiny)
-        along = np.moveaxis(regressors / sizes[:, None, None], 0, 1).reshape(len(ranges), finest, -1)
-        ranks = [np.linalg.matrix_rank(along[:, :: (finest - 1) // (n - 1)], rtol=INDEPENDENT) for n in GRIDS]
-        return dict(zip(ranges.tolist(), np.array(GRIDS)[np.argmax(ranks >= ranks[-1], axis=0)].tolist(), strict=True))
+    def _needed_levels(self) -> Indices:
+        """A polynomial needs one more than its degree, and beyond a quadratic its best levels are not evenly spaced."""
+        assert self._candidates.model is not None
+        degrees = self._candidates.model.degrees(self._region.ranges) or {}
+        return np.array([LEVELS_BY_DEGREE.get(degrees.get(name, -1), GRIDS[-1]) for name in self._region.names])
 
     def _tabulate(self, involved: list[tuple[int, ...]]) -> None:
         """A column's entry for a setting is at ``codes @ strides + offset`` in one long table."""
@@ -211,6 +197,12 @@ class RegionLattice(Lattice):
         self._table = np.concatenate(columns, axis=1)
         self._offsets = np.cumsum([0, *(column.shape[1] for column in columns[:-1])])
         self._root_weights = points.root_weights  # a model that has them has one grid for all its columns
+
+
+def _snapped(settings: Floats, axes: list[Floats]) -> tuple[Indices, Floats]:
+    """The nearest settings on a grid, as codes and as they are."""
+    codes = [np.abs(values[:, None] - axis).argmin(axis=1) for values, axis in zip(settings.T, axes, strict=True)]
+    return np.column_stack(codes), np.column_stack([axis[own] for axis, own in zip(axes, codes, strict=True)])
 
 
 def _found(index: pd.Index, keys: Indices) -> Indices:

@@ -14,6 +14,7 @@ SHRINKING = 0.8  # of the steps, after each round
 RESOLUTION = 4  # decimal digits of a range that a setting keeps
 LEAST_GAIN = 2e-6  # in the loss for each run, for which another round is made
 ROUNDING_GAIN = 1e-9  # a step that gains less is not taken
+N_COPIES = 4
 MOST_ROUNDS = 40
 SLANTED_STEPS = 24  # in random directions, which can follow the edge of the condition
 
@@ -31,7 +32,9 @@ def polished(sheet: SheetModel, designs: Floats, is_hard: Mask, rng: np.random.G
         before = chains.losses
         for units, free in (each_run, region.is_range & ~is_hard), (sheet.group_runs, region.is_range & is_hard):
             if free.any() and not run.expired:
-                _sweep(sheet, chains, designs, units, _trials(region, designs, units, _steps(region, free, step, rng)))
+                stepped = _moved(region, designs[:, None], _steps(region, free, step, rng)[:, None])
+                trials = np.concatenate([stepped, _copies(designs, units, free, rng)], axis=1)
+                _sweep(sheet, chains, designs, units, _kept_inside(region, designs, units, trials))
         chains.reset(chains.rows)
         if (losses := chains.true_losses()).min() < least - ROUNDING_GAIN:
             best, least = designs[losses.argmin()].copy(), losses.min()
@@ -69,11 +72,20 @@ def _steps(region: DesignRegion, free: Mask, longest: float, rng: np.random.Gene
     return np.vstack(steps) * longest * np.ptp(region.ends, axis=0)
 
 
-def _trials(region: DesignRegion, designs: Floats, units: list[slice], steps: Floats) -> Floats:
-    """Designs × steps × runs × factors. A unit stays as it is where a step would take any of its runs outside."""
-    trials = _moved(region, designs[:, None], steps[:, None])
+def _copies(designs: Floats, units: list[slice], free: Mask, rng: np.random.Generator) -> Floats:
+    """Each unit at the `free` values of other runs: once a good setting is found, more runs may belong there."""
+    others = rng.integers(designs.shape[1], size=(N_COPIES, len(units)))
+    return np.where(free, designs[:, np.repeat(others, _sizes(units), axis=1)], designs[:, None])
+
+
+def _sizes(units: list[slice]) -> list[int]:
+    return [unit.stop - unit.start for unit in units]
+
+
+def _kept_inside(region: DesignRegion, designs: Floats, units: list[slice], trials: Floats) -> Floats:
+    """Designs × trials × runs × factors. A unit stays as it is where a trial would take any of its runs outside."""
     is_inside = np.logical_and.reduceat(region.allows(trials), [unit.start for unit in units], axis=2)
-    is_inside = np.repeat(is_inside, [unit.stop - unit.start for unit in units], axis=2)
+    is_inside = np.repeat(is_inside, _sizes(units), axis=2)
     return np.where(is_inside[..., None], trials, designs[:, None])
 
 

@@ -1,6 +1,7 @@
 """Reading candidates, and the arguments that refer to them: prior information and designs made elsewhere."""
 
-from collections.abc import Mapping
+from collections.abc import Generator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
@@ -85,10 +86,7 @@ class Candidates:
     def read(cls, V: Any, frame: Any) -> Self:
         """Of a linear model."""
         if isinstance(V, str) and isinstance(frame, DesignRegion):
-            # What a transform learns, such as a spline's ends, must hold in the whole region.
-            learnt = cls._of_formula(V, frame.frame(np.vstack([frame.sample, frame.extremes])))
-            sample = np.arange(len(frame.sample))
-            return replace(learnt, points=learnt.points.take(sample), factors=learnt.factors.iloc[sample], region=frame)
+            return cls._of_region(V, frame)
         if isinstance(V, str):
             return cls._of_formula(V, frame)
         if frame is not None:
@@ -119,6 +117,21 @@ class Candidates:
             Points(table.values[None, :, None]), table.names, read_frame(frame, "candidates").copy(), True, model
         )
 
+    @classmethod
+    def _of_region(cls, formula: str, region: DesignRegion) -> Self:
+        # What a transform learns, such as a spline's ends, must hold in the whole region.
+        settings = region.frame(np.vstack([region.sample, region.extremes]))
+        with _in_region():
+            learnt = cls._of_formula(formula, settings)
+        assert isinstance(learnt.model, FormulaModel)
+        declared = [coding.expression.declared_column for coding in learnt.model.terms.codings]
+        if continuous := [name for name in declared if name in region.ranges]:
+            raise InputError(
+                f"The formula takes {listed(continuous)} as a factor, so give it a list of levels, not a range."
+            )
+        sample = np.arange(len(region.sample))
+        return replace(learnt, points=learnt.points.take(sample), factors=settings.iloc[sample], region=region)
+
     def __len__(self) -> int:
         return len(self.points)
 
@@ -134,7 +147,8 @@ class Candidates:
         """Settings in the region."""
         assert self.model is not None
         assert self.region is not None
-        return self.model.points(self.region.frame(settings), "the region")
+        with _in_region():
+            return self.model.points(self.region.frame(settings), "the region")
 
     def prior_root(self, information: Any) -> Floats:
         """For each scenario, rows whose Gram matrix is `information`: a matrix, a number s for sI, or None for 0."""
@@ -249,6 +263,15 @@ class Candidates:
         if CANDIDATE not in frame or not frame[CANDIDATE].isin(range(len(self))).all():
             raise InputError(f"{argument} must have a column {CANDIDATE!r} of positions among the candidates.")
         return frame[CANDIDATE].to_numpy(int)
+
+
+@contextmanager
+def _in_region() -> Generator[None]:
+    try:
+        yield
+    except InputError as error:
+        need = "The model must be defined on the whole of the region's ranges, their ends and any disallowed part too"
+        raise InputError(f"{need}. On a sample of those settings: {error}") from error
 
 
 def read_frame(given: Any, argument: str) -> pd.DataFrame:

@@ -10,11 +10,11 @@ from scipy.stats import qmc
 
 from cvxstat.core.types import Floats
 
-SLACK = 1e-3  # in efficiency: a guess that is worse by less is not added
+SLACK = 5e-4  # in efficiency: a guess that is worse by less is not added
 GRID_SIZES = (17, 5, 3)  # for each of one, two, and more ranges
 WIDE = 4  # a ratio of the ends beyond which a range is searched on a logarithmic scale
 N_PROBES = 16  # for each range, spread over them all
-N_DESCENTS = 3  # from the worst guesses so far
+N_DESCENTS = 8  # from the worst guesses so far
 N_HALVINGS = 3
 MOST_ROUNDS = 20
 
@@ -98,7 +98,7 @@ class GuessRanges:
             if all(np.abs(place - other).max() > spacing for other in starts):
                 starts.append(place)
         axes = np.eye(places.shape[1])[1:]
-        for place in starts[: N_DESCENTS * len(self.names)]:
+        for place in starts[:N_DESCENTS]:
             for step in spacing / 2 ** np.arange(1, N_HALVINGS + 1):
                 around = place + step * np.vstack([0 * place, axes, -axes])
                 around[:, 1:] = around[:, 1:].clip(0, 1)
