@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from functools import partial
 from itertools import product
 
+import cvxpy as cp
 import numpy as np
 import pandas as pd
 
@@ -114,6 +115,20 @@ def against_cvxpy(sizes: list[int]) -> Iterator[dict]:
         yield compare(f"{criterion}, {m:,} × 10", ours, "plain cvxpy", theirs, repeats=1)
 
 
+def least_eigenvalue_by_scs(V: np.ndarray) -> float:
+    """The E-optimal design as it is usually written, solved by SCS at cvxpy's settings."""
+    weights, n = cp.Variable(len(V), nonneg=True), V.shape[1]
+    information = cp.reshape(np.einsum("ki,kj->ijk", V, V).reshape(n * n, -1) @ weights, (n, n), order="C")
+    return cp.Problem(cp.Maximize(cp.lambda_min(information)), [cp.sum(weights) == 1]).solve(solver="SCS")
+
+
+def against_scs(factors: int) -> Iterator[dict]:
+    """Criterion E for a full quadratic on three levels, whose optimum is far from unique."""
+    V = quadratic(np.array(list(product([-1.0, 0, 1], repeat=factors))))
+    ours, theirs = partial(solve, V, "E"), partial(least_eigenvalue_by_scs, V)
+    yield compare(f"E, {len(V):,} × {V.shape[1]}", ours, "plain cvxpy, SCS", theirs, 2, repeats=2)
+
+
 def exact_designs(cases: list[tuple[int, int, float]], seeds: int) -> Iterator[dict]:
     """The default search from several seeds."""
     for factors, runs, target in cases:
@@ -141,5 +156,6 @@ def run(settings: Settings) -> Iterator[tuple[str, pd.DataFrame]]:
     sizes = (2000, 8, 1) if quick else (100_000, 100, 3)
     yield "Robust Emax designs, in passes over all the scenarios", pd.DataFrame(scenarios(*sizes))
     yield "Against plain cvxpy", pd.DataFrame(against_cvxpy([300] if quick else [1000, 10_000]))
+    yield "Against SCS", pd.DataFrame(against_scs(3 if quick else 7))
     cases, seeds = (QUADRATICS[:1], 1) if quick else (QUADRATICS, 5)
     yield "Exact quadratic designs: 100 det(XᵀX)^(1/n) / runs", pd.DataFrame(exact_designs(cases, seeds))

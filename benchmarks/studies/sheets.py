@@ -17,6 +17,7 @@ import cvxstat as cs
 from benchmarks.measure import Settings
 
 PEER_STARTS = (10, 100)  # its default, and a thorough search
+SLOW = 1.0  # seconds, beyond which the peer is not given more starts
 
 
 @dataclass(frozen=True)
@@ -124,8 +125,11 @@ def against_pyoptex(experiment: Experiment, n_seeds: int) -> dict:
     for starts in PEER_STARTS if find_spec("pyoptex") else ():
         start = time.process_time()
         sheet = experiment.theirs(starts)
-        row[f"time, {starts} starts"] = seconds / (time.process_time() - start)
+        peer_seconds = time.process_time() - start
+        row[f"time, {starts} starts"] = seconds / peer_seconds
         row[f"efficiency, {starts} starts"] = f"{worst / experiment.information(sheet):.4f}"
+        if peer_seconds > SLOW:
+            break
     return row
 
 

@@ -6,6 +6,7 @@ the two responses ``v - √η c`` and ``c / √k``, and the usual certificate bo
 """
 
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
@@ -19,15 +20,16 @@ from cvxstat.design.exact.plots import WholePlots
 from cvxstat.design.factories.region import DesignRegion
 from cvxstat.design.information.points import Points
 from cvxstat.design.information.spectrum import Information
-from cvxstat.design.information.whitening import sensitivity_of
+from cvxstat.design.information.whitening import sensitivity_of, weighted_rows
 from cvxstat.design.model import DesignModel, ProposedDesign
 from cvxstat.design.routes.working_set import relax, with_local_optima
 from cvxstat.problems.run import Run
 
 LEAST_INFORMATION = 1e-12  # relative to the uniform design's: it keeps a singular optimum's inverse finite
 MOST_STEPS = 60
-LEAST_STEPS = 5
-STEP_WORK = 1e9  # multiplications in all the steps
+LEAST_STEPS = 8
+BOLDER = 1.6
+STEP_WORK = 3e8  # multiplications in all the steps
 CLOSE_ENOUGH = 1e-3  # of the bound to the relaxation's optimum
 
 
@@ -64,33 +66,50 @@ def relaxation(model: DesignModel, plots: WholePlots | None, robust: str, run: R
     return Relaxation(relaxed, bound(relaxed, ProposedDesign(np.zeros(0, int), np.zeros(0), factor)))
 
 
+class _Weighting(NamedTuple):
+    """Weights with their loss, their ellipsoid and the candidates' scores under it."""
+
+    weights: Floats
+    loss: float
+    factor: Floats
+    scores: Floats
+
+    @property
+    def gap(self) -> float:
+        return float(np.log(self.scores.max()))
+
+
 def _multiplicative(
     model: DesignModel, points: Points, hard_settings: Indices, plots: WholePlots | None, run: Run
 ) -> tuple[Floats, Floats]:
-    """Good centres, in the user's units, and an ellipsoid for them (Silvey, Titterington and Torsney, 1978)."""
+    """Good centres, in the user's units, and an ellipsoid for them (Silvey, Titterington and Torsney, 1978).
+
+    Each weight is multiplied by a power of its score. That power grows for as long as the loss falls.
+    """
     space, criterion, pooling = model.space, model.criterion, model.pooling
     rows = space.rows(np.arange(space.m))
     summing = sparse.csr_array((np.ones(space.m), (hard_settings, np.arange(space.m))))
-    exponent = 1 if criterion.is_determinant and criterion.needs_regular else 1 / 2
-    weights = best_weights = np.full(space.m, 1 / space.m)
-    best_factor, best = np.zeros((space.n_scenarios, space.n, 1)), -np.inf
-    for _ in range(int(np.clip(STEP_WORK / (rows.size * space.n), LEAST_STEPS, MOST_STEPS))):
+
+    def weighting(weights: Floats) -> _Weighting:
         relaxed = _two_responses(rows, points, _centres(rows, points, summing, weights, plots)[:, hard_settings], plots)
-        flat = relaxed.reshape(space.n_scenarios, -1, space.n)
-        information = flat.mT * np.repeat(weights, relaxed.shape[2]) @ flat + space.prior.mT @ space.prior
-        squares, vectors = np.linalg.eigh(information)
+        root = weighted_rows(relaxed, weights)
+        squares, vectors = np.linalg.eigh(root.mT @ root + space.prior.mT @ space.prior)
         inverse_roots = vectors / np.sqrt(np.maximum(squares, LEAST_INFORMATION))[:, None]
         losses = criterion.losses(inverse_roots)
         factor = inverse_roots @ criterion.spread(inverse_roots) * np.sqrt(pooling.shares(losses))[:, None, None]
         scores = sensitivity_of(relaxed, factor) + np.sum((space.prior @ factor) ** 2)
-        gap = np.log(scores.max())
-        if pooling.loss(losses) - gap > best:
-            best, best_factor, best_weights = pooling.loss(losses) - gap, factor, weights
-        if gap < CLOSE_ENOUGH or run.expired:
+        return _Weighting(weights, float(pooling.loss(losses)), factor, scores)
+
+    exponent = 1.0
+    current = best = weighting(np.full(space.m, 1 / space.m))
+    for _ in range(int(np.clip(STEP_WORK / (rows.size * space.n), LEAST_STEPS, MOST_STEPS))):
+        if best.gap < CLOSE_ENOUGH or run.expired:
             break
-        weights = weights * scores**exponent + LEAST_INFORMATION / space.m
-        weights /= weights.sum()
-    return _centres(points.regressors, points, summing, best_weights, plots), best_factor
+        weights = current.weights * (current.scores / current.scores.max()) ** exponent
+        trial = weighting(weights / weights.sum() + LEAST_INFORMATION / space.m)
+        best = max(best, trial, key=lambda one: one.loss - one.gap)
+        current, exponent = (trial, exponent * BOLDER) if trial.loss < current.loss else (current, exponent / BOLDER**3)
+    return _centres(points.regressors, points, summing, best.weights, plots), best.factor
 
 
 def _centres(

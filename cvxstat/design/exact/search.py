@@ -1,9 +1,8 @@
 """The search for an exact design: walks from many starts, and an attempt at a proof."""
 
-from dataclasses import replace
-
 import numpy as np
 
+from cvxstat.conic.feasibility import minimal_conflict
 from cvxstat.core.errors import InfeasibleError, NoEstimateError, listed
 from cvxstat.core.types import Indices
 from cvxstat.design.allowed import AllowedWeights
@@ -157,16 +156,14 @@ class Search:
     def _conflict(self) -> list[str]:
         """The constraints, less each one without which whole numbers are still shown to fail."""
         task, constraints = self.task, self.task.model.constraints
-        conflict, everything = dict(constraints.named), np.arange(len(task.limits.low))
-        for name in list(conflict)[:MOST_PROGRAMS]:
-            rest = {other: stated for other, stated in conflict.items() if other != name}
-            if not any(rest.values()) or task.run.expired:
-                continue
-            limits = Limits(
-                AllowedWeights(replace(constraints, named=rest).form, task.model.allowed.cap), task.limits.sizes
-            )
-            if limits.bounds_conflict or (
-                len(everything) <= MOST_PROGRAMMED and limits.whole_point(everything, task.run.remaining)[1]
-            ):
-                conflict = rest
-        return list(conflict)
+        everything = np.arange(len(task.limits.low))
+
+        def conflicts(names: list[str]) -> bool:
+            rest = constraints.only(names)
+            if not rest or task.run.expired:
+                return False
+            limits = Limits(AllowedWeights(rest.form, task.model.allowed.cap), task.limits.sizes)
+            is_small = len(everything) <= MOST_PROGRAMMED
+            return limits.bounds_conflict or (is_small and limits.whole_point(everything, task.run.remaining)[1])
+
+        return minimal_conflict(list(constraints), conflicts)

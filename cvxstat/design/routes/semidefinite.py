@@ -74,9 +74,11 @@ class _NewtonSystem:
         self._point = point
         self._inverse_roots = lapack.dtrtri(root_of_S)[0], lapack.dtrtri(root_of_W)[0]
         self._inverse = self._inverse_roots[0] @ self._inverse_roots[0].T
-        by_W, by_S = pencil.V @ root_of_W.T, pencil.V @ self._inverse_roots[0]
-        hessian = np.empty((len(point.variables),) * 2)
-        hessian[:-1, :-1] = by_candidate((by_W @ by_W.T) * (by_S @ by_S.T), pencil.responses)
+        V = np.pad(pencil.V, [(0, pencil.responses), (0, 0)])  # with a place for t
+        by_W, by_S = V @ root_of_W.T, V @ self._inverse_roots[0]
+        products = by_W @ by_W.T.copy()  # the copy avoids a symmetric product, whose mirroring is slower
+        products *= by_S @ by_S.T.copy()
+        hessian = by_candidate(products, pencil.responses)
         hessian[-1] = hessian[:, -1] = -pencil.adjoint(point.W @ pencil.B @ self._inverse)
         # Scaling all the variables hardly changes S. The weights' sum rules that out, and so does this.
         hessian[:-1, :-1] += hessian.diagonal()[:-1] @ point.weights

@@ -118,7 +118,7 @@ def _generate(model: DesignModel, start: FirstWorkingSet, goal: float, run: Run)
     pool, chosen, weights = start.pool, start.chosen, start.weights
     by_newton = _takes_newton(model)
     goal = goal if by_newton else max(goal, min(CONIC_GOAL, run.tol / 10))
-    finest = goal / 100
+    finest = goal / 100 if by_newton else goal / 2
     accuracy = FIRST_ACCURACY if any(method.applies(model) for method in METHODS) else finest
     pool_rows = space.rows(pool)
     dropped = np.zeros(0, int)
