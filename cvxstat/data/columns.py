@@ -20,6 +20,7 @@ from cvxstat.data.frames import collected, holds_numbers, pandas_index, require_
 from cvxstat.data.row_values import read_row_values
 from cvxstat.data.tables import Table, complete_rows, read_like, read_sparse
 from cvxstat.data.variables import Labels, NamedVariable
+from cvxstat.linalg.arrays import Explicit
 from cvxstat.linalg.matrix import Dense, Matrix, Sparse, side_by_side
 
 THRESHOLDS = "thresholds"
@@ -58,6 +59,11 @@ class Columns:
         """The smooth and pooled terms. Their columns come after all the others."""
         return () if self.terms is None else self.terms.penalized
 
+    @property
+    def n_ordinary(self) -> int:
+        """The number of columns that belong to no smooth or pooled term."""
+        return self.penalized[0].columns.start if self.penalized else len(self.names)
+
     def positions(self, name: str) -> list[int]:
         """The position of the column of that name, or those of the term's columns. Spaces in a term do not count."""
         if name in self.names:
@@ -88,15 +94,24 @@ class Columns:
         shape = () if n_outputs is None else (n_outputs,)
         labels = [outputs] * len(shape)
         others = {INTERCEPT: NamedVariable(shape, "intercept", labels, itself=INTERCEPT)} if self.has_intercept else {}
-        coef = [Coefficients(self, (len(self.names), *shape), [self.names, *labels], others)] if self.names else []
-        return *coef, *others.values()
+        return *self._coefficients(shape, labels, others), *others.values()
 
     def with_thresholds(self, count: int) -> tuple[NamedVariable, ...]:
         """The cvxpy variables ``coef``, if there are any, and ``thresholds``."""
         thresholds = NamedVariable(count, THRESHOLDS, itself=THRESHOLDS)
-        others = {THRESHOLDS: thresholds}
-        coef = [Coefficients(self, (len(self.names),), [self.names], others)] if self.names else []
-        return *coef, thresholds
+        return *self._coefficients((), [], {THRESHOLDS: thresholds}), thresholds
+
+    def _coefficients(
+        self, shape: tuple[int, ...], labels: Labels, others: Mapping[str, cp.Expression]
+    ) -> list[NamedVariable]:
+        """``coef``, and ``penalized`` for the smooth and pooled terms, which ``b >= 0`` should not reach."""
+        count = self.n_ordinary or len(self.names)
+        if not count:
+            return []
+        rest = len(self.names) - count
+        penalized = NamedVariable((rest, *shape), "penalized") if rest else None
+        coef = Coefficients(self, (count, *shape), [self.names[:count], *labels], others, penalized)
+        return [coef] if penalized is None else [coef, penalized]
 
     def read(self, X: Any, offset: Any = None) -> tuple[Matrix, Floats | float]:
         """The model matrix and the offset of new rows."""
@@ -204,14 +219,31 @@ class Coefficients(NamedVariable):
     """The coefficients of a linear predictor, as a constraint receives them: a vector, or columns × outputs.
 
     ``b["age"]`` is a column's coefficient, ``b["bs(age, df=5)"]`` are a term's, and ``b["Intercept"]`` is
-    the intercept.
+    the intercept. Beside ordinary columns, only its name reaches a smooth or pooled term: ``b["s(x)"]``.
     """
 
     def __init__(
-        self, columns: Columns, shape: tuple[int, ...], labels: Labels, others: Mapping[str, cp.Expression]
+        self,
+        columns: Columns,
+        shape: tuple[int, ...],
+        labels: Labels,
+        others: Mapping[str, cp.Expression],
+        penalized: cp.Variable | None = None,
     ) -> None:
-        super().__init__(shape, "coef", labels, others)
+        terms = {}
+        for term in columns.penalized if penalized is not None else ():
+            spans = [other.columns for other in columns.penalized if other.term == term.term]
+            for name, span in ((term.name, term.columns), (term.term, slice(spans[0].start, spans[-1].stop))):
+                terms[name] = terms[_unspaced(name)] = penalized[span.start - shape[0] : span.stop - shape[0]]
+        super().__init__(shape, "coef", labels, {**others, **terms})
         self.columns = columns
+        self._penalized = penalized
+
+    def times(self, rows: Explicit) -> cp.Expression:
+        """``rows @ b``, for rows that have all the model's columns."""
+        if self._penalized is None:
+            return rows @ self
+        return rows[:, : self.shape[0]] @ self + rows[:, self.shape[0] :] @ self._penalized
 
     def at(self, X: Any) -> cp.Expression:
         """The linear predictor at the rows of `X`, with the intercept and without the offset.
@@ -225,14 +257,15 @@ class Coefficients(NamedVariable):
         """
         if self.columns.terms is not None and self.columns.terms.absorbed:
             raise InputError("b.at needs every effect to be a coefficient. Write the absorbed factors as C(...) terms.")
-        predictor = self.columns.matrix(X, "the argument of b.at").explicit() @ self
+        predictor = self.times(self.columns.matrix(X, "the argument of b.at").explicit())
         if not self.columns.has_intercept:
             return predictor
-        (intercept,) = self._others.values()
+        intercept = self._others[INTERCEPT]
         return predictor + (cp.outer(np.ones(predictor.shape[0]), intercept) if self.ndim > 1 else intercept)
 
     def _group(self, name: str, axis: int) -> list[int]:
-        return (axis == 0 and self.columns.positions(name)) or super()._group(name, axis)
+        positions = self.columns.positions(name) if axis == 0 else []
+        return positions if positions and positions[-1] < self.shape[0] else super()._group(name, axis)
 
 
 def _unspaced(term: str) -> str:

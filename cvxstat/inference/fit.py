@@ -1,5 +1,6 @@
 """The result of a regression: its estimates, and what they say of the response."""
 
+import math
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -12,6 +13,7 @@ import pandas as pd
 from cvxstat.core.arguments import choice, number
 from cvxstat.core.errors import AccuracyWarning, InputError
 from cvxstat.core.types import Floats
+from cvxstat.data.formulas.penalized import unseen_squares
 from cvxstat.data.frames import collected, named_columns, pandas_index
 from cvxstat.data.shapes.shape import Shape
 from cvxstat.inference.estimates import Estimates
@@ -53,7 +55,8 @@ class Fit(Estimates):
     theta : float or None
         That of a negative binomial model.
     effects : dict of Series
-        The values of each absorbed factor, by level. A level whose rows were left out has NaN.
+        The values of each absorbed factor, by level. A level whose rows were left out has NaN. Pooled intercepts are
+        here too, and pooled slopes under their term's name, such as ``"(0 + x | g)"``.
     classes : tuple or None
         The response's labels, in the order of their codes.
 
@@ -179,7 +182,15 @@ class Fit(Estimates):
         self._require_rows("a table of contrasts")
         values, base = compared_values(self._columns, variable, at, base)
         table = contrast_limits(
-            self._inference, self._columns, self._shapes, self.coef[0].size, variable, values, base, level, simultaneous
+            self._inference,
+            self._columns,
+            self._shapes,
+            math.prod(self.coef.shape[1:]),
+            variable,
+            values,
+            base,
+            level,
+            simultaneous,
         )
         self._warn_of_assumptions()
         index = pd.Index(values, name=variable)
@@ -258,7 +269,7 @@ class Fit(Estimates):
 
     @property
     def _means(self) -> Means:
-        return Means(self._likelihood, self.coef.shape, self.thresholds is not None)
+        return Means(self._likelihood, self._coef_shape, self.thresholds is not None)
 
     def _read(self, X: Any, offset: Any) -> tuple[Matrix, Weights]:
         """The model matrix of new rows, and the part of their η that has no coefficient."""
@@ -290,11 +301,22 @@ class Fit(Estimates):
         """`variables` are those that differ between the rows of X, for a band that has the constraints' shapes."""
         self._require_no_effects("an interval for the mean")
         choice(simultaneous, "simultaneous", (False, True))
+        unseen = self._unseen_variances(X)
         if self._responses is not None:
+            if np.any(unseen):
+                raise InputError("With several classes or quantiles, a new pooled level has no interval. Use predict.")
             return several_means(self._inference, self._means, X, offset, level, simultaneous)
         band = ShapedBand() if variables is None else ShapedBand.of(self._shapes, self._columns, variables)
-        table = single_means(self._inference, self._means, X, offset, level, simultaneous, band)
+        table = single_means(self._inference, self._means, X, offset, level, simultaneous, band, unseen)
         return {name: self._not_negative(values, warns=name == "mean") for name, values in table.items()}
+
+    def _unseen_variances(self, X: Matrix) -> Weights:
+        """In each row, the variance of the effects of its pooled levels that are new."""
+        pooled = [term for term in self._columns.penalized if term.kind == "pooled"]
+        return sum(
+            self.smoothing.loc[term.name, "scale"] ** 2 * squares
+            for term, squares in zip(pooled, unseen_squares(X, len(pooled)), strict=True)
+        )
 
     def _not_negative(self, means: Floats, warns: bool = True) -> Floats:
         """The identity link keeps the fitted rows' means from being negative, but not those of new rows."""

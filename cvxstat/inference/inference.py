@@ -1,5 +1,6 @@
 """A fit's intervals and tests, worked out when they are first asked for."""
 
+import math
 from collections.abc import Callable
 from functools import cached_property
 from typing import Any
@@ -27,6 +28,7 @@ from cvxstat.linalg.blocks import row_blocks
 Source = Callable[[ConicForm, bool], Evidence]
 
 BLOCK = 2**20  # entries in the directions of the contrasts that are treated together
+NEGLIGIBLE_DF = 0.05  # of a curve, for which its test takes no further direction
 CONTRADICTED = 0.01  # the p-value below which the summary warns
 
 INEQUALITIES = (
@@ -129,24 +131,26 @@ class Inference:
         size = len(self.params)
         return np.eye(size) if size**2 <= BLOCK else sparse.eye_array(size, format="csr")
 
-    def covariance(self) -> Floats:
-        size = len(self.params)
+    def covariance(self, size: int) -> Floats:
+        """That of the first so many parameters."""
         if self.law is None:
             return np.full((size, size), np.nan)
-        contrasts = self.unit_contrasts()
+        contrasts = self.unit_contrasts()[:size]
         covariance = self.law.covariance(self.law.directions(contrasts))
         unknown = ~self.law.is_estimable(contrasts)
         covariance[unknown] = np.nan
         covariance[:, unknown] = np.nan
         return covariance
 
-    def of_contrasts(self, contrasts: Explicit, level: float, constants: Floats | float = 0.0) -> Intervals:
-        """For ``contrasts @ params + constants``."""
+    def of_contrasts(
+        self, contrasts: Explicit, level: float, constants: Weights = 0.0, variances: Weights = 0.0
+    ) -> Intervals:
+        """For ``contrasts @ params + constants``, with `variances` as in `of_functions`."""
         if self.law is None:
             return Intervals.unavailable(contrasts.shape[0])
         estimates = contrasts @ self.params + constants
         centres = contrasts @ self.law.centre + constants
-        return self.of_functions(contrasts, estimates, centres, level, is_linear=True)
+        return self.of_functions(contrasts, estimates, centres, level, True, variances)
 
     def of_functions(
         self,
@@ -199,12 +203,27 @@ class Inference:
         single = self.of_contrasts(matrix, 0.95, -values)
         return HypothesisTest(float(single.statistic[0] ** 2), float(single.p_value[0]), test.df)
 
+    def test_effects(self, plain: Indices, curves: list[Indices], strengths: list[float]) -> HypothesisTest:
+        """That the `plain` parameters are 0, and those of each penalised curve too, as far as the data can tell."""
+        law = self._required(None)
+        units = self.unit_contrasts()
+        rows = [dense(units[plain])]
+        for positions, strength in zip(curves, strengths, strict=True):
+            shrinkage, directions = np.linalg.eigh(strength * law.loadings[positions] @ law.loadings[positions].T)
+            count = math.ceil(np.sum(1 - np.minimum(shrinkage, 1) ** 2) - NEGLIGIBLE_DF)
+            rows.append(directions[:, :count].T @ units[positions])
+        matrix = np.vstack(rows)
+        return self.test(matrix, np.zeros(len(matrix)))
+
     def test_constraint(self, name: str) -> HypothesisTest:
         names = self._names
         if name not in names:
             known = f"Its constraints are {listed(names)}." if names else "It has none."
             raise InputError(f"The fit has no constraint named {name!r}. {known}")
-        return distance_test(self._required(name), self._in_params((name,)))
+        law, form = self._required(name), self._in_params((name,))
+        if law.local_variances(form.A[:, : form.n]).any():
+            raise NoEstimateError("A constraint on the effects of so many pooled levels has no test.")
+        return distance_test(law, form)
 
     def _required(self, name: str | None) -> Approximation:
         law = self._law_without(name)

@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import Generic, Self, TypeVar
 
 import numpy as np
+import pandas as pd
 
 from cvxstat.core.types import Floats, Indices
 from cvxstat.inference.assumptions.check import Check
@@ -14,6 +15,11 @@ from cvxstat.linalg.arrays import Weights
 from cvxstat.rows.spread import Spread
 
 Value = TypeVar("Value")
+
+UNSETTLED = (
+    "The search for the strengths of the smooth and pooled terms did not settle, so the fit is certified at the last "
+    "ones that it tried. The data may be separated or fitted exactly. Give s(x) a strength, or use fewer terms."
+)
 
 
 class Later(Generic[Value]):
@@ -37,6 +43,16 @@ class Later(Generic[Value]):
             vars(self)["value"] = work()
         self._work = None
         return vars(self)["value"]
+
+
+@dataclass(frozen=True, eq=False)
+class Smoothing:
+    """The `table` of the smooth and pooled terms, the whole mean's `edf`, and the parameters that AIC counts."""
+
+    table: pd.DataFrame
+    edf: float
+    n_params: float | None
+    is_settled: bool
 
 
 @dataclass(frozen=True, eq=False)
@@ -83,6 +99,7 @@ class Sample:
     weights_are_relative: Later[bool] = field(default_factory=lambda: Later.known(False))
     spread: Later[Spread | None] = field(default_factory=lambda: Later.known(None))
     checks: Later[tuple[Check, ...]] = field(default_factory=lambda: Later.known(()))
+    smoothing: Later[Smoothing | None] = field(default_factory=lambda: Later.known(None))
 
     def without_rows(self) -> Self:
         return replace(
@@ -93,4 +110,5 @@ class Sample:
             weights_are_relative=Later.known(self.weights_are_relative.value),
             spread=Later.known(self.spread.value),
             checks=Later.known(self.checks.value),
+            smoothing=Later.known(self.smoothing.value),
         )

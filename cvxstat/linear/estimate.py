@@ -24,6 +24,7 @@ from cvxstat.linear.routes.scale import consistent_scale
 from cvxstat.linear.routes.snapping import snapped, within_bounds
 from cvxstat.linear.routes.table import ROUTES, main_route
 from cvxstat.linear.routes.whole_conic import by_named_solver, require_size
+from cvxstat.linear.smoothing.strengths import choose_strengths
 from cvxstat.linear.written_out import WrittenOut
 from cvxstat.problems.run import Certificate, Run
 
@@ -64,7 +65,7 @@ def estimate(prepared: Prepared, run: Run, start: Floats | None = None, guess: C
             require_size(prepared, "Use a law as the noise, or fewer rows.")
         identification.require_full_rank(prepared)
         try:
-            prepared, scale, start = _at_its_scale(prepared, start, run)
+            prepared, scale, start = at_outer_parameters(prepared, start, run)
             found = _by_named_solver(prepared, run) if run.solver else _by_default_routes(prepared, start, run, guess)
             _require_answer(found, run)
         except Unbounded as error:
@@ -85,10 +86,17 @@ def _require_loosened_fit(prepared: Prepared, run: Run) -> None:
             estimate(Prepared.of(Model(loosened, (), model.columns), prepared.constraints), own)
 
 
-def _at_its_scale(prepared: Prepared, start: Floats | None, run: Run) -> tuple[Prepared, float | None, Floats | None]:
-    """The problem with any scale that moves the estimate found; that scale; and the parameters to start from."""
+def at_outer_parameters(
+    prepared: Prepared, start: Floats | None, run: Run
+) -> tuple[Prepared, float | None, Floats | None]:
+    """The problem with its strengths and any scale that moves the estimate found; that scale; and a start."""
     likelihood = prepared.model.likelihood
     pilot = likelihood.pilot() if isinstance(likelihood, ScaleSearch) else None
+    if prepared.model.has_open_strengths:
+        chosen = choose_strengths(prepared, pilot, start, run)
+        if pilot is None:
+            return chosen.prepared, None, chosen.theta
+        prepared, pilot, start = chosen.prepared, chosen.last.model.likelihood, chosen.theta
     if pilot is None:
         return prepared, None, start
     first = _by_default_routes(prepared.with_likelihood(pilot), start, run)

@@ -18,7 +18,8 @@ from cvxstat.problems.run import GIVEN_POINT
 
 def read_variables(point: Any, model: Model) -> Floats:
     """From values ordered as ``fit.params``, or labelled as its table is, to the variables of the model's layout."""
-    layout, names = model.layout, model.columns.with_intercept
+    layout, columns = model.layout, model.columns
+    names = columns.with_intercept[: columns.has_intercept + columns.n_ordinary]
     if isinstance(point, dict):
         point = pd.Series(point)
     is_labelled = isinstance(point, pd.Series | pd.DataFrame) and not isinstance(point.index, pd.RangeIndex)
@@ -28,19 +29,22 @@ def read_variables(point: Any, model: Model) -> Floats:
             raise InputError(f"point is labelled {listed(point.index)}, but the parameters are {listed(names)}.")
         point = point.loc[list(names)]
     values = read_array(point, "point")
-    shapes = [(layout.n_variables,), (len(names), *layout.coefficients.shape[1:])]
-    if values.shape not in shapes or values.size != layout.n_variables:
+    shapes = [(model.n_shown,), (len(names), *layout.coefficients.shape[1:])]
+    if values.shape not in shapes or values.size != model.n_shown:
         raise InputError(
-            f"point must hold the {layout.n_variables} values of fit.params, with any intercept first, but it has "
+            f"point must hold the {model.n_shown} values of fit.params, with any intercept first, but it has "
             f"shape {values.shape}."
         )
-    return layout.from_params(values.ravel())
+    return layout.from_params(np.pad(values.ravel(), (0, layout.n_variables - model.n_shown)))
 
 
 def judged(variables: Floats, best: Estimate) -> Estimate:
-    """The estimate at these variables, with the lower bound of the `best` one."""
+    """The estimate at these variables, with the lower bound of the `best` one, and its smooth and pooled terms."""
     prepared = best.prepared
     model = prepared.model
+    hidden = model.layout.order[model.n_shown :]
+    variables = variables.copy()
+    variables[hidden] = model.layout.variables(best.theta)[hidden]
     with np.errstate(all="ignore"):
         candidate = Candidate(prepared.objective.profiled(model.layout.parameters(variables, like=best.theta)))
         primal = evaluate(prepared, candidate)

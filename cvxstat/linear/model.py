@@ -11,6 +11,7 @@ from cvxstat.data.columns import INTERCEPT, Columns
 from cvxstat.likelihoods.base import Likelihood
 from cvxstat.likelihoods.parts.reporting import Reporting
 from cvxstat.priors.base import Prior
+from cvxstat.priors.terms import TermPrior
 from cvxstat.rows.layout import FIXED, Layout
 from cvxstat.rows.observations import Rows
 
@@ -22,13 +23,33 @@ NEGLIGIBLE_MOVE = 1e-6  # of the largest effect along a direction
 class Model:
     """Minimise the weighted loss of the `observations` plus the `priors`, over the parameters θ.
 
-    It `counts_rows` if the weights are frequencies.
+    It `counts_rows` if the weights are frequencies. If it `believes_variance`, no overdispersion is sought when the
+    strengths of its terms are chosen.
     """
 
     observations: Rows
     priors: tuple[Prior, ...]
     columns: Columns
     counts_rows: bool = False
+    believes_variance: bool = False
+
+    @property
+    def term_priors(self) -> list[TermPrior]:
+        """Those of the smooth and pooled terms."""
+        return [prior for prior in self.priors if isinstance(prior, TermPrior)]
+
+    @property
+    def pooled_priors(self) -> list[TermPrior]:
+        return [prior for prior in self.term_priors if prior.term.kind == "pooled"]
+
+    @property
+    def stated_priors(self) -> list[Prior]:
+        """The user's own."""
+        return [prior for prior in self.priors if not isinstance(prior, TermPrior)]
+
+    @property
+    def has_open_strengths(self) -> bool:
+        return any(prior.is_open for prior in self.term_priors)
 
     @property
     def likelihood(self) -> Likelihood:
@@ -43,12 +64,23 @@ class Model:
     def layout(self) -> Layout:
         return self.observations.layout
 
+    @property
+    def n_shown(self) -> int:
+        """The number of a fit's ``params``, after which come the coefficients of the smooth and pooled terms."""
+        return self.layout.n_variables - self.layout.coefficients[self.columns.n_ordinary :].size
+
     def with_likelihood(self, likelihood: Likelihood) -> Self:
         return replace(self, observations=self.observations.with_likelihood(likelihood))
 
     def with_strength(self, strength: float) -> Self:
-        """The model whose priors' penalties are multiplied by `strength`."""
-        return replace(self, priors=tuple(replace(prior, strength=strength * prior.strength) for prior in self.priors))
+        """The model whose stated priors' penalties are multiplied by `strength`."""
+        stated = [replace(prior, strength=strength * prior.strength) for prior in self.stated_priors]
+        return replace(self, priors=(*stated, *self.term_priors))
+
+    def with_terms_of(self, other: "Model", reopened: bool = False) -> Self:
+        """With the strengths that were chosen for another. If they are `reopened`, a search only starts from them."""
+        terms = [replace(prior, is_open=reopened and prior.term.strength is None) for prior in other.term_priors]
+        return replace(self, priors=(*self.stated_priors, *terms)) if terms else self
 
     def to_cvxpy(self, variables: cp.Expression) -> tuple[cp.Expression, list[cp.Constraint]]:
         """The definition of the problem, in the flattened variables on which constraints are stated."""

@@ -1,5 +1,6 @@
 """A problem sorted into the parts that routes and the certificate work with. It is compiled once."""
 
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
@@ -115,6 +116,9 @@ class Prepared:
 
     def with_likelihood(self, likelihood: Likelihood) -> "Prepared":
         return Prepared(self.model.with_likelihood(likelihood), self.restrictions)
+
+    def with_priors(self, priors: tuple[Prior, ...]) -> "Prepared":
+        return Prepared(replace(self.model, priors=priors), self.restrictions, self.objective)
 
     def with_strength(self, strength: float) -> "Prepared":
         return Prepared(self.model.with_strength(strength), self.restrictions, self.objective)

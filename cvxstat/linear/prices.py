@@ -1,12 +1,15 @@
 """What the constraints cost at an answer, and how much freedom they leave it."""
 
 import numpy as np
+from scipy import linalg
 
+from cvxstat.conic.cones import Zero
 from cvxstat.conic.constraints import Prices
 from cvxstat.conic.faces import dimension
 from cvxstat.conic.form import ConicForm
 from cvxstat.core.types import Floats
 from cvxstat.likelihoods.exact import Exact
+from cvxstat.linalg.arrays import dense
 from cvxstat.linear.estimate import Estimate
 from cvxstat.linear.routes.coordinates import Coordinates
 
@@ -48,6 +51,19 @@ def n_free_parameters(found: Estimate) -> int:
         return size - len(set(bounds.positions[is_held]))
     form, point, multipliers, _ = _standardized(found)
     return size - (form.n - dimension(form, point, multipliers))
+
+
+def binding_normals(found: Estimate) -> Floats:
+    """As rows, normals in θ that span those of the face of the constraints on which the answer lies."""
+    prepared, candidate = found.prepared, found.candidate
+    stated = prepared.restrictions.form
+    if stated is None or not len(candidate.multipliers):
+        return np.zeros((0, prepared.size))
+    form, point, multipliers, _ = _standardized(found)
+    if form.is_polyhedral and not form.n_auxiliary:
+        return dense(stated.A[form.binds(point, multipliers) | form.rows_in(Zero)])
+    normals = linalg.null_space(form.free_directions(point, multipliers).T).T
+    return normals / Coordinates.about(prepared, found.theta).basis
 
 
 def _standardized(found: Estimate) -> tuple[ConicForm, Floats, Floats, float]:

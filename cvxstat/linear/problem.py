@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import Any, Self
 
 import cvxpy as cp
+import numpy as np
 
 from cvxstat.conic.constraints import ConstraintFunction
 from cvxstat.conic.modeling.expressions import Values
@@ -17,7 +18,7 @@ from cvxstat.data.shapes.shape import Shape
 from cvxstat.inference.fit import Fit
 from cvxstat.inference.intervals.bootstrap import Bootstrap, bootstrap
 from cvxstat.linear.dual import dual
-from cvxstat.linear.estimate import Estimate, estimate
+from cvxstat.linear.estimate import Estimate, at_outer_parameters, estimate
 from cvxstat.linear.given_point import judged, read_variables
 from cvxstat.linear.model import Model
 from cvxstat.linear.parameters import with_parameters_read
@@ -58,7 +59,8 @@ class LinearProblem(Problem[Fit]):
     @property
     def names(self) -> tuple[str, ...]:
         """The coefficients' names, without the intercept, as constraints and priors select them."""
-        return self._linear_model.columns.names
+        columns = self._linear_model.columns
+        return columns.names[: columns.n_ordinary]
 
     def subject_to(
         self, mapping: Mapping[str, ConstraintFunction] | None = None, /, **named: ConstraintFunction
@@ -72,17 +74,26 @@ class LinearProblem(Problem[Fit]):
         return self._presentation.variables()
 
     def _model(self, *variables: cp.Variable) -> tuple[cp.Expression, list[cp.Constraint]]:
-        return primal(self._linear_model, variables)
+        return primal(self._at_strengths(), variables)
 
     def _dual(self, multipliers: Multipliers) -> tuple[cp.Expression, list[cp.Constraint]]:
-        return dual(self._linear_model, multipliers)
+        return dual(self._at_strengths(), multipliers)
 
     def _mathematics(self, slope: str) -> Mathematics | None:
         return mathematics(self._linear_model, slope, self._presentation.mixing is not None)
 
+    def _at_strengths(self, reopened: bool = False) -> Model:
+        """The model with the strengths of its smooth and pooled terms chosen, as `solve` would choose them."""
+        model = self._linear_model
+        if not model.has_open_strengths:
+            return model
+        with np.errstate(all="ignore"):
+            prepared, _, _ = at_outer_parameters(Prepared.of(model, self._constraints), None, Run(progress=False))
+        return model.with_terms_of(prepared.model, True) if reopened else prepared.model
+
     def _describe(self) -> str:
         rows = len(self._linear_model.observations)
-        return f"{self._presentation.description}, {rows} rows, {len(self.names)} columns"
+        return f"{self._presentation.description}, {rows} rows, {len(self._linear_model.columns.names)} columns"
 
     def _snapshot(self) -> Self:
         problem = super()._snapshot()
@@ -148,11 +159,12 @@ class LinearProblem(Problem[Fit]):
         """
         problem = self._snapshot()
         model = problem._linear_model
-        if not model.priors:
+        if not model.stated_priors:
             raise InputError("A path varies the prior's strength, so it needs one, such as prior=Laplace(scale=1).")
         model.observations.in_memory("A path cannot be cross-validated")
         Run(tol=tol, time_limit=time_limit)  # checks them before any work is done
         seed = int(generator(rng).integers(2**63))
+        model = problem._at_strengths(reopened=True)
         prepared = Prepared.of(model, problem._constraints)
         fits = PenalisedRegression(
             model, prepared.restrictions, self._presentation, count(cv, "cv", 2), seed, tol, time_limit, [prepared]

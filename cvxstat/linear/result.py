@@ -1,20 +1,25 @@
 """From certified parameters to the `Fit` that the user reads."""
 
+import warnings
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
+from cvxstat.core.errors import AccuracyWarning
 from cvxstat.core.types import Floats
 from cvxstat.inference.absorbed import FittedEffects
 from cvxstat.inference.evidence.optimum import Optimum
 from cvxstat.inference.fit import Fit
 from cvxstat.inference.inference import Inference
 from cvxstat.inference.reports.fitted_rows import sample_of
+from cvxstat.inference.sample import UNSETTLED, Later, Sample
 from cvxstat.linear.estimate import Estimate
 from cvxstat.linear.presentation import Presentation
-from cvxstat.linear.prices import n_free_parameters, prices_of
+from cvxstat.linear.prices import binding_normals, n_free_parameters, prices_of
 from cvxstat.linear.refits.relaxing import relaxed_fit
 from cvxstat.linear.routes.snapping import reported_variables
+from cvxstat.linear.smoothing.report import pooled_effects, smoothing_of
 from cvxstat.problems.run import Run
 from cvxstat.rows.observations import Rows
 
@@ -29,7 +34,8 @@ def fit_of(found: Estimate, shown: Presentation, run: Run) -> Fit:
         variables = reported_variables(found.prepared, found.theta)
         prices = prices_of(found)
         absorbed = FittedEffects() if shown.absorption is None else shown.absorption.of_fit(rows, found.theta)
-    coef, intercepts = model.layout.split(variables)
+    all_coef, intercepts = model.layout.split(variables)
+    coef = all_coef[: model.columns.n_ordinary]
     has_thresholds = len(intercepts) > 0 and not model.columns.has_intercept
     n_absorbed = 0 if rows.effects is None else rows.effects.n_parameters()
     n_estimated = None if model.priors else n_free_parameters(found) + n_absorbed
@@ -37,12 +43,19 @@ def fit_of(found: Estimate, shown: Presentation, run: Run) -> Fit:
     certified = run.conclude(found.certificate, found.method, prices)
     is_optimal = certified["status"] == "optimal"
     optimum = _optimum(found, rows, shown)
+    sample = sample_of(optimum, shown.offset, shown.mixing, n_estimated)
+    if model.term_priors:
+        smoothing = Later(partial(smoothing_of, model, found.theta, binding_normals(found), n_nuisance))
+        sample = replace(sample, smoothing=smoothing)
+        scale = _restricted_scale(found, scale, sample, bool(prices.binding))
+        if not all(prior.is_settled for prior in model.term_priors):
+            warnings.warn(UNSETTLED, AccuracyWarning, stacklevel=5)
     return Fit(
         **certified,
         coef=coef,
         intercept=_intercept(np.zeros(0) if has_thresholds else intercepts, coef),
         thresholds=intercepts if has_thresholds else None,
-        effects=absorbed.values,
+        effects=absorbed.values | pooled_effects(model, all_coef, shown.outputs),
         n_obs=len(rows),
         n_dropped=shown.n_dropped,
         scale=found.scale if found.scale is not None and likelihood.shown_theta is None else scale,
@@ -51,13 +64,30 @@ def fit_of(found: Estimate, shown: Presentation, run: Run) -> Fit:
         classes=shown.classes,
         _columns=model.columns,
         _inference=Inference(variables[optimum.order], optimum, found.prepared.constraints, optimum.order, is_optimal),
-        _sample=sample_of(optimum, shown.offset, shown.mixing, n_estimated),
+        _sample=sample,
         _likelihood=likelihood,
         _outputs=shown.outputs,
         _shapes=shown.shapes,
         _points=shown.points,
         _absorbed=absorbed,
     )
+
+
+def _restricted_scale(found: Estimate, scale: float | None, sample: Sample, is_bound: bool) -> float | None:
+    """Gaussian noise's scale as REML has it: the residuals' squares over their degrees of freedom."""
+    model = found.prepared.model
+    if (
+        scale is None
+        or model.reporting.is_robust
+        or not (model.reporting.is_additive and model.reporting.has_dispersion)
+    ):
+        return scale
+    chosen = [prior.dispersion for prior in model.term_priors if prior.term.strength is None]
+    if chosen and not is_bound:
+        return chosen[0] ** 0.5
+    smoothing = sample.smoothing.value
+    assert smoothing is not None
+    return scale * (sample.size / max(sample.size - smoothing.edf, 1.0)) ** 0.5
 
 
 def _intercept(intercepts: Floats, coef: Floats) -> float | Floats:

@@ -4,7 +4,7 @@ from functools import cached_property
 
 import numpy as np
 
-from cvxstat.core.types import Floats
+from cvxstat.core.types import Floats, Indices
 from cvxstat.linalg.arrays import Explicit, Weights, dense, without_zeros
 from cvxstat.linalg.factor import gram_root, triangular_root
 from cvxstat.linalg.matrix import Matrix
@@ -31,7 +31,12 @@ class Hessians(ColumnSpace):
 
     @property
     def is_wide(self) -> bool:
-        return self.predictor.n_rows * len(self.predictor.indices) < self.predictor.size
+        return self.predictor.n_rows * len(self.predictor.indices) < len(self._unridged)
+
+    @cached_property
+    def _unridged(self) -> Indices:
+        positions = np.arange(self.predictor.size)
+        return positions if self.predictor.ridged is None else np.delete(positions, self.predictor.ridged)
 
     @cached_property
     def flat_gram(self) -> Quadratic:
@@ -44,7 +49,7 @@ class Hessians(ColumnSpace):
             return True
         matrices = [index.matrix for index in self.predictor.indices]
         affordable = all(X.dense_entries <= max(X.stored, LARGEST_COPY) for X in matrices)
-        return affordable and not self.flat_gram.is_well_conditioned
+        return affordable and not self.flat_gram.restricted(self._unridged).is_well_conditioned
 
     @cached_property
     def flat(self) -> Quadratic:

@@ -27,11 +27,14 @@ class Predictor:
 
     Most likelihoods have a single index, which uses all of θ in order. Then η, its slopes and its curvature have shape
     (rows,). With k indices, η and the slopes have shape (k, rows), and the curvature (k, k, rows).
+
+    The entries that are `ridged` always have a penalty, so their columns may be collinear at no cost in digits.
     """
 
     indices: tuple[Index, ...]
     size: int
     offset: Weights = 0.0
+    ridged: Indices | None = None
 
     @classmethod
     def single(cls, matrix: Matrix, offset: Weights = 0.0) -> Self:
@@ -115,7 +118,7 @@ class Predictor:
         """The predictor of some rows. Indices that share a matrix still do."""
         taken = {matrix: matrix.rows(selection) for matrix in dict.fromkeys(index.matrix for index in self.indices)}
         indices = tuple(replace(index, matrix=taken[index.matrix]) for index in self.indices)
-        return type(self)(indices, self.size, of_rows(self.offset, selection))
+        return replace(self, indices=indices, offset=of_rows(self.offset, selection))
 
 
 def of_rows(values: Weights, selection: Selection) -> Weights:

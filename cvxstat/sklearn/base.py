@@ -148,7 +148,7 @@ class LinearEstimator(CertifiedEstimator):
         if self.formula is None:
             return validate_data(self, X, reset=False, accept_sparse="csr") @ fit.coef + fit.intercept
         matrix, absorbed = fit._read(_frame(X), None)
-        return matrix.times(fit.coef) + fit.intercept + absorbed
+        return matrix.times(fit._all_coef) + fit.intercept + absorbed
 
 
 def _frame(X: Any) -> pd.DataFrame:

@@ -120,7 +120,7 @@ def read_rows(X: Any, y: Any, **options: Any) -> ModelData | Partitions:
     """A linear model's data, left where they lie. Those in memory may be a view of the user's array."""
     if is_dask(y if isinstance(X, str) else X):
         return read_partitions(X, y, **options)
-    return read_model(X, y, absorb=True, copy=False, **options)
+    return read_model(X, y, absorb=True, penalize=True, copy=False, **options)
 
 
 def read_partitions(

@@ -4,10 +4,13 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
+import numpy as np
 import pandas as pd
 
+from cvxstat.core.types import Floats
 from cvxstat.data.formulas.blocks import ColumnBlock
 from cvxstat.data.formulas.codings import Factor
+from cvxstat.linalg.matrix import Codes, Matrix, SideBySide
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,3 +66,11 @@ def penalized_terms(blocks: Sequence[ColumnBlock]) -> Iterator[Penalized]:
                 span, ridge = slice(line, line + width), slice(line + 1, line + width)
                 yield Penalized("smooth", name, block.term, variables, span, ridge, curve.strength)
         start += block.width
+
+
+def unseen_squares(X: Matrix, n_pooled: int) -> Iterator[Floats]:
+    """For each pooled term of a model matrix, the square of what a new level's effect would multiply in each row."""
+    blocks = X.blocks if isinstance(X, SideBySide) else (X,)
+    for block in blocks[len(blocks) - n_pooled :]:
+        assert isinstance(block, Codes)
+        yield (block.codes == block.n_columns) * np.square(1.0 if block.values is None else block.values)

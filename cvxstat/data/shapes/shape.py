@@ -34,7 +34,7 @@ class Shape:
             # A plain column enters as a straight line, which is both convex and concave.
             return [sign * b[name] >= 0] if derivative == 1 else []
         rows = ShapeRows(columns.terms, name, derivative, self.order, self.over, columns.fitted is not None).rows()
-        return [(sign * rows) @ b >= 0] if rows.shape[0] else []
+        return [b.times(sign * rows) >= 0] if rows.shape[0] else []
 
     def _name(self, columns: Columns) -> str:
         name = str(self.variable)

@@ -3,10 +3,11 @@
 from dataclasses import dataclass
 
 import numpy as np
+from scipy import sparse
 
 from cvxstat.core.types import Floats, Mask
 from cvxstat.inference.covariances.influence import Influence
-from cvxstat.linalg.arrays import Explicit, without_zeros
+from cvxstat.linalg.arrays import Explicit, column_squares, without_zeros
 
 UNSEEN = 1e-6  # a contrast whose cosine with a blind direction exceeds this is not determined by the data
 FIXED = 1e-12  # a contrast whose loadings are this small, against its terms, is fixed by the equalities
@@ -24,6 +25,10 @@ class Approximation:
     ----------
     sizes : ndarray
         How far each parameter would move with the error if no columns were correlated.
+    local : sparse array or None
+        Loadings on further errors, which are standard normal: one for each pooled level that was eliminated.
+    components : tuple of ndarray
+        See `variance_components`.
     floors : tuple of ndarray
         Other meats, below which no variance may fall.
     influences : tuple of Influence
@@ -45,6 +50,8 @@ class Approximation:
     blind: Floats
     sizes: Floats
     meat: Floats
+    local: sparse.csr_array | None
+    components: tuple[Floats, ...]
     floors: tuple[Floats, ...]
     influences: tuple[Influence, ...]
     modelled: Floats | None
@@ -75,6 +82,10 @@ class Approximation:
         rounding = FIXED * np.square(directions).sum(axis=1) * np.abs(self.meat.diagonal()).max(initial=0.0)
         return np.where(variances < -rounding, np.nan, np.maximum(variances, 0) + self._borrowed(directions, variances))
 
+    def local_variances(self, contrasts: Explicit) -> Floats:
+        """What the eliminated levels add to the `variances` of the contrasts' directions."""
+        return np.zeros(contrasts.shape[0]) if self.local is None else column_squares((contrasts @ self.local).T)
+
     def _borrowed(self, directions: Floats, variances: Floats) -> Floats | float:
         """What a lone cluster adds, if it has the variance of those it is compared with (Conley and Taber, 2011)."""
         if self.lone is None or self.modelled is None or self.added is None:
@@ -91,16 +102,20 @@ class Approximation:
         return covariance
 
     def degrees_of_freedom(self, directions: Floats) -> Floats:
-        if not self.influences:
+        if not self.influences and not self.components:
             return np.full(len(directions), self.df)
         units = directions / without_zeros(np.linalg.norm(directions, axis=1))[:, None]
+        of_components = sum(_forms(units, component) ** 2 for component in self.components)
+        if not self.influences:
+            with np.errstate(divide="ignore"):
+                return np.maximum(1 / np.maximum(of_components, 1 / self.df), 1)
         modelled = np.zeros(len(units)) if self.modelled is None else _forms(units, self.modelled)
         inverses = np.max([influence.inverse_df(units, 1 - modelled) for influence in self.influences], axis=0)
         if self.lone is not None:  # the other clusters' estimate stands for the lone one's share too
             sampled = np.maximum(1 - modelled, COMPARED)
             inverses *= np.where(sampled > COMPARED, 1 + _forms(units, self.lone) / sampled, 1) ** 2
         with np.errstate(divide="ignore"):
-            return np.clip(1 / np.abs(inverses + modelled**2 / self.dispersion_df), 1, self.df)
+            return np.clip(1 / np.abs(inverses + of_components + modelled**2 / self.dispersion_df), 1, self.df)
 
     def basis(self, contrasts: Explicit) -> Floats:
         """Orthonormal rows that span the contrasts' directions."""
@@ -118,12 +133,13 @@ class Approximation:
         covariance, this is Hotelling's law (Pustejovsky and Tipton, 2018).
         """
         if len(basis) == 1 or not self.influences:
-            return 1.0, float(self.degrees_of_freedom(basis[:1])[0])
+            return 1.0, float(self.degrees_of_freedom(basis).min())
         wishart = min(influence.joint_df(basis) for influence in self.influences)
+        most = self.degrees_of_freedom(basis).min() if self.components else self.df
         if np.isinf(wishart):
-            return 1.0, self.df
+            return 1.0, most
         df = wishart - count + 1
-        return df / wishart, min(df, self.df)
+        return df / wishart, min(df, most)
 
     def covariance_under_null(self, basis: Floats, step: Floats) -> Floats:
         """The `covariance` from the residuals that rows have after a whitened `step` (the score test's, Boos, 1992).

@@ -4,13 +4,17 @@ from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
-from scipy import linalg
+from scipy import linalg, sparse
 
-from cvxstat.core.types import Floats
-from cvxstat.linalg.arrays import Explicit, dense, without_zeros
+from cvxstat.core.errors import NoEstimateError
+from cvxstat.core.types import Floats, Mask
+from cvxstat.linalg.arrays import Explicit, column_squares, dense, without_zeros
+from cvxstat.linalg.elimination import eliminate, lifted, local_root
 from cvxstat.linalg.factor import COLLINEAR, WELL_CONDITIONED, Cholesky, Spectrum
 from cvxstat.linalg.quadratic import Quadratic
 
+MOST_PARAMETERS = 8000  # a covariance is dense, and a few of this order fill 3 GiB
+MOST_WHOLE = 300  # pooled levels, beyond which they are eliminated
 COLLINEAR_IN_GRAM = 1e-6  # a Gram matrix resolves singular values only to about 1e-8
 REDUNDANT = 1e-10  # a singular value of unit equalities below which one repeats the others
 
@@ -20,11 +24,28 @@ class Bread:
     """The inverse information is ``whitening @ whitening.T``, so moves along `whitening` have information I.
 
     The columns of `blind` are the moves that the data do not see. `scale` is the root of the information's diagonal.
+    Where many pooled levels have been eliminated, ``local @ local.T`` adds to the inverse: it is what would be left of
+    their variance if all else were known.
     """
 
     whitening: Floats
     blind: Floats
     scale: Floats
+    local: sparse.csr_array | None = None
+
+    @classmethod
+    def eliminating(cls, information: Quadratic, equalities: Floats, pooled: Mask) -> Self:
+        """As `of`, with no dense matrix on the `pooled` levels if they are many."""
+        if np.count_nonzero(pooled) <= MOST_WHOLE:
+            return cls.of(information, equalities)
+        stages, complement = eliminate(information.gram, pooled & ~equalities.any(axis=0))
+        for stage in stages:
+            equalities = equalities[:, stage.rest]
+        if complement.shape[0] > MOST_PARAMETERS:
+            raise NoEstimateError(f"a covariance of {complement.shape[0]:,} parameters is too large.")
+        rest = cls.of(Quadratic(matrix=complement), equalities)
+        local = local_root(stages, complement.shape[0]) if stages else None
+        return cls(lifted(stages, rest.whitening), lifted(stages, rest.blind), without_zeros(information.norms), local)
 
     @classmethod
     def of(cls, information: Quadratic, equalities: Floats) -> Self:
@@ -67,4 +88,9 @@ class Bread:
 
     def step(self, gradient: Floats) -> Floats:
         """Newton's step."""
-        return -self.whitening @ (gradient @ self.whitening)
+        step = -self.whitening @ (gradient @ self.whitening)
+        return step if self.local is None else step - self.local @ (gradient @ self.local)
+
+    def local_leverages(self, roots: Explicit) -> Floats | float:
+        """What the eliminated levels add to those of some rows."""
+        return 0.0 if self.local is None else column_squares((roots @ self.local).T)

@@ -108,14 +108,15 @@ class Adjustment:
         return self.bread.whitening @ self.bread.whitening.T
 
     def _single_rows(self, scores: Explicit, roots: Explicit, counts: Floats) -> Sums:
-        if isinstance(roots, np.ndarray):
+        if isinstance(roots, np.ndarray) or self.bread.local is not None:
             rows = roots @ self.bread.whitening
             leverages = np.einsum("ij,ij->i", rows, rows)
         else:
             rows = roots
             leverages = as_matrix(roots).row_quadratic(self._inverse)
         is_saturated = leverages > self.saturation
-        meat = Gram.of(scores, counts * self._factors(leverages) ** 2, self.bread)
+        factors = self._factors(leverages + self.bread.local_leverages(roots))
+        meat = Gram.of(scores, counts * factors**2, self.bread)
         saturated = Gram.of(roots[is_saturated], counts[is_saturated], self.bread)
         kept = ~is_saturated & (leverages > self.light)
         units = InfluentialUnits(rows[kept], leverages[kept], np.ones(kept.sum(), int), counts[kept])

@@ -4,12 +4,14 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
 
 from cvxstat.core.errors import NoEstimateError
 from cvxstat.core.types import Floats, Indices
 from cvxstat.data.sampling import SurveyDesign, TimeSeries
 from cvxstat.inference.covariances.approximation import Approximation
-from cvxstat.inference.covariances.bread import Bread
+from cvxstat.inference.covariances.bread import MOST_PARAMETERS, Bread
+from cvxstat.inference.covariances.components import variance_components
 from cvxstat.inference.covariances.dependence import newey_west, within_strata
 from cvxstat.inference.covariances.influence import FEW_UNITS, LIGHT, Influence
 from cvxstat.inference.covariances.meat import ALL_BUT_SATURATED, SATURATED, Adjustment, total
@@ -17,12 +19,15 @@ from cvxstat.inference.evidence.base import Evidence
 from cvxstat.linalg.arrays import Explicit, column_squares, dense
 from cvxstat.linalg.quadratic import Quadratic
 
-MOST_PARAMETERS = 8000  # a covariance is dense, and a few of this order fill 3 GiB
 MOST_CLUSTER_ENTRIES = 100_000_000  # in the clusters' factorisations, beyond which CR1 takes CR2's place
 LEAST_DF = 0.5  # residual degrees of freedom, which a Gaussian prior makes fractional
 POWERS = {None: 0.5, "HC0": 0.0, "HC1": 0.0, "HC2": 0.5, "HC3": 1.0}
 
 POSTERIOR = "Intervals are the posterior's: they hold if the Gaussian prior describes the coefficients."
+ON_AVERAGE = (
+    "Intervals are the posterior's at these strengths: they hold on average along a curve and over pooled levels, and "
+    "under any Gaussian prior if it describes the coefficients."
+)
 DEBIASED = "Intervals and tests undo the prior's shrinkage, so they are not centred on the estimates."
 ONE_CLUSTER = (
     "Where one cluster alone determines a coefficient, its rows are taken to be as correlated as those of the clusters "
@@ -45,12 +50,17 @@ class Sandwich:
 def approximate(evidence: Evidence, params: Floats, equalities: Explicit) -> Approximation:
     """The law of the estimate under ``equalities @ params = constant``, for a fit at `params`."""
     jacobian = evidence.jacobian
-    if jacobian.shape[1] > MOST_PARAMETERS:
+    pooled = np.zeros(jacobian.shape[1], bool)
+    for term in evidence.terms:
+        pooled[term.positions] = term.term.kind == "pooled"
+    if np.count_nonzero(~pooled) > MOST_PARAMETERS:
         raise NoEstimateError(f"a covariance of {jacobian.shape[1]:,} parameters is too large.")
     information = evidence.information()
     prior_gradient, prior = evidence.prior or (0.0, None)
     prior = Quadratic(matrix=prior) if isinstance(prior, np.ndarray) else prior
-    bread = Bread.of(information if prior is None else information + prior, dense(equalities @ jacobian))
+    bread = Bread.eliminating(
+        information if prior is None else information + prior, dense(equalities @ jacobian), pooled
+    )
 
     centre = params if evidence.params is None else evidence.params
     if not evidence.is_stationary:
@@ -60,6 +70,8 @@ def approximate(evidence: Evidence, params: Floats, equalities: Explicit) -> App
 
     prior_share = np.zeros((bread.rank, bread.rank)) if prior is None else bread.whitened(prior.gram)
     residual_df = evidence.sample_size - evidence.absorbed - bread.rank + float(np.trace(prior_share))
+    if bread.local is not None and prior is not None:
+        residual_df -= bread.local.shape[1] - (bread.local * (prior.gram @ bread.local)).sum()
     errors = evidence.errors
     if residual_df < LEAST_DF:
         if evidence.has_dispersion or (errors != "model" and evidence.has_nominal_scale):
@@ -67,7 +79,9 @@ def approximate(evidence: Evidence, params: Floats, equalities: Explicit) -> App
         errors = "model"
     pearson = evidence.pearson() / residual_df if residual_df >= LEAST_DF else 1.0
     dispersion = pearson if errors != "model" or evidence.has_dispersion else 1.0
-    prior_factor = dispersion if evidence.has_nominal_scale else 1.0
+    prior_factor = (
+        dispersion if evidence.has_nominal_scale else max((term.dispersion for term in evidence.terms), default=1.0)
+    )
 
     sandwich = _sandwich(evidence.with_errors(errors), bread, dispersion, prior_share, residual_df)
     added = prior_factor * prior_share + dispersion * sandwich.saturated
@@ -75,17 +89,24 @@ def approximate(evidence: Evidence, params: Floats, equalities: Explicit) -> App
         sensitivity = dense((information if prior is None else information + prior).gram) @ bread.whitening
         added = added + sensitivity.T @ evidence.bias @ sensitivity
     floors = list(sandwich.floors)
-    if evidence.may_be_separated:
+    # Only single rows are corrected for the leverage of eliminated levels.
+    if evidence.may_be_separated or (bread.local is not None and (evidence.clusters or evidence.height > 1)):
         floors.append(dispersion * (np.eye(bread.rank) - prior_share - sandwich.saturated))
     modelled = prior_share + sandwich.saturated
     has_lone_cluster = bool(evidence.clusters and sandwich.saturated.any())
-    notes = {POSTERIOR: prior is not None, DEBIASED: evidence.is_shrunk, ONE_CLUSTER: has_lone_cluster}
+    notes = {
+        ON_AVERAGE if evidence.terms else POSTERIOR: prior is not None,
+        DEBIASED: evidence.is_shrunk,
+        ONE_CLUSTER: has_lone_cluster,
+    }
     return Approximation(
         centre=centre,
         loadings=jacobian @ bread.whitening,
         blind=jacobian @ bread.blind,
         sizes=np.sqrt(column_squares((jacobian / bread.scale).T)),
         meat=sandwich.meat + added,
+        local=None if bread.local is None else sparse.csr_array(jacobian @ bread.local) * prior_factor**0.5,
+        components=variance_components(evidence.terms, bread),
         floors=tuple(floor + added for floor in floors),
         influences=sandwich.influences,
         modelled=modelled if modelled.any() else None,

@@ -13,6 +13,7 @@ from cvxstat.core.types import Floats, Indices
 from cvxstat.data.sampling import Sampling
 from cvxstat.linalg.arrays import Explicit, Selection
 from cvxstat.linalg.quadratic import Quadratic
+from cvxstat.priors.terms import TermPrior
 
 Errors = Literal["model", "HC0", "HC1", "HC2", "HC3"]
 Outcome = TypeVar("Outcome")
@@ -64,6 +65,8 @@ class Evidence(ABC):
     sampling : TimeSeries or SurveyDesign, optional
     prior : (ndarray, Quadratic or ndarray), optional
         The gradient and the Hessian of a Gaussian prior's penalty.
+    terms : tuple of TermPrior
+        Those parts of it that belong to smooth and pooled terms.
     bias : ndarray, optional
         A covariance of θ that is added to the estimator's.
     is_shrunk : bool
@@ -89,6 +92,7 @@ class Evidence(ABC):
     clusters: tuple[Indices, ...] = ()
     sampling: Sampling = None
     prior: tuple[Floats, Quadratic | Floats] | None = None
+    terms: tuple[TermPrior, ...] = ()
     bias: Floats | None = None
     is_shrunk: bool = False
     is_stationary: bool = False

@@ -24,6 +24,7 @@ from cvxstat.likelihoods.parts.working import Working
 from cvxstat.linalg.arrays import Weights, dense
 from cvxstat.priors.base import Prior
 from cvxstat.priors.smooth import SmoothPrior
+from cvxstat.priors.terms import TermPrior
 from cvxstat.rows.effects import Effects
 from cvxstat.rows.observations import Observations, Rows
 
@@ -80,7 +81,7 @@ class Optimum:
             raise NoEstimateError("perfect measurements have no noise.")
         if not likelihood.is_regular:
             raise NoEstimateError("under noise with a hard edge, estimates are not normal. Use problem.bootstrap().")
-        believed = gaussian_priors(self.priors) if self.believes_priors else ()
+        believed = gaussian_priors(self.priors) if self.believes_priors else self._terms
         is_shrunk = len(believed) < len(self.priors)
         is_moved = is_held or is_shrunk
         if is_shrunk and self._is_wide(believed, equalities):
@@ -105,6 +106,10 @@ class Optimum:
         evidence = self._within_levels(evidence, data, theta, equalities)
         return self._bias_reduced(evidence, theta, equalities, believed, bool(believed)) or evidence
 
+    @property
+    def _terms(self) -> tuple[TermPrior, ...]:
+        return tuple(prior for prior in self.priors if isinstance(prior, TermPrior))
+
     def _within_levels(self, evidence: Evidence, rows: Rows, theta: Floats, equalities: ConicForm) -> Evidence:
         """The evidence without the bias that absorbed effects give."""
         if self.errors is not None or not isinstance(rows, Observations) or rows.effects is None:
@@ -124,7 +129,7 @@ class Optimum:
         size = rows.layout.size
         if self.errors is not None or rows.effects is not None or size * rows.n_indices > MOST_REDUCED:
             return None
-        if not isinstance(family, Family | Multinomial | Ordinal):
+        if not isinstance(family, Family | Multinomial | Ordinal) or self._terms:
             return None
         is_doubtful = is_held or (family.has_trials and evidence.sample_size < AMPLE_ROWS * size**2)
         if not is_doubtful or not rows.parts.total(_may_recede, max):
@@ -163,7 +168,9 @@ class Optimum:
     def _evidence(self, rows: Rows, theta: Floats, believed: tuple[SmoothPrior, ...], is_stationary: bool) -> Evidence:
         errors = self.errors
         if errors is None and not self.clusters and self.sampling is None:
-            is_trusted = rows.parts.total(partial(_is_trusted, self.counts_rows, bool(self.priors)), min)
+            is_trusted = rows.parts.total(
+                partial(_is_trusted, self.counts_rows, len(self.priors) > len(self._terms)), min
+            )
             errors = "model" if is_trusted else None if rows.effects is None else "HC1"
         prior = None
         if believed:
@@ -173,6 +180,7 @@ class Optimum:
             "jacobian": rows.layout.jacobian(theta)[self.order],
             "errors": errors,
             "prior": prior,
+            "terms": self._terms,
             "is_shrunk": len(believed) < len(self.priors),
             "is_stationary": is_stationary,
         }

@@ -82,6 +82,7 @@ class Bootstrap(Summarized, Plottable):
         tail = (1 - number(level, "level", 0, 1)) / 2
         inference = self.fit._inference
         estimates = self.fit.params
+        contrasts = inference.unit_contrasts()[: len(estimates)]
         table = pd.DataFrame({"estimate": estimates, "stderr": np.nan, "low": np.nan, "high": np.nan}, self.fit._index)
         if self._centre is None or len(self._relaxed) < 2:
             return table
@@ -95,7 +96,7 @@ class Bootstrap(Summarized, Plottable):
         if inference.region is not None:
             low = self._centre - stretched(below, self._centre - estimates)
             high = self._centre + stretched(above, estimates - self._centre)
-            low, high, _ = cut(inference.region, inference.unit_contrasts(), estimates, low, high)
+            low, high, _ = cut(inference.region, contrasts, estimates, low, high)
         return table.assign(stderr=errors.std(axis=0, ddof=1), low=low, high=high)
 
     def _unseen_errors(self) -> Floats | float:
@@ -104,13 +105,13 @@ class Bootstrap(Summarized, Plottable):
         if law is None or law.added is None:
             return 0.0
         normals = np.random.default_rng(0).normal(size=(len(self._relaxed), len(law.added)))
-        return normals @ gram_root(law.added) @ law.loadings.T
+        return normals @ gram_root(law.added) @ law.loadings[: self._relaxed.shape[1]].T
 
     def _widening(self, tail: float) -> Floats | float:
         inference = self.fit._inference
         df = self._df
         if inference.law is not None:
-            directions = inference.law.directions(inference.unit_contrasts())
+            directions = inference.law.directions(inference.unit_contrasts()[: self._relaxed.shape[1]])
             df = replace(inference.law, df=df).degrees_of_freedom(directions)
         return np.sqrt(1 + 1 / df) * special.stdtrit(df, tail) / special.ndtri(tail)
 

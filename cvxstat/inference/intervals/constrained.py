@@ -91,6 +91,7 @@ def intervals(
     `variances` are added to theirs.
     """
     directions = law.directions(contrasts)
+    variances = variances + law.local_variances(contrasts)
     is_estimable = law.is_estimable(contrasts)
     stderr = np.where(is_estimable, np.sqrt(law.variances(directions) + variances), np.nan)
     df = law.degrees_of_freedom(directions)

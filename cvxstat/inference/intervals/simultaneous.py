@@ -23,7 +23,9 @@ def pointwise_level(law: Approximation | None, blocks: Iterable[Explicit], level
     rays /= np.linalg.norm(rays, axis=0)
     largest = np.zeros(RAYS)
     count = 0
+    has_local_errors = False
     for contrasts in blocks:
+        has_local_errors |= bool(law.local_variances(contrasts).any())
         errors = law.directions(contrasts)[law.is_estimable(contrasts)] @ root
         errors /= without_zeros(np.linalg.norm(errors, axis=1))[:, None]
         count += np.count_nonzero(errors.any(axis=1))
@@ -31,6 +33,8 @@ def pointwise_level(law: Approximation | None, blocks: Iterable[Explicit], level
             largest = np.maximum(largest, np.abs(errors[rows] @ rays).max(axis=0, initial=0.0))
     if count < 2:
         return level
+    if has_local_errors:
+        return level ** (1 / count)  # Šidák's, which holds under any correlation
 
     def excess(critical: float) -> float:
         return special.chdtr(len(root), (critical / largest) ** 2).mean() - level

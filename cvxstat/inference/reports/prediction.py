@@ -23,16 +23,26 @@ BLOCK = 2**20  # entries in the gradients of the rows that are treated together
 
 
 def single_means(
-    inference: Inference, means: Means, X: Matrix, offset: Weights, level: float, simultaneous: bool, band: ShapedBand
+    inference: Inference,
+    means: Means,
+    X: Matrix,
+    offset: Weights,
+    level: float,
+    simultaneous: bool,
+    band: ShapedBand,
+    unseen: Weights,
 ) -> dict[str, Floats]:
-    """Where a row has one mean, which rises with η: the interval of η, carried through the link."""
+    """Where a row has one mean, which rises with η: the interval of η, carried through the link.
+
+    `unseen` is the variance of the effects of pooled levels that the fit has not seen.
+    """
     rows = X.explicit()
     ones = np.ones((len(X), len(inference.params) - X.shape[1]))
     contrasts = np.hstack([ones, rows]) if isinstance(rows, np.ndarray) else sparse.hstack([ones, rows], format="csr")
     if simultaneous:
         blocks = (contrasts[block] for block in row_blocks(len(X), len(inference.params), BLOCK))
-        level = pointwise_level(inference.law, blocks, level)
-    found = inference.of_contrasts(contrasts, level)
+        level = level ** (1 / len(X)) if np.any(unseen) else pointwise_level(inference.law, blocks, level)
+    found = inference.of_contrasts(contrasts, level, variances=unseen)
     table = {"mean": means.at(inference.params, X, offset)}
     for heading, limits, side in (("low", found.low, -1), ("high", found.high, 1)):
         table[heading] = means.likelihood.predict(band.conformed(limits, side, simultaneous) + offset, np.zeros(0))

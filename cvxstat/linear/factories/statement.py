@@ -22,9 +22,9 @@ from cvxstat.likelihoods.base import Likelihood
 from cvxstat.linalg.matrix import Matrix, Uncentred
 from cvxstat.linear.factories.absorbing import informative_rows, require_long_levels, with_effects
 from cvxstat.linear.factories.partitioning import observe_partitions
+from cvxstat.linear.factories.penalizing import stated_priors, with_terms
 from cvxstat.linear.model import Model
 from cvxstat.linear.presentation import Presentation
-from cvxstat.priors.reading import read_priors
 from cvxstat.rows.observations import Observations
 
 WeightType = Literal["precision", "frequency"] | None
@@ -47,10 +47,12 @@ def state(
     """
     choice(weight_type, "weight_type", (None, "precision", "frequency"))
     columns = data.columns
-    priors = read_priors(prior, columns.names, columns.term_of, outputs)
+    priors = stated_priors(prior, columns, outputs)
     penalized = np.zeros(len(columns.names), bool)
     for one in priors:
         penalized[one.covered] = True
+    for term in columns.penalized:
+        penalized[term.ridge] = True
     shown = Presentation(
         description=likelihood.title + detail + (f", prior {prior!r}" if priors else ""),
         variables=tuple,
@@ -69,8 +71,9 @@ def state(
         tuple(one.placed(rows.layout.coefficients, rows.layout.size) for one in priors),
         columns,
         shown.counts_rows,
+        believes_variance=shown.errors == "model",
     )
-    return model, replace(
+    return with_terms(model), replace(
         shown, variables=partial(columns.variables, None if outputs is None else len(outputs), outputs)
     )
 

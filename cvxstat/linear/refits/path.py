@@ -34,7 +34,7 @@ def along(
     prepared: Prepared, strengths: Floats, start: Floats | None, new_run: Callable[[], Run]
 ) -> Iterator[tuple[Estimate, Run]]:
     """The certified estimate at each strength."""
-    is_batched = _is_tall_least_squares(prepared)
+    is_batched = _is_tall_least_squares(prepared) and not prepared.model.has_open_strengths
     length = max(BATCH_ENTRIES // len(prepared.model.observations), 1) if is_batched else 1
     for first in range(0, len(strengths), length):
         problems = [prepared.with_strength(float(strength)) for strength in strengths[first : first + length]]
@@ -46,6 +46,8 @@ def along(
             found = estimate(problems.pop(0), run, start, guesses.pop(0) if guesses else None)
             start = found.theta if np.isfinite(found.theta).all() else start
             yield found, run
+            if prepared.model.has_open_strengths:
+                prepared = prepared.with_priors(prepared.model.with_terms_of(found.prepared.model, True).priors)
 
 
 def _is_tall_least_squares(prepared: Prepared) -> bool:
@@ -93,7 +95,7 @@ class PenalisedRegression(PathModel[Fit]):
         layout = self.model.layout
         theta = None
         if start is not None and not layout.is_perspective:
-            theta = layout.parameters(layout.from_params(start.params), prepared.objective.start)
+            theta = layout.parameters(layout.from_params(start._inference.params), prepared.objective.start)
         for found, run in along(prepared, strengths, theta, self._new_run):
             fit = fit_of(found, replace(self.shown, believes_priors=False), run)
             run.warn_if_inaccurate(fit)

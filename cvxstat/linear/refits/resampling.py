@@ -56,6 +56,7 @@ class Resampling:
 
     @classmethod
     def of(cls, model: Model, found: Estimate, shown: Presentation, tol: float) -> Self:
+        model = model.with_terms_of(found.prepared.model)  # repeated rows would ask for too little smoothing
         data = model.observations.in_memory("Rows cannot be resampled")
         if not data.likelihood.is_random:
             raise InputError("Perfect measurements have no noise to resample.")
@@ -88,7 +89,8 @@ class Resampling:
 
 def _params(found: Estimate) -> Floats:
     variables = reported_variables(found.prepared, found.theta)
-    return variables[found.prepared.model.layout.order]
+    model = found.prepared.model
+    return variables[model.layout.order[: model.n_shown]]
 
 
 def require_exchangeable(data: Observations, theta: Floats) -> None:

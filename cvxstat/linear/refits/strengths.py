@@ -21,8 +21,9 @@ MARGIN = 1 + 1e-9  # keeps rounding from freeing a coefficient at the first stre
 
 def default_strengths(prepared: Prepared, tol: float) -> Floats:
     """A falling geometric grid."""
-    is_sparse = prepared.may_vanish.any() and not prepared.smooth.priors
+    is_sparse = prepared.may_vanish.any() and len(prepared.smooth.priors) == len(prepared.model.term_priors)
     depth = WIDE_DEPTH if is_sparse and prepared.objective.hessians.is_wide else DEPTH
+    prepared = prepared.with_priors(prepared.model.with_terms_of(prepared.model).priors)
     with np.errstate(all="ignore"):
         first = _first_strength(prepared, tol)
     return np.geomspace(first, depth * first, GRID_SIZE)
@@ -36,7 +37,7 @@ def _first_strength(prepared: Prepared, tol: float) -> float:
 
     strength = OVERWHELMING * _matching_strength(prepared)
     limit = fit(strength, None)
-    covered = np.unique(np.concatenate([prior.positions.ravel() for prior in prepared.model.priors]))
+    covered = np.unique(np.concatenate([prior.positions.ravel() for prior in prepared.model.stated_priors]))
     is_plain = prepared.is_separable and prepared.hinges is None and len(prepared.kinked_priors) == 1
     if is_plain and prepared.may_vanish[covered].all() and not limit.theta[covered].any():
         least = MARGIN * prepared.kkt_ratio(limit.prepared.smooth.at(limit.theta).gradient)[covered].max()
@@ -60,7 +61,7 @@ def _matching_strength(prepared: Prepared) -> float:
     moves /= np.sqrt(prepared.size)
 
     def penalty(theta: Floats) -> float:
-        return sum(prior.value(theta) for prior in prepared.model.priors)
+        return sum(prior.value(theta) for prior in prepared.model.stated_priors)
 
     trials = [objective.start + move for move in (moves, -moves, np.abs(moves), -np.abs(moves))]
     rises = [abs(penalty(theta) - penalty(objective.start)) for theta in trials]

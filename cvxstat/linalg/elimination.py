@@ -1,0 +1,165 @@
+"""Cholesky's factor of a matrix with a large diagonal block, such as a factor's, which is eliminated first.
+
+What is left may have such a block again, as it has for nested factors, or for a slope at each level.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+from scipy import sparse
+
+from cvxstat.core.arguments import require_memory
+from cvxstat.core.types import Floats, Indices, Mask
+from cvxstat.linalg.arrays import Explicit, column_squares, compact, dense, without_zeros
+from cvxstat.linalg.factor import Cholesky, Spectrum
+from cvxstat.linalg.wrappers import lapack
+
+LEAST_ELIMINATED = 100  # columns: a smaller block is not worth a stage of its own
+LEAST_SHARE = 0.2  # of the columns, for the same
+DENSE_COPIES = 4  # of what is not eliminated
+REDUNDANT = 1e-6  # a singular value of unit equalities, from their Gram matrix, below which one repeats the others
+
+
+@dataclass(frozen=True, eq=False)
+class InverseRoot:
+    """``H⁻¹ = local @ local.T + shared @ shared.T``, where `local` has a sparse column for each eliminated one."""
+
+    local: sparse.csr_array
+    shared: Floats
+
+    def times(self, right: Floats) -> Floats:
+        """``H⁻¹ right``."""
+        total = self.shared @ (self.shared.T @ right)
+        return total + self.local @ (self.local.T @ right) if self.local.nnz else total
+
+    @cached_property
+    def diagonal(self) -> Floats:
+        total = column_squares(self.shared.T)
+        return total + column_squares(self.local.T) if self.local.nnz else total
+
+    def entries(self, positions: Indices) -> Floats:
+        """``H⁻¹[positions][:, positions]``."""
+        shared = self.shared[positions]
+        if not self.local.nnz:
+            return shared @ shared.T
+        local = self.local[positions]
+        return shared @ shared.T + (local @ local.T).toarray()
+
+    def forbidden(self, equalities: Floats) -> tuple[Floats, float]:
+        """A root of what the inverse loses on the moves with ``equalities @ d = 0``, and the log determinant gains."""
+        if not len(equalities):
+            return np.zeros((len(self.shared), 0)), 0.0
+        moves = self.times(equalities.T)
+        spectrum = Spectrum.of_gram(equalities @ moves)
+        logs = np.log(spectrum.values[spectrum.values > REDUNDANT]).sum() + np.log(spectrum.scale).sum()
+        return moves @ spectrum.whitening(REDUNDANT), 2 * float(logs)
+
+
+@dataclass(frozen=True, eq=False)
+class Stage:
+    """The columns of a diagonal `block`, with its `pivots`; and the `multipliers` that clear it from the `rest`."""
+
+    block: slice
+    rest: Indices
+    pivots: Floats
+    multipliers: Explicit
+
+
+@dataclass(frozen=True, eq=False)
+class Elimination:
+    """The `stages`, and the factor of the dense Schur complement that they leave."""
+
+    stages: tuple[Stage, ...]
+    last: Cholesky
+
+    @classmethod
+    def of(cls, gram: Explicit) -> Self:
+        """For a semidefinite matrix. Where that is singular, it has a ridge at the level of rounding."""
+        stages, gram = eliminate(gram, np.ones(gram.shape[0], bool))
+        size = gram.shape[0]
+        advice = "Pool fewer levels in the factors that cross the largest."
+        require_memory(8 * DENSE_COPIES * size**2, f"A dense factor of {size:,} coefficients", advice)
+        return cls(stages, Cholesky.ridged(dense(gram)))
+
+    @property
+    def log_determinant(self) -> float:
+        of_last = 2 * np.log(self.last.upper.diagonal() * self.last.scale).sum()
+        return float(of_last + sum(np.log(stage.pivots).sum() for stage in self.stages))
+
+    def solve(self, right: Floats) -> Floats:
+        """``H⁻¹ right``, for a vector or a matrix."""
+        owns = []
+        for stage in self.stages:
+            owns.append(right[stage.block])
+            right = right[stage.rest] - stage.multipliers.T @ owns[-1]
+        solution = self.last.solve(right)
+        for stage, own in zip(reversed(self.stages), reversed(owns), strict=True):
+            solution = _inserted(solution, stage, (own.T / stage.pivots).T - stage.multipliers @ solution)
+        return solution
+
+    def inverse_root(self) -> InverseRoot:
+        last = self.last
+        inverse = lapack.dtrtri(last.upper)[0] if len(last.scale) else last.upper
+        shared = lifted(self.stages, np.divide(inverse, last.scale[:, None], order="C"))
+        return InverseRoot(local_root(self.stages, len(inverse)), shared)
+
+
+def eliminate(gram: Explicit, allowed: Mask) -> tuple[tuple[Stage, ...], Explicit]:
+    """The stages that are worth taking among the `allowed` columns, and the Schur complement that they leave."""
+    stages = []
+    while (block := _diagonal_block(gram, allowed)) is not None:
+        rest = np.delete(np.arange(gram.shape[0]), block)
+        pivots = without_zeros(np.maximum(gram.diagonal()[block], 0))
+        coupling = compact(gram[block][:, rest])
+        multipliers = _by_rows(coupling / pivots[:, None])
+        stages.append(Stage(block, rest, pivots, multipliers))
+        gram = compact(gram[rest][:, rest] - compact(coupling.T @ multipliers))
+        allowed = allowed[rest]
+    return tuple(stages), gram
+
+
+def lifted(stages: tuple[Stage, ...], moves: Floats) -> Floats:
+    """Moves of the columns that are left, with those of the eliminated ones that follow them."""
+    for stage in reversed(stages):
+        moves = _inserted(moves, stage, stage.multipliers @ -moves)
+    return moves
+
+
+def local_root(stages: tuple[Stage, ...], n_left: int) -> sparse.csr_array:
+    """A root of the inverse where the columns that are left do not move."""
+    local = sparse.csr_array((n_left, 0))
+    for stage in reversed(stages):
+        own = sparse.diags_array(stage.pivots**-0.5)
+        carried = -sparse.csr_array(stage.multipliers) @ local if local.nnz else None
+        first = stage.block.start
+        local = sparse.block_array([[None, local[:first]], [own, carried], [None, local[first:]]], format="csr")
+    return local
+
+
+def _diagonal_block(gram: Explicit, allowed: Mask) -> slice | None:
+    """The longest run of columns of which no two share an entry, if it is worth eliminating."""
+    size = gram.shape[0]
+    if size < LEAST_ELIMINATED:
+        return None
+    places = np.arange(size)
+    if isinstance(gram, np.ndarray):
+        is_shared = np.triu(gram != 0, 1)
+        neighbours = np.where(is_shared.any(axis=1), is_shared.argmax(axis=1), size)
+    else:
+        rows, columns = gram.nonzero()
+        neighbours = np.full(size, size)
+        np.minimum.at(neighbours, rows[columns > rows], columns[columns > rows])
+    ends = np.minimum.accumulate(np.where(allowed, neighbours, places)[::-1])[::-1]
+    start = int(np.argmax(ends - places))
+    return slice(start, int(ends[start])) if ends[start] - start >= max(LEAST_ELIMINATED, LEAST_SHARE * size) else None
+
+
+def _inserted(rest: Floats, stage: Stage, own: Floats) -> Floats:
+    first = stage.block.start
+    return np.concatenate([rest[:first], own, rest[first:]])
+
+
+def _by_rows(matrix: Explicit) -> Explicit:
+    return matrix if isinstance(matrix, np.ndarray) else sparse.csr_array(matrix)

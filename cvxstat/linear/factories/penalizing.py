@@ -1,0 +1,56 @@
+"""The priors of a formula's smooth and pooled terms, beside those that the user states."""
+
+from collections.abc import Hashable, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from cvxstat.core.errors import InputError
+from cvxstat.data.columns import Columns
+from cvxstat.likelihoods.base import ConicLikelihood
+from cvxstat.linear.model import Model
+from cvxstat.priors.reading import StatedPrior, read_priors
+from cvxstat.priors.terms import TermPrior
+
+
+def stated_priors(prior: Any, columns: Columns, outputs: Sequence[Hashable] | None) -> list[StatedPrior]:
+    """The user's priors. They cover the ordinary columns, unless a law has an entry for every column."""
+    is_whole = getattr(prior, "shape", ())[-1:] == (len(columns.names),)
+    count = len(columns.names) if is_whole else columns.n_ordinary
+    stated = read_priors(prior, columns.names[:count], columns.term_of[:count], outputs)
+    for term in columns.penalized:
+        if any(((term.ridge.start <= one.covered) & (one.covered < term.ridge.stop)).any() for one in stated):
+            raise InputError(f"{term.name!r} has a penalty of its own, so the prior's scale must be infinite there.")
+    return stated
+
+
+def with_terms(model: Model) -> Model:
+    """The model with a prior for each of its smooth and pooled terms."""
+    priors = [TermPrior.of(term, model.layout) for term in model.columns.penalized]
+    if not priors:
+        return model
+    data = model.observations.in_memory("Strengths cannot be chosen")
+    ridged = np.concatenate([prior.positions.ravel() for prior in priors])
+    data = replace(data, predictor=replace(data.predictor, ridged=ridged))
+    model = replace(model, observations=data, priors=(*model.priors, *priors))
+    _require_criterion(model)
+    return model
+
+
+def _require_criterion(model: Model) -> None:
+    """Refuse the models for which the restricted likelihood can choose no strength."""
+    likelihood, rows = model.reporting, model.observations
+    for prior in model.term_priors:
+        term = prior.term
+        if isinstance(likelihood, ConicLikelihood) or not likelihood.is_regular:
+            raise InputError(
+                f"{term.name!r} cannot go with a Penalty as the noise, or with noise that has a hard edge, since "
+                "nothing then chooses its strength. Use bs(x, df=...) or C(g), with a prior if need be."
+            )
+        is_intercept = term.kind == "pooled" and len(term.variables) == len(str(term.group).split(":"))
+        if is_intercept and likelihood.has_dispersion and not model.counts_rows and term.rank >= len(rows):
+            raise InputError(
+                f"{term.name!r} has a level for each row, so its variance cannot be told from the noise's. Leave it "
+                "out, or give the noise its scale."
+            )

@@ -1,0 +1,1 @@
+"""Choosing the strengths of smooth and pooled terms, and counting what freedom they leave."""
