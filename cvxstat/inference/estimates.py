@@ -241,7 +241,9 @@ class Estimates(Solution):
         curves = [
             self._positions(list(range(term.ridge.start, term.ridge.stop))) for term in terms if term.kind == "smooth"
         ]
-        strengths = [self.smoothing.loc[term.name, "strength"] for term in terms if term.kind == "smooth"]
+        found = self._sample.smoothing.value
+        names = [term.name for term in terms if term.kind == "smooth"]
+        strengths = [] if found is None else list(found.table.loc[names, "strength"] / found.unit**2)
         return self._inference.test_effects(self._positions(plain), curves, strengths)
 
     def test_constraint(self, name: str) -> HypothesisTest:

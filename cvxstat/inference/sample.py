@@ -47,12 +47,16 @@ class Later(Generic[Value]):
 
 @dataclass(frozen=True, eq=False)
 class Smoothing:
-    """The `table` of the smooth and pooled terms, the whole mean's `edf`, and the parameters that AIC counts."""
+    """The `table` of the smooth and pooled terms, the whole mean's `edf`, and the parameters that AIC counts.
+
+    The penalties are on the coefficients over their `unit`, which is the noise's scale in a censored model.
+    """
 
     table: pd.DataFrame
     edf: float
     n_params: float | None
     is_settled: bool
+    unit: float
 
 
 @dataclass(frozen=True, eq=False)

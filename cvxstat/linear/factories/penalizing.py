@@ -8,10 +8,13 @@ import numpy as np
 
 from cvxstat.core.errors import InputError
 from cvxstat.data.columns import Columns
+from cvxstat.data.formulas.penalized import Penalized
+from cvxstat.distributions import Gaussian
 from cvxstat.likelihoods.base import ConicLikelihood
 from cvxstat.linear.model import Model
 from cvxstat.priors.reading import StatedPrior, read_priors
 from cvxstat.priors.terms import TermPrior
+from cvxstat.rows.layout import Layout
 
 
 def stated_priors(prior: Any, columns: Columns, outputs: Sequence[Hashable] | None) -> list[StatedPrior]:
@@ -27,7 +30,7 @@ def stated_priors(prior: Any, columns: Columns, outputs: Sequence[Hashable] | No
 
 def with_terms(model: Model) -> Model:
     """The model with a prior for each of its smooth and pooled terms."""
-    priors = [TermPrior.of(term, model.layout) for term in model.columns.penalized]
+    priors = [_prior_of(term, model.layout) for term in model.columns.penalized]
     if not priors:
         return model
     data = model.observations.in_memory("Strengths cannot be chosen")
@@ -36,6 +39,12 @@ def with_terms(model: Model) -> Model:
     model = replace(model, observations=data, priors=(*model.priors, *priors))
     _require_criterion(model)
     return model
+
+
+def _prior_of(term: Penalized, layout: Layout) -> TermPrior:
+    strength = np.nan if term.strength is None else term.strength
+    positions = layout.coefficients[term.ridge]
+    return TermPrior(positions, layout.size, strength, Gaussian(scale=1), term, is_open=term.strength is None)
 
 
 def _require_criterion(model: Model) -> None:

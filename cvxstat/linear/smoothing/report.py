@@ -33,7 +33,7 @@ def smoothing_of(model: Model, theta: Floats, binding: Floats, n_nuisance: int) 
     effects = model.observations.effects
     total = float(edf.sum()) + (0 if effects is None else effects.n_parameters())
     is_settled = all(prior.is_settled for prior in model.term_priors)
-    return Smoothing(table, total, None if model.stated_priors else total + n_nuisance, is_settled)
+    return Smoothing(table, total, None if model.stated_priors else total + n_nuisance, is_settled, unit)
 
 
 def _deviation(prior: TermPrior, edf: float) -> float:
