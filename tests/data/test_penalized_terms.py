@@ -32,10 +32,13 @@ def read(formula, frame=DATA):
 
 def fitted(data, strength, *shapes):
     """The penalised least-squares predictor, from cvxpy."""
-    b, intercept = data.columns.variables()
+    *parts, intercept = data.columns.variables()
+    b = cp.hstack(parts)
     penalty = sum(cp.sum_squares(b[term.ridge]) for term in data.columns.penalized)
     loss = cp.sum_squares(data.X.explicit() @ b + intercept - data.y)
-    cp.Problem(cp.Minimize(loss + strength * penalty), [c for shape in shapes for c in shape(b)]).solve("CLARABEL")
+    cp.Problem(cp.Minimize(loss + strength * penalty), [c for shape in shapes for c in shape(parts[0])]).solve(
+        "CLARABEL"
+    )
     return lambda **rows: data.columns.matrix(rows).times(b.value) + intercept.value
 
 
