@@ -132,12 +132,12 @@ def natural_sizes(form: ConicData, objective_size: float) -> Floats:
     """For each entry of x, the size at which it fills a cone or makes a cost as large as the objective; else NaN."""
     cost = np.abs(form.c[form.n :])
     _, rows = _from_constants(form, objective_size / np.where(cost > 0, cost, np.nan))
-    return _least_sizes(form, np.maximum(rows, np.abs(form.b)))[: form.n]
+    return least_sizes(form, np.maximum(rows, np.abs(form.b)))[: form.n]
 
 
 def smallest_sizes(form: ConicData) -> Floats:
     """For each entry of x, the least size, from 1 down, at which it has as much weight in a row as the constant."""
-    return np.fmin(_least_sizes(form, np.abs(form.b))[: form.n], 1.0)
+    return np.fmin(least_sizes(form, np.abs(form.b))[: form.n], 1.0)
 
 
 def largest_sizes(form: ConicData) -> Floats:
@@ -160,7 +160,7 @@ def _from_constants(form: ConicData, auxiliary: Floats) -> tuple[Floats, Floats]
         rows = _known_rows(form, sizes, (form.b != 0) & ~has_x)
         rows[has_x & curved] = np.nan  # only the rest of its cone can limit such a row
         rows = _inferred(form, rows)
-        votes = _least_sizes(form, rows)
+        votes = least_sizes(form, rows)
         votes[: form.n] = np.nan
         if not (np.isnan(sizes) & (votes > 0)).any():
             return sizes, rows
@@ -196,7 +196,7 @@ def _fitted_sizes(form: ConicData, rows: Floats) -> Floats:
     return np.bincount(column, weights * np.nan_to_num(rows)[row], width) / positive(total.astype(float))
 
 
-def _least_sizes(form: ConicData, rows: Floats) -> Floats:
+def least_sizes(form: ConicData, rows: Floats) -> Floats:
     """For each column, the least size at which it would fill a known row."""
     row, column, magnitude = form.entries
     votes = np.full(form.A.shape[1], np.nan)

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from cvxstat.conic.backends import dual_active_set, interior_point, polish, primal_active_set
+from cvxstat.conic.backends import dual_active_set, interior_point, polish, primal_active_set, simplex
 from cvxstat.conic.backends.interior_point import LONG_STEPS, SHORT_STEPS
 from cvxstat.conic.backends.program import FLOOR, Program, Proposal, Status
 from cvxstat.conic.cones import Zero
@@ -97,12 +97,15 @@ class _Backends:
         # Many auxiliary variables make the multipliers degenerate, and the last digits dear.
         is_degenerate = program.form.n_auxiliary > MANY_AUXILIARY
         pivoting, again = (ACCURATE, NEARLY_ACCURATE) if is_degenerate else (EXACT, ACCURATE)
+        is_small = primal_active_set.suits(program)  # a large linear program is first given to Clarabel
         # Each back end, with the error above which it is worth running.
         plan: list[tuple[Callable[[], Proposal | None], float]] = [
             (self._dual_active_set, EXACT),
             (self._earlier_answer, EXACT),
+            (self._simplex if is_small else _skipped, pivoting),
             (self._primal_active_set, pivoting),
             (self._on_natural_scale, NEARLY_ACCURATE if program.has_many_curved_cones else ACCURATE),
+            (_skipped if is_small else self._simplex, ACCURATE),
             (self._equalities_alone, ACCURATE),
             (self._primal_active_set, pivoting),
             (self._on_answers_scale, again),
@@ -162,6 +165,9 @@ class _Backends:
         multipliers = None if self.earlier is None else self.earlier.multipliers
         return dual_active_set.solve(self.program, multipliers, self._time_left)
 
+    def _simplex(self) -> Proposal | None:
+        return simplex.solve(self.program, self._time_left, ACCURATE) if simplex.suits(self.program) else None
+
     def _earlier_answer(self) -> Proposal | None:
         return self.earlier if self.latest is None else None
 
@@ -216,6 +222,10 @@ class _Backends:
             return None
         self.scales.append((scale, steps))
         return interior_point.solve(self.program, x, sizes, steps, self._time_left)
+
+
+def _skipped() -> None:
+    return None
 
 
 def _is_unbounded_along(program: Program, direction: Floats) -> bool:

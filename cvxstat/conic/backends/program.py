@@ -9,7 +9,7 @@ import numpy as np
 from cvxstat.conic.cones import Nonnegative, Zero
 from cvxstat.conic.cones.base import positive
 from cvxstat.conic.form import ConicForm
-from cvxstat.conic.scaling import RowScaling, column_sizes, natural_sizes, tight_sizes
+from cvxstat.conic.scaling import RowScaling, column_sizes, least_sizes, natural_sizes, tight_sizes
 from cvxstat.conic.squares import Squares, padded
 from cvxstat.core.types import Floats, Indices, Mask
 from cvxstat.linalg.quadratic import Quadratic
@@ -19,6 +19,7 @@ Status = Literal["solved", "infeasible", "unbounded", "stalled"]
 FLOOR = 1e-4  # of a variable's typical size: an entry at 0 has no size of its own, so its errors count against this
 FAR = 1e3  # times its typical size: a variable that runs off further must not make a constant look negligible
 NOISE = 1e-18  # of a typical size: what Newton's method leaves of an entry that should be 0
+UNSEEN = 1e-10  # of a row's constant
 MANY_CONES = 500
 ON_BOUND = 1e-14  # of a variable's size: a distance from a binding bound that is rounding error
 
@@ -145,6 +146,11 @@ class Program:
             return FLOOR * self.sizes
         return FLOOR * np.minimum(self.sizes, tight_sizes(self.form, self.sizes[: self.form.n]))
 
+    @cached_property
+    def _noise(self) -> Floats:
+        """The size below which an entry is taken for 0. That must not break a row whose constant is tiny too."""
+        return np.fmin(NOISE / FLOOR * self._floors, UNSEEN * least_sizes(self.form, np.abs(self.form.b)))
+
     def units(self, point: Floats, multipliers: Floats) -> Units:
         """The sizes against which the optimality conditions are measured."""
         form = self.form
@@ -173,7 +179,7 @@ class Program:
 
     def cleaned(self, proposal: Proposal) -> Proposal:
         """The proposal with its multipliers in the dual cones, and with simple bounds and zeros met exactly."""
-        point = np.where(np.abs(proposal.point) < NOISE / FLOOR * self._floors, 0, proposal.point)
+        point = np.where(np.abs(proposal.point) < self._noise, 0, proposal.point)
         z = np.zeros(self.form.rows) if self.is_constant else proposal.multipliers
         if self.form.is_polyhedral:
             z = self.form.into_dual(z)
