@@ -189,7 +189,7 @@ class TangentPlane(Plane):
     def _short_decrement(self) -> float:
         """The decrement up to which the quadratic model is taken as exact. Rounding θ alone can leave the second."""
         tangent = self.tangent
-        of_rounding = float(16 * GRADIENT_ROUNDING * self._hessian.norms @ np.abs(tangent.theta)) ** 2
+        of_rounding = float(np.square(16 * GRADIENT_ROUNDING * self._hessian.norms @ np.abs(tangent.theta)))
         return max(LOCAL * max(tangent.slope_squares, tangent.size), of_rounding)
 
     @property
