@@ -10,7 +10,7 @@ import cvxstat as cs
 from benchmarks.measure import Settings, compare, peak_bytes
 
 FLAT = "uniform cells"
-TARGETS = {(FLAT, 110): 12.0, (FLAT, 100_000): 12.0, ("Rounded", 100_000): 15.0}
+TARGETS = {(FLAT, 110): 12.0, (FLAT, 2_000): 100.0, (FLAT, 100_000): 12.0, ("Rounded", 100_000): 15.0}
 EDGES = [-0.5, 1.5, 2.5, 4.5, 7.5, 10.5]  # between the rounded values, each of which then names its band
 MODELS: dict[str, Callable[[np.random.Generator, tuple[int, int]], Any]] = {
     FLAT: lambda rng, shape: cs.Uniform(half_width=0.5),

@@ -95,6 +95,13 @@ def test_rows_that_are_left_out_are_counted():
         assert (fit.n_obs, fit._facts()["rows dropped"]) == (used, 40 - used)
 
 
+def test_dropping_nearly_every_row_is_refused():
+    X = with_gaps(200, 4, 0)
+    X[2:, 1] = np.nan
+    with pytest.raises(cs.InputError, match="x1"):
+        cs.covariance(X, l1=0.1, missing="drop")
+
+
 def test_what_cannot_be_modelled_is_refused():
     X = with_gaps(30, 3, 0.2)
     problem = cs.covariance(X, missing="model")

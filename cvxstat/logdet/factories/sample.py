@@ -11,7 +11,7 @@ import pandas as pd
 from cvxstat.core.arguments import count, require_memory
 from cvxstat.core.errors import InputError, listed
 from cvxstat.core.types import Floats
-from cvxstat.data.tables import Table, as_frame, complete_rows, read_array, read_matrix, read_table
+from cvxstat.data.tables import Table, as_frame, complete_rows, read_array, read_matrix, read_table, require_enough_left
 from cvxstat.logdet.incomplete import IncompleteRows
 from cvxstat.logdet.matrices import SINGULAR, cholesky, diagonal_unit, scaled
 
@@ -206,9 +206,11 @@ def _read_rows(X: Any, missing: str) -> tuple[Table, int]:
         if (empty := np.flatnonzero(is_missing.all(axis=0))).size:
             raise InputError(f"X has no value at all for {listed(table.names[j] for j in empty)}.")
         keep = np.count_nonzero(~is_missing, axis=1) > 0
+    elif (keep := complete_rows({"X": table}, "drop" if missing == "drop" else "raise")) is None:
+        return table, 0
     else:
-        keep = complete_rows({"X": table}, "drop" if missing == "drop" else "raise")
-    return (table, 0) if keep is None else (table.rows(keep), int(np.count_nonzero(~keep)))
+        require_enough_left(int(keep.sum()), len(keep), table.n_missing)
+    return table.rows(keep), int(np.count_nonzero(~keep))
 
 
 def moments(rows: Floats, mean: Floats | None) -> tuple[Floats, Floats]:

@@ -9,6 +9,7 @@ from cvxstat.logdet.certificate import Verdict, certify
 from cvxstat.logdet.existence.feasibility import require_feasible
 from cvxstat.logdet.existence.unbounded import divergence_limit, penalty_suffices, require_bounded, require_no_ray
 from cvxstat.logdet.factories.sample import Names
+from cvxstat.logdet.matrices import diagonal_unit
 from cvxstat.logdet.model import CovarianceModel, PrecisionProposal
 from cvxstat.logdet.routes.closed_form import clipped
 from cvxstat.logdet.routes.coupled import proximal_newton
@@ -132,6 +133,10 @@ class _RouteSearch:
     def require_feasible(self) -> None:
         require_feasible(self.model, self._signs, self._run.remaining)
 
+    def require_consistent(self) -> None:
+        unit = diagonal_unit(self.model.diagonal_guess())
+        self._signs.constraints.require_consistent(self._run.remaining, np.outer(unit, unit).ravel())
+
     def admm(self, stages: int) -> Verdict:
         return self._followed(self._admm, min(stages, MOST_STAGES), ADMM_MARGIN)
 
@@ -221,6 +226,9 @@ ROUTES = (
         "proximal Newton",
         lambda search: search.n_coupled > 0 and not interior_suits(search.model) and search.conic_size <= MOST_COUPLED,
         _RouteSearch.proximal_newton,
+    ),
+    _CovarianceRoute(  # which would otherwise be found only after the longest turn
+        "proof of a contradiction", lambda search: search.model.form is not None, _RouteSearch.require_consistent
     ),
     _CovarianceRoute("ADMM", lambda search: search.n_coupled > 0, lambda search: search.admm(MOST_STAGES)),
 )

@@ -21,7 +21,7 @@ SPACING = 0.7  # the midpoint rule adds in the density 2π / 0.7 = 9 deviations 
 FILTER_ORDER = 4  # a filter exp(-decay u⁴) ends the sum smoothly, so that edges cause no ringing
 FILTER_DECAY = 6.0  # at the last node
 SMALL_ARGUMENT = 0.01  # below it, the uniform law's closed forms cancel, and its series is exact to 12 digits
-BLOCK = 24_000  # entries
+BLOCK = 40_000  # entries
 
 NODES = SPACING * (np.arange(N_NODES) + 0.5)
 _FILTER = np.exp(-FILTER_DECAY * (NODES / (SPACING * N_NODES)) ** FILTER_ORDER)
