@@ -4,6 +4,7 @@ import shutil
 import subprocess
 import tempfile
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -77,17 +78,29 @@ def _tail_bound(powers: Floats, means: Floats) -> cs.Solution:
     return problem.subject_to(moments=lambda p: powers[:4] @ p == means[:4]).solve(progress=False)
 
 
-def _plain_entropy(powers: Floats, means: Floats) -> None:
-    p = cp.Variable(powers.shape[1])
-    cp.Problem(cp.Maximize(cp.sum(cp.entr(p))), [cp.sum(p) == 1, powers @ p == means]).solve(solver="CLARABEL")
+def _against_clarabel(name: str, features: Floats, means: Floats, repeats: int) -> dict[str, Any]:
+    """Where Clarabel gives up, its time is how long that took."""
+    statuses = []
+
+    def plain() -> None:
+        p = cp.Variable(features.shape[1])
+        problem = cp.Problem(cp.Maximize(cp.sum(cp.entr(p))), [cp.sum(p) == 1, features @ p == means])
+        with suppress(cp.SolverError):
+            problem.solve(solver="CLARABEL")
+        statuses.append(problem.status or "failed")
+
+    row = compare(name, partial(_entropy, features, means), "Clarabel", plain, 0.1, repeats)
+    return row | {"peer": f"Clarabel ({statuses[-1]})"}
 
 
 def against_peers(scale: int, repeats: int, *, with_r: bool) -> pd.DataFrame:
     """Whole calls. A row has no peer's time where `Rscript` or its package is not installed."""
     L, (sample, totals), known = likelihoods(100_000 // scale), survey(500_000 // scale), moments(10_000 // scale)
+    features = np.random.default_rng(0).normal(size=known[0].shape)
     rows = [
         compare("mixture", partial(_mixture, L), "L.T @ L", lambda: L.T @ L, 25, repeats),
-        compare("entropy", partial(_entropy, *known), "Clarabel", partial(_plain_entropy, *known), 0.1, repeats),
+        _against_clarabel("entropy, powers", *known, repeats),
+        _against_clarabel("entropy, random features", features, np.full(len(features), 0.1), repeats),
     ]
     with tempfile.TemporaryDirectory() as folder:
         L.tofile(Path(folder, "L"))
