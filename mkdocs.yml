@@ -53,6 +53,7 @@ nav:
       - aml.md
   - Other problems:
       - covariance.md
+      - distributions.md
       - detectors.md
       - design.md
       - nonlinear-design.md
@@ -70,6 +71,7 @@ nav:
       - notebooks/covariance.md
       - notebooks/detectors.md
       - notebooks/design.md
+      - notebooks/duality.md
   - For developers:
       - figures.md
       - benchmarks.md

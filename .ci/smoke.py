@@ -15,6 +15,11 @@ problems = [
     cs.poisson(X, y**2),
     cs.covariance(X, l1=0.1),
     cs.minimax_detector([[0.7, 0.2], [0.3, 0.8]]),
+    cs.max_entropy(50).subject_to(mean=lambda p: y @ p == 1),
+    cs.mixture(np.exp(X)),
+    cs.calibrate({"y": y}, {"y": 20}),
+    cs.chebyshev_bound(0, 1, A=[1], b=3),
+    cs.chernoff_bound(cs.Laplace(), A=[1, 1], b=-5),
     cs.optimal_design(X, criterion="E"),
 ]
 for problem in problems:

@@ -26,6 +26,8 @@ SHAPES = {
     "models": ((200, 5), (2_000, 20), (20_000, 50)),
     "covariance": ((40, 8), (125, 25), (500, 100)),
     "detectors": ((100, 3), (3_000, 3), (100_000, 3)),
+    "distributions": ((100, 3), (3_000, 6), (100_000, 10)),
+    "tails": ((4, 2), (10, 5), (24, 12)),
     "design": ((100, 4), (1_000, 8), (20_000, 12)),
     "aml": ((200, 5), (2_000, 20), (20_000, 50)),
 }
@@ -179,6 +181,51 @@ def _neyman_pearson(draw: Draw) -> Stated:
     return Stated(cs.neyman_pearson, (draw.likelihoods()[:, :2],), {"alpha": alpha})
 
 
+def _moments(draw: Draw) -> tuple[np.ndarray, np.ndarray]:
+    """Features of the outcomes, and their means under weights that differ from equal ones by under a factor of 2."""
+    X, eta = draw.predictor()
+    weights = 1 + np.tanh(eta) / 2
+    return X, weights @ X / weights.sum()
+
+
+def _max_entropy(draw: Draw) -> Stated:
+    X, means = _moments(draw)
+    return Stated(cs.max_entropy, (draw.rows,)).subject_to(moments=lambda p: X.T @ p == means)
+
+
+def _moment_bound(draw: Draw) -> Stated:
+    X, means = _moments(draw)
+    return Stated(cs.expectation_bound, (np.abs(X[:, 0] / draw.units[0]),)).subject_to(
+        moments=lambda p: X.T @ p == means
+    )
+
+
+def _mixing_weights(draw: Draw) -> Stated:
+    return Stated(cs.mixture, (np.exp(draw.matrix() / draw.units) * draw.rng.choice(draw.units, (draw.rows, 1)),))
+
+
+def _raking(draw: Draw) -> Stated:
+    X, means = _moments(draw)
+    sample = {f"x{j}": column for j, column in enumerate(X.T)}
+    return Stated(cs.calibrate, (sample, dict(zip(sample, draw.rows * means, strict=True))), {"bounds": (0.3, 3)})
+
+
+def _chebyshev(draw: Draw) -> Stated:
+    """The variables have the covariance of a drawn matrix's rows, and each face lies five or more deviations away."""
+    cov = np.cov(replace(draw, rows=10 * draw.columns).matrix().T)
+    A = draw.rng.normal(size=(draw.rows, draw.columns)) / draw.units
+    b = np.sqrt(np.diag(A @ cov @ A.T)) * draw.rng.uniform(5, 10, draw.rows)
+    return Stated(cs.chebyshev_bound, (np.zeros(draw.columns), cov), {"A": A, "b": b})
+
+
+def _chernoff(draw: Draw) -> Stated:
+    """Every face passes through or beyond one point far from the mean."""
+    A = draw.matrix()
+    far = -10 * np.sign(A[0]) / draw.units
+    b = A @ far + draw.rng.exponential(size=draw.rows)
+    return Stated(cs.chernoff_bound, (cs.Laplace(scale=1 / draw.units),), {"A": A, "b": b})
+
+
 def _design(draw: Draw, criterion: str) -> Stated:
     return Stated(cs.optimal_design, (draw.matrix(),), {"criterion": criterion})
 
@@ -239,6 +286,12 @@ KINDS = {
     "banded precision": Kind("covariance", _banded_precision, logarithmic=True),
     "minimax detector": Kind("detectors", _minimax_detector),
     "Neyman-Pearson": Kind("detectors", _neyman_pearson),
+    "maximum entropy": Kind("distributions", _max_entropy),
+    "moment bound": Kind("distributions", _moment_bound),
+    "mixing weights": Kind("distributions", _mixing_weights),
+    "raking within bounds": Kind("distributions", _raking),
+    "Chebyshev bound": Kind("tails", _chebyshev),
+    "Chernoff bound": Kind("tails", _chernoff),
     "D design on a budget": Kind("design", _design_on_a_budget, logarithmic=True),
     "A design": Kind("design", partial(_design, criterion="A")),
     "E design": Kind("design", partial(_design, criterion="E")),

@@ -69,7 +69,7 @@ def test_every_family_runs_without_the_extras():
 def test_the_tour_certifies_every_family(capsys):
     runpy.run_path(ROOT / "notebooks" / "tour.py", run_name="__main__")
     output = capsys.readouterr().out
-    assert (output.count("\noptimal by"), output.count("\nstationary by")) == (6, 1)
+    assert (output.count("\noptimal by"), output.count("\nstationary by")) == (8, 1)
 
 
 @pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::ResourceWarning")  # Jupyter's own

@@ -1,7 +1,7 @@
 """What the two bounds share: the polyhedron, and a variable that is the proof."""
 
 from collections.abc import Mapping
-from typing import Any, NamedTuple, NoReturn, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
@@ -60,8 +60,10 @@ class TailProblem(Problem[Result]):
 
     def subject_to(
         self, mapping: Mapping[str, ConstraintFunction] | None = None, /, **named: ConstraintFunction
-    ) -> NoReturn:
+    ) -> Self:
         """Not offered: the variable is the proof, and a constraint on it could only weaken the bound."""
+        if not mapping and not named:
+            return self
         raise InputError(
             "This bound takes no constraints: its variable is the proof, which they could only weaken. "
             "To use more of what is known about the law, put the outcomes on a grid and constrain expectation_bound."
