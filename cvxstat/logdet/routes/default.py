@@ -14,7 +14,7 @@ from cvxstat.logdet.model import CovarianceModel, PrecisionProposal
 from cvxstat.logdet.routes.closed_form import clipped
 from cvxstat.logdet.routes.coupled import proximal_newton
 from cvxstat.logdet.routes.interior import interior_point, interior_suits
-from cvxstat.logdet.routes.profile import profiled_descent
+from cvxstat.logdet.routes.profile import PROFILE_MARGIN, profiled_descent
 from cvxstat.logdet.routes.separable import NEWTON_MARGIN, by_blocks
 from cvxstat.logdet.routes.splitting import admm
 from cvxstat.logdet.routes.whole import require_conic_memory, through_solver
@@ -128,7 +128,7 @@ class _RouteSearch:
 
     def proximal_gradient(self) -> Verdict:
         stream = profiled_descent(self.model, None if self._start is None else self._start.sparse, self._run)
-        return self._followed(stream, MOST_PROFILE_STAGES, 1.0)
+        return self._followed(stream, MOST_PROFILE_STAGES, PROFILE_MARGIN)
 
     def require_feasible(self) -> None:
         require_feasible(self.model, self._signs, self._run.remaining)

@@ -25,6 +25,7 @@ from cvxstat.problems.run import Run
 REMEMBERED = 8  # values, of which a step must better the worst
 STAGE = 30  # steps
 STAGE_FALL = 4  # of the estimated gap: with less in a stage, S is too ill-conditioned for gradient steps
+PROFILE_MARGIN = 1e-2  # the share of tol that the gap aims for, since entries are only as good as its square root
 FIRST_GAP = 10  # times the target: the estimated gap at which proposals begin
 GAP_FALL = 10  # of the estimated gap, from one proposal to the next
 ALIGNED = 0.5  # the least ratio of the short stride to the long one at which the long one is taken
@@ -126,7 +127,7 @@ def profiled_descent(model: CovarianceModel, warm: Floats | None, run: Run) -> I
     point = point or profile.at(np.eye(model.n))
     assert point is not None
     values = deque([point.value], REMEMBERED)
-    due = FIRST_GAP * model.gap_target(run.tol) * model.n
+    due = FIRST_GAP * min(model.gap_target(run.tol), PROFILE_MARGIN * run.tol) * model.n
     stride = 1.0
     short_strides: deque[float] = deque(maxlen=SHORT_STRIDES)
     least = before = np.inf
