@@ -15,8 +15,8 @@ import pandas as pd
 from scipy import stats
 
 import cvxstat as cs
+from benchmarks.arrays import Floats
 from benchmarks.measure import Settings, best_seconds, compare, peak_bytes
-from cvxstat.core.types import Floats
 
 LEVELS = {"sex": 2, "age": 8, "region": 20, "school": 6, "work": 12}  # with one number, 49 totals
 RATIO_BOUNDS = (0.5, 2.0)

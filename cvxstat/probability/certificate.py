@@ -10,7 +10,9 @@ See Boyd and Vandenberghe (2004), sections 5.8 and 7.2.
 
 import numpy as np
 
+from cvxstat.conic.cones import Nonnegative, Zero
 from cvxstat.conic.cones.base import positive
+from cvxstat.conic.constraints import Constraints
 from cvxstat.core.types import Floats
 from cvxstat.linalg.arrays import EPSILON
 from cvxstat.probability.constrained import ConstrainedModel, MassProposal
@@ -43,6 +45,30 @@ def own_violations(model: MassModel, x: Floats) -> dict[str, float]:
     if model.is_simplex:
         return {"probabilities": max(off_totals, off_box)}
     return {"totals": off_totals, "bounds": off_box}
+
+
+def offset_violations(problem: ConstrainedModel, constraints: Constraints, x: Floats) -> dict[str, float]:
+    """How far x misses the linear rows that had a large offset, against the terms that are left without it."""
+    form = problem.form
+    if not problem.offsets.any():
+        return {}
+    point = np.pad(x, (0, form.n_auxiliary))
+    slack, is_equality = form.slack(point), form.rows_in(Zero)
+    has_auxiliary = form.magnitudes @ np.pad(np.ones(form.n_auxiliary), (form.n, 0)) > 0
+    counts = (problem.offsets != 0) & (is_equality | form.rows_in(Nonnegative)) & ~has_auxiliary
+    terms = np.abs(form.b) + form.magnitudes @ np.pad(problem.model.sizes, (0, form.n_auxiliary))
+    misses = counts * np.where(is_equality, np.abs(slack), np.maximum(-slack, 0)) / positive(terms)
+    own, stated = np.split(misses, [len(problem.model.totals)])
+    # The way from multipliers to prices also takes each row to its constraint's name.
+    by_name = constraints.exact_prices(stated, None).duals if constraints else {}
+    violations = {name: _largest(parts) for name, parts in by_name.items()}
+    return violations | {"totals": max(float(own.max()), violations.get("totals", 0.0))}
+
+
+def _largest(parts: list | Floats | float | None) -> float:
+    if isinstance(parts, list):
+        return max(map(_largest, parts), default=0.0)
+    return 0.0 if parts is None else float(np.max(np.abs(parts)))
 
 
 def proves_infeasible(problem: ConstrainedModel, ray: Floats) -> bool:

@@ -9,6 +9,7 @@ import numpy as np
 from cvxstat.conic.cones import Nonnegative, Zero
 from cvxstat.conic.form import ConicForm
 from cvxstat.core.types import Floats, Indices, Mask
+from cvxstat.probability.centring import large_offsets, without_offsets
 from cvxstat.probability.model import MassModel
 from cvxstat.probability.objectives import Box
 
@@ -42,7 +43,16 @@ class ConstrainedModel:
 
     @cached_property
     def form(self) -> ConicForm:
-        """The totals, and then the user's rows."""
+        """The totals, and then the user's rows, without their `offsets`."""
+        return without_offsets(self._stacked, self.offsets, self.model.totals[self.model.grand_total_rows].sum())
+
+    @cached_property
+    def offsets(self) -> Floats:
+        """The multiple of the grand total that is taken from each row."""
+        return large_offsets(self._stacked) if self.model.grand_total_rows.any() else np.zeros(self._stacked.rows)
+
+    @cached_property
+    def _stacked(self) -> ConicForm:
         return ConicForm.stack(self.model.form, self.stated) if self.stated.rows else self.model.form
 
     @cached_property

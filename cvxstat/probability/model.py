@@ -10,7 +10,7 @@ import pandas as pd
 from scipy import sparse
 
 from cvxstat.conic.form import ConicForm
-from cvxstat.core.types import Floats
+from cvxstat.core.types import Floats, Mask
 from cvxstat.probability.objectives import Box, MassObjective
 
 
@@ -57,6 +57,14 @@ class MassModel:
     @cached_property
     def form(self) -> ConicForm:
         return ConicForm.equalities(self.margins, self.totals)
+
+    @cached_property
+    def grand_total_rows(self) -> Mask:
+        """Totals that together count every mass once: a probability vector's sum, or the first factor's levels."""
+        if self.total_labels is None:
+            return np.ones(1, bool)
+        columns, levels = map(self.total_labels.get_level_values, (0, 1))
+        return columns.isin(columns[levels != ""][:1])
 
     @property
     def columns(self) -> list[str]:

@@ -20,12 +20,14 @@ def prices_of(problem: ConstrainedModel, constraints: Constraints, proposal: Mas
     own, stated = np.split(multipliers, [len(model.totals)])
     prices = Prices({name: [] for name in constraints})
     if constraints:
-        largest = dense(abs(problem.stated.A).max(axis=1)).ravel()
+        largest = dense(problem.form.magnitudes.max(axis=1)).ravel()[len(own) :]
         matters = np.abs(stated) * largest > IDLE_PRICE * model.objective.size / model.mass
         prices = constraints.exact_prices(stated, at, matters.astype(float))
     if model.total_labels is None:
         return prices
-    return prices.with_imposed(totals=_against_first_levels(own.copy(), model.total_labels))
+    shifted = problem.offsets != 0
+    own = own - model.grand_total_rows * (multipliers[shifted] @ problem.offsets[shifted])
+    return prices.with_imposed(totals=_against_first_levels(own, model.total_labels))
 
 
 def _with_bounds_priced(problem: ConstrainedModel, proposal: MassProposal) -> Floats:

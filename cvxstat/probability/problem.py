@@ -12,7 +12,7 @@ from cvxstat.conic.constraints import Evaluation, Prices
 from cvxstat.conic.modeling.multipliers import Multipliers
 from cvxstat.core.types import Floats
 from cvxstat.data.variables import NamedVariable
-from cvxstat.probability.certificate import lower_bound, own_violations
+from cvxstat.probability.certificate import lower_bound, offset_violations, own_violations
 from cvxstat.probability.constrained import ConstrainedModel, MassProposal
 from cvxstat.probability.dual import Stated, dual_form, mathematics, primal_form
 from cvxstat.probability.existence import conflict, require_likelihood
@@ -75,11 +75,11 @@ class DistributionProblem(Problem[Result]):
             method, proposal = route_for(self._masses.objective).name, self._proposal(problem, run)
         evaluation = self._evaluate(proposal.x, proposal.auxiliary)
         bound = lower_bound(problem, proposal)
-        certificate = self._certificate(proposal.x, bound, evaluation)
+        certificate = self._certificate(problem, proposal.x, bound, evaluation)
         if run.solver and not certificate.meets(run.tol) and not run.expired:
             # A solver's point is often better than its multipliers show, and its claim of infeasibility is no proof.
             own = self._proposal(problem, run)
-            certificate = self._certificate(proposal.x, max(bound, lower_bound(problem, own)), evaluation)
+            certificate = self._certificate(problem, proposal.x, max(bound, lower_bound(problem, own)), evaluation)
         if not certificate.meets(run.tol) and not run.expired:
             require_likelihood(problem, proposal.x, list(self._constraints), run)
         prices = prices_of(problem, self._constraints, proposal, evaluation)
@@ -89,7 +89,7 @@ class DistributionProblem(Problem[Result]):
         x = by_label(point, "point", self._masses.labels)
         problem = ConstrainedModel(self._masses, self._constraints.form)
         evaluation = self._evaluate(x, None)
-        certificate = self._certificate(x, lower_bound(problem, self._proposal(problem, run)), evaluation)
+        certificate = self._certificate(problem, x, lower_bound(problem, self._proposal(problem, run)), evaluation)
         return self._result(x, run.conclude(certificate, GIVEN_POINT, Prices(auxiliary=evaluation.auxiliary)))
 
     def _proposal(self, problem: ConstrainedModel, run: Run) -> MassProposal:
@@ -101,15 +101,13 @@ class DistributionProblem(Problem[Result]):
     def _evaluate(self, x: Floats, auxiliary: Floats | None) -> Evaluation:
         return self._constraints.evaluate(x, auxiliary, self._masses.sizes) if self._constraints else Evaluation()
 
-    def _certificate(self, x: Floats, bound: float, evaluation: Evaluation) -> Certificate:
+    def _certificate(self, problem: ConstrainedModel, x: Floats, bound: float, evaluation: Evaluation) -> Certificate:
         objective = self._masses.objective
-        value, violations = objective.value(x), own_violations(self._masses, x)
-        certificate = Certificate.of(
-            value + objective.constant,
-            bound + objective.constant,
-            objective.gap_unit(x),
-            violations,
+        value, constant, unit = objective.value(x), objective.constant, objective.likelihood_unit
+        violations = (
+            own_violations(self._masses, x),
             evaluation.violations,
+            offset_violations(problem, self._constraints, x),
         )
-        unit = objective.likelihood_unit
+        certificate = Certificate.of(value + constant, bound + constant, objective.gap_unit(x), *violations)
         return certificate if unit is None else replace(certificate, distance=math.sqrt(2 * abs(value - bound) / unit))

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse, special
 
+from cvxstat.core.errors import InputError
 from cvxstat.core.types import Floats
 from cvxstat.data.calibrated import CalibratedWeights
 from cvxstat.linalg.arrays import Explicit
@@ -128,6 +129,8 @@ class MixtureFit(DistributionFit):
         >>> cs.mixture([[0.75, 0.25], [0.25, 0.75]], weights=[5, 3]).solve().posterior_mean([0, 10]).round(6)
         array([1., 5.])
         """
+        if values is None and not pd.api.types.is_numeric_dtype(self.outcomes):
+            raise InputError("The components' labels are not numbers, so posterior_mean needs a value for each.")
         values = by_label(self.outcomes.to_numpy() if values is None else values, "values", self.outcomes)
         return self._likelihoods @ (self.probabilities * values) * self._reciprocals()
 
@@ -185,7 +188,7 @@ class Calibration(Solution, CalibratedWeights):
     @property
     def effective_size(self) -> float:
         """Kish's ``(Σ w)² / Σ w²``: the number of equally weighted rows that would give a mean as precise."""
-        return float(self.weights.sum() ** 2 / (self.weights @ self.weights))
+        return float(self.weights.sum() ** 2 / (self.weights @ self.weights or 1))
 
     def to_frame(self) -> pd.DataFrame:
         """A row for each row of the sample."""

@@ -115,3 +115,17 @@ def test_a_curved_constraint_on_every_weight_beside_dependent_totals():
     assert (found.status, found.binding) == ("optimal", ("even",))
     prices = sum(sample[name].map(found.duals["totals"][name]) for name in COUNTS)
     np.testing.assert_allclose(np.log(found.ratios) + 2 * found.duals["even"] * found.weights, -prices, atol=1e-6)
+
+
+def test_a_large_offset_in_a_column_changes_only_the_grand_totals_price():
+    plain = cs.calibrate(SAMPLE, TOTALS, weights="w").solve()
+    problem = cs.calibrate(SAMPLE.assign(age=SAMPLE["age"] + 1e9), TOTALS | {"age": 55_000 + 1200e9}, weights="w")
+    found = problem.solve()
+    assert (found.status, found.weights) == ("optimal", pytest.approx(plain.weights))
+    np.testing.assert_allclose(found.margins @ found.duals["totals"].to_numpy(), -np.log(found.ratios), atol=1e-6)
+    assert problem.certify(cs.calibrate(SAMPLE, COUNTS, weights="w").solve().weights).broken == ("totals",)
+
+
+def test_a_column_of_zeros_has_no_other_total():
+    with pytest.raises(cs.InfeasibleError, match="'none'"):
+        cs.calibrate(SAMPLE.assign(none=0), {"none": 1}).solve()

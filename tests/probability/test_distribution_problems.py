@@ -179,3 +179,15 @@ def test_a_parameter_is_read_at_each_solve():
 def test_bad_input_names_its_cause(call, message):
     with pytest.raises(cs.InputError, match=message):
         call()
+
+
+@pytest.mark.parametrize("name", PROBLEMS)
+@pytest.mark.parametrize("solver", [None, "CLARABEL"])
+def test_a_large_offset_in_a_moment_changes_nothing(name, solver):
+    days = np.arange(12.0)
+    plain = PROBLEMS[name].subject_to(mean=lambda p: days @ p == 3).solve()
+    problem = PROBLEMS[name].subject_to(mean=lambda p: (days + 2e9) @ p == 3 + 2e9)
+    fit = problem.solve(solver=solver)
+    assert (fit.status, fit.binding) == ("optimal", ("mean",))
+    assert (fit.primal_value, fit.duals) == (pytest.approx(plain.primal_value), pytest.approx(plain.duals, rel=1e-3))
+    assert problem.certify(PROBLEMS[name].solve().probabilities).broken == ("mean",)

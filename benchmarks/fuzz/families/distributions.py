@@ -13,10 +13,10 @@ import pandas as pd
 from scipy.special import kl_div, rel_entr
 
 import cvxstat as cs
+from benchmarks.arrays import Floats
 from benchmarks.fuzz import matrices, planting
 from benchmarks.fuzz.case import Case, Optimum
 from benchmarks.fuzz.matrices import log_uniform
-from cvxstat.core.types import Floats
 
 WRONG_ESTIMATE = 0.1  # standard errors, twice what "optimal" allows
 

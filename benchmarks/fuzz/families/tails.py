@@ -11,10 +11,10 @@ import numpy as np
 from scipy import linalg
 
 import cvxstat as cs
+from benchmarks.arrays import Floats
 from benchmarks.fuzz import matrices
 from benchmarks.fuzz.case import Case, Optimum
 from benchmarks.fuzz.matrices import log_uniform
-from cvxstat.core.types import Floats
 
 # Each law's cumulant function, its derivative, and how a tilt of any size is put into its domain.
 LAWS = {
@@ -42,12 +42,12 @@ def _directions(rng: np.random.Generator, count: int, n: int) -> Floats:
 def _chebyshev(rng: np.random.Generator) -> Case:
     """The ellipsoid is the unit ball in the first variables. Further ones, and further faces, change nothing."""
     n, more = int(rng.integers(1, 4)), int(rng.integers(3))
-    points = np.r_[matrices.orthonormal(rng, n, n), _directions(rng, rng.integers(4), n)]
+    points = np.r_[matrices.orthonormal(rng, n, n), _directions(rng, int(rng.integers(4)), n)]
     chance = float(log_uniform(rng, 1 / matrices.condition_number(rng, 1e12), 1)) * 0.99
     masses = chance * rng.dirichlet(np.full(len(points), 2))
     mean = masses @ points
     cov = linalg.block_diag((points.T * masses) @ points - np.outer(mean, mean), chance * np.eye(more))
-    idle = _directions(rng, rng.integers(3), n)
+    idle = _directions(rng, int(rng.integers(3)), n)
     A, b = (
         np.pad(np.r_[points, idle], [(0, 0), (0, more)]),
         np.r_[np.ones(len(points)), log_uniform(rng, 1, 1e4, len(idle))],

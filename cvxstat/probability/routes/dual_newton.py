@@ -184,8 +184,8 @@ class DualFunction:
             origin = np.divide(x, roots, out=np.zeros(form.n), where=roots > 0)
             return self._projection(point, R, origin, terms, self.distance.size / form.n, time_limit)
         rows = self._touching
-        root = np.zeros((rows.sum(), form.rows))
-        root[:, rows] = self._root(roots, terms[rows], damping)
+        root = np.zeros((max(rows.sum(), 1), form.rows))  # a subproblem needs a variable
+        root[: rows.sum(), rows] = self._root(roots, terms[rows], damping)
         if form.is_polyhedral and not form.n_auxiliary and rows.all():
             change = _on_same_face(root, slack / terms, point.multipliers * terms, form.rows_in(Zero))
             if change is not None:
