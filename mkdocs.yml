@@ -59,6 +59,7 @@ nav:
       - nonlinear-design.md
   - Across the package:
       - certificate.md
+      - duality.md
       - integration.md
       - reference.md
       - changelog.md

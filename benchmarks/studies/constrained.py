@@ -9,7 +9,7 @@ import cvxpy as cp
 import numpy as np
 import pandas as pd
 import statsmodels.api as sm
-from scipy import optimize
+from scipy import optimize, sparse
 from sklearn.linear_model import Ridge
 from threadpoolctl import threadpool_limits
 
@@ -98,6 +98,80 @@ def large_fits(shrink: int, repeats: int) -> Iterator[dict]:
     )
 
 
+def deconvolution(n: int, seed: int) -> tuple[Callable, Callable]:
+    """Counts from a blurred n × n image, under total variation: our solve, and plain cvxpy's."""
+    kernel = np.exp(-(np.arange(-2, 3) ** 2) / 2)
+    blur = sparse.diags_array(list(kernel / kernel.sum()), offsets=range(-2, 3), shape=(n, n))
+    A = sparse.kron(blur, blur, format="csr")
+    image = np.zeros((n, n))
+    image[n // 4 : 3 * n // 4, n // 4 : n // 2] = 30
+    y = np.random.default_rng(seed).poisson(A @ image.ravel() + 1)
+
+    def edges(b: cp.Expression) -> cp.Expression:
+        return 0.1 * cp.tv(cp.reshape(b, (n, n), order="C"))
+
+    def ours() -> cs.Solution:
+        family, background = cs.Poisson(link="identity"), np.ones(n * n)
+        problem = cs.glm(A, y, family=family, intercept=False, offset=background, prior=cs.Penalty(edges))
+        return problem.subject_to(signs=lambda b: b >= 0).solve()
+
+    def plain() -> None:
+        b = cp.Variable(n * n, nonneg=True)
+        mean = A @ b + 1
+        cp.Problem(cp.Minimize(cp.sum(mean) - y[y > 0] @ cp.log(mean[y > 0]) + edges(b))).solve(solver="CLARABEL")
+
+    return ours, plain
+
+
+def transport(n: int) -> tuple[Callable, Callable]:
+    """The cheapest n × n table with given margins."""
+    rng = np.random.default_rng(0)
+    ones, identity = np.ones((1, n)), sparse.eye_array(n)
+    A = sparse.vstack([sparse.kron(identity, ones), sparse.kron(ones, identity)], format="csr")
+    totals, cost = rng.dirichlet(np.ones(n), 2).ravel(), rng.random(n * n)
+
+    def ours() -> cs.Solution:
+        problem = cs.perfect_measurements(A, totals, prior=cs.Penalty(lambda b: cost @ b))
+        return problem.subject_to(signs=lambda b: b >= 0).solve()
+
+    def plain() -> None:
+        b = cp.Variable(n * n, nonneg=True)
+        cp.Problem(cp.Minimize(cost @ b), [A @ b == totals]).solve(solver="CLARABEL")
+
+    return ours, plain
+
+
+def fused_lasso(X: np.ndarray | sparse.csr_array) -> tuple[Callable, Callable]:
+    """Coefficients in ten level stretches."""
+    rng = np.random.default_rng(0)
+    y = X @ np.repeat(2 * rng.normal(size=10), X.shape[1] // 10) + rng.normal(size=X.shape[0])
+
+    def penalty(b: cp.Expression) -> cp.Expression:
+        return 10 * cp.tv(b) + 0.1 * cp.norm1(b)
+
+    def ours() -> cs.Solution:
+        return cs.regression(X, y, intercept=False, noise=cs.Gaussian(scale=1), prior=cs.Penalty(penalty)).solve()
+
+    def plain() -> None:
+        b = cp.Variable(X.shape[1])
+        cp.Problem(cp.Minimize(cp.sum_squares(X @ b - y) / 2 + penalty(b))).solve(solver="CLARABEL")
+
+    return ours, plain
+
+
+def large_forms(shrink: int, repeats: int) -> Iterator[dict]:
+    """Problems in which the penalty or the constraints, and not the data, are the large part."""
+    side = max(64 // shrink, 8)
+    for seed in range(min(repeats, 3)):
+        ours, plain = deconvolution(side, seed)
+        yield compare(f"deconvolution, {side} × {side}, seed {seed}", ours, PLAIN, plain, 2, 1)
+    cases = {f"transport, {n} × {n}": transport(n) for n in (30 // shrink, 150 // shrink)}
+    cases[f"fused lasso of {5000 // shrink:,} values"] = fused_lasso(sparse.eye_array(5000 // shrink, format="csr"))
+    cases[f"fused lasso, {200 // shrink} × {500 // shrink}"] = fused_lasso(Data(200 // shrink, 500 // shrink).X)
+    for name, (ours, plain) in cases.items():
+        yield compare(name, ours, PLAIN, plain, 2, repeats)
+
+
 def overruns(shrink: int, limit: float) -> Iterator[dict]:
     """The wall time of solves that cannot finish within their `time_limit`, beside that of one factorisation."""
     large = Data(3000 // shrink, 2000 // shrink)
@@ -121,4 +195,5 @@ def run(settings: Settings) -> Iterator[tuple[str, pd.DataFrame]]:
     """The tables."""
     shrink, repeats = (10, 1) if settings.quick else (1, 5)
     yield "Constrained and penalised fits", pd.DataFrame([*small_fits(repeats), *large_fits(shrink, repeats)])
+    yield "Large penalties and constraints", pd.DataFrame(large_forms(shrink, repeats))
     yield "Time limits", pd.DataFrame(overruns(shrink, limit=1 / shrink))

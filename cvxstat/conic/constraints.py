@@ -21,14 +21,14 @@ from cvxstat.conic.modeling.compiling import (
     fresh_variable,
     substituted,
 )
-from cvxstat.conic.modeling.evaluation import Evaluation, Evaluator
+from cvxstat.conic.modeling.evaluation import ConstraintCheck, Evaluator
 from cvxstat.conic.modeling.expressions import Values, split
 from cvxstat.conic.modeling.multipliers import Multipliers
 from cvxstat.conic.modeling.stating import ConstraintFunction, Stated
 from cvxstat.core.errors import InfeasibleError, InputError, listed
 from cvxstat.core.types import Floats, Indices
 
-__all__ = ["ConstraintFunction", "Constraints", "Evaluation", "Prices"]
+__all__ = ["ConstraintCheck", "ConstraintFunction", "Constraints", "Prices"]
 
 
 @dataclass(frozen=True)
@@ -40,7 +40,7 @@ class Prices:
     auxiliary: Values = field(default_factory=dict)
     imposed: dict[str, Any] = field(default_factory=dict)
     constraints: "Constraints | None" = None  # those that were priced
-    at: Evaluation | None = None  # and how they stand at the answer
+    at: ConstraintCheck | None = None  # and how they stand at the answer
 
     def with_imposed(self, **prices: Any) -> Self:
         """With the prices of the factory's own constraints, each under its argument's name, and 0 where it is slack."""
@@ -95,7 +95,7 @@ class Constraints:
         """The constraints as a set of x, in the user's units."""
         return self._compiled.form if self else ConicForm.everywhere(self.size)
 
-    def evaluate(self, x: Floats, auxiliary: Floats | None, sizes: Floats) -> Evaluation:
+    def evaluate(self, x: Floats, auxiliary: Floats | None, sizes: Floats) -> ConstraintCheck:
         """The user's own expressions at x, in the user's units. See `conditions` for how a violation is measured.
 
         `auxiliary` holds the auxiliary variables of `form`. They matter only if the user brought in variables, and
@@ -109,7 +109,7 @@ class Constraints:
         return self.evaluate(x, auxiliary, sizes).violation
 
     def prices(
-        self, form: ConicForm, point: Floats, multipliers: Floats, unit: float = 1.0, at: Evaluation | None = None
+        self, form: ConicForm, point: Floats, multipliers: Floats, unit: float = 1.0, at: ConstraintCheck | None = None
     ) -> Prices:
         """Translate the multipliers of a form derived from `self.form`, whose objective was divided by `unit`.
 
@@ -120,7 +120,7 @@ class Constraints:
         held = (multipliers * form.binds(point, multipliers)) @ form.row_map
         return self.exact_prices(multipliers @ form.row_map * unit, at, held)
 
-    def exact_prices(self, multipliers: Floats, at: Evaluation | None, held: Floats | None = None) -> Prices:
+    def exact_prices(self, multipliers: Floats, at: ConstraintCheck | None, held: Floats | None = None) -> Prices:
         """The same from multipliers of `self.form` that are 0 on slack rows, or of which those `held` are."""
         duals = self._dual_values(multipliers)
         held = multipliers if held is None else held

@@ -11,7 +11,7 @@ from typing import Self
 
 import numpy as np
 
-from cvxstat.conic.constraints import Evaluation, Prices
+from cvxstat.conic.constraints import ConstraintCheck, Prices
 from cvxstat.core.types import Floats, Indices
 from cvxstat.design.allowed import ConstraintPoint
 from cvxstat.design.information.whitening import sensitivity_of
@@ -103,23 +103,23 @@ def with_best_charges(model: DesignModel, proposal: ProposedDesign) -> tuple[Pro
     return replace(proposal, held=held), markup * charges
 
 
-def check_constraints(model: DesignModel, chosen: Indices, weights: Floats) -> Evaluation:
+def check_constraints(model: DesignModel, chosen: Indices, weights: Floats) -> ConstraintCheck:
     """The user's own expressions, at these weights on the `chosen` candidates and 0 on all others."""
     if not model.constraints:
-        return Evaluation()
+        return ConstraintCheck()
     m = model.allowed.m
     return model.constraints.evaluate(
         np.bincount(chosen, weights, m).astype(float), None, np.full(m, 1 / max(len(chosen), 1))
     )
 
 
-def certify(model: DesignModel, loss: float, check: Evaluation, dual: DualBound) -> Certificate:
+def certify(model: DesignModel, loss: float, check: ConstraintCheck, dual: DualBound) -> Certificate:
     """The values, in the user's units, of a design with this loss and of a bound."""
     dual_value = model.value(dual.loss) if dual.loss > -np.inf else -np.inf
     return Certificate(model.value(loss), dual_value, check.violation, model.unit(loss), check.violations)
 
 
-def prices(model: DesignModel, dual: DualBound, check: Evaluation) -> Prices:
+def prices(model: DesignModel, dual: DualBound, check: ConstraintCheck) -> Prices:
     """The multipliers behind a bound, in the user's units. Only what is tight in `check` can be listed as binding."""
     if dual.held is None or not model.allowed:
         form = model.constraints.form
@@ -129,7 +129,9 @@ def prices(model: DesignModel, dual: DualBound, check: Evaluation) -> Prices:
     return model.constraints.prices(held.form, held.point, held.multipliers, model.unit(dual.loss), at=check)
 
 
-def prices_of_relaxation(model: DesignModel, relaxed: ProposedDesign, dual: DualBound, check: Evaluation) -> Prices:
+def prices_of_relaxation(
+    model: DesignModel, relaxed: ProposedDesign, dual: DualBound, check: ConstraintCheck
+) -> Prices:
     """The prices of the best weights, with the auxiliary variables of the design in `check`."""
     found = prices(model, dual, check_constraints(model, relaxed.chosen, relaxed.weights))
     return replace(found, auxiliary=check.auxiliary)

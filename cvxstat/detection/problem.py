@@ -8,7 +8,7 @@ import cvxpy as cp
 import numpy as np
 import pandas as pd
 
-from cvxstat.conic.constraints import Evaluation, Prices
+from cvxstat.conic.constraints import ConstraintCheck, Prices
 from cvxstat.conic.modeling.evaluation import TIGHT
 from cvxstat.conic.modeling.multipliers import Multipliers
 from cvxstat.core.types import Floats
@@ -123,10 +123,10 @@ class DetectorProblem(Problem[Detector]):
         conclusion = run.conclude(certificate, GIVEN_POINT, Prices(auxiliary=evaluation.auxiliary))
         return self._detector(rule, best.least_favorable_weights, conclusion)
 
-    def _evaluate(self, rule: Floats, auxiliary: Floats | None, restrictions: RuleRestrictions) -> Evaluation:
+    def _evaluate(self, rule: Floats, auxiliary: Floats | None, restrictions: RuleRestrictions) -> ConstraintCheck:
         """The user's own expressions at a rule."""
         if not self._constraints:
-            return Evaluation()
+            return ConstraintCheck()
         return self._constraints.evaluate(
             rule.ravel(), auxiliary, np.broadcast_to(restrictions.caps, rule.shape).ravel()
         )

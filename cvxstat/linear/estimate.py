@@ -7,7 +7,7 @@ from functools import partial
 
 import numpy as np
 
-from cvxstat.conic.modeling.evaluation import Evaluation
+from cvxstat.conic.modeling.evaluation import ConstraintCheck
 from cvxstat.core.errors import InfeasibleError, NoEstimateError, listed
 from cvxstat.core.types import Floats
 from cvxstat.likelihoods.parts.scale import ScaleSearch
@@ -41,7 +41,7 @@ class Estimate:
     candidate: Candidate
     certificate: Certificate
     bound: Bound
-    constraints: Evaluation
+    constraints: ConstraintCheck
     method: str
     scale: float | None = None
 

@@ -84,7 +84,8 @@ class Model:
 
     def to_cvxpy(self, variables: cp.Expression) -> tuple[cp.Expression, list[cp.Constraint]]:
         """The definition of the problem, in the flattened variables on which constraints are stated."""
-        theta, constraints = self.layout.to_cvxpy(variables)
+        centred, constraints = self.layout.to_cvxpy(variables)
+        theta = cp.Variable(centred.size, name="theta")  # or its expression would be printed at each use
         data = self.observations.in_memory("The problem cannot be stated in cvxpy")
         etas = data.predictor.to_cvxpy(theta)
         if data.effects is not None:
@@ -94,7 +95,7 @@ class Model:
             penalty, support = prior.to_cvxpy(theta)
             objective += penalty
             restrictions += support
-        return objective, restrictions + constraints
+        return objective, [*restrictions, theta == centred, *constraints]
 
     def moving_columns(self, directions: Floats, norms: Floats) -> list[str]:
         """The names of the parameters that change along the columns of `directions`, given their columns' `norms`."""

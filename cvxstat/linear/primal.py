@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from cvxstat.conic.constraints import Evaluation
+from cvxstat.conic.constraints import ConstraintCheck
 from cvxstat.core.types import Floats
 from cvxstat.linear.candidate import Candidate
 from cvxstat.linear.objectives.sizes import exact_fit_value, typical_sizes
@@ -26,7 +26,7 @@ class Primal:
     value: float
     gap_unit: float
     own: float
-    constraints: Evaluation
+    constraints: ConstraintCheck
 
     def certificate(self, bound: float, distance: float) -> Certificate:
         named = self.constraints.violations
@@ -37,7 +37,7 @@ def evaluate(prepared: Prepared, candidate: Candidate) -> Primal:
     """Measure a candidate's parameters. Of its other parts, only the constraints' auxiliary variables count."""
     theta = candidate.theta
     if not np.isfinite(theta).all():
-        return Primal(np.inf, 1.0, np.inf, Evaluation())
+        return Primal(np.inf, 1.0, np.inf, ConstraintCheck())
     values, violations = zip(*(term.measure(candidate) for term in prepared.terms), strict=True)
     value = sum(values) if np.isfinite(sum(values)) else np.inf
     rounding = VALUE_ROUNDING * prepared.smooth.at(theta).size + exact_fit_value(prepared.objective)
@@ -45,11 +45,11 @@ def evaluate(prepared: Prepared, candidate: Candidate) -> Primal:
     return Primal(value, gap_unit, max(violations), constraints_at(prepared, candidate))
 
 
-def constraints_at(prepared: Prepared, candidate: Candidate) -> Evaluation:
+def constraints_at(prepared: Prepared, candidate: Candidate) -> ConstraintCheck:
     """The user's own constraint expressions at the candidate."""
     layout, form, theta = prepared.model.layout, prepared.restrictions.form, candidate.theta
     if form is None:
-        return Evaluation()
+        return ConstraintCheck()
     auxiliary = None
     if len(candidate.auxiliary) >= form.n_auxiliary:
         auxiliary = candidate.auxiliary[: form.n_auxiliary] / (theta[-1] if layout.is_perspective else 1.0)

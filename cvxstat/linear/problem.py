@@ -11,7 +11,6 @@ import numpy as np
 from cvxstat.conic.constraints import ConstraintFunction
 from cvxstat.conic.modeling.expressions import Values
 from cvxstat.conic.modeling.multipliers import Multipliers
-from cvxstat.core.arguments import count, generator
 from cvxstat.core.errors import InputError
 from cvxstat.core.types import Seed
 from cvxstat.data.shapes.shape import Shape
@@ -24,12 +23,13 @@ from cvxstat.linear.model import Model
 from cvxstat.linear.parameters import with_parameters_read
 from cvxstat.linear.prepared import Prepared
 from cvxstat.linear.presentation import Presentation
-from cvxstat.linear.refits.path import PenalisedRegression
+from cvxstat.linear.refits.path import PenalisedRegression, splits_of
 from cvxstat.linear.refits.resampling import Resampling
 from cvxstat.linear.refits.strengths import default_strengths
 from cvxstat.linear.result import fit_of
 from cvxstat.linear.textbook.mathematics import mathematics
 from cvxstat.linear.textbook.primal import primal
+from cvxstat.problems.folds import Splitter
 from cvxstat.problems.mathematics import Mathematics
 from cvxstat.problems.path import Path, read_strengths
 from cvxstat.problems.problem import Problem
@@ -124,7 +124,7 @@ class LinearProblem(Problem[Fit]):
         self,
         strengths: Any = None,
         *,
-        cv: int = 5,
+        cv: int | Splitter = 5,
         rng: Seed = 0,
         n_jobs: int | None = None,
         tol: float = 1e-6,
@@ -139,8 +139,9 @@ class LinearProblem(Problem[Fit]):
         ----------
         strengths : sequence of float, optional
             By default 100, falling geometrically from one at which the penalty all but hides the data.
-        cv : int
+        cv : int or scikit-learn splitter
             The number of folds by which ``best`` is chosen. Clusters stay whole, and classes are spread evenly.
+            A splitter, such as ``TimeSeriesSplit()``, gets the rows in order, and the clusters as its groups.
         rng : int or numpy.random.Generator
             Deals the rows into folds. The same seed gives the same answer for any `n_jobs`.
         n_jobs : int, optional
@@ -161,13 +162,13 @@ class LinearProblem(Problem[Fit]):
         model = problem._linear_model
         if not model.stated_priors:
             raise InputError("A path varies the prior's strength, so it needs one, such as prior=Laplace(scale=1).")
-        model.observations.in_memory("A path cannot be cross-validated")
+        data = model.observations.in_memory("A path cannot be cross-validated")
         Run(tol=tol, time_limit=time_limit)  # checks them before any work is done
-        seed = int(generator(rng).integers(2**63))
+        splits = splits_of(cv, rng, data, self._presentation)
         model = problem._at_strengths(reopened=True)
         prepared = Prepared.of(model, problem._constraints)
         fits = PenalisedRegression(
-            model, prepared.restrictions, self._presentation, count(cv, "cv", 2), seed, tol, time_limit, [prepared]
+            model, prepared.restrictions, self._presentation, splits, tol, time_limit, [prepared]
         )
         grid = default_strengths(prepared, tol) if strengths is None else read_strengths(strengths, "strengths")
         return Path(fits, grid, is_default=strengths is None, n_jobs=n_jobs, progress=progress)

@@ -12,7 +12,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from cvxstat.conic.constraints import Evaluation
+from cvxstat.conic.constraints import ConstraintCheck
 from cvxstat.core.types import Floats, Mask
 from cvxstat.logdet.latent import within_trace_penalty
 from cvxstat.logdet.matrices import cholesky, diagonal_unit, inverse, log_det, scaled, trace_of_product
@@ -38,7 +38,7 @@ class Verdict:
     proposal: PrecisionProposal
     covariance: Floats
     certificate: Certificate
-    evaluation: Evaluation
+    evaluation: ConstraintCheck
     dual: PrecisionDual
     misfit: float
 

@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from cvxstat.conic.constraints import Constraints, Evaluation
+from cvxstat.conic.constraints import ConstraintCheck, Constraints
 from cvxstat.conic.form import ConicForm
 from cvxstat.core.types import Floats, Mask
 from cvxstat.logdet.latent import positive_root, with_low_rank
@@ -72,10 +72,10 @@ class CovarianceModel:
         form = self.slopes.scaled(unit).on(entries).capped(cap).form()
         return form if self.latent is None else with_low_rank(form, entries, self.latent * unit**2)
 
-    def evaluate(self, S: Floats, auxiliary: Floats | None) -> Evaluation:
+    def evaluate(self, S: Floats, auxiliary: Floats | None) -> ConstraintCheck:
         """The user's own expressions at S. An entry's typical size is that of a partial correlation of 1."""
         if not self.constraints:
-            return Evaluation()
+            return ConstraintCheck()
         unit = diagonal_unit(S)
         return self.constraints.evaluate(S.ravel(), auxiliary, np.outer(unit, unit).ravel())
 

@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from cvxstat.conic.constraints import Constraints, Evaluation, Prices
+from cvxstat.conic.constraints import ConstraintCheck, Constraints, Prices
 from cvxstat.core.types import Floats
 from cvxstat.linalg.arrays import dense
 from cvxstat.probability.constrained import ConstrainedModel, MassProposal
@@ -13,7 +13,9 @@ IDLE_PRICE = 1e-7  # of the objective's slopes: an interior-point solver leaves 
 AT_BOUND = 1e-9  # the relative distance within which a mass lies on its bound
 
 
-def prices_of(problem: ConstrainedModel, constraints: Constraints, proposal: MassProposal, at: Evaluation) -> Prices:
+def prices_of(
+    problem: ConstrainedModel, constraints: Constraints, proposal: MassProposal, at: ConstraintCheck
+) -> Prices:
     """The prices of the user's constraints, and of a calibration's totals."""
     model = problem.model
     multipliers = _with_bounds_priced(problem, proposal)

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 import cvxpy as cp
 import pandas as pd
 
-from cvxstat.conic.constraints import Evaluation, Prices
+from cvxstat.conic.constraints import ConstraintCheck, Prices
 from cvxstat.conic.modeling.multipliers import Multipliers
 from cvxstat.core.types import Floats
 from cvxstat.data.variables import NamedVariable
@@ -98,10 +98,12 @@ class DistributionProblem(Problem[Result]):
             raise conflict(self._masses, self._constraints, run)
         return proposal
 
-    def _evaluate(self, x: Floats, auxiliary: Floats | None) -> Evaluation:
-        return self._constraints.evaluate(x, auxiliary, self._masses.sizes) if self._constraints else Evaluation()
+    def _evaluate(self, x: Floats, auxiliary: Floats | None) -> ConstraintCheck:
+        return self._constraints.evaluate(x, auxiliary, self._masses.sizes) if self._constraints else ConstraintCheck()
 
-    def _certificate(self, problem: ConstrainedModel, x: Floats, bound: float, evaluation: Evaluation) -> Certificate:
+    def _certificate(
+        self, problem: ConstrainedModel, x: Floats, bound: float, evaluation: ConstraintCheck
+    ) -> Certificate:
         objective = self._masses.objective
         value, constant, unit = objective.value(x), objective.constant, objective.likelihood_unit
         violations = (

@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from cvxstat.conic.constraints import Evaluation
+from cvxstat.conic.constraints import ConstraintCheck
 from cvxstat.core.errors import NoEstimateError
 from cvxstat.core.types import Floats, Indices
 from cvxstat.linalg.arrays import Explicit
@@ -40,7 +40,7 @@ class AMLEstimate:
         return self.theta[: self.objective.effects.first]
 
     @cached_property
-    def evaluation(self) -> Evaluation:
+    def evaluation(self) -> ConstraintCheck:
         return self.feasible.evaluate(self.theta)
 
     @property

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from cvxstat.conic.constraints import Evaluation
+from cvxstat.conic.constraints import ConstraintCheck
 from cvxstat.core.errors import InputError, NoEstimateError, listed
 from cvxstat.core.types import Floats, Mask, Missing
 from cvxstat.data.model_data import ModelData, read_model
@@ -123,7 +123,7 @@ class _QuotientEstimate:
     least: float
     best: AMLIterate
     params: Floats
-    evaluation: Evaluation
+    evaluation: ConstraintCheck
 
     @property
     def error(self) -> float:

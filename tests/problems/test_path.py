@@ -1,6 +1,8 @@
 import numpy as np
 import pandas as pd
 import pytest
+from scipy import stats
+from sklearn.model_selection import GroupKFold, PredefinedSplit, TimeSeriesSplit
 
 import cvxstat as cs
 from cvxstat.problems.folds import assign_folds
@@ -102,3 +104,43 @@ def test_a_name_that_starts_with_an_underscore_is_in_the_legend():
     )
     assert {entry.get_text() for entry in figure.axes[1].get_legend().get_texts()} == {"_hidden", "plain"}
     pyplot.close(figure)
+
+
+def ridge_path(cv, **options):
+    rng = np.random.default_rng(1)
+    X = rng.normal(size=(40, 3))
+    y = X[:, 0] + rng.normal(size=40)
+    unit = cs.Gaussian(scale=1)
+    problem = cs.regression(X, y, intercept=False, noise=unit, prior=unit, **options)
+    return X, y, problem.path([1.0, 300, 10, 45, 30], cv=cv)
+
+
+@pytest.mark.parametrize("splitter", [TimeSeriesSplit(3), GroupKFold(4)], ids=repr)
+def test_a_splitter_decides_the_folds(splitter):
+    groups = np.arange(40) % 8 if isinstance(splitter, GroupKFold) else None
+    X, y, path = ridge_path(splitter, cluster=groups)
+    losses = []
+    for fitted, held in splitter.split(X, y, groups):
+        gram, penalties = X[fitted].T @ X[fitted], path.strengths * len(fitted) / 40
+        coefs = [np.linalg.solve(gram + penalty * np.eye(3), X[fitted].T @ y[fitted]) for penalty in penalties]
+        losses.append([np.mean((y[held] - X[held] @ coef) ** 2) / 2 for coef in coefs])
+    mean, error = np.mean(losses, axis=0), stats.sem(losses)
+    np.testing.assert_allclose(path.to_frame()[["cv_loss", "cv_se"]].T, [mean, error])
+    strongest = path.strengths[mean <= mean.min() + error[mean.argmin()]].max()
+    assert path.best_strength_1se == strongest > path.best_strength
+    assert path.best_1se is path[list(path.strengths).index(strongest)]
+
+
+@pytest.mark.parametrize(
+    ("cv", "cause"),
+    [("five", "splitter"), (GroupKFold(2), "cluster="), (PredefinedSplit(np.arange(41) % 2), "among the 40 rows")],
+)
+def test_folds_that_cannot_be_made_are_refused(cv, cause):
+    with pytest.raises(cs.InputError, match=cause):
+        ridge_path(cv)
+
+
+def test_one_fold_has_no_standard_error():
+    path = ridge_path(PredefinedSplit(np.arange(40) % 2 - 1))[2]
+    with pytest.raises(cs.NoEstimateError, match="two folds"):
+        _ = path.best_1se

@@ -19,7 +19,7 @@ TIGHT = 1e-4  # the relative slack up to which a constraint may count as binding
 
 
 @dataclass(frozen=True)
-class Evaluation:
+class ConstraintCheck:
     """The user's own expressions at one point.
 
     Attributes
@@ -70,10 +70,10 @@ class Evaluator:
         self._own = auxiliary_variables(variables, [one for group in named.values() for one in group])
         self._conditions = {name: _all_conditions(group) for name, group in named.items()}
 
-    def at(self, x: Floats, auxiliary: Floats | None, sizes: Floats) -> Evaluation:
+    def at(self, x: Floats, auxiliary: Floats | None, sizes: Floats) -> ConstraintCheck:
         """See `Constraints.evaluate`."""
         if not np.isfinite(x).all():
-            return Evaluation({name: np.inf for name, group in self._named.items() if group})
+            return ConstraintCheck({name: np.inf for name, group in self._named.items() if group})
         own, own_sizes = self._own_values(x, auxiliary, sizes)
         point = Point(split(x, self._variables) | own, split(sizes, self._variables) | own_sizes)
         violations = {}
@@ -91,7 +91,7 @@ class Evaluator:
                 hides = hides or (excess > 0 and condition.hides_constant(point))
                 if excess >= -TIGHT:
                     (at_edge if condition.implied else tight).add(name)
-        return Evaluation(violations, frozenset(tight), frozenset(at_edge), own, hides, sizes)
+        return ConstraintCheck(violations, frozenset(tight), frozenset(at_edge), own, hides, sizes)
 
     def _own_values(
         self, x: Floats, auxiliary: Floats | None, sizes: Floats

@@ -2,13 +2,13 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from cvxstat.core.types import Floats, Indices
+from cvxstat.core.arguments import generator
+from cvxstat.core.types import Floats, Seed
 from cvxstat.inference.estimates import flat_labels
 from cvxstat.inference.fit import Fit
 from cvxstat.linear.candidate import Candidate
@@ -22,7 +22,7 @@ from cvxstat.linear.result import fit_of
 from cvxstat.linear.routes.active_set import ActiveSet
 from cvxstat.linear.terms.kinks import KinkTerm
 from cvxstat.linear.terms.smooth import Smooth
-from cvxstat.problems.folds import assign_folds
+from cvxstat.problems.folds import Split, read_splits
 from cvxstat.problems.path import PathModel
 from cvxstat.problems.run import Run
 from cvxstat.rows.observations import Observations
@@ -70,6 +70,15 @@ def _from_gram_matrix(problems: list[Prepared], start: Floats | None, run: Run) 
     return guesses
 
 
+def splits_of(cv: Any, rng: Seed, data: Observations, shown: Presentation) -> list[Split]:
+    """The folds that the user's `cv` asks for."""
+    # Of two ways of clustering, only one can be kept whole. It is the one with fewer, larger clusters.
+    coarsest = min(shown.clusters, key=np.max, default=None)
+    has_classes = shown.classes is not None or data.likelihood.has_trials
+    seed = int(generator(rng).integers(2**63))
+    return read_splits(cv, len(data), seed, y=data.y, clusters=coarsest, stratify=has_classes)
+
+
 @dataclass(frozen=True, eq=False)
 class PenalisedRegression(PathModel[Fit]):
     """A linear model at any strength of its priors. `ready` is a prepared copy that the first call of `fits` uses."""
@@ -77,8 +86,7 @@ class PenalisedRegression(PathModel[Fit]):
     model: Model
     restrictions: Restrictions
     shown: Presentation
-    cv: int
-    seed: int
+    splits: list[Split]
     tol: float
     time_limit: float | None
     ready: list[Prepared]
@@ -101,23 +109,16 @@ class PenalisedRegression(PathModel[Fit]):
             run.warn_if_inaccurate(fit)
             yield fit
 
-    @cached_property
-    def _folds(self) -> Indices:
-        data, clusters = self._data, self.shown.clusters
-        strata = data.y if self.shown.classes is not None or data.likelihood.has_trials else None
-        # Of two ways of clustering, only one can be kept whole. It is the one with fewer, larger clusters.
-        coarsest = min(clusters, key=np.max, default=None)
-        return assign_folds(len(data), self.cv, self.seed, clusters=coarsest, strata=strata)
-
     @property
     def fold_sizes(self) -> Floats:
-        return np.bincount(self._folds, np.broadcast_to(self._data.weights, len(self._folds))).astype(float)
+        weights = np.broadcast_to(self._data.weights, len(self._data))
+        return np.array([weights[split.held_out].sum() for split in self.splits])
 
     def held_out_losses(self, strengths: Floats, fold: int) -> Iterator[float]:
         data = self._data
         require_exchangeable(data, np.ones(data.layout.size))
-        training = data.rows(np.flatnonzero(self._folds != fold))
-        held_out = data.rows(np.flatnonzero(self._folds == fold))
+        training = data.rows(self.splits[fold].training(len(data)))
+        held_out = data.rows(self.splits[fold].held_out)
         prepared = Prepared(replace(self.model, observations=training), self.restrictions)
         unpenalised = Prepared(replace(self.model, observations=held_out, priors=()), self.restrictions)
         share = training.total_weight / data.total_weight  # keeps the penalty for each row the same

@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from cvxstat.conic.constraints import Constraints, Evaluation, Prices
+from cvxstat.conic.constraints import ConstraintCheck, Constraints, Prices
 from cvxstat.conic.form import ConicForm
 from cvxstat.conic.subproblem import ConicPoint
 from cvxstat.core.errors import InputError
@@ -60,9 +60,13 @@ class FeasibleSet:
     def free_directions(self, at: ConicPoint) -> Floats:
         return self.form.free_directions(at.point, at.multipliers)
 
-    def evaluate(self, theta: Floats) -> Evaluation:
+    def evaluate(self, theta: Floats) -> ConstraintCheck:
         """The user's own expressions."""
-        return self._constraints.evaluate(theta[self._order], None, self._sizes) if self._constraints else Evaluation()
+        return (
+            self._constraints.evaluate(theta[self._order], None, self._sizes)
+            if self._constraints
+            else ConstraintCheck()
+        )
 
     @cached_property
     def _sizes(self) -> Floats:
@@ -73,7 +77,7 @@ class FeasibleSet:
             return np.append(spread / without_zeros(H.std(axis=0)), spread)
         return (np.linalg.norm(self._data.y) or 1.0) / without_zeros(np.linalg.norm(H, axis=0))
 
-    def prices(self, at: ConicPoint, evaluation: Evaluation, unit: float = 1.0) -> Prices:
+    def prices(self, at: ConicPoint, evaluation: ConstraintCheck, unit: float = 1.0) -> Prices:
         """The prices, where the objective was divided by `unit` times the rows' total weight."""
         return self._constraints.prices(
             self.form, at.point, at.multipliers, unit * self._basis.total_weight, evaluation
