@@ -1,5 +1,7 @@
 """What the studies share: their settings, and timing and memory as ratios to a peer in the same run."""
 
+import shutil
+import subprocess
 import time
 import tracemalloc
 from collections.abc import Callable
@@ -49,6 +51,22 @@ def compare(
     seconds, peer_seconds = best_seconds(checked, theirs, repeats=repeats)
     ratio = seconds / peer_seconds
     return {"problem": problem, "s": seconds, "peer": peer, "peer s": peer_seconds, "ratio": ratio, "target": target}
+
+
+def r_seconds(script: str, folder: str) -> float:
+    """The time that an R script prints, which reads its data in `folder`; NaN without R or the script's package."""
+    if (rscript := shutil.which("Rscript")) is None:
+        return float("nan")
+    command = [
+        rscript,
+        "-e",
+        "folder <- commandArgs(TRUE)",
+        "-e",
+        script.replace(",\n", ",").replace("\n", ";"),
+        folder,
+    ]
+    finished = subprocess.run(command, capture_output=True, text=True, check=False)
+    return float(finished.stdout) if finished.returncode == 0 else float("nan")
 
 
 def peak_bytes(call: Callable[[], Any]) -> int:

@@ -1,7 +1,5 @@
 """Distributions: speed against R's mixsqp and survey and against plain cvxpy, and growth up to a million masses."""
 
-import shutil
-import subprocess
 import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import suppress
@@ -16,7 +14,7 @@ from scipy import stats
 
 import cvxstat as cs
 from benchmarks.arrays import Floats
-from benchmarks.measure import Settings, best_seconds, compare, peak_bytes
+from benchmarks.measure import Settings, best_seconds, compare, peak_bytes, r_seconds
 
 LEVELS = {"sex": 2, "age": 8, "region": 20, "school": 6, "work": 12}  # with one number, 49 totals
 RATIO_BOUNDS = (0.5, 2.0)
@@ -122,25 +120,10 @@ def against_peers(scale: int, repeats: int, *, with_r: bool) -> pd.DataFrame:
             if (status := ours().status) != "optimal":
                 raise RuntimeError(f"{name} ended {status}, so its time means nothing.")
             (seconds,) = best_seconds(ours, repeats=repeats)
-            theirs = _r_seconds(script, folder) if with_r else np.nan
+            theirs = r_seconds(script, folder) if with_r else np.nan
             times = {"s": seconds, "peer": peer, "peer s": theirs, "ratio": seconds / theirs}
             rows.append({"problem": name, **times, "target": target})
     return pd.DataFrame(rows)
-
-
-def _r_seconds(script: str, folder: str) -> float:
-    if (rscript := shutil.which("Rscript")) is None:
-        return np.nan
-    command = [
-        rscript,
-        "-e",
-        "folder <- commandArgs(TRUE)",
-        "-e",
-        script.replace(",\n", ",").replace("\n", ";"),
-        folder,
-    ]
-    finished = subprocess.run(command, capture_output=True, text=True, check=False)
-    return float(finished.stdout) if finished.returncode == 0 else np.nan
 
 
 def growth(size: int) -> pd.DataFrame:

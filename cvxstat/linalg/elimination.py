@@ -9,11 +9,12 @@ from typing import Self
 
 import numpy as np
 from scipy import sparse
+from scipy.sparse.linalg import SuperLU, splu
 
 from cvxstat.core.arguments import require_memory
 from cvxstat.core.types import Floats, Indices, Mask
 from cvxstat.linalg.arrays import Explicit, column_squares, compact, dense, without_zeros
-from cvxstat.linalg.factor import Cholesky, Spectrum
+from cvxstat.linalg.factor import LEAST_RIDGE, Cholesky, Spectrum
 from cvxstat.linalg.wrappers import lapack
 
 LEAST_ELIMINATED = 100  # columns: a smaller block is not worth a stage of its own
@@ -90,14 +91,7 @@ class Elimination:
 
     def solve(self, right: Floats) -> Floats:
         """``H⁻¹ right``, for a vector or a matrix."""
-        owns = []
-        for stage in self.stages:
-            owns.append(right[stage.block])
-            right = right[stage.rest] - stage.multipliers.T @ owns[-1]
-        solution = self.last.solve(right)
-        for stage, own in zip(reversed(self.stages), reversed(owns), strict=True):
-            solution = _inserted(solution, stage, (own.T / stage.pivots).T - stage.multipliers @ solution)
-        return solution
+        return _solved(self.stages, self.last, right)
 
     def inverse_root(self) -> InverseRoot:
         last = self.last
@@ -106,12 +100,40 @@ class Elimination:
         return InverseRoot(local_root(self.stages, len(inverse)), shared)
 
 
+@dataclass(frozen=True)
+class SparseCholesky:
+    """The factor of a large sparse H, with a ridge at the level of rounding. `rcond` is its least pivot."""
+
+    stages: tuple[Stage, ...]
+    last: Cholesky | SuperLU
+    scale: Floats
+    rcond: float
+
+    @classmethod
+    def of(cls, gram: sparse.csr_array) -> Self:
+        scale = without_zeros(np.sqrt(np.abs(gram.diagonal())))
+        inverse = sparse.diags_array(1 / scale)
+        unit = sparse.csr_array(inverse @ gram @ inverse + LEAST_RIDGE * sparse.eye_array(len(scale)))
+        # SuperLU's ordering would find the same stages, but beside a dense row it takes quadratic time.
+        stages, rest = eliminate(unit, np.ones(len(scale), bool))
+        last = Cholesky.of(rest) if isinstance(rest, np.ndarray) else None
+        if last is None:
+            options = {"SymmetricMode": True}
+            last = splu(sparse.csc_array(rest), permc_spec="MMD_AT_PLUS_A", diag_pivot_thresh=0, options=options)
+        pivots = last.root.diagonal() ** 2 if isinstance(last, Cholesky) else last.U.diagonal()
+        return cls(stages, last, scale, float(np.concatenate([pivots, *(stage.pivots for stage in stages)]).min()))
+
+    def solve(self, right: Floats) -> Floats:
+        """``H⁻¹ right``, for a vector or a matrix."""
+        return (_solved(self.stages, self.last, (right.T / self.scale).T).T / self.scale).T
+
+
 def eliminate(gram: Explicit, allowed: Mask) -> tuple[tuple[Stage, ...], Explicit]:
     """The stages that are worth taking among the `allowed` columns, and the Schur complement that they leave."""
     stages = []
-    while (block := _diagonal_block(gram, allowed)) is not None:
+    while (block := _diagonal_block(gram, allowed & (gram.diagonal() > 0))) is not None:
         rest = np.delete(np.arange(gram.shape[0]), block)
-        pivots = without_zeros(np.maximum(gram.diagonal()[block], 0))
+        pivots = gram.diagonal()[block]
         coupling = compact(gram[block][:, rest])
         multipliers = _by_rows(coupling / pivots[:, None])
         stages.append(Stage(block, rest, pivots, multipliers))
@@ -153,7 +175,19 @@ def _diagonal_block(gram: Explicit, allowed: Mask) -> slice | None:
         np.minimum.at(neighbours, rows[columns > rows], columns[columns > rows])
     ends = np.minimum.accumulate(np.where(allowed, neighbours, places)[::-1])[::-1]
     start = int(np.argmax(ends - places))
-    return slice(start, int(ends[start])) if ends[start] - start >= max(LEAST_ELIMINATED, LEAST_SHARE * size) else None
+    end = min(int(ends[start]), size - 1)  # so that something is left
+    return slice(start, end) if end - start >= max(LEAST_ELIMINATED, LEAST_SHARE * size) else None
+
+
+def _solved(stages: tuple[Stage, ...], last: Cholesky | SuperLU, right: Floats) -> Floats:
+    owns = []
+    for stage in stages:
+        owns.append(right[stage.block])
+        right = right[stage.rest] - stage.multipliers.T @ owns[-1]
+    solution = last.solve(right)
+    for stage, own in zip(reversed(stages), reversed(owns), strict=True):
+        solution = _inserted(solution, stage, (own.T / stage.pivots).T - stage.multipliers @ solution)
+    return solution
 
 
 def _inserted(rest: Floats, stage: Stage, own: Floats) -> Floats:

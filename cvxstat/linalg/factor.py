@@ -7,8 +7,7 @@ from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
-from scipy import linalg, sparse
-from scipy.sparse.linalg import SuperLU, splu
+from scipy import linalg
 
 from cvxstat.core.types import Floats
 from cvxstat.linalg.arrays import EPSILON, Weights, column_squares, without_zeros
@@ -117,27 +116,6 @@ class Spectrum:
     def direction(self, coordinates: Floats) -> Floats:
         """The d for which ``R @ d`` has these coordinates."""
         return self.vectors @ (coordinates / np.maximum(self.values, self.resolution)) / self.scale
-
-
-@dataclass(frozen=True)
-class SparseCholesky:
-    """The factor of a large sparse H, with a ridge at the level of rounding. `rcond` is its least pivot."""
-
-    lower_upper: SuperLU
-    scale: Floats
-    rcond: float
-
-    @classmethod
-    def of(cls, gram: sparse.csr_array) -> Self:
-        scale = without_zeros(np.sqrt(np.abs(gram.diagonal())))
-        inverse = sparse.diags_array(1 / scale)
-        unit = sparse.csc_array(inverse @ gram @ inverse + LEAST_RIDGE * sparse.eye_array(len(scale)))
-        factor = splu(unit, permc_spec="MMD_AT_PLUS_A", diag_pivot_thresh=0, options={"SymmetricMode": True})
-        return cls(factor, scale, float(factor.U.diagonal().min()))
-
-    def solve(self, right: Floats) -> Floats:
-        """``H⁻¹ right``, for a vector or a matrix."""
-        return (self.lower_upper.solve((right.T / self.scale).T).T / self.scale).T
 
 
 def solve_positive(gram: Floats, right: Floats) -> Floats:

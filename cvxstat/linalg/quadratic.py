@@ -19,7 +19,8 @@ from cvxstat.linalg.arrays import (
     product,
     stacked,
 )
-from cvxstat.linalg.factor import WELL_CONDITIONED, Cholesky, SparseCholesky, Spectrum, gram_root
+from cvxstat.linalg.elimination import SparseCholesky
+from cvxstat.linalg.factor import WELL_CONDITIONED, Cholesky, Spectrum, gram_root
 from cvxstat.linalg.updating import UpdatedCholesky
 
 LARGEST_SUM_OF_ROOTS = 2000  # parameters, up to which ill-conditioned columns are factorised in each partition

@@ -11,8 +11,10 @@ from cvxstat.core.arguments import choice, count, number
 from cvxstat.core.errors import InputError
 from cvxstat.core.types import Floats
 from cvxstat.data.formulas.formulaic_adapter import State, basis, stateful_transform
+from cvxstat.linalg.blocks import row_blocks
 
 CUBIC = 3
+IN_CACHE = 2**17  # entries
 DEFAULT_BASIS_SIZE = 20
 SHIFT_INWARDS = 1 / 8  # of the way to the next knot, as in R
 EXTRAPOLATIONS = ("raise", "clip", "na", "zero", "extend")
@@ -150,7 +152,9 @@ def s(x: Any, *others: Any, k: int = DEFAULT_BASIS_SIZE, strength: float | None 
     spline = BSpline(_state["knots"], _state["coefficients"], CUBIC)
     low, high = _state["range"]
     clipped = np.clip(np.where(np.isfinite(x), x, low), low, high)
-    values = BSpline.design_matrix(clipped, spline.t, CUBIC, extrapolate=True) @ spline.c
+    values = np.empty((len(x), spline.c.shape[1]), order="F")  # its columns are read one by one
+    for rows in row_blocks(*values.shape, IN_CACHE):
+        values[rows] = BSpline.design_matrix(clipped[rows], spline.t, CUBIC, extrapolate=True) @ spline.c
     is_beyond = np.isfinite(x) & (clipped != x)
     values[is_beyond] += (x - clipped)[is_beyond, None] * spline(clipped[is_beyond], nu=1)
     return basis(dict(enumerate(_with_gaps(values, x).T)), spans_intercept=False)

@@ -3,7 +3,8 @@
 import numpy as np
 
 from cvxstat.core.types import Floats
-from cvxstat.linalg.factor import Cholesky, SparseCholesky
+from cvxstat.linalg.elimination import SparseCholesky
+from cvxstat.linalg.factor import Cholesky
 from cvxstat.linear.candidate import Candidate
 from cvxstat.linear.existence.separation import Separation
 from cvxstat.linear.prepared import Prepared

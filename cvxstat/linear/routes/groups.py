@@ -14,7 +14,8 @@ from scipy import sparse
 from cvxstat.core.types import Floats, Indices
 from cvxstat.linalg.arrays import dense
 from cvxstat.linalg.descent import backtrack, falls_enough
-from cvxstat.linalg.factor import Cholesky, SparseCholesky
+from cvxstat.linalg.elimination import SparseCholesky
+from cvxstat.linalg.factor import Cholesky
 from cvxstat.linalg.quadratic import Quadratic, Woodbury
 from cvxstat.linear.candidate import Candidate
 from cvxstat.linear.prepared import Prepared
