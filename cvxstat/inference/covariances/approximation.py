@@ -23,6 +23,8 @@ class Approximation:
 
     Attributes
     ----------
+    skew : ndarray
+        What integrating out the pooled effects has added to `centre`.
     sizes : ndarray
         How far each parameter would move with the error if no columns were correlated.
     local : sparse array or None
@@ -46,6 +48,7 @@ class Approximation:
     """
 
     centre: Floats
+    skew: Floats
     loadings: Floats
     blind: Floats
     sizes: Floats

@@ -28,6 +28,10 @@ ON_AVERAGE = (
     "Intervals are the posterior's at these strengths: they hold on average along a curve and over pooled levels, and "
     "under any Gaussian prior if it describes the coefficients."
 )
+SKEWED = (
+    "The estimates are the joint mode with the pooled effects. Intervals and tests are centred where Laplace's "
+    "approximation integrates those out, and are stretched to hold the estimates."
+)
 DEBIASED = "Intervals and tests undo the prior's shrinkage, so they are not centred on the estimates."
 ONE_CLUSTER = (
     "Where one cluster alone determines a coefficient, its rows are taken to be as correlated as those of the clusters "
@@ -67,6 +71,10 @@ def approximate(evidence: Evidence, params: Floats, equalities: Explicit) -> App
         step = bread.step(evidence.gradient() + prior_gradient)
         centre = centre + jacobian @ step
         evidence = evidence.stepped(step)
+    skew = np.zeros(len(centre))
+    if evidence.skew is not None:
+        skew = jacobian @ bread.step(evidence.skew)
+        evidence = replace(evidence, holds_estimate=not evidence.is_shrunk, notes=(*evidence.notes, SKEWED))
 
     prior_share = np.zeros((bread.rank, bread.rank)) if prior is None else bread.whitened(prior.gram)
     residual_df = evidence.sample_size - evidence.absorbed - bread.rank + float(np.trace(prior_share))
@@ -100,7 +108,8 @@ def approximate(evidence: Evidence, params: Floats, equalities: Explicit) -> App
         ONE_CLUSTER: has_lone_cluster,
     }
     return Approximation(
-        centre=centre,
+        centre=centre + skew,
+        skew=skew,
         loadings=jacobian @ bread.whitening,
         blind=jacobian @ bread.blind,
         sizes=np.sqrt(column_squares((jacobian / bread.scale).T)),

@@ -67,6 +67,8 @@ class Evidence(ABC):
         The gradient and the Hessian of a Gaussian prior's penalty.
     terms : tuple of TermPrior
         Those parts of it that belong to smooth and pooled terms.
+    skew : ndarray, optional
+        The `laplace_gradient`, against which the law's centre moves.
     bias : ndarray, optional
         A covariance of θ that is added to the estimator's.
     is_shrunk : bool
@@ -93,6 +95,7 @@ class Evidence(ABC):
     sampling: Sampling = None
     prior: tuple[Floats, Quadratic | Floats] | None = None
     terms: tuple[TermPrior, ...] = ()
+    skew: Floats | None = None
     bias: Floats | None = None
     is_shrunk: bool = False
     is_stationary: bool = False

@@ -16,6 +16,7 @@ from cvxstat.inference.evidence.bias_reduction import PenalizedLikelihood
 from cvxstat.inference.evidence.incidental import without_incidental_bias
 from cvxstat.inference.evidence.partitioned import PartitionedEvidence
 from cvxstat.inference.evidence.rows import RowEvidence, counted_rows
+from cvxstat.inference.evidence.skewness import laplace_gradient
 from cvxstat.likelihoods.base import SmoothLikelihood
 from cvxstat.likelihoods.family import Family
 from cvxstat.likelihoods.multinomial import Multinomial
@@ -181,6 +182,7 @@ class Optimum:
             "errors": errors,
             "prior": prior,
             "terms": self._terms,
+            "skew": laplace_gradient(rows, theta, self._terms),
             "is_shrunk": len(believed) < len(self.priors),
             "is_stationary": is_stationary,
         }

@@ -91,11 +91,14 @@ class Bootstrap(Summarized, Plottable):
         below, above = np.abs(np.quantile(errors, [tail, 1 - tail], axis=0, method="weibull")) * self._widening(tail)
         if inference.law is None:  # an estimate at the edge of the noise errs to one side, which resamples cannot show
             below = above = np.maximum(below, above)
-        low = self._centre - below
-        high = self._centre + above
+        skew = 0.0 if inference.law is None else inference.law.skew[: len(estimates)]
+        centre = self._centre + skew
+        low = centre - below
+        high = centre + above
+        if inference.region is not None or np.any(skew):
+            low = centre - stretched(below, centre - estimates)
+            high = centre + stretched(above, estimates - centre)
         if inference.region is not None:
-            low = self._centre - stretched(below, self._centre - estimates)
-            high = self._centre + stretched(above, estimates - self._centre)
             low, high, _ = cut(inference.region, contrasts, estimates, low, high)
         return table.assign(stderr=errors.std(axis=0, ddof=1), low=low, high=high)
 
