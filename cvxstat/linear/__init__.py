@@ -6,9 +6,11 @@ from cvxstat.linear.factories.interval import interval_regression
 from cvxstat.linear.factories.quantiles import quantiles
 from cvxstat.linear.factories.regression import perfect_measurements, regression
 from cvxstat.linear.problem import LinearProblem
+from cvxstat.linear.responses.result import ResponsesFit
 
 __all__ = [
     "LinearProblem",
+    "ResponsesFit",
     "glm",
     "interval_regression",
     "logistic",

@@ -17,9 +17,11 @@ from cvxstat.likelihoods.minimax import BoundedNoise, with_peak
 from cvxstat.likelihoods.noise import SmoothNoise, noise_of
 from cvxstat.likelihoods.penalty import PenaltyNoise
 from cvxstat.linalg.matrix import Dense
+from cvxstat.linear.factories.responses import is_matrix, regression_of_responses
 from cvxstat.linear.factories.statement import ErrorKind, WeightType, checked_law, state
 from cvxstat.linear.model import Model
 from cvxstat.linear.problem import LinearProblem
+from cvxstat.linear.responses.problem import ResponsesProblem
 from cvxstat.priors.reading import PriorArgument
 from cvxstat.rows.predictor import Predictor
 
@@ -43,7 +45,7 @@ def regression(
     time: Any = None,
     lags: int | None = None,
     missing: Missing = "raise",
-) -> LinearProblem:
+) -> LinearProblem | ResponsesProblem:
     """Maximum likelihood or MAP regression under any noise law.
 
     Minimise ``Σ wᵢ φ(rᵢ) + Σ φ_prior(xⱼ)`` over the coefficients x and the intercept, where
@@ -54,6 +56,7 @@ def regression(
     ----------
     X, y : array, sparse matrix or frame, and vector; or str and frame
         The columns and the response, or a formula and its data. A formula is code: never take one from a stranger.
+        A matrix `y` has one response in each column.
     noise : Distribution
         The law of the errors. Without a scale, the objective is that at scale 1, and the scale is estimated.
     prior : Distribution, GroupLaplace, or a list of them, optional
@@ -83,6 +86,7 @@ def regression(
     Returns
     -------
     LinearProblem
+        Or for a matrix `y`, a problem whose ``b`` is columns × responses, and whose result is a `ResponsesFit`.
 
     Examples
     --------
@@ -94,6 +98,8 @@ def regression(
     """
     options = {"intercept": intercept, "missing": missing, "weights": weights, "offset": offset}
     options |= {"cluster": cluster, "strata": strata, "time": time, "lags": lags}
+    if not isinstance(X, str) and is_matrix(y):
+        return regression_of_responses(X, y, noise, prior, weight_type, options | {"errors": errors})
     data = read_rows(X, y, **options)
     if isinstance(noise, Penalty):
         likelihood = PenaltyNoise(_checked_penalty(noise, data))

@@ -1,0 +1,1 @@
+"""Regression of many responses on one model matrix."""

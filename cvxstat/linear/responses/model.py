@@ -1,0 +1,70 @@
+"""Many responses that share their columns, their noise law and their prior."""
+
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from cvxstat.core.arguments import require_memory
+from cvxstat.core.errors import InputError
+from cvxstat.core.types import Floats
+from cvxstat.likelihoods.parts.scale import ScaleSearch
+from cvxstat.linalg.kronecker import Kronecker
+from cvxstat.linear.model import Model
+from cvxstat.priors.reading import StatedPrior
+from cvxstat.rows.layout import Layout
+from cvxstat.rows.observations import Observations
+from cvxstat.rows.predictor import Predictor
+
+BYTES_PER_PAIR = 64  # of responses, in a joint problem's combinations
+
+
+@dataclass(frozen=True, eq=False)
+class Responses:
+    """The model of the `first` response, and the rows of `Y` as the others.
+
+    The offset and each response's central level have been taken out of `Y`. `priors` cover all the responses, and
+    the first model has them too unless they `join_responses`.
+    """
+
+    first: Model
+    Y: Floats
+    levels: Floats
+    labels: Sequence[Hashable]
+    priors: Sequence[StatedPrior]
+    join_responses: bool
+
+    def __len__(self) -> int:
+        return len(self.Y)
+
+    @cached_property
+    def data(self) -> Observations:
+        return self.first.observations.in_memory("Several responses cannot be fitted")
+
+    def alone(self, k: int) -> Model:
+        """The model of one response."""
+        layout = replace(self.first.layout, level=float(self.levels[k]))
+        return replace(self.first, observations=replace(self.data, y=self.Y[k], layout=layout))
+
+    def joint(self) -> Model:
+        """One long regression, in which each response has its own block of rows and of θ."""
+        data, count = self.data, len(self)
+        if isinstance(data.likelihood, ScaleSearch) and data.likelihood.pilot() is not None:
+            raise InputError("Responses that are fitted jointly need the noise's scale, as in Huber(scale=1).")
+        advice = "Use the default route, with constraints and priors that treat each response alone."
+        require_memory(BYTES_PER_PAIR * count**2, f"A joint fit of {count:,} responses", advice)
+        single = data.layout
+        blocks = np.arange(count * single.size).reshape(count, -1)
+        level = float(self.levels[0])
+        intercepts = np.kron(np.eye(count), single.intercepts)
+        layout = Layout(blocks[:, single.coefficients].T, intercepts, level, np.tile(single.centre, count))
+        observations = Observations(
+            data.likelihood,
+            Predictor.single(Kronecker(np.eye(count), data.predictor.indices[0].matrix)),
+            layout,
+            (self.Y + (self.levels - level)[:, None]).ravel(),
+            np.tile(data.weights, count) if isinstance(data.weights, np.ndarray) else data.weights,
+        )
+        priors = tuple(prior.placed(layout.coefficients, layout.size) for prior in self.priors)
+        return replace(self.first, observations=observations, priors=priors)

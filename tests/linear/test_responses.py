@@ -1,0 +1,99 @@
+"""A matrix of responses: each is solved and proved alone, unless a constraint or a prior joins them."""
+
+import pickle
+
+import cvxpy as cp
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+from scipy import optimize, sparse
+
+import cvxstat as cs
+
+rng = np.random.default_rng(0)
+X = rng.random((30, 4))
+Y = X @ rng.dirichlet(np.full(4, 0.3), 6).T + 0.1 * rng.normal(size=(30, 6)) + np.arange(6) / 10
+WEIGHTS, OFFSET = rng.uniform(0.5, 2, 30), rng.normal(size=30) / 10
+CONSTRAINTS = {
+    "none": (lambda b: [], "batched pivoting"),
+    "shares": (lambda b: [b >= 0, cp.sum(b, axis=0) == 1], "batched pivoting"),
+    "own caps": (lambda b: [b >= -0.1, b <= np.linspace(0.1, 0.6, 6)], "batched pivoting"),
+    "rising": (lambda b: [cp.diff(b, axis=0) >= 0], "batched pivoting"),
+    "one response": (lambda b: [b[:, 2] >= 0.2], "each response alone"),
+    "balls": (lambda b: [cp.norm(b, 1, axis=0) <= 0.5], "each response alone"),
+    "joint": (lambda b: [cp.sum(b[0]) <= 0.1, cp.norm(b, "fro") <= 1], "constrained Newton"),
+}
+
+
+def plain(loss, constraint, penalty=lambda b: 0):
+    b, intercept = cp.Variable((4, 6)), cp.Variable((1, 6))
+    residuals = Y - OFFSET[:, None] - X @ b - np.ones((30, 1)) @ intercept
+    constraints = constraint(b)
+    problem = cp.Problem(cp.Minimize(cp.sum(WEIGHTS @ loss(residuals)) + penalty(b)), constraints)
+    problem.solve(solver="CLARABEL", canon_backend="SCIPY")
+    return problem.value, np.vstack([intercept.value, b.value]), constraints
+
+
+@pytest.mark.parametrize("name", CONSTRAINTS)
+def test_least_squares_agrees_with_plain_cvxpy(name):
+    constraint, method = CONSTRAINTS[name]
+    value, params, stated = plain(lambda r: cp.square(r) / 2, constraint)
+    problem = cs.regression(X, Y, weights=WEIGHTS, offset=OFFSET).subject_to(limits=constraint)
+    fit = pickle.loads(pickle.dumps(problem.solve()))
+    assert (fit.status, fit.method) == ("optimal", method)
+    assert_allclose([fit.primal_value, fit.dual_value], value, rtol=1e-6)
+    assert_allclose(fit.params, params, atol=2e-4)
+    assert_allclose(fit.predict(X, offset=OFFSET), params[0] + X @ params[1:] + OFFSET[:, None], atol=2e-4)
+    if len(stated) == 1:
+        assert_allclose(fit.duals["limits"], stated[0].dual_value, atol=1e-3)
+    assert problem.certify(fit.params).status == "optimal"
+    assert problem.solve(solver="CLARABEL").primal_value == pytest.approx(value, rel=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("prior", "penalty"),
+    [
+        (cs.Laplace(scale=2), lambda b: cp.sum(cp.abs(b)) / 2),
+        (cs.GroupLaplace(scale=2, groups=range(4)), lambda b: cp.sum(cp.norm(b, 2, axis=1)) / 2),
+    ],
+    ids=["each alone", "joint"],
+)
+def test_other_noise_under_a_prior(prior, penalty):
+    problem = cs.regression(
+        sparse.csr_array(X), Y, noise=cs.Laplace(scale=1), prior=prior, weights=WEIGHTS, offset=OFFSET
+    )
+    fit = problem.subject_to(signs=lambda b: b >= 0).solve()
+    assert (fit.status, fit.primal_value) == ("optimal", pytest.approx(plain(cp.abs, lambda b: [b >= 0], penalty)[0]))
+
+
+def test_a_faint_response_does_not_hide_behind_bright_ones():
+    scaled = Y * np.geomspace(1e-12, 1e12, 6)
+    fit = cs.regression(X, scaled, intercept=False).subject_to(signs=lambda b: b >= 0).solve()
+    assert fit.is_optimal.all()
+    assert_allclose(fit.coef, np.transpose([optimize.nnls(X, y)[0] for y in scaled.T]), rtol=1e-8)
+
+
+def test_a_thousand_pixels_are_unmixed_in_one_batch():
+    pixels = X @ rng.dirichlet(np.full(4, 0.3), 1000).T
+    problem = cs.regression(X, pixels, intercept=False)
+    fit = problem.subject_to(signs=lambda b: b >= 0, whole=lambda b: cp.sum(b, axis=0) == 1).solve()
+    assert (fit.status, fit.iterations) == ("optimal", 1)
+    assert_allclose(fit.predict(X), pixels, rtol=1e-9)
+
+
+def test_labels_and_missing_rows():
+    frame = pd.DataFrame(Y.copy(), columns=list("abcdef"))
+    frame.loc[3, "e"] = np.nan
+    with pytest.raises(cs.InputError, match="'e'"):
+        cs.regression(X, frame)
+    table = cs.regression(X, frame, missing="drop").subject_to(zero=lambda b: b[:, "b"] == 0).solve().to_frame()
+    assert_allclose(table["b"], [np.delete(Y[:, 1], 3).mean(), 0, 0, 0, 0], atol=1e-12)
+
+
+def test_an_error_names_its_response():
+    problem = cs.regression(X, Y).subject_to(low=lambda b: b >= 0, high=lambda b: b <= np.array([1, 1, 1, -1, 1, 1]))
+    with pytest.raises(cs.InfeasibleError, match="response 3"):
+        problem.solve()
+    with pytest.raises(cs.InputError, match="cluster"):
+        cs.regression(X, Y, cluster=np.arange(30) % 5)
