@@ -53,7 +53,7 @@ class Quantiles(Likelihood, Reporting):
         predictor = Predictor.single(Kronecker(combinations, data.predictor.indices[0].matrix))
         weights = np.broadcast_to(data.weights, len(data))
         zeros = np.zeros((count - 1) * len(data))
-        shift = np.append(np.tile(data.y, count), zeros)
+        shift = np.append(np.tile(data.y, count), zeros).astype(float)
         down = np.append(np.outer(np.subtract(self.taus, 1), weights), zeros - np.inf)
         up = np.append(np.outer(self.taus, weights), zeros)
         return Hinges.of(predictor, None, 1.0, shift, down, up)

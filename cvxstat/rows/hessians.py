@@ -6,6 +6,7 @@ import numpy as np
 
 from cvxstat.core.types import Floats, Indices
 from cvxstat.linalg.arrays import Explicit, Weights, dense, without_zeros
+from cvxstat.linalg.blocks import triangular_factor
 from cvxstat.linalg.factor import gram_root, triangular_root
 from cvxstat.linalg.matrix import Matrix
 from cvxstat.linalg.quadratic import Quadratic
@@ -13,6 +14,8 @@ from cvxstat.rows.column_space import ColumnSpace
 from cvxstat.rows.predictor import Index, Predictor, of_rows
 
 LARGEST_COPY = 20_000_000  # entries: a sparse matrix beyond this is never made dense
+LARGEST_ROOT = 2_000_000  # entries, for a QR factorisation at each step
+LOST_DIGITS = 1e-13  # the reciprocal condition number at which a Gram matrix gives no more than 3 digits
 ROWS_PER_COLUMN = 200  # a sample of so many rows gives a Hessian to about 15%
 SAMPLED_SHARE = 0.9  # of a rough Hessian; the rest is the flat one, which sees the rows that the sample missed
 
@@ -65,6 +68,18 @@ class Hessians(ColumnSpace):
         if ratio is not None and self.flat.matrix is not None:
             return Quadratic(matrix=ratio * self.flat.matrix)
         return Quadratic(matrix=self.predictor.gram(self.weights * curvature))
+
+    def accurately_at(self, curvature: Weights) -> Quadratic:
+        """The same. Where a few rows hold nearly all the curvature, a root from the rows keeps the others' digits."""
+        hessian = self.at(curvature)
+        predictor = self.predictor
+        is_small = predictor.n_rows * len(predictor.indices) * predictor.size <= LARGEST_ROOT
+        if not is_small or not isinstance(hessian.matrix, np.ndarray) or hessian is self.flat:
+            return hessian
+        factor = hessian.restricted(self._unridged).quick_factor
+        if not np.isfinite(hessian.matrix).all() or (factor is not None and factor.rcond > LOST_DIGITS):
+            return hessian
+        return Quadratic(root=triangular_factor([dense(predictor.root(self.weights * curvature))], predictor.size))
 
     def rough(self, curvature: Weights) -> Quadratic | None:
         """An estimate of the Hessian from a sample of the rows; None where that would save little."""

@@ -9,7 +9,7 @@ import numpy as np
 from scipy import sparse
 
 from cvxstat.core.types import Floats, Indices
-from cvxstat.linalg.arrays import Explicit, Selection, Weights, compact, dense
+from cvxstat.linalg.arrays import Explicit, Selection, Weights, compact, dense, stacked
 from cvxstat.linalg.matrix import Matrix
 
 
@@ -101,6 +101,16 @@ class Predictor:
             for index, factor in zip(self.indices, factors, strict=True)
         ]
         return compact(sum(parts[1:], parts[0]))
+
+    def root(self, curvature: Weights) -> Explicit:
+        """A matrix R for which ``R.T @ R`` is `gram`. Each row's rows of it follow each other, one for each index."""
+        if self.is_single:
+            return self.jacobian(np.sqrt(curvature))
+        values, vectors = np.linalg.eigh(np.moveaxis(np.asarray(curvature), -1, 0))
+        factors = vectors * np.sqrt(np.maximum(values, 0))[:, None, :]
+        parts = stacked([self.jacobian(factor) for factor in factors.T])
+        by_row = np.arange(parts.shape[0]).reshape(len(self.indices), -1).T.ravel()
+        return parts[by_row] if isinstance(parts, np.ndarray) else sparse.csr_array(parts[by_row])
 
     def to_cvxpy(
         self, x: cp.Expression, basis: Explicit | None = None, origin: Floats | None = None

@@ -5,12 +5,11 @@ from functools import cached_property
 from typing import Self
 
 import numpy as np
-from scipy import sparse
 
 from cvxstat.core.types import Floats
 from cvxstat.inference.evidence.base import Evidence
 from cvxstat.likelihoods.parts.working import Working
-from cvxstat.linalg.arrays import Explicit, Selection, Weights, stacked, weighted_sum
+from cvxstat.linalg.arrays import Explicit, Selection, Weights, weighted_sum
 from cvxstat.linalg.quadratic import Quadratic
 from cvxstat.rows.hessians import Hessians
 from cvxstat.rows.observations import Observations
@@ -104,15 +103,8 @@ class RowEvidence(Evidence):
         return self.data.predictor.rows(rows).jacobian(of_rows(self._weights, rows) * self.working.slopes[..., rows])
 
     def roots(self, rows: Selection) -> Explicit:
-        predictor = self.data.predictor.rows(rows)
         information = of_rows(self._weights, rows) * of_rows(self.working.information, rows)
-        if self.height == 1:
-            return predictor.jacobian(np.sqrt(information))
-        values, vectors = np.linalg.eigh(np.moveaxis(np.asarray(information), -1, 0))
-        factors = vectors * np.sqrt(np.maximum(values, 0))[:, None, :]
-        parts = stacked([predictor.jacobian(factor) for factor in factors.T])
-        by_row = np.arange(parts.shape[0]).reshape(self.height, -1).T.ravel()
-        return parts[by_row] if isinstance(parts, np.ndarray) else sparse.csr_array(parts[by_row])
+        return self.data.predictor.rows(rows).root(information)
 
     @cached_property
     def _weights(self) -> Weights:

@@ -150,7 +150,7 @@ class InMemory(Objective):
         return np.nan_to_num(expansion.slopes * np.sqrt(self.rows.weights / curvature))
 
     def _hessian_at(self, curvature: Weights) -> Quadratic:
-        return self.hessians.at(curvature)
+        return self.hessians.accurately_at(curvature)
 
     def _rough_hessian(self, curvature: Weights) -> Quadratic | None:
         return self.hessians.rough(curvature)
