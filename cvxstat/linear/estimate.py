@@ -2,56 +2,31 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
-from cvxstat.conic.modeling.evaluation import ConstraintCheck
 from cvxstat.core.errors import InfeasibleError, NoEstimateError, listed
 from cvxstat.core.types import Floats
 from cvxstat.likelihoods.parts.scale import ScaleSearch
 from cvxstat.linear.candidate import Candidate, Infeasible, Unbounded
-from cvxstat.linear.certificate import Bound, certify
+from cvxstat.linear.checking import Estimate, checked, with_exact_zeros
 from cvxstat.linear.existence import REMEDY, identification
 from cvxstat.linear.existence.feasibility import require_feasible
 from cvxstat.linear.existence.overlap import Overlap
+from cvxstat.linear.existence.questions import require_answer, require_worth_another_route, unless_separated
 from cvxstat.linear.model import Model
-from cvxstat.linear.objectives.sizes import data_spread
 from cvxstat.linear.prepared import Prepared
-from cvxstat.linear.primal import DEFAULT_TOL, evaluate
 from cvxstat.linear.routes.scale import consistent_scale
-from cvxstat.linear.routes.snapping import snapped, within_bounds
 from cvxstat.linear.routes.table import ROUTES, main_route
 from cvxstat.linear.routes.whole_conic import by_named_solver, require_size
 from cvxstat.linear.smoothing.strengths import choose_strengths
 from cvxstat.linear.written_out import WrittenOut
-from cvxstat.problems.run import Certificate, Run
+from cvxstat.problems.run import Run
 
 FULL_PRECISION = 1e-3  # of the error that `optimal` allows by default: with more, the next route is tried too
-SNAPPING_COST = 1e-2  # of the same: what exact zeros may cost
 PATIENCE = 20  # Newton steps, after which it is time to ask whether a minimum exists
-
-
-@dataclass(frozen=True)
-class Estimate:
-    """A candidate with its certificate. If a `scale` had to be found first, `prepared` is the problem at that scale."""
-
-    prepared: Prepared
-    candidate: Candidate
-    certificate: Certificate
-    bound: Bound
-    constraints: ConstraintCheck
-    method: str
-    scale: float | None = None
-
-    @property
-    def theta(self) -> Floats:
-        return self.candidate.theta
-
-    @property
-    def shortfall(self) -> float:
-        return self.certificate.shortfall(DEFAULT_TOL)
 
 
 def estimate(prepared: Prepared, run: Run, start: Floats | None = None, guess: Candidate | None = None) -> Estimate:
@@ -67,7 +42,7 @@ def estimate(prepared: Prepared, run: Run, start: Floats | None = None, guess: C
         try:
             prepared, scale, start = at_outer_parameters(prepared, start, run)
             found = _by_named_solver(prepared, run) if run.solver else _by_default_routes(prepared, start, run, guess)
-            _require_answer(found, run)
+            require_answer(found, run)
         except Unbounded as error:
             names = listed(identification.moving_columns(prepared, error.direction))
             raise NoEstimateError(f"The penalty falls for ever along {names}. Change it, {REMEDY}.") from None
@@ -113,7 +88,7 @@ def _by_named_solver(prepared: Prepared, run: Run) -> Estimate:
     except Infeasible as error:
         require_feasible(prepared, error.held, run)
         candidate, method = Candidate(prepared.objective.start), "feasibility check"
-    return _checked(prepared, candidate, method, run)
+    return checked(prepared, candidate, method, run)
 
 
 def _by_default_routes(prepared: Prepared, start: Floats | None, run: Run, guess: Candidate | None = None) -> Estimate:
@@ -122,7 +97,7 @@ def _by_default_routes(prepared: Prepared, start: Floats | None, run: Run, guess
     best: Estimate | None = None
     for method, propose in _attempts(prepared, run, guess):
         try:
-            found = _with_exact_zeros(prepared, propose(start), method, run)
+            found = with_exact_zeros(prepared, propose(start), method, run)
         except Infeasible as error:
             if best is None:
                 require_feasible(prepared, error.held, run)
@@ -131,17 +106,17 @@ def _by_default_routes(prepared: Prepared, start: Floats | None, run: Run, guess
             if best is None and prepared.penalty_forms and not run.expired:
                 raise
             continue
-        found = _unless_separated(found, overlap, run)
+        found = unless_separated(found, overlap, run)
         if best is None or found.shortfall <= max(best.shortfall, FULL_PRECISION):
             best = found
         is_precise = best.shortfall <= FULL_PRECISION and best.certificate.meets(run.tol)
         if run.expired or (is_precise and found.candidate.is_finished):
             break
         if best is found:
-            _require_worth_another_route(found, run)
+            require_worth_another_route(found, run)
         if np.isfinite(found.theta).all() and prepared.smooth.at(found.theta).is_finite:
             start = found.theta
-    return best or _checked(prepared, Candidate(prepared.objective.start), "feasibility check", run)
+    return best or checked(prepared, Candidate(prepared.objective.start), "feasibility check", run)
 
 
 def _attempts(
@@ -155,63 +130,3 @@ def _attempts(
     for route in ROUTES:
         if route.applies(prepared):
             yield route.name, partial(route.propose, prepared, run=run)
-
-
-def _require_worth_another_route(found: Estimate, run: Run) -> None:
-    """Raise the error for a problem on which dearer routes would try the impossible, or follow θ for ever."""
-    certificate = found.certificate
-    if found.constraints.may_conflict(run.tol):
-        require_feasible(found.prepared, np.zeros(0, int), run)
-    if certificate.violation <= run.tol < certificate.error:
-        identification.require_bounded(found.prepared, run)
-
-
-def _unless_separated(found: Estimate, overlap: Overlap, run: Run) -> Estimate:
-    """Raise NoEstimateError if the data are separated, or where constraints hold them, go on to those."""
-    is_certified = found.certificate.meets(run.tol)
-    moved = found.candidate if run.expired else overlap.checked(found.candidate, is_certified)
-    if is_certified and overlap.is_in_doubt(found.theta):
-        return replace(found, certificate=replace(found.certificate, distance=np.inf))
-    if moved is found.candidate:
-        return found
-    further = _with_exact_zeros(found.prepared, moved, found.method, run)
-    return further if further.certificate.meets(run.tol) or not is_certified else found
-
-
-def _checked(prepared: Prepared, candidate: Candidate, method: str, run: Run) -> Estimate:
-    if (profiled := prepared.objective.profiled(candidate.theta)) is not candidate.theta:
-        candidate = replace(candidate, theta=profiled)
-    primal = evaluate(prepared, candidate)
-    certificate, bound = certify(prepared, candidate, primal, run)
-    return Estimate(prepared, candidate, certificate, bound, primal.constraints, method)
-
-
-def _with_exact_zeros(prepared: Prepared, candidate: Candidate, method: str, run: Run) -> Estimate:
-    """The candidate on the bounds and zeros that it all but touches, unless that spoils its certificate."""
-    candidate = within_bounds(prepared, candidate)
-    exact = candidate if candidate.is_exact else snapped(prepared, candidate)
-    found = _checked(prepared, exact, method, run)
-    if exact is candidate or (found.shortfall <= SNAPPING_COST and found.certificate.meets(run.tol)):
-        return found
-    return min(found, _checked(prepared, candidate, method, run), key=lambda one: one.shortfall)
-
-
-def _require_answer(found: Estimate, run: Run) -> None:
-    """Raise the error that says why there is no estimate, where what was found gives cause to look for one."""
-    prepared, certificate = found.prepared, found.certificate
-    if run.expired:
-        return
-    if not certificate.meets(run.tol):
-        require_feasible(prepared, None, run)
-        identification.require_bounded(prepared, run)
-        return
-    if found.constraints.hides_constants:
-        require_feasible(prepared, None, run)
-    prepared.objective.require_interior(found.theta)
-    identification.require_unique(prepared, found.candidate, run)
-    value = certificate.primal_value
-    prepared.model.likelihood.existence.require_within(value, certificate.dual_value, bool(prepared.constraints))
-    objective = prepared.objective
-    # A penalty that only fades away looks like an exact fit.
-    if objective.conic_form is not None and abs(value) <= run.tol * data_spread(prepared.objective, objective.start)[1]:
-        identification.require_attained(prepared, found.theta, run)

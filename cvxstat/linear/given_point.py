@@ -10,7 +10,7 @@ from cvxstat.core.errors import InputError, listed
 from cvxstat.core.types import Floats
 from cvxstat.data.tables import read_array
 from cvxstat.linear.candidate import Candidate
-from cvxstat.linear.estimate import Estimate
+from cvxstat.linear.checking import Estimate
 from cvxstat.linear.model import Model
 from cvxstat.linear.primal import DEFAULT_TOL, evaluate
 from cvxstat.problems.run import GIVEN_POINT

@@ -10,7 +10,7 @@ from cvxstat.conic.form import ConicForm
 from cvxstat.core.types import Floats
 from cvxstat.likelihoods.exact import Exact
 from cvxstat.linalg.arrays import dense
-from cvxstat.linear.estimate import Estimate
+from cvxstat.linear.checking import Estimate
 from cvxstat.linear.routes.coordinates import Coordinates
 
 

@@ -16,8 +16,9 @@ from cvxstat.core.types import Seed
 from cvxstat.data.shapes.shape import Shape
 from cvxstat.inference.fit import Fit
 from cvxstat.inference.intervals.bootstrap import Bootstrap, bootstrap
+from cvxstat.linear.checking import Estimate
 from cvxstat.linear.dual import dual
-from cvxstat.linear.estimate import Estimate, at_outer_parameters, estimate
+from cvxstat.linear.estimate import at_outer_parameters, estimate
 from cvxstat.linear.given_point import judged, read_variables
 from cvxstat.linear.model import Model
 from cvxstat.linear.parameters import with_parameters_read

@@ -14,7 +14,7 @@ from cvxstat.inference.fit import Fit
 from cvxstat.inference.inference import Inference
 from cvxstat.inference.reports.fitted_rows import sample_of
 from cvxstat.inference.sample import UNSETTLED, Later, Sample
-from cvxstat.linear.estimate import Estimate
+from cvxstat.linear.checking import Estimate
 from cvxstat.linear.presentation import Presentation
 from cvxstat.linear.prices import binding_normals, n_free_parameters, prices_of
 from cvxstat.linear.refits.relaxing import relaxed_fit

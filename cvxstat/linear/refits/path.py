@@ -12,7 +12,8 @@ from cvxstat.core.types import Floats, Seed
 from cvxstat.inference.estimates import flat_labels
 from cvxstat.inference.fit import Fit
 from cvxstat.linear.candidate import Candidate
-from cvxstat.linear.estimate import Estimate, estimate
+from cvxstat.linear.checking import Estimate
+from cvxstat.linear.estimate import estimate
 from cvxstat.linear.model import Model
 from cvxstat.linear.objectives import objective_of
 from cvxstat.linear.prepared import Prepared, Restrictions

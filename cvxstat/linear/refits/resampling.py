@@ -14,7 +14,8 @@ from cvxstat.inference.intervals.bootstrap import Resample
 from cvxstat.inference.intervals.region import equalities, has_inequalities
 from cvxstat.inference.intervals.resampling import Resampler, attempted
 from cvxstat.likelihoods.base import ConicLikelihood
-from cvxstat.linear.estimate import Estimate, estimate
+from cvxstat.linear.checking import Estimate
+from cvxstat.linear.estimate import estimate
 from cvxstat.linear.model import Model
 from cvxstat.linear.objectives import Objective, objective_of
 from cvxstat.linear.prepared import Prepared, Restrictions

@@ -5,7 +5,8 @@ import numpy as np
 from cvxstat.core.errors import InputError
 from cvxstat.core.types import Floats
 from cvxstat.linalg.arrays import without_zeros
-from cvxstat.linear.estimate import Estimate, estimate
+from cvxstat.linear.checking import Estimate
+from cvxstat.linear.estimate import estimate
 from cvxstat.linear.objectives.sizes import data_spread
 from cvxstat.linear.prepared import Prepared
 from cvxstat.problems.run import Run

@@ -5,7 +5,8 @@ from typing import Any
 import cvxpy as cp
 import numpy as np
 
-from cvxstat.linear.estimate import Estimate, estimate
+from cvxstat.linear.checking import Estimate
+from cvxstat.linear.estimate import estimate
 from cvxstat.linear.given_point import judged, read_variables
 from cvxstat.linear.parameters import with_parameters_read
 from cvxstat.linear.prepared import Prepared

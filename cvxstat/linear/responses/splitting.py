@@ -9,7 +9,7 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 
-from cvxstat.conic.constraints import Constraints, Evaluation
+from cvxstat.conic.constraints import ConstraintCheck, Constraints
 from cvxstat.conic.feasibility import proved_infeasible
 from cvxstat.conic.form import ConicForm
 from cvxstat.conic.scaling import column_sizes
@@ -99,10 +99,10 @@ class OwnConstraints(Constraints):
     def form(self) -> ConicForm:
         return self.own
 
-    def evaluate(self, x: Floats, auxiliary: Floats | None, sizes: Floats) -> Evaluation:
+    def evaluate(self, x: Floats, auxiliary: Floats | None, sizes: Floats) -> ConstraintCheck:
         point = np.concatenate([x, np.zeros(self.own.n_auxiliary) if auxiliary is None else auxiliary])
         units = np.maximum(np.abs(point), column_sizes(self.own, sizes))
-        return Evaluation({"constraints": self.own.rescaled(units).violation(point / units)})
+        return ConstraintCheck({"constraints": self.own.rescaled(units).violation(point / units)})
 
     def require_feasible(
         self, prepare: Callable[[ConicForm], ConicForm], given: str = "", time_limit: float = np.inf
