@@ -86,7 +86,8 @@ class CovarianceProblem(Problem[CovarianceFit]):
             S = precision + L
             objective += self._latent * cp.trace(L)
         if penalty.any():
-            objective += cp.sum(cp.abs(cp.multiply(Named("l1", penalty), S)))
+            by_pair = Named("l1", penalty[np.triu_indices(len(Y), 1)][:, None])
+            objective += 2 * cp.sum(cp.multiply(by_pair, cp.abs(cp.upper_tri(S))))
         constraints = [cp.multiply(Named("zeros", 1.0 * self._zeros), S) == 0] if self._zeros.any() else []
         return objective, constraints + self._spectrum.constrain(precision)
 
