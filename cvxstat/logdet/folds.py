@@ -1,42 +1,58 @@
 """A sample covariance, split into folds for cross-validation."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
+from cvxstat.core.errors import InputError
 from cvxstat.core.types import Floats, Indices
 from cvxstat.logdet.factories.sample import SampleMoments, moments
 from cvxstat.logdet.incomplete import IncompleteRows
 from cvxstat.logdet.matrices import gaussian_loss, semidefinite_part, semidefinite_root
-from cvxstat.problems.folds import assign_folds
+from cvxstat.problems.folds import Split, Splitter, read_splits
 
 
 @dataclass(frozen=True)
 class Folds:
-    """Rows of deviations, and the fold of each. Fold k stands for ``sizes[k]`` observations."""
+    """Rows of deviations, and their `splits`. Row i stands for ``counts[i]`` observations."""
 
     sample: SampleMoments
     rows: Floats
-    labels: Indices
-    sizes: Indices
+    counts: Floats
+    splits: list[Split]
 
     @classmethod
-    def of(cls, sample: SampleMoments, cv: int, rng: np.random.Generator) -> "Folds":
+    def of(cls, sample: SampleMoments, cv: int | Splitter, rng: np.random.Generator) -> "Folds":
         """Folds of the sample's own rows, or of rows that are drawn to have its covariance."""
-        assert sample.n_obs is not None
+        m = sample.n_obs
+        assert m is not None
         if sample.incomplete is not None:
-            labels = assign_folds(sample.n_obs, cv, rng)
-            return _IncompleteFolds(sample, sample.incomplete.values, labels, np.bincount(labels))
-        if sample.deviations is None:
-            return cls(sample, *_thinned(sample.Y, max(sample.n_obs - (sample.mean is None), 1), cv, rng))
-        labels = assign_folds(sample.n_obs, cv, rng)
-        return cls(sample, sample.deviations, labels, np.bincount(labels))
+            return _IncompleteFolds(sample, sample.incomplete.values, np.ones(m), read_splits(cv, m, rng))
+        if sample.deviations is not None:
+            return cls(sample, sample.deviations, np.ones(m), read_splits(cv, m, rng))
+        if isinstance(cv, Splitter):
+            raise InputError("A splitter as cv needs the rows X. With sample_cov, pass a number of folds.")
+        rows, labels, sizes = _thinned(sample.Y, max(m - (sample.mean is None), 1), cv, rng)
+        splits = [Split(np.flatnonzero(labels == fold)) for fold in range(len(sizes))]
+        return cls(sample, rows, (sizes / np.bincount(labels))[labels], splits)
+
+    @cached_property
+    def sizes(self) -> Indices:
+        """The observations that each fold holds out."""
+        return np.array([round(self.counts[split.held_out].sum()) for split in self.splits])
+
+    def _parts(self, fold: int) -> tuple[Floats, Floats]:
+        split = self.splits[fold]
+        return self.rows[split.training(len(self.rows))], self.rows[split.held_out]
+
+    def _n_training(self, fold: int) -> int:
+        return round(self.counts[self.splits[fold].training(len(self.rows))].sum())
 
     def split(self, fold: int) -> tuple[SampleMoments, Floats]:
         """The sample without a fold, and that fold's covariance about the mean of the others."""
-        training = self.rows[self.labels != fold]
-        held_out = self.rows[self.labels == fold]
-        n_training = int(self.sizes.sum() - self.sizes[fold])
+        training, held_out = self._parts(fold)
+        n_training = self._n_training(fold)
         if self.sample.is_mean_estimated and n_training:
             Y, mean = moments(training, None)
             held_out -= mean
@@ -55,7 +71,7 @@ class Folds:
 
     def noise_ratio(self, fold: int) -> float:
         """The sampling error without a fold, over that of the whole sample. The best penalty grows in proportion."""
-        return float(np.sqrt(self.sizes.sum() / max(self.sizes.sum() - self.sizes[fold], 1)))
+        return float(np.sqrt(self.counts.sum() / max(self._n_training(fold), 1)))
 
 
 class _IncompleteFolds(Folds):
@@ -63,8 +79,8 @@ class _IncompleteFolds(Folds):
 
     def split(self, fold: int) -> tuple[SampleMoments, Floats]:
         mean = None if self.sample.is_mean_estimated else self.sample.mean
-        training = SampleMoments.of_incomplete(self.rows[self.labels != fold], self.sample.columns, mean)
-        return training, self.rows[self.labels == fold]
+        training, held_out = self._parts(fold)
+        return SampleMoments.of_incomplete(training, self.sample.columns, mean), held_out
 
     def loss(self, precision: Floats, mean: Floats | None, held_out: Floats) -> float:
         assert mean is not None

@@ -18,6 +18,7 @@ from cvxstat.logdet.factories.sample import SampleMoments
 from cvxstat.logdet.folds import Folds
 from cvxstat.logdet.matrices import diagonal_unit, largest_eigenvalue
 from cvxstat.logdet.result import DEFAULT_GAMMA, CovarianceFit
+from cvxstat.problems.folds import Splitter
 from cvxstat.problems.path import Path, PathModel
 from cvxstat.problems.problem import Problem
 from cvxstat.problems.run import Run
@@ -51,7 +52,7 @@ class PenalisedCovariance(PathModel[CovarianceFit]):
 
     restate: Callable[[SampleMoments, float, float | None, CovarianceFit | None], Problem[CovarianceFit]]
     sample: SampleMoments
-    cv: int
+    cv: int | Splitter
     seed: int
     gamma: float | None
     tol: float

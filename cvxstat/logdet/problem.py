@@ -30,6 +30,7 @@ from cvxstat.logdet.routes.default import estimate
 from cvxstat.logdet.routes.expectation import expectation_maximisation
 from cvxstat.logdet.signs import Signs
 from cvxstat.logdet.spectrum import SpectralBounds
+from cvxstat.problems.folds import Splitter
 from cvxstat.problems.mathematics import Mathematics
 from cvxstat.problems.path import read_strengths
 from cvxstat.problems.problem import Problem
@@ -86,8 +87,8 @@ class CovarianceProblem(Problem[CovarianceFit]):
             S = precision + L
             objective += self._latent * cp.trace(L)
         if penalty.any():
-            by_pair = Named("l1", penalty[np.triu_indices(len(Y), 1)][:, None])
-            objective += 2 * cp.sum(cp.multiply(by_pair, cp.abs(cp.upper_tri(S))))
+            by_pair = Named("l1", penalty[np.triu_indices(len(Y), 1)])
+            objective += 2 * by_pair @ cp.abs(cp.vec(cp.upper_tri(S), order="C"))
         constraints = [cp.multiply(Named("zeros", 1.0 * self._zeros), S) == 0] if self._zeros.any() else []
         return objective, constraints + self._spectrum.constrain(precision)
 
@@ -223,7 +224,7 @@ class CovarianceProblem(Problem[CovarianceFit]):
         l1: Any = None,
         *,
         latent: Any = None,
-        cv: int = 5,
+        cv: Any = 5,
         rng: Seed = 0,
         n_jobs: int | None = None,
         gamma: float | None = None,
@@ -245,8 +246,8 @@ class CovarianceProblem(Problem[CovarianceFit]):
         latent : float, sequence of float or "auto", optional
             The values of `latent` among which to choose, at once and by the same loss. The path then runs along `l1` at
             the best of them. "auto" searches a default grid, and is the default for a problem that has `latent`.
-        cv : int
-            The number of folds.
+        cv : int or scikit-learn splitter
+            The number of folds; or, where the rows were given, a splitter such as ``TimeSeriesSplit()``.
         rng : int or numpy.random.Generator
             Decides the folds.
         n_jobs : int, optional
@@ -271,7 +272,7 @@ class CovarianceProblem(Problem[CovarianceFit]):
         model = PenalisedCovariance(
             restate=self._snapshot()._restated,
             sample=self._sample,
-            cv=count(cv, "cv", 2),
+            cv=cv if isinstance(cv, Splitter) and not isinstance(cv, str) else count(cv, "cv", 2),
             seed=int(generator(rng).integers(2**63)),
             gamma=None if gamma is None else number(gamma, "gamma", 0, closed=True),
             tol=tol,

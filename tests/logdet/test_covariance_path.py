@@ -4,7 +4,9 @@ import joblib
 import numpy as np
 import pytest
 from scipy import stats
+from sklearn.covariance import EmpiricalCovariance
 from sklearn.datasets import load_wine
+from sklearn.model_selection import TimeSeriesSplit
 
 import cvxstat as cs
 from cvxstat.logdet.factories.sample import read_sample
@@ -61,3 +63,12 @@ def test_drawn_folds_add_up_to_the_sample_covariance(autoregressive, n_obs):
 def test_columns_that_vary_in_one_row_do_not_spoil_the_folds(autoregressive):
     X = np.c_[autoregressive(0.9, 30, 2), np.eye(30)[:, :20]]
     assert cs.covariance(X).path([10.0, 0.1]).best_l1 == 0.1
+
+
+def test_a_splitter_decides_the_folds():
+    X = np.random.default_rng(0).normal(size=(60, 3))
+    splitter = TimeSeriesSplit(2)
+    losses = [-EmpiricalCovariance().fit(X[early]).score(X[late]) for early, late in splitter.split(X)]
+    assert cs.covariance(X).path([0], cv=splitter).to_frame()["cv_loss"][0] == pytest.approx(np.mean(losses))
+    with pytest.raises(cs.InputError, match="needs the rows"):
+        cs.covariance(sample_cov=np.eye(2), n_obs=9).path([0], cv=splitter).to_frame()
