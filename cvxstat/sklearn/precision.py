@@ -16,7 +16,7 @@ class Covariance(CertifiedEstimator, EmpiricalCovariance):
 
     Parameters
     ----------
-    l1, zeros, lower, upper, max_condition
+    l1, latent, zeros, lower, upper, max_condition
         As in `cvxstat.covariance`. `l1` is the Laplace prior, and scikit-learn's ``alpha``.
     constraints : dict or callable, optional
         On the precision S.
@@ -46,6 +46,7 @@ class Covariance(CertifiedEstimator, EmpiricalCovariance):
         l1: Any = 0.0,
         constraints: Any = None,
         *,
+        latent: float | None = None,
         zeros: Any = None,
         lower: Any = None,
         upper: Any = None,
@@ -56,6 +57,7 @@ class Covariance(CertifiedEstimator, EmpiricalCovariance):
     ) -> None:
         self.l1 = l1
         self.constraints = constraints
+        self.latent = latent
         self.zeros = zeros
         self.lower = lower
         self.upper = upper
@@ -67,7 +69,7 @@ class Covariance(CertifiedEstimator, EmpiricalCovariance):
     def fit(self, X: Any, y: Any = None) -> Self:
         """Estimate the covariance of the rows of `X`."""
         X = validate_data(self, X, ensure_min_samples=2)
-        known = {name: getattr(self, name) for name in ("l1", "zeros", "lower", "upper", "max_condition")}
+        known = {name: getattr(self, name) for name in ("l1", "latent", "zeros", "lower", "upper", "max_condition")}
         fit = self._solved(covariance(self._named(X), mean=0 if self.assume_centered else None, **known))
         self.solution_ = fit
         self.covariance_ = fit.covariance
