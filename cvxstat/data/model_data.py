@@ -47,7 +47,8 @@ class ModelData:
     X
         The model matrix, without a column for the intercept.
     y
-        Numbers; or each row's position in `classes`; or rows × 2 for the ends of intervals, which may be infinite.
+        Numbers; or each row's position in `classes`; or rows × 2 for the ends of intervals, which may be infinite;
+        or columns of times, events and any entries.
     rows, n_given, index
         The positions of these rows among the `n_given` that were passed, or None for all; and the labels of all.
     variable
@@ -137,6 +138,7 @@ def read_model(
     strata: Any = None,
     time: Any = None,
     lags: Any = None,
+    entry: Any = None,
     response: ResponseKind = "numbers",
     absorb: bool = False,
     penalize: bool = False,
@@ -159,7 +161,7 @@ def read_model(
         columns = Columns(names, intercept is None or bool(intercept), fitted=matrix if copy else None)
         return ModelData(matrix, y.copy(), columns, weights=None, offset=None, classes=None, rows=None, n_given=len(y))
     groups = groupings(cluster, strata, time, lags)
-    beside = {"weights": weights, "offset": offset, **groups}
+    beside = {"weights": weights, "offset": offset, "entry": entry, **groups}
     reserved = [value for value in beside.values() if isinstance(value, str)]
     if isinstance(X, str):
         data = collected(y)
@@ -167,7 +169,8 @@ def read_model(
             X,
             formula_columns(data, "data"),
             "data",
-            n_responses=2 if response == "bounds" else 1,
+            n_responses=2 if response in ("bounds", "events") else 1,
+            is_interval=response == "bounds",
             intercept=intercept,
             absorb=absorb,
             penalize=penalize,
@@ -176,13 +179,13 @@ def read_model(
         )
         require_one_query({"data": y, **beside, **formula.vectors})
         given = Table.of_rows(n_rows_of(data, "data"), pandas_index(data))
-        sides = RowValues.read(weights, offset, groups, data, len(given.values), lags)
+        sides = RowValues.read(weights, offset, groups, data, len(given.values), lags, entry)
         found = formula.evaluate(data, missing, sides.wanted({"data": given}, missing))
         require_enough_left(len(found.rows), _n_weighted(sides, given), lambda: formula.given(data).isna().sum())
         return formula_data(found, response, sides, offset_record(offset), given)
     require_one_query({argument: X, "y": y, **beside})
     matrix, given, names = _read_matrix(X, argument, reserved, copy)
-    sides = RowValues.read(weights, offset, groups, X, len(matrix), lags)
+    sides = RowValues.read(weights, offset, groups, X, len(matrix), lags, entry)
     outcome = read_response(y, response)
     keep = sides.wanted({argument: given, "bounds" if response == "bounds" else "y": outcome.table}, missing)
     rows = None if keep is None else np.flatnonzero(keep)
@@ -270,9 +273,10 @@ def _model_data(
     index: pd.Index | None,
     absorbed: tuple[Absorbed, ...] = (),
 ) -> ModelData:
+    entry = sides.vector("entry", rows)
     return ModelData(
         X=X,
-        y=y,
+        y=y if entry is None else np.column_stack([y, entry]),
         columns=columns,
         weights=sides.vector("weights", rows),
         offset=sides.vector("offset", rows),

@@ -1,4 +1,4 @@
-"""The kinds of response: numbers, two labels, several classes, or the two ends of an interval."""
+"""The kinds of response: numbers, two labels, several classes, the two ends of an interval, or times to events."""
 
 from collections.abc import Hashable
 from dataclasses import dataclass, replace
@@ -13,7 +13,7 @@ from cvxstat.data.frames import as_frame, holds_numbers, pandas_index, plain_col
 from cvxstat.data.levels import factorize, normal_form, require_no_twins
 from cvxstat.data.tables import Table, read_column, read_table
 
-ResponseKind = Literal["numbers", "labels", "classes", "ordered", "bounds"]
+ResponseKind = Literal["numbers", "labels", "classes", "ordered", "bounds", "events"]
 _ON_PURPOSE = "give it a categorical dtype"
 
 
@@ -21,7 +21,7 @@ _ON_PURPOSE = "give it a categorical dtype"
 class Response:
     """A response on the rows as given. In `table`, NaN marks a missing row, and a class is its position in `classes`.
 
-    An interval's `ends` stand apart, since they may be infinite.
+    The two `ends` are a time and its event, or an interval's, which stand apart since they may be infinite.
     """
 
     kind: ResponseKind
@@ -53,6 +53,8 @@ def read_response(y: Any, kind: ResponseKind) -> Response:
         return Response(kind, read_column(y, "y"))
     if kind == "bounds":
         return _bounds(y)
+    if kind == "events":
+        return _events(y)
     is_numeric = isinstance(y, np.ndarray) and y.dtype.kind in "biuf" and y.size
     if kind == "labels" and is_numeric and y.min() >= 0 and y.max() <= 1:
         return Response(kind, read_column(y, "y"), (False, True) if y.dtype.kind == "b" else None)
@@ -133,6 +135,13 @@ def _classes(column: pd.Series, table: Table, kind: ResponseKind) -> Response:
             "is not known. Use pd.Categorical(y, categories=[...], ordered=True)."
         )
     return Response(kind, with_codes(table, codes), tuple(levels.tolist()))
+
+
+def _events(y: Any) -> Response:
+    table = read_table(y, "y")
+    if table.values.shape[1] != 2:
+        raise InputError(f"y must have two columns, time and event, but it has shape {table.values.shape}.")
+    return Response("events", table, ends=table.values)
 
 
 def _bounds(bounds: Any) -> Response:

@@ -35,7 +35,7 @@ def groupings(cluster: Any = None, strata: Any = None, time: Any = None, lags: A
 
 @dataclass(frozen=True)
 class RowValues:
-    """One-column tables of weights, offsets and the codes of `groupings`, by the name of their argument."""
+    """One-column tables of weights, offsets, entries and the codes of `groupings`, by the name of their argument."""
 
     tables: Mapping[str, Table]
     lags: int | None = None
@@ -44,13 +44,20 @@ class RowValues:
 
     @classmethod
     def read(
-        cls, weights: Any, offset: Any, groups: Mapping[str, Any], source: Any, n_rows: int, lags: Any = None
+        cls,
+        weights: Any,
+        offset: Any,
+        groups: Mapping[str, Any],
+        source: Any,
+        n_rows: int,
+        lags: Any = None,
+        entry: Any = None,
     ) -> Self:
         """Each is a vector or the name of a column of `source`. A weight or an offset may be one number."""
         calibration = weights if isinstance(weights, CalibratedWeights) else None
         if calibration is not None:
             weights = _calibrated_weights(calibration, groups)
-        given = {"weights": weights, "offset": offset}
+        given = {"weights": weights, "offset": offset, "entry": entry}
         tables = {name: read_row_values(v, name, source, n_rows) for name, v in given.items() if v is not None}
         levels = {}
         for name, labels in groups.items():

@@ -4,5 +4,6 @@ from cvxstat.inference import plot as plot  # registers the drawings
 from cvxstat.inference.fit import Fit
 from cvxstat.inference.intervals.bootstrap import Bootstrap
 from cvxstat.inference.intervals.hypotheses import HypothesisTest
+from cvxstat.inference.survival.fit import CoxFit
 
-__all__ = ["Bootstrap", "Fit", "HypothesisTest"]
+__all__ = ["Bootstrap", "CoxFit", "Fit", "HypothesisTest"]

@@ -8,7 +8,7 @@ import numpy as np
 
 from cvxstat.conic.form import ConicForm
 from cvxstat.core.errors import InputError
-from cvxstat.core.types import Array, Floats, Mask
+from cvxstat.core.types import Array, Floats, Indices, Mask
 from cvxstat.likelihoods.parts.existence import Existence
 from cvxstat.linalg.arrays import Selection, Weights
 from cvxstat.linalg.matrix import Matrix
@@ -22,8 +22,8 @@ class Likelihood(ABC):
     """A convex loss for each row, as a function of its response y and its linear predictor η.
 
     The loss is smooth (`SmoothLikelihood`), a sum of `hinges`, or known only as a conic form (`ConicLikelihood`).
-    `Predictor` gives the shapes of η. All else is in the parts that a class may derive from too: `Existence`,
-    `ScaleSearch` and `Reporting`.
+    That of a `JointLikelihood` is no sum over rows. `Predictor` gives the shapes of η. All else is in the parts that a
+    class may derive from too: `Existence`, `ScaleSearch` and `Reporting`.
     """
 
     can_absorb: ClassVar[bool] = True  # whether one effect for each level, on the first index of η, is a model
@@ -51,6 +51,11 @@ class Likelihood(ABC):
     def rows(self, selection: Selection) -> Self:
         """The likelihood of some rows, where it has parameters that differ by row."""
         return self
+
+    @property
+    def units(self) -> tuple[Indices, ...]:
+        """The codes of any groups of rows that resamples and folds must keep whole, as they do clusters."""
+        return ()
 
     def start(self, data: Observations) -> Floats:
         """A θ at which the smooth part is finite: usually the fit with no coefficients."""

@@ -1,6 +1,7 @@
 """Linear models: a likelihood of a linear predictor, with priors and constraints on its coefficients."""
 
 from cvxstat.linear.factories.classes import multinomial, ordinal
+from cvxstat.linear.factories.cox import cox
 from cvxstat.linear.factories.glm import glm, logistic, poisson
 from cvxstat.linear.factories.interval import interval_regression
 from cvxstat.linear.factories.quantiles import quantiles
@@ -11,6 +12,7 @@ from cvxstat.linear.responses.result import ResponsesFit
 __all__ = [
     "LinearProblem",
     "ResponsesFit",
+    "cox",
     "glm",
     "interval_regression",
     "logistic",

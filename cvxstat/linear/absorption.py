@@ -8,7 +8,8 @@ import pandas as pd
 
 from cvxstat.core.types import Floats, Mask
 from cvxstat.inference.absorbed import FittedEffects
-from cvxstat.rows.observations import Rows
+from cvxstat.likelihoods.joint.conditional import ConditionalLogistic
+from cvxstat.rows.observations import Observations, Rows
 
 
 @dataclass
@@ -35,6 +36,8 @@ class Absorption:
 
     def of_fit(self, rows: Rows, theta: Floats) -> FittedEffects:
         """The first factor carries the constant, and each later one has 0 at its first fitted level."""
+        if isinstance(rows, Observations) and isinstance(rows.likelihood, ConditionalLogistic):
+            rows = rows.likelihood.unconditional(rows, rows.eta(theta))
         assert rows.effects is not None
         factors, layout = rows.effects.factors, rows.layout
         first, *later = factors.split(rows.effects.values)

@@ -1,6 +1,7 @@
 """From certified parameters to the `Fit` that the user reads."""
 
 import warnings
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
@@ -14,6 +15,10 @@ from cvxstat.inference.fit import Fit
 from cvxstat.inference.inference import Inference
 from cvxstat.inference.reports.fitted_rows import sample_of
 from cvxstat.inference.sample import UNSETTLED, Later, Sample
+from cvxstat.inference.survival.baseline import Baseline
+from cvxstat.inference.survival.fit import CoxFit
+from cvxstat.likelihoods.joint.cox import Cox
+from cvxstat.linalg.arrays import weighted_sum
 from cvxstat.linear.checking import Estimate
 from cvxstat.linear.presentation import Presentation
 from cvxstat.linear.prices import binding_normals, n_free_parameters, prices_of
@@ -50,7 +55,7 @@ def fit_of(found: Estimate, shown: Presentation, run: Run) -> Fit:
         scale = _restricted_scale(found, scale, sample, bool(prices.binding))
         if not all(prior.is_settled for prior in model.term_priors):
             warnings.warn(UNSETTLED, AccuracyWarning, stacklevel=5)
-    return Fit(
+    return _kind_of_fit(rows, found.theta, shown.counts_rows)(
         **certified,
         coef=coef,
         intercept=_intercept(np.zeros(0) if has_thresholds else intercepts, coef),
@@ -71,6 +76,14 @@ def fit_of(found: Estimate, shown: Presentation, run: Run) -> Fit:
         _points=shown.points,
         _absorbed=absorbed,
     )
+
+
+def _kind_of_fit(rows: Rows, theta: Floats, counts_rows: bool) -> Callable[..., Fit]:
+    if not isinstance(rows.likelihood, Cox):
+        return Fit
+    data = rows.in_memory("Risk sets cannot be formed")
+    n_events = weighted_sum(data.y[:, 1], data.weights if counts_rows else 1.0)
+    return partial(CoxFit, n_events=n_events, _baseline=Later(partial(Baseline.of, data, theta)))
 
 
 def _restricted_scale(found: Estimate, scale: float | None, sample: Sample, is_bound: bool) -> float | None:

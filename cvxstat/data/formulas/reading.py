@@ -30,6 +30,7 @@ _RESPONSE_SHAPES = {
     1: "one response, as in 'y ~ a + b'",
     2: "the two ends of the response on its left, as in 'low + high ~ a + b'",
 }
+_TIME_AND_EVENT = "a time and an event on its left, as in 'time + event ~ a + b'"
 
 
 @dataclass(frozen=True)
@@ -64,6 +65,7 @@ class Formula:
     vectors: Mapping[str, Any]
     has_intercept: bool
     argument: str
+    is_interval: bool = True  # whether two responses are the ends of one
 
     @classmethod
     def of(
@@ -73,6 +75,7 @@ class Formula:
         argument: str,
         *,
         n_responses: int,
+        is_interval: bool = True,
         intercept: bool | None = None,
         absorb: bool = False,
         penalize: bool = False,
@@ -87,7 +90,8 @@ class Formula:
         syntax = parse_formula(text, tuple(columns), tuple(reserved))
         if len(set(syntax.response)) != n_responses or len(syntax.response) != n_responses:
             advice = " Add columns inside I(...)." * (len(syntax.response) > n_responses > 0)
-            raise InputError(f"The formula {text!r} must have {_RESPONSE_SHAPES[n_responses]}.{advice}")
+            shape = _RESPONSE_SHAPES[n_responses] if is_interval or n_responses < 2 else _TIME_AND_EVENT
+            raise InputError(f"The formula {text!r} must have {shape}.{advice}")
         if n_responses == 1 and any(term.sources == syntax.response for term in syntax.terms):
             raise InputError(f"The formula {text!r} has its response on the right as well, where it explains itself.")
         if syntax.absorbed and not absorb:
@@ -112,7 +116,7 @@ class Formula:
             )
         _require_curves_alone(syntax, expressions)
         has_intercept = syntax.has_intercept if intercept is None else bool(intercept)
-        return cls(syntax, expressions, vectors, has_intercept and not syntax.absorbed, argument)
+        return cls(syntax, expressions, vectors, has_intercept and not syntax.absorbed, argument, is_interval)
 
     @property
     def variables(self) -> list[str]:
@@ -121,7 +125,7 @@ class Formula:
 
     @cached_property
     def left(self) -> LeftSide:
-        return LeftSide(self.syntax, self.expressions, self.argument)
+        return LeftSide(self.syntax, self.expressions, self.argument, self.is_interval)
 
     def given(self, data: Any) -> pd.DataFrame:
         """The variables as they were passed."""

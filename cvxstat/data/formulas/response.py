@@ -23,6 +23,7 @@ class LeftSide:
     syntax: Syntax
     expressions: Mapping[Source, Expression]
     argument: str
+    is_interval: bool  # whether two sources are the ends of one
 
     @property
     def sources(self) -> list[Source]:
@@ -31,7 +32,7 @@ class LeftSide:
     @cached_property
     def ends(self) -> list[Source]:
         """The sources that are only ends of an interval. They may be infinite, and the reader of bounds judges them."""
-        is_interval = len(self.sources) == 2
+        is_interval = self.is_interval and len(self.sources) == 2
         return [source for source in self.sources if is_interval and source not in self.syntax.on_right]
 
     def excused(self, given: pd.DataFrame) -> pd.DataFrame:

@@ -14,11 +14,13 @@ from cvxstat.data.sampling import Sampling
 from cvxstat.inference.evidence.base import Errors, Evidence
 from cvxstat.inference.evidence.bias_reduction import PenalizedLikelihood
 from cvxstat.inference.evidence.incidental import without_incidental_bias
+from cvxstat.inference.evidence.joint import joint_evidence
 from cvxstat.inference.evidence.partitioned import PartitionedEvidence
 from cvxstat.inference.evidence.rows import RowEvidence, counted_rows
 from cvxstat.inference.evidence.skewness import laplace_gradient
 from cvxstat.likelihoods.base import SmoothLikelihood
 from cvxstat.likelihoods.family import Family
+from cvxstat.likelihoods.joint.base import JointLikelihood
 from cvxstat.likelihoods.multinomial import Multinomial
 from cvxstat.likelihoods.ordinal import Ordinal
 from cvxstat.likelihoods.parts.working import Working
@@ -186,9 +188,8 @@ class Optimum:
             "is_shrunk": len(believed) < len(self.priors),
             "is_stationary": is_stationary,
         }
-        of_part = partial(
-            _row_evidence, theta, self.counts_rows, self.errors is None, self.clusters, self.sampling, shared
-        )
+        of_rows = joint_evidence if isinstance(rows.likelihood, JointLikelihood) else _row_evidence
+        of_part = partial(of_rows, theta, self.counts_rows, self.errors is None, self.clusters, self.sampling, shared)
         if isinstance(rows, Observations):
             return of_part(rows)
         dispersed = rows.likelihood.has_dispersion

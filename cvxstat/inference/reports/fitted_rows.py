@@ -8,12 +8,14 @@ import numpy as np
 from cvxstat.core.types import Floats
 from cvxstat.inference.assumptions.check import Check
 from cvxstat.inference.assumptions.noise_law import noise_law_check
+from cvxstat.inference.assumptions.proportional_hazards import proportional_hazards_checks
 from cvxstat.inference.evidence.optimum import Optimum
 from cvxstat.inference.evidence.rows import squared_residuals
 from cvxstat.inference.reports.goodness import Goodness
 from cvxstat.inference.sample import Later, Sample
 from cvxstat.likelihoods.family import Family
 from cvxstat.likelihoods.interval import Interval
+from cvxstat.likelihoods.joint.cox import Cox
 from cvxstat.linalg.arrays import Weights
 from cvxstat.rows.observations import Observations, Rows
 from cvxstat.rows.spread import Spread, mean_size, robust_scale
@@ -86,6 +88,9 @@ def _spread(optimum: Optimum) -> Spread | None:
 
 def _checks(optimum: Optimum) -> tuple[Check, ...]:
     data = optimum.data
+    if isinstance(data, Observations) and isinstance(data.likelihood, Cox):
+        with suppress(ValueError):
+            return proportional_hazards_checks(data, optimum.theta, optimum.clusters, optimum.counts_rows)
     if isinstance(data, Observations) and isinstance(data.likelihood, Interval):
         with suppress(ValueError):  # the information at an answer that is not certified need not be finite
             return (noise_law_check(data, optimum.theta, optimum.clusters, optimum.counts_rows),)

@@ -10,6 +10,7 @@ from cvxstat.conic.form import ConicForm
 from cvxstat.conic.subproblem import Subproblem
 from cvxstat.core.errors import NoEstimateError, listed
 from cvxstat.core.types import Floats, Indices
+from cvxstat.likelihoods.joint.base import JointLikelihood
 from cvxstat.linalg.factor import Spectrum
 from cvxstat.linalg.quadratic import Quadratic
 from cvxstat.linear.candidate import Candidate
@@ -172,6 +173,8 @@ def _collinear(prepared: Prepared, directions: Floats) -> NoEstimateError:
         cause = f"{m} rows cannot determine {prepared.size} parameters, among them {listed(names)}"
     elif prepared.model.observations.effects is not None:
         cause = f"the absorbed effects are collinear with {listed(names)}"
+    elif isinstance(likelihood := prepared.model.likelihood, JointLikelihood):
+        cause = f"{likelihood.baseline} are collinear with {listed(names)}"
     elif names == [PRECISION]:
         return NoEstimateError("The scale is not identified, since every limit is the same. Give the noise its scale.")
     elif len(names) == 1:

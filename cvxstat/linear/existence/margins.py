@@ -76,7 +76,9 @@ class Margins:
     @classmethod
     def of(cls, rows: Rows, theta: Floats) -> Self:
         parts = rows.parts.map(partial(_margins, theta))
-        return cls(parts, len(theta) if rows.effects is None else parts.total(lambda part: part.predictor.size))
+        return cls(
+            parts, parts.total(lambda part: part.predictor.size) if isinstance(rows, Observations) else len(theta)
+        )
 
     def measured_in(self, basis: Explicit) -> Self:
         """With lengths in the coordinates x of the move ``basis @ x``."""
@@ -105,6 +107,8 @@ def _margins(theta: Floats, data: Observations) -> Hinges:
     margins = data.likelihood.existence.recession(data)
     if margins is None:  # as in a partition where every count is positive
         margins = Hinges.of(data.predictor, None, 1.0, up=np.inf)
+    if (own := margins.predictor) is not data.predictor:  # it compares rows, and may have thresholds beyond θ
+        return replace(margins, predictor=replace(own, offset=own.eta(np.pad(theta, (0, own.size - len(theta))))))
     predictor = data.predictor if data.effects is None else _with_effects(data, margins)
     return replace(margins, predictor=replace(predictor, offset=data.eta(theta)))
 

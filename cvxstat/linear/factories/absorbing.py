@@ -12,6 +12,7 @@ from cvxstat.data.row_values import renumbered
 from cvxstat.inference.evidence.base import Errors
 from cvxstat.likelihoods.base import Likelihood, SmoothLikelihood
 from cvxstat.likelihoods.binomial import Binomial
+from cvxstat.likelihoods.joint.conditional import ConditionalLogistic
 from cvxstat.likelihoods.ordinal import Ordinal
 from cvxstat.linalg.matrix import Codes
 from cvxstat.linear.absorption import Absorption, LeftOut
@@ -22,6 +23,7 @@ from cvxstat.rows.observations import Observations
 COPIES = 4  # of the columns' residuals on the factors, which are dense
 SHORTEST_LEVEL = 4.5  # rows for each effect: with fewer, the correction of a binomial model's bias overshoots
 MOST_BIAS = 1.5  # in the orders of `require_long_levels`; about half a standard error, for a strong coefficient
+WHOLE = 1e-12  # the relative rounding error of a number of cases that was given as a share of its trials
 ALTERNATIVE = "Write the factors as C(...) terms."
 
 
@@ -83,6 +85,24 @@ def _leave_out_levels(factor: Codes, sides: Floats, is_single: Mask, kept: Mask,
         kept &= ~one_sided[factor.codes]
 
 
+def conditioned(data: ModelData, likelihood: Likelihood, counts_rows: bool) -> ConditionalLogistic | None:
+    """The conditional likelihood of a logistic model with one absorbed factor, if its weights allow one.
+
+    They must be whole numbers of trials, or else the same in all the rows of a level.
+    """
+    if likelihood != Binomial() or len(data.absorbed) > 1 or not data.columns.names:
+        return None
+    strata = renumbered(data.absorbed[0].codes).astype(np.intp, copy=False)
+    weights = np.ones(len(strata)) if data.weights is None else data.weights
+    are_trials = bool(counts_rows or (data.y * (1 - data.y)).any())
+    if are_trials:
+        counts = np.array([weights, weights * data.y])
+        is_possible = np.allclose(counts, counts.round(), rtol=WHOLE, atol=0)
+    else:
+        is_possible = np.allclose(weights, (np.bincount(strata, weights) / np.bincount(strata))[strata], WHOLE, 0)
+    return ConditionalLogistic(strata, are_trials) if is_possible else None
+
+
 def with_effects(observations: Observations, data: ModelData) -> Observations:
     """The observations with the data's factors absorbed, starting from the fit with a constant alone."""
     likelihood = observations.likelihood
@@ -115,7 +135,8 @@ def require_long_levels(data: Observations, errors: Errors | None, counts_rows: 
         raise InputError(
             f"With {per_level:.1f} rows for each absorbed effect, {likelihood.title} has a bias that no interval can "
             "repair (the incidental parameter problem). Use logistic() with one absorbed factor, which conditions it "
-            "away, or regression() for a linear probability model. For the biased fit, pass errors='model'."
+            "away if any weights count trials or are constant within its levels; or regression() for a linear "
+            "probability model. For the biased fit, pass errors='model'."
         )
 
 

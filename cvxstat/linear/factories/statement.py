@@ -20,7 +20,7 @@ from cvxstat.distributions import Gaussian, Law, Uniform
 from cvxstat.inference.evidence.base import Errors, read_errors
 from cvxstat.likelihoods.base import Likelihood
 from cvxstat.linalg.matrix import Matrix, Uncentred
-from cvxstat.linear.factories.absorbing import informative_rows, require_long_levels, with_effects
+from cvxstat.linear.factories.absorbing import conditioned, informative_rows, require_long_levels, with_effects
 from cvxstat.linear.factories.partitioning import observe_partitions
 from cvxstat.linear.factories.penalizing import stated_priors, with_terms
 from cvxstat.linear.model import Model
@@ -85,6 +85,9 @@ def _observe(
     absorption = None
     if data.absorbed:
         data, likelihood, absorption = informative_rows(data, likelihood, shown.errors, shown.counts_rows)
+        if (conditional := conditioned(data, likelihood, shown.counts_rows)) is not None:
+            data, likelihood = replace(data, absorbed=()), conditional
+            shown = replace(shown, description=f"conditional {shown.description}")
     columns = data.columns
     weights = 1.0 if data.weights is None else data.weights
     offset = 0.0 if data.offset is None else data.offset

@@ -1,16 +1,20 @@
 """The data's part of the objective: sums over rows, and nothing else."""
 
+from cvxstat.likelihoods.joint.base import JointLikelihood
 from cvxstat.linear.objectives.absorbing import Absorbing
 from cvxstat.linear.objectives.base import Objective
 from cvxstat.linear.objectives.in_memory import InMemory
+from cvxstat.linear.objectives.joint import Joint
 from cvxstat.linear.objectives.on_partitions import OnPartitions
 from cvxstat.rows.observations import Observations, Rows
 from cvxstat.rows.partitioned import Partitioned
 
 
 def objective_of(rows: Rows) -> Objective:
-    """The kind of objective that suits where the rows lie, and whether they have absorbed effects."""
+    """The kind of objective that suits where the rows lie, whether they are independent, and any absorbed effects."""
     if isinstance(rows, Partitioned):
         return OnPartitions(rows)
     assert isinstance(rows, Observations)
+    if isinstance(rows.likelihood, JointLikelihood):
+        return Joint(rows)
     return InMemory(rows) if rows.effects is None else Absorbing(rows)

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING
 
+import cvxpy as cp
 import numpy as np
 
 from cvxstat.conic.form import ConicForm
@@ -140,6 +141,12 @@ class Objective(ABC):
     @abstractmethod
     def smooth_value(self, expansion: Expansion) -> tuple[float, float]:
         """Its value, and the sum of its absolute terms."""
+
+    def smooth_expression(self, etas: list[cp.Expression], unit: float) -> cp.Expression:
+        """Its value over the `unit` in cvxpy, from an expression for each index of η."""
+        assert self.smooth is not None
+        data = self.data
+        return np.broadcast_to(data.weights / unit, len(data)) @ self.smooth.expression(data.y, etas)
 
     @abstractmethod
     def hessian(self, expansion: Expansion, damping: float = 0.0, rough: bool = False) -> tuple[Quadratic, bool]:

@@ -11,6 +11,7 @@ from cvxstat.core.arguments import generator
 from cvxstat.core.types import Floats, Seed
 from cvxstat.inference.estimates import flat_labels
 from cvxstat.inference.fit import Fit
+from cvxstat.likelihoods.joint.base import JointLikelihood
 from cvxstat.linear.candidate import Candidate
 from cvxstat.linear.checking import Estimate
 from cvxstat.linear.estimate import estimate
@@ -74,7 +75,7 @@ def _from_gram_matrix(problems: list[Prepared], start: Floats | None, run: Run) 
 def splits_of(cv: Any, rng: Seed, data: Observations, shown: Presentation) -> list[Split]:
     """The folds that the user's `cv` asks for."""
     # Of two ways of clustering, only one can be kept whole. It is the one with fewer, larger clusters.
-    coarsest = min(shown.clusters, key=np.max, default=None)
+    coarsest = min(shown.clusters or data.likelihood.units, key=np.max, default=None)
     has_classes = shown.classes is not None or data.likelihood.has_trials
     seed = int(generator(rng).integers(2**63))
     return read_splits(cv, len(data), seed, y=data.y, clusters=coarsest, stratify=has_classes)
@@ -121,12 +122,22 @@ class PenalisedRegression(PathModel[Fit]):
         training = data.rows(self.splits[fold].training(len(data)))
         held_out = data.rows(self.splits[fold].held_out)
         prepared = Prepared(replace(self.model, observations=training), self.restrictions)
-        unpenalised = Prepared(replace(self.model, observations=held_out, priors=()), self.restrictions)
+        held_out_loss = self._held_out_loss(prepared, self.splits[fold])
         share = training.total_weight / data.total_weight  # keeps the penalty for each row the same
         for found, _ in along(prepared, share * strengths, None, self._new_run):
             with np.errstate(all="ignore"):
-                loss = unpenalised.value(found.theta) if found.scale is None else _surprise(found, held_out)
+                loss = held_out_loss(found.theta) if found.scale is None else _surprise(found, held_out)
             yield loss / held_out.total_weight if found.certificate.meets(self.tol) else np.nan
+
+    def _held_out_loss(self, training: Prepared, split: Split) -> Callable[[Floats], float]:
+        """Rows that are not independent count for what they add to the others (Verweij and van Houwelingen, 1993)."""
+        data = self._data
+        if not isinstance(data.likelihood, JointLikelihood):
+            held_out = replace(self.model, observations=data.rows(split.held_out), priors=())
+            return Prepared(held_out, self.restrictions).value
+        both = data.rows(np.union1d(split.training(len(data)), split.held_out))
+        with_them, without = Smooth(objective_of(both), []), Smooth(training.objective, [])
+        return lambda theta: with_them.value(theta) - without.value(theta)
 
     def facts(self, fit: Fit) -> dict[str, Any]:
         return {"nonzero": np.count_nonzero(fit.coef), "objective": fit.primal_value}

@@ -72,8 +72,9 @@ class Resampling:
             loose = Refitting(prepared.model, prepared.restrictions, tol)
             centre = loose.solve(objective_of(data))
             loose = None if isinstance(centre, str) else replace(loose, start=centre.theta)
-        data, _ = counted_rows(data, shown.counts_rows and not shown.clusters)
-        resampler = Resampler.of(len(data), shown.clusters, shown.sampling, data.weights if shown.counts_rows else None)
+        clusters = shown.clusters or data.likelihood.units
+        data, _ = counted_rows(data, shown.counts_rows and not clusters)
+        resampler = Resampler.of(len(data), clusters, shown.sampling, data.weights if shown.counts_rows else None)
         return cls(data, resampler, stated, loose, None if isinstance(centre, str) else _params(centre))
 
     def __call__(self, rows: Indices, frequencies: Floats | None) -> Resample:

@@ -67,9 +67,9 @@ def smooth_expression(prepared: Prepared, coordinates: Coordinates, x: cp.Variab
         roots = np.sqrt(data.weights * curvature / (2 * unit))
         rows = coordinates.rows(data.predictor.jacobian(roots))
         total += cp.sum_squares(rows @ x + roots * slopes / curvature)
-    elif objective.smooth is not None:
+    elif objective.is_smooth:
         etas = data.predictor.to_cvxpy(x, coordinates.matrix, coordinates.origin)
-        total += np.broadcast_to(data.weights / unit, len(data)) @ objective.smooth.expression(data.y, etas)
+        total += objective.smooth_expression(etas, unit)
     for prior in prepared.smooth.priors:
         if prior.is_quadratic:
             rows, residuals = prior.as_squares(coordinates.origin)
