@@ -149,7 +149,9 @@ class _Backends:
             polished = polish.solve(self.program, found, self._time_left)
             if polished is not None:
                 self._keep(polished, SOLVED)  # a polish that has not converged may be far from feasible
-        if is_new and not form.is_polyhedral and self.error > EXACT:
+        # Where the polish fails among many cones, another run of Clarabel would only find the earlier answer again.
+        may_stand = is_new or self.program.has_many_curved_cones
+        if may_stand and not form.is_polyhedral and self.error > EXACT:
             self._keep(found)
 
     def _keep(self, found: Proposal, worst: float = np.inf) -> None:
