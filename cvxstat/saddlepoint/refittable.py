@@ -126,7 +126,16 @@ class Refittable(Solvable[Result]):
             "n_dropped": data.n_dropped,
             "_columns": data.columns,
             "_points": data.points,
-            "_sample": Sample(size, residuals, Later.known(loglik), weights=weights, entries=data.X.stored),
+            "_sample": Sample(
+                size,
+                residuals,
+                Later.known(loglik),
+                weights=weights,
+                entries=data.X.stored,
+                counts_rows=self._options.are_frequencies,
+                clusters=data.clusters,
+                are_rows_fixed=self._options.errors == "model",
+            ),
             "_inference": Inference(params, source, self._constraints, order, estimate.error <= tol),
         }
 

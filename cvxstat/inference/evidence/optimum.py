@@ -16,33 +16,28 @@ from cvxstat.inference.evidence.bias_reduction import PenalizedLikelihood
 from cvxstat.inference.evidence.incidental import without_incidental_bias
 from cvxstat.inference.evidence.joint import joint_evidence
 from cvxstat.inference.evidence.partitioned import PartitionedEvidence
-from cvxstat.inference.evidence.rows import RowEvidence, counted_rows
+from cvxstat.inference.evidence.rows import is_model_trusted, row_evidence
 from cvxstat.inference.evidence.skewness import laplace_gradient
 from cvxstat.likelihoods.base import SmoothLikelihood
 from cvxstat.likelihoods.family import Family
 from cvxstat.likelihoods.joint.base import JointLikelihood
 from cvxstat.likelihoods.multinomial import Multinomial
 from cvxstat.likelihoods.ordinal import Ordinal
-from cvxstat.likelihoods.parts.working import Working
-from cvxstat.linalg.arrays import Weights, dense
+from cvxstat.linalg.arrays import dense
 from cvxstat.priors.base import Prior
 from cvxstat.priors.smooth import SmoothPrior
 from cvxstat.priors.terms import TermPrior
-from cvxstat.rows.effects import Effects
 from cvxstat.rows.observations import Observations, Rows
 
-FEW_LEVELS = 10
-FEW_ROWS = 20  # in an absorbed level, beyond which its effect no longer ties their scores together
 MOST_REDUCED = 2000  # parameters times indices, for Firth's estimate
 AMPLE_ROWS = 50  # times the parameters' number squared: with more rows, a free logistic fit has no bias that matters
 BIASED = 0.55  # standard errors, at which 95% intervals cover 91%
-BIASED_IF_HELD = 0.25  # a bound or a prior keeps a separated estimate short, which hides some of its bias
+BIASED_IF_HELD = 0.25  # a bound keeps a separated estimate short, which hides some of its bias
 
 REDUCED = (
     "The estimates are biased away from 0, or held only by a bound or a prior. So standard errors, intervals and tests "
     "are those of Firth's estimate, and are stretched to hold these."
 )
-SMOOTHED = "The response has ties, so intervals are the interpolated quantile's, stretched to hold the estimates."
 
 # Solves the same data under these equalities and priors alone, or raises NoEstimateError.
 Refit = Callable[[ConicForm, tuple[Prior, ...]], tuple[Rows, Floats]]
@@ -140,7 +135,9 @@ class Optimum:
         dispersion = 1.0 if evidence.errors == "model" else evidence.pearson() / evidence.sample_size
         in_theta = dense(equalities.A[:, self.order] @ evidence.jacobian)
         penalized = PenalizedLikelihood(rows, theta, believed, in_theta, dispersion)
-        if not penalized.bias() > (BIASED_IF_HELD if is_held else BIASED):
+        bias = penalized.bias()
+        may_be_hidden = is_held and not believed and bias > BIASED_IF_HELD
+        if not (bias > BIASED or (may_be_hidden and self._may_be_separated(equalities, ()))):
             return None
         centre = penalized.minimizer()
         return replace(
@@ -172,7 +169,7 @@ class Optimum:
         errors = self.errors
         if errors is None and not self.clusters and self.sampling is None:
             is_trusted = rows.parts.total(
-                partial(_is_trusted, self.counts_rows, len(self.priors) > len(self._terms)), min
+                partial(is_model_trusted, self.counts_rows, len(self.priors) > len(self._terms)), min
             )
             errors = "model" if is_trusted else None if rows.effects is None else "HC1"
         prior = None
@@ -188,7 +185,7 @@ class Optimum:
             "is_shrunk": len(believed) < len(self.priors),
             "is_stationary": is_stationary,
         }
-        of_rows = joint_evidence if isinstance(rows.likelihood, JointLikelihood) else _row_evidence
+        of_rows = joint_evidence if isinstance(rows.likelihood, JointLikelihood) else row_evidence
         of_part = partial(of_rows, theta, self.counts_rows, self.errors is None, self.clusters, self.sampling, shared)
         if isinstance(rows, Observations):
             return of_part(rows)
@@ -199,68 +196,3 @@ class Optimum:
 
 def _may_recede(data: Observations) -> bool:
     return data.likelihood.existence.may_recede(data)
-
-
-def _is_trusted(counts_rows: bool, has_prior: bool, data: Observations) -> bool:
-    data, _ = counted_rows(data, counts_rows)
-    is_weighted = isinstance(data.weights, np.ndarray) and not counts_rows
-    if is_weighted and not data.likelihood.is_additive:  # only noise of a stated scale gives their size a meaning
-        return False
-    return data.likelihood.is_trusted(data.y, is_weighted, has_prior)
-
-
-def _observed_information(data: Observations, eta: Floats, working: Working) -> Weights | None:
-    """The curvature itself, where a family's differs from its expectation.
-
-    An effect follows its level's few rows, so there the two differ in sum too, and the rows' scores are correlated.
-    """
-    if not isinstance(data.likelihood, Family):
-        return None
-    curvature = data.likelihood.derivatives(data.y, eta)[1]
-    return None if np.allclose(curvature, working.information, atol=0) else curvature
-
-
-def _small_levels(effects: Effects) -> tuple[Indices, ...]:
-    """The absorbed factor with the most levels, as a way of clustering, if those are many and small."""
-    finest = max(effects.factors.codes, key=lambda factor: factor.n_columns)
-    is_short = finest.n_columns >= max(FEW_LEVELS, len(finest) / FEW_ROWS)
-    return (finest.codes,) if is_short else ()
-
-
-def _row_evidence(
-    theta: Floats,
-    counts_rows: bool,
-    is_default: bool,
-    clusters: tuple[Indices, ...],
-    sampling: Sampling,
-    shared: dict[str, Any],
-    data: Observations,
-) -> RowEvidence:
-    counts_rows = counts_rows and isinstance(data.weights, np.ndarray)
-    data, rows = counted_rows(data, counts_rows)
-    clusters = tuple(codes[rows] for codes in clusters)
-    sampling = sampling and sampling.take(rows)
-    eta = data.eta(theta)
-    working = data.likelihood.working(data, eta, data.weights if counts_rows else 1.0)
-    if working.is_smoothed:
-        shared = shared | {"is_stationary": False, "holds_estimate": True, "notes": (SMOOTHED,)}
-    if data.effects is not None and is_default and (observed := _observed_information(data, eta, working)) is not None:
-        working = replace(working, information=observed)
-        clusters = clusters or _small_levels(data.effects)
-    absorbed = nested = 0
-    if (effects := data.effects) is not None:
-        absorbed = effects.n_parameters()
-        nested = absorbed - effects.n_parameters(clusters)
-        projected, _ = effects.projected(data.predictor, data.weights * working.information)
-        data = replace(data, predictor=projected, effects=None)
-    return RowEvidence(
-        data=data,
-        working=working,
-        counts_rows=counts_rows,
-        clusters=clusters,
-        sampling=sampling,
-        absorbed=absorbed,
-        nested=nested,
-        df=working.df,
-        **shared,
-    )

@@ -2,18 +2,26 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
-from cvxstat.core.types import Floats
+from cvxstat.core.types import Floats, Indices
+from cvxstat.data.sampling import Sampling
 from cvxstat.inference.evidence.base import Evidence
+from cvxstat.likelihoods.family import Family
 from cvxstat.likelihoods.parts.working import Working
 from cvxstat.linalg.arrays import Explicit, Selection, Weights, weighted_sum
 from cvxstat.linalg.quadratic import Quadratic
+from cvxstat.rows.effects import Effects
 from cvxstat.rows.hessians import Hessians
 from cvxstat.rows.observations import Observations
 from cvxstat.rows.predictor import of_rows
+
+FEW_LEVELS = 10
+FEW_ROWS = 20  # in an absorbed level, beyond which its effect no longer ties their scores together
+
+SMOOTHED = "The response has ties, so intervals are the interpolated quantile's, stretched to hold the estimates."
 
 
 def counted_rows(data: Observations, counts_rows: bool) -> tuple[Observations, Selection]:
@@ -110,3 +118,70 @@ class RowEvidence(Evidence):
     def _weights(self) -> Weights:
         """The weight of one copy of each row."""
         return 1.0 if self.counts_rows else self.data.weights
+
+
+def is_model_trusted(counts_rows: bool, has_prior: bool, data: Observations) -> bool:
+    """Whether the default errors are the model's own."""
+    data, _ = counted_rows(data, counts_rows)
+    is_weighted = isinstance(data.weights, np.ndarray) and not counts_rows
+    if is_weighted and not data.likelihood.is_additive:  # only noise of a stated scale gives their size a meaning
+        return False
+    return data.likelihood.is_trusted(data.y, is_weighted, has_prior)
+
+
+def _observed_information(data: Observations, eta: Floats, working: Working) -> Weights | None:
+    """The curvature itself, where a family's differs from its expectation.
+
+    An effect follows its level's few rows, so there the two differ in sum too, and the rows' scores are correlated.
+    """
+    if not isinstance(data.likelihood, Family):
+        return None
+    curvature = data.likelihood.derivatives(data.y, eta)[1]
+    return None if np.allclose(curvature, working.information, atol=0) else curvature
+
+
+def _small_levels(effects: Effects) -> tuple[Indices, ...]:
+    """The absorbed factor with the most levels, as a way of clustering, if those are many and small."""
+    finest = max(effects.factors.codes, key=lambda factor: factor.n_columns)
+    is_short = finest.n_columns >= max(FEW_LEVELS, len(finest) / FEW_ROWS)
+    return (finest.codes,) if is_short else ()
+
+
+def row_evidence(
+    theta: Floats,
+    counts_rows: bool,
+    is_default: bool,
+    clusters: tuple[Indices, ...],
+    sampling: Sampling,
+    shared: dict[str, Any],
+    data: Observations,
+) -> RowEvidence:
+    """That of some rows in memory, at θ. `shared` are the fields that do not depend on the rows."""
+    counts_rows = counts_rows and isinstance(data.weights, np.ndarray)
+    data, rows = counted_rows(data, counts_rows)
+    clusters = tuple(codes[rows] for codes in clusters)
+    sampling = sampling and sampling.take(rows)
+    eta = data.eta(theta)
+    working = data.likelihood.working(data, eta, data.weights if counts_rows else 1.0)
+    if working.is_smoothed:
+        shared = shared | {"is_stationary": False, "holds_estimate": True, "notes": (SMOOTHED,)}
+    if data.effects is not None and is_default and (observed := _observed_information(data, eta, working)) is not None:
+        working = replace(working, information=observed)
+        clusters = clusters or _small_levels(data.effects)
+    absorbed = nested = 0
+    if (effects := data.effects) is not None:
+        absorbed = effects.n_parameters()
+        nested = absorbed - effects.n_parameters(clusters)
+        projected, _ = effects.projected(data.predictor, data.weights * working.information)
+        data = replace(data, predictor=projected, effects=None)
+    return RowEvidence(
+        data=data,
+        working=working,
+        counts_rows=counts_rows,
+        clusters=clusters,
+        sampling=sampling,
+        absorbed=absorbed,
+        nested=nested,
+        df=working.df,
+        **shared,
+    )
