@@ -83,8 +83,9 @@ def _chernoff(rng: np.random.Generator) -> Case:
     def objective(u: Floats) -> float:
         return h @ u + cumulant(-(u @ G)).sum()
 
+    unit = 1 if np.exp(objective(u)) > 0 else -objective(u)  # a bound that underflows has only its logarithm
     optimum = Optimum(
-        objective(u), 1, lambda found: objective(found.multipliers * rows), rounding=1e-12 * np.abs(h) @ u
+        objective(u), unit, lambda found: objective(found.multipliers * rows), rounding=1e-12 * np.abs(h) @ u
     )
     description = f"Chernoff, {kind.__name__}, {n} variables, {count} faces, a logarithm of {optimum.value:.3g}"
     return Case(description, partial(cs.chernoff_bound, law, A=rows[:, None] * G / scale, b=rows * h), optimum)

@@ -14,7 +14,8 @@ from cvxstat.probability.constrained import ConstrainedModel, MassProposal
 
 FIRST_COLUMNS = 100
 FEWEST_STRETCHES = 40  # of the outcomes, each of which may give one: on a fine grid, the best are all neighbours
-SET_GROWTH = 0.5  # the most stretches, as a share of the set, so that a large support takes few rounds
+SET_GROWTH = 0.5  # the most stretches, as a share of the support, so that a large support takes few rounds
+MOST_DEPARTURES = 4
 NARROW_ROW = 8  # entries: such rows, as of a monotone shape, tie an outcome's mass to that of its neighbours
 PRICE_ROUNDING = 1e-14  # of the objective's size
 
@@ -32,7 +33,8 @@ class OutcomeSet:
         is_narrow = problem.is_coupling & (np.diff(form.A.indptr) <= NARROW_ROW)
         is_tied = np.bincount(form.A[is_narrow].indices, minlength=n)[:n] > 0
         self._stays = is_tied | (problem.box.lower > 0) | wants_all
-        self._has_left = np.zeros(n, bool)
+        self._departures = np.zeros(n, int)
+        self._needed = 0  # how many outcomes the last answer used
         self._is_in = self._stays.copy()
         self._is_in[np.round(np.linspace(0, n - 1, min(n, FIRST_COLUMNS))).astype(np.intp)] = True
 
@@ -41,14 +43,14 @@ class OutcomeSet:
         return np.flatnonzero(self._is_in)
 
     def keep(self, wanted: Mask) -> None:
-        """Make these the set. An outcome leaves only once, so that prices which are not unique cannot cycle."""
-        leaving = self._is_in & ~(wanted | self._stays | self._has_left)
+        """Make these the set. An outcome leaves only so often, since prices that are not unique can cycle."""
+        leaving = self._is_in & ~(wanted | self._stays | (self._departures == MOST_DEPARTURES))
         self._is_in = (self._is_in | wanted) & ~leaving
-        self._has_left |= leaving
+        self._departures += leaving
 
     def admit(self, costs: Floats, level: float) -> bool:
         """Add outcomes whose costs are below `level`. Whether there were any."""
-        count = max(FEWEST_STRETCHES, int(SET_GROWTH * np.count_nonzero(self._is_in)))
+        count = max(FEWEST_STRETCHES, int(SET_GROWTH * self._needed))
         outside = np.pad(np.where(self._is_in, np.inf, costs), (0, -len(costs) % count), constant_values=np.inf)
         stretches = outside.reshape(count, -1)
         best = stretches.argmin(axis=1) + np.arange(count) * stretches.shape[1]
@@ -65,6 +67,7 @@ class OutcomeSet:
             found = restricted(columns, part)
             multipliers = (found.multipliers @ part.row_map)[: form.rows]
             x = np.zeros(form.n)
+            self._needed = len(columns) if found.status == "infeasible" else np.count_nonzero(found.x > 0)
             if found.status != "infeasible":
                 x[columns] = np.maximum(found.x, 0)
                 return MassProposal(x, found.auxiliary, multipliers)

@@ -1,8 +1,8 @@
 """The logarithm of Chernoff's bound, and its certificate.
 
 For independent standard entries z with the cumulant function k, and any u >= 0, the chance of ``G @ z <= h`` is at most
-``exp(h @ u + Σ k(-G.T @ u))``. The gradient of that exponent is ``h - G @ y``, where y is the mean of the tilted law.
-Where y lies in the event, the tangent plane is least at u = 0, which bounds the best exponent from below.
+``exp(h @ u + Σ k(-G.T @ u))``. Take any tilt t whose law has its mean ``y = k'(t)`` in the event. Since k lies above
+its tangent at t, no exponent is below ``Σ k(t) - t @ y``, which is minus the rate function at y.
 See Boyd and Vandenberghe (2004), section 7.4.2.
 """
 
@@ -12,13 +12,15 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
+from cvxstat.conic.cones.base import positive
 from cvxstat.conic.feasibility import proved_infeasible
 from cvxstat.conic.form import ConicForm
 from cvxstat.core.types import Floats
 from cvxstat.distributions import Law
 from cvxstat.linalg.arrays import GRADIENT_ROUNDING
 
-ON_FACE = 1e-12  # of a row's terms: a tilted mean that is outside the event by less is in it
+ON_FACE = 1e-14  # of a row's terms: a tilted mean that is outside the event by less is in it
+TILT_CORRECTIONS = 3
 
 
 class Tilted(NamedTuple):
@@ -40,31 +42,39 @@ class Exponent:
 
     def at(self, u: Floats) -> Tilted:
         """The value is infinite where the tilted law does not exist."""
-        tilt = -(u @ self.G)
-        low, high = self.law.slope_range
-        if not ((low < tilt) & (tilt < high)).all():
-            return Tilted(u, np.inf, np.full(len(tilt), np.nan), np.full(len(tilt), np.nan))
-        cumulants = self.law.cumulants(tilt[None])[:3]
-        values, means, variances = (np.broadcast_to(one, (1, len(tilt)))[0] for one in cumulants)
+        values, means, variances = self._cumulants(-(u @ self.G))
         return Tilted(u, float(self.h @ u + values.sum()), means, variances)
 
     def gradient(self, point: Tilted) -> Floats:
         return self.h - self.G @ point.means
-
-    def gradient_terms(self, point: Tilted) -> Floats:
-        """What the gradient adds up, with how far rounding the tilt moves the means."""
-        magnitudes = np.abs(self.G)
-        return np.abs(self.h) + magnitudes @ (np.abs(point.means) + point.variances * (point.u @ magnitudes))
 
     def rounding(self, point: Tilted) -> float:
         """The error in the value."""
         return GRADIENT_ROUNDING * float(point.u @ (np.abs(self.h) + np.abs(self.G) @ np.abs(point.means)))
 
     def lower_bound(self, point: Tilted) -> float:
-        gradient = self.gradient(point)
-        if not (gradient >= -ON_FACE * self.gradient_terms(point)).all():
-            return -np.inf
-        return point.value - float(np.abs(gradient) @ point.u) - self.rounding(point)
+        """The best of the point's own tilt, and of those that Newton's method moves towards the binding faces."""
+        tilt, binds, bound = -(point.u @ self.G), point.u > 0, -np.inf
+        for _ in range(TILT_CORRECTIONS):
+            values, means, variances = self._cumulants(tilt)
+            if not np.isfinite(values).all():
+                break
+            slack = self.h - self.G @ means
+            terms = np.abs(self.h) + np.abs(self.G) @ (np.abs(means) + variances * np.abs(tilt))
+            if (slack >= -ON_FACE * terms).all():
+                outside = point.u @ np.maximum(-slack, 0)
+                bound = max(bound, float(values.sum() - tilt @ means - outside) - self.rounding(point))
+            binds = binds | (slack < 0)
+            roots = np.sqrt(variances)
+            tilt = tilt + np.linalg.lstsq(self.G[binds] * roots, slack[binds])[0] / positive(roots)
+        return bound
+
+    def _cumulants(self, tilt: Floats) -> Floats:
+        """Each entry's cumulant function, mean and variance. The first is infinite outside its domain."""
+        low, high = self.law.slope_range
+        if not ((low < tilt) & (tilt < high)).all():
+            return np.repeat([[np.inf], [np.nan], [np.nan]], len(tilt), axis=1)
+        return np.array([np.broadcast_to(one, (1, len(tilt)))[0] for one in self.law.cumulants(tilt[None])[:3]])
 
     def misses_support(self) -> bool:
         """Whether the event provably holds no value of z."""

@@ -16,9 +16,8 @@ from cvxstat.tails.chernoff.dual import cumulant_expression
 from cvxstat.tails.chernoff.model import Exponent, Tilted
 
 MOST_TILTING_STEPS = 600  # near an edge of the support, a step only doubles the tilt
-EXPONENT_GOAL = 1e-6  # of `tol`
 SMALL_DECREMENT = 1e-9  # the exponent cannot show a smaller fall beside its rounding, and the step is safe
-FINAL_STEPS = 4  # after which only rounding error changes
+FINAL_STEPS = 2  # after which only rounding error changes
 TILT_RIDGE = 1e-14  # on a Hessian of unit diagonal, which is singular if there are more rows than variables
 
 
@@ -30,10 +29,9 @@ def by_newton(exponent: Exponent, run: Run) -> Tilted | None:
     subproblem = Subproblem(ConicForm.inequalities(-np.eye(count), np.zeros(count)))
     point, final_steps = exponent.at(np.zeros(count)), 0
     for _ in range(MOST_TILTING_STEPS):
-        gap = point.value - exponent.lower_bound(point)
-        if gap <= EXPONENT_GOAL * run.tol or final_steps == FINAL_STEPS or run.expired:
+        if final_steps == FINAL_STEPS or run.expired:
             break
-        run.step(gap)
+        run.step()
         gradient, root = exponent.gradient(point), (exponent.G * np.sqrt(point.variances)).T
         sizes = 1 / positive(np.linalg.norm(root, axis=0))
         quadratic = Quadratic(root=root * sizes, diagonal=np.full(count, TILT_RIDGE))
