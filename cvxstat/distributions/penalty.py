@@ -1,7 +1,7 @@
 """Any convex penalty."""
 
 import copy
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, Self
 
@@ -14,6 +14,7 @@ from cvxstat.conic.modeling.internals import AddExpression, DivExpression, MulEx
 from cvxstat.core.errors import InputError
 from cvxstat.core.types import Floats
 from cvxstat.distributions.base import Distribution
+from cvxstat.linalg.arrays import Explicit
 
 
 class Penalty(Distribution):
@@ -25,7 +26,8 @@ class Penalty(Distribution):
     ----------
     fn : callable
         Maps a cvxpy vector to a convex expression. With weights it must give one entry a row. A cvxpy
-        Parameter in it is read at each solve.
+        Parameter in it is read at each solve. As a prior it receives the ``b`` of a constraint, with its terms and
+        ``b.at``, and a sum of squares is the Gaussian prior that it equals.
 
     Examples
     --------
@@ -47,6 +49,34 @@ class Penalty(Distribution):
         """The penalty as it reads now on `v`, whatever becomes of the lists and arrays that its function refers to."""
         return self._frozen(self._terms(v), v, {})
 
+    def frozen_within(self, first: cp.Variable, reached: Sequence[cp.Variable]) -> tuple[Self, bool]:
+        """As `frozen_on`, for a function that may reach other variables through the `first`.
+
+        The flag says that it does. The penalty is then on the entries of all the variables, each flattened by rows.
+        """
+        variables = [first, *reached]
+        terms = self._terms(first, reached)
+        if all(variable is first for variable in terms.variables()):
+            plain = cp.Variable(first.shape)
+            return self._frozen(terms.tree_copy({id(first): plain}), plain, {}), False
+        ends = np.cumsum([variable.size for variable in variables])
+        flat = cp.Variable(ends[-1])
+        parts = {
+            id(v): cp.reshape(flat[end - v.size : end], v.shape, "C") for v, end in zip(variables, ends, strict=True)
+        }
+        return self._frozen(terms.tree_copy(parts), flat, {}), True
+
+    @property
+    def n_entries(self) -> int:
+        """The size of a frozen penalty's argument."""
+        assert self._template is not None
+        return self._template.size
+
+    def after(self, matrix: Explicit, origin: Floats) -> Self:
+        """A frozen penalty at ``matrix @ v + origin``, as a function of v."""
+        v = cp.Variable((matrix.shape[1], *origin.shape[1:]))
+        return self._frozen(self.fn(matrix @ v + origin), v, {})
+
     def at(self, values: Values) -> Self:
         """A frozen penalty with these values in place of its `parameters`."""
         assert self._template is not None
@@ -60,14 +90,14 @@ class Penalty(Distribution):
         fixed._template = template
         return fixed
 
-    def _terms(self, v: cp.Expression) -> cp.Expression:
+    def _terms(self, v: cp.Expression, reached: Sequence[cp.Variable] = ()) -> cp.Expression:
         try:
             terms = self.fn(v)
         except Exception as error:
             raise InputError(f"The function of Penalty failed on a cvxpy vector: {error}") from error
         if not isinstance(terms, cp.Expression) or not terms.is_convex() or terms.is_complex():
             raise InputError("The function of Penalty must return an expression that is convex by cvxpy's rules (DCP).")
-        if {variable.id for variable in terms.variables()} - {variable.id for variable in v.variables()}:
+        if {variable.id for variable in terms.variables()} - {variable.id for variable in (*v.variables(), *reached)}:
             raise InputError("The function of Penalty must not bring in variables of its own.")
         return terms
 

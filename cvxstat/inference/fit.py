@@ -25,6 +25,7 @@ from cvxstat.inference.reports.panels import draw_terms
 from cvxstat.inference.reports.prediction import new_responses, several_means, single_means
 from cvxstat.inference.reports.shaped import ShapedBand
 from cvxstat.likelihoods.family import Family
+from cvxstat.likelihoods.quantiles import Quantiles
 from cvxstat.linalg.arrays import Weights
 from cvxstat.linalg.matrix import Matrix
 
@@ -92,7 +93,7 @@ class Fit(Estimates):
         AccuracyWarning
             If an additive model of counts has a negative mean at some rows. They get 0.
         """
-        return self._not_negative(self._means.at(self._inference.params, *self._read(X, offset)))
+        return self._in_order(self._not_negative(self._means.at(self._inference.params, *self._read(X, offset))))
 
     def prediction(
         self, X: Any, level: float = 0.95, *, offset: Any = None, simultaneous: bool = False
@@ -305,7 +306,8 @@ class Fit(Estimates):
         if self._responses is not None:
             if np.any(unseen):
                 raise InputError("With several classes or quantiles, a new pooled level has no interval. Use predict.")
-            return several_means(self._inference, self._means, X, offset, level, simultaneous)
+            table = several_means(self._inference, self._means, X, offset, level, simultaneous)
+            return {name: self._in_order(values) for name, values in table.items()}
         band = ShapedBand() if variables is None else ShapedBand.of(self._shapes, self._columns, variables)
         table = single_means(self._inference, self._means, X, offset, level, simultaneous, band, unseen)
         return {name: self._not_negative(values, warns=name == "mean") for name, values in table.items()}
@@ -317,6 +319,13 @@ class Fit(Estimates):
             self.smoothing.loc[term.name, "scale"] ** 2 * squares
             for term, squares in zip(pooled, unseen_squares(X, len(pooled)), strict=True)
         )
+
+    def _in_order(self, means: Floats) -> Floats:
+        """Quantiles that cross between the fitted rows or beyond them are sorted.
+
+        That brings them no further from the true ones (Chernozhukov, Fernández-Val and Galichon, 2010).
+        """
+        return np.sort(means, axis=1) if isinstance(self._likelihood, Quantiles) else means
 
     def _not_negative(self, means: Floats, warns: bool = True) -> Floats:
         """The identity link keeps the fitted rows' means from being negative, but not those of new rows."""

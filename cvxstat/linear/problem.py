@@ -99,7 +99,7 @@ class LinearProblem(Problem[Fit]):
     def _snapshot(self) -> Self:
         problem = super()._snapshot()
         model, values = with_parameters_read(self._linear_model)
-        if values:
+        if model is not self._linear_model:
             problem = copy.copy(problem)
             problem._linear_model = model
             problem._penalty_parameters = values

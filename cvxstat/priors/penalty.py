@@ -1,6 +1,6 @@
 """Any convex penalty on the coefficients."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import cvxpy as cp
@@ -10,6 +10,8 @@ from cvxstat.conic.form import ConicForm
 from cvxstat.core.types import Floats, Indices
 from cvxstat.distributions import Penalty
 from cvxstat.priors.base import Prior
+from cvxstat.priors.smooth import SmoothPrior
+from cvxstat.priors.squares import gaussian_of
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,6 +39,12 @@ class PenaltyPrior(Prior):
     """A `Penalty`, which the routes know only as a conic form."""
 
     shaped: ShapedPenalty
+
+    @cached_property
+    def gaussian(self) -> SmoothPrior | None:
+        """The same prior, if it is a sum of squares. Any Parameters must have been read."""
+        found = gaussian_of(self.shaped.penalty, self.positions, self.size)
+        return found and replace(found, strength=self.strength)
 
     def value(self, theta: Floats) -> float:
         return self.strength * self.shaped.penalty.total_penalty(theta[self.positions])

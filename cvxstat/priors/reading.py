@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
+import cvxpy as cp
 import numpy as np
 
 from cvxstat.core.errors import InputError
@@ -27,6 +28,7 @@ class StatedPrior:
 
     covered: Indices
     build: Callable[[Indices, int, float], Prior]
+    on_variables: Penalty | None = None  # a penalty that reaches the intercept or a smooth term, which needs the layout
 
     def placed(self, coefficients: Indices, size: int) -> Prior:
         """The prior on θ of this `size`, in which all the model's coefficients have the positions `coefficients`."""
@@ -34,14 +36,22 @@ class StatedPrior:
 
 
 def read_priors(
-    prior: Any, names: Sequence[str], terms: Sequence[str], outputs: Sequence[Any] | None = None
+    prior: Any,
+    names: Sequence[str],
+    terms: Sequence[str],
+    outputs: Sequence[Any] | None = None,
+    variables: Callable[[], Sequence[cp.Variable]] | None = None,
 ) -> list[StatedPrior]:
     """The priors, whose penalties add, on columns with these `names` from these `terms`.
 
-    Where each column has a coefficient for each of several `outputs`, a prior covers them all alike.
+    Where each column has a coefficient for each of several `outputs`, a prior covers them all alike. A `Penalty`
+    receives the first of the `variables` on which constraints are stated, if those are given.
     """
     given = [] if prior is None else list(prior) if isinstance(prior, list | tuple) else [prior]
-    stated = [_read(one, names, terms, outputs) for one in given]
+    stated = [
+        _read_penalty(one, variables()) if isinstance(one, Penalty) and variables else _read(one, names, terms, outputs)
+        for one in given
+    ]
     return [one for one in stated if len(one.covered)]
 
 
@@ -60,6 +70,21 @@ def _read(prior: Any, names: Sequence[str], terms: Sequence[str], outputs: Seque
         shaped = ShapedPenalty(prior.frozen_on(coef), coef.shape)
         return StatedPrior(np.arange(len(names)), partial(PenaltyPrior, shaped=shaped))
     raise InputError(f"prior must be a distribution, such as Laplace(scale=1), or a list of them, not {prior!r}.")
+
+
+def _read_penalty(penalty: Penalty, variables: Sequence[cp.Variable]) -> StatedPrior:
+    first, *others = variables
+    frozen, reaches_others = penalty.frozen_within(first, others)
+    covered = np.arange(first.shape[0])
+    if first.ndim > 1 and not reaches_others and not frozen.parameters:
+        # A multinomial column that the penalty leaves out needs its reference class.
+        form = frozen.conic_form(first.shape)
+        is_touched = (abs(form.A).sum(axis=0) + np.abs(form.c))[: form.n] > 0
+        covered = np.flatnonzero(is_touched.reshape(first.shape).any(axis=1))
+        if 0 < len(covered) < first.shape[0]:
+            frozen = frozen.after(np.eye(first.shape[0])[:, covered], np.zeros(first.shape))
+    build = partial(PenaltyPrior, shaped=ShapedPenalty(frozen, (len(covered), *first.shape[1:])))
+    return StatedPrior(covered, build, frozen if reaches_others else None)
 
 
 def _read_law(law: Law, names: Sequence[str], terms: Sequence[str], has_outputs: bool) -> StatedPrior:

@@ -25,6 +25,7 @@ from cvxstat.likelihoods.multinomial import Multinomial
 from cvxstat.likelihoods.ordinal import Ordinal
 from cvxstat.linalg.arrays import dense
 from cvxstat.priors.base import Prior
+from cvxstat.priors.penalty import PenaltyPrior
 from cvxstat.priors.smooth import SmoothPrior
 from cvxstat.priors.terms import TermPrior
 from cvxstat.rows.observations import Observations, Rows
@@ -44,10 +45,18 @@ Refit = Callable[[ConicForm, tuple[Prior, ...]], tuple[Rows, Floats]]
 
 
 def gaussian_priors(priors: tuple[Prior, ...]) -> tuple[SmoothPrior, ...]:
-    """The priors that intervals believe: Gaussian ones, unless they share a coefficient with another kind."""
+    """The priors that intervals believe: Gaussian ones, unless they share a coefficient with another kind.
+
+    Those of smooth and pooled terms are part of the model, and are always believed.
+    """
+    priors = tuple(prior.gaussian or prior if isinstance(prior, PenaltyPrior) else prior for prior in priors)
     gaussian = [prior for prior in priors if isinstance(prior, SmoothPrior) and prior.is_quadratic]
     others = [prior for prior in priors if prior not in gaussian]
-    return tuple(one for one in gaussian if not any(np.isin(one.positions, other.positions).any() for other in others))
+    return tuple(
+        one
+        for one in gaussian
+        if isinstance(one, TermPrior) or not any(np.isin(one.positions, other.positions).any() for other in others)
+    )
 
 
 @dataclass(frozen=True, eq=False)

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
 
 from cvxstat.core.errors import InputError
 from cvxstat.core.types import Floats
@@ -13,6 +14,7 @@ from cvxstat.data.shapes.shape import Shape
 from cvxstat.inference.inference import Inference
 from cvxstat.inference.intervals.simultaneous import pointwise_level
 from cvxstat.inference.reports.shaped import ShapedBand
+from cvxstat.linalg.arrays import compact
 
 MOST_VALUES = 11  # of a number, by default
 
@@ -49,10 +51,11 @@ def contrast_limits(
     simultaneous: bool,
 ) -> dict[str, Floats]:
     """For each of the values and each output in turn, η there less η at `base`."""
-    rows = columns.typical(name, [base, *values]).to_dense()
-    differences = np.kron(rows[1:] - rows[0], np.eye(n_outputs))
-    differences[np.repeat([value == base for value in values], n_outputs)] = 0
-    contrasts = np.pad(differences, ((0, 0), (len(inference.params) - differences.shape[1], 0)))
+    rows = sparse.csr_array(columns.typical(name, [base, *values]).explicit())  # a pooled factor can be very wide
+    differs = np.array([value != base for value in values])
+    differences = sparse.kron(rows[differs * np.arange(1, len(values) + 1)] - rows[0 * differs], np.eye(n_outputs))
+    intercepts = sparse.csr_array((differences.shape[0], len(inference.params) - differences.shape[1]))
+    contrasts = compact(sparse.hstack([intercepts, differences], format="csr"))
     if simultaneous:
         level = pointwise_level(inference.law, [contrasts], level)
     found = inference.of_contrasts(contrasts, level)

@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,8 @@ from cvxstat.data.formulas.penalized import Penalized
 from cvxstat.distributions import Gaussian
 from cvxstat.likelihoods.base import ConicLikelihood
 from cvxstat.linear.model import Model
+from cvxstat.priors.base import Prior
+from cvxstat.priors.penalty import PenaltyPrior, ShapedPenalty
 from cvxstat.priors.reading import StatedPrior, read_priors
 from cvxstat.priors.terms import TermPrior
 from cvxstat.rows.layout import Layout
@@ -21,11 +24,26 @@ def stated_priors(prior: Any, columns: Columns, outputs: Sequence[Hashable] | No
     """The user's priors. They cover the ordinary columns, unless a law has an entry for every column."""
     is_whole = getattr(prior, "shape", ())[-1:] == (len(columns.names),)
     count = len(columns.names) if is_whole else columns.n_ordinary
-    stated = read_priors(prior, columns.names[:count], columns.term_of[:count], outputs)
-    for term in columns.penalized:
+    variables = (
+        partial(columns.variables, None if outputs is None else len(outputs), outputs) if columns.names else None
+    )
+    stated = read_priors(prior, columns.names[:count], columns.term_of[:count], outputs, variables)
+    if prior and columns.penalized and not count and not stated:
+        raise InputError("The prior covers no column: smooth and pooled terms have penalties of their own.")
+    for term in columns.penalized if is_whole else ():
         if any(((term.ridge.start <= one.covered) & (one.covered < term.ridge.stop)).any() for one in stated):
             raise InputError(f"{term.name!r} has a penalty of its own, so the prior's scale must be infinite there.")
     return stated
+
+
+def placed(stated: StatedPrior, layout: Layout) -> Prior:
+    """The prior on the θ of this layout."""
+    if stated.on_variables is None:
+        return stated.placed(layout.coefficients, layout.size)
+    # An ordinal model's thresholds come last, and are not among the penalty's variables.
+    count = stated.on_variables.n_entries
+    penalty = stated.on_variables.after(layout.matrix[:count], layout.origin[:count])
+    return PenaltyPrior(np.arange(layout.size), layout.size, 1.0, ShapedPenalty(penalty, (layout.size,)))
 
 
 def with_terms(model: Model) -> Model:

@@ -22,7 +22,7 @@ from cvxstat.likelihoods.base import Likelihood
 from cvxstat.linalg.matrix import Matrix, Uncentred
 from cvxstat.linear.factories.absorbing import conditioned, informative_rows, require_long_levels, with_effects
 from cvxstat.linear.factories.partitioning import observe_partitions
-from cvxstat.linear.factories.penalizing import stated_priors, with_terms
+from cvxstat.linear.factories.penalizing import placed, stated_priors, with_terms
 from cvxstat.linear.model import Model
 from cvxstat.linear.presentation import Presentation
 from cvxstat.rows.observations import Observations
@@ -68,7 +68,7 @@ def state(
         rows, columns, shown = _observe(data, likelihood, penalized, shown)
     model = Model(
         rows,
-        tuple(one.placed(rows.layout.coefficients, rows.layout.size) for one in priors),
+        tuple(placed(one, rows.layout) for one in priors),
         columns,
         shown.counts_rows,
         believes_variance=shown.errors == "model",
