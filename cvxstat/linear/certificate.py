@@ -1,11 +1,14 @@
 """The certificate of every linear model: weak duality, in the user's coefficients and with no change of basis.
 
-The objective is a sum of convex terms, and below each lies a plane. If the slopes of those planes cancel, their sum is
-a constant that lies below the whole objective. That constant is the dual value.
+The objective is a sum of convex terms f, and below each lies a plane. With its height h at the candidate c, and its
+slope g, that is ``f(θ) >= h + g @ (θ - c)`` for every θ. If the slopes add up to 0, then the objective is at least
+``Σ h`` everywhere. That constant is the dual value. A constraint is a term too: 0 where it holds, and infinite outside.
 
 Slopes count as cancelled when what is left in each column is the rounding error of that column's own terms. The bound
 is then exact for data that differ from the given ones by as little. Anything more must be cancelled by moving the
 planes, at a cost that the bound pays, so that ill-conditioned columns cannot hide it.
+
+Only the test in `_cancelled` and each `Plane` need be believed. How planes are moved decides only how good a bound is.
 """
 
 from collections.abc import Iterator
@@ -13,12 +16,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from cvxstat.core.types import Floats
 from cvxstat.linear.candidate import Candidate
 from cvxstat.linear.distance import in_standard_errors
 from cvxstat.linear.prepared import Prepared
 from cvxstat.linear.primal import Primal
 from cvxstat.linear.routes.duals import other_duals
-from cvxstat.linear.terms.base import Plane
+from cvxstat.linear.terms.base import Plane, total_hessian
 from cvxstat.problems.run import Certificate, Run
 
 MOST_CORRECTIONS = 8
@@ -43,14 +47,18 @@ class Bound:
 
 
 def certify(prepared: Prepared, candidate: Candidate, primal: Primal, run: Run) -> tuple[Certificate, Bound]:
-    """The best certificate that the candidate's dual variables lead to, and the bound on which it rests."""
-    tried = []
+    """The highest bound that proves the candidate optimal, or failing that the highest of all, with its certificate."""
+    tried, proving = [], []
     for bound in _lower_bounds(prepared, candidate, primal.gap_unit, run):
-        if bound is not None:
-            tried.append((bound.certificate(prepared, candidate, primal), bound))
-            if tried[-1][0].shortfall(run.tol) <= GOOD_ENOUGH:
-                break
-    proving = [pair for pair in tried if pair[0].meets(run.tol)]
+        if bound is None:
+            continue
+        certificate = bound.certificate(prepared, candidate, primal)
+        shortfall = certificate.shortfall(run.tol)
+        tried.append((certificate, bound))
+        if shortfall <= 1:
+            proving.append((certificate, bound))
+        if shortfall <= GOOD_ENOUGH:
+            break
     return max(proving or tried, key=lambda pair: pair[1].value)
 
 
@@ -62,45 +70,60 @@ def _lower_bounds(prepared: Prepared, candidate: Candidate, gap_unit: float, run
     yield Bound(prepared.least_value())
     if is_finite:
         for guess in other_duals(prepared, candidate, run):
-            yield _cancelled(prepared, guess, gap_unit, NEGLIGIBLE_COST if guess is not candidate else run.tol)
+            is_second_try = guess is candidate  # on which the planes may give up all that the tolerance allows
+            yield _cancelled(prepared, guess, gap_unit, run.tol if is_second_try else NEGLIGIBLE_COST)
 
 
 def _cancelled(prepared: Prepared, candidate: Candidate, gap_unit: float, allowance: float) -> Bound | None:
-    """Start from each term's plane at the candidate, and adjust them until their slopes cancel; None if they do not.
+    """Start from each term's plane at the candidate, and move them until their slopes cancel; None if they do not.
 
     At a kink, a plane can absorb some of the others' slopes, and may give up `allowance` times `gap_unit` to do so.
-    What is left is cancelled by a Newton step, which tilts every plane that can be tilted.
     """
     planes = [plane for term in prepared.terms if (plane := term.plane(candidate)) is not None]
     if len(planes) < len(prepared.terms):
         return None
     zero = np.zeros(prepared.size)
-    is_moving = np.zeros(prepared.size, bool)  # the entries that Newton steps cancel
-    ignored = 0.5  # the share of the rounding error that a step need not cancel
-    excess = np.inf
+    budget = zero + allowance * gap_unit / max(prepared.size, 1)  # the height that may be given up in each column
+    tilting = _Tilting(planes, prepared.size)
     for _ in range(MOST_CORRECTIONS):
-        residual = zero + sum(plane.slope for plane in planes)
-        noise = zero + sum(plane.noise for plane in planes)
-        if not np.isfinite(noise @ residual):
+        slope = zero + sum(plane.slope for plane in planes)
+        rounding = zero + sum(plane.rounding for plane in planes)
+        if not np.isfinite(rounding @ slope):
             return None
-        budget = np.where(is_moving, 0.0, allowance * gap_unit / max(prepared.size, 1))
         for plane in planes:
-            residual = plane.absorb(residual, noise, budget)
+            slope = plane.absorb(slope, rounding, budget)
 
-        if (np.abs(residual) <= noise).all():
+        if (np.abs(slope) <= rounding).all():
             value = sum(plane.height() for plane in planes)
-            is_resolved = noise @ np.abs(candidate.theta) <= UNRESOLVED * gap_unit
+            is_resolved = rounding @ np.abs(candidate.theta) <= UNRESOLVED * gap_unit
             return Bound(value, tuple(planes)) if is_resolved and np.isfinite(value) else None
 
-        previous, excess = excess, np.nanmax(np.abs(residual) / noise)
-        if excess > previous / 2:  # one column's rounding error is hiding what is left in another
-            ignored /= STRICTER
-        is_moving |= sum(plane.pinned for plane in planes) == 0
-        compliances = [compliance for plane in planes if (compliance := plane.compliance()) is not None]
-        if not compliances:
+        if not tilting.step(slope, rounding):
             return None
-        system = sum(compliances[1:], compliances[0])
-        newton = system.newton(residual, ignored * noise, np.flatnonzero(is_moving))
-        for plane in planes:
-            plane.tilt(newton, system)
+        budget = np.where(tilting.columns, 0.0, budget)
     return None
+
+
+class _Tilting:
+    """Newton's method on the planes' total slope, in the `columns` where absorbing has ever left some of it."""
+
+    def __init__(self, planes: list[Plane], size: int) -> None:
+        self.planes = planes
+        self.columns = np.zeros(size, bool)
+        self._ignored = 0.5  # the share of the rounding error that a step need not cancel
+        self._excess = np.inf  # the largest ratio of slope to rounding error before the last step
+
+    def step(self, slope: Floats, rounding: Floats) -> bool:
+        """Tilt the planes so as to cancel this `slope`. False if none of them can be tilted."""
+        hessian = total_hessian(self.planes)
+        if hessian is None:
+            return False
+        excess = np.nanmax(np.abs(slope) / rounding)
+        if excess > self._excess / 2:  # one column's rounding error is hiding what is left in another
+            self._ignored /= STRICTER
+        self._excess = excess
+        self.columns |= sum(plane.absorbs for plane in self.planes) == 0
+        newton = hessian.newton(slope, self._ignored * rounding, np.flatnonzero(self.columns))
+        for plane in self.planes:
+            plane.tilt(newton, hessian)
+        return True

@@ -3,6 +3,9 @@
 Near the optimum the objective rises by ``d H d / 2`` along a step d, and the estimate's covariance is ``φ H⁻¹``, where
 φ is the dispersion. So a gap g puts every combination of the parameters within ``sqrt(2 g / φ)`` standard errors of its
 optimal value. All that is needed is a φ that large counts or a wild row cannot inflate.
+
+The gap is proved. The distance is exact for a quadratic, and otherwise rests on the approximation that standard errors
+rest on.
 """
 
 import numpy as np

@@ -15,7 +15,7 @@ from cvxstat.linear.candidate import Candidate
 from cvxstat.linear.objectives.sizes import typical_sizes
 from cvxstat.linear.prepared import Prepared
 from cvxstat.linear.routes.coordinates import Coordinates
-from cvxstat.linear.terms.base import Plane
+from cvxstat.linear.terms.base import Plane, total_hessian
 from cvxstat.linear.terms.conic import ConicTerm
 from cvxstat.linear.terms.groups import GroupTerm
 from cvxstat.problems.run import Run
@@ -85,8 +85,8 @@ def _weak_directions(planes: list[Plane], free: Indices) -> Floats | None:
     """Within these entries of θ, the directions in which the planes can cancel a slope only at a great cost."""
     if len(free) ** 2 > LARGE or not len(free):
         return None
-    compliances = [compliance for plane in planes if (compliance := plane.compliance()) is not None]
-    if not compliances:
+    hessian = total_hessian(planes)
+    if hessian is None:
         return None
-    weak = sum(compliances[1:], compliances[0]).restricted(free).weak_directions()
+    weak = hessian.restricted(free).weak_directions()
     return weak if 0 < weak.shape[1] < len(free) else None

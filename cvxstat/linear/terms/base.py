@@ -11,21 +11,24 @@ from cvxstat.linear.candidate import Candidate
 
 
 class Plane(ABC):
-    """An affine function of θ that lies below one term, everywhere. It stays below, however it is adjusted.
+    """An affine function of θ that lies below one term, everywhere. It stays below, however it is moved.
+
+    There are two ways to move it. At a kink it can `absorb` a slope, since many planes touch there. Elsewhere it can
+    `tilt`, so that it touches at another point.
 
     Attributes
     ----------
     slope : ndarray
         Its gradient, before `absorb` changes that.
-    noise : ndarray or float
+    rounding : ndarray or float
         The rounding error of the slope.
-    pinned : ndarray of bool
+    absorbs : ndarray of bool
         The entries in which `absorb` has left nothing, and could take more.
     """
 
     slope: Weights = 0.0
-    noise: Weights = 0.0
-    pinned: Mask | np.bool_ = np.False_
+    rounding: Weights = 0.0
+    absorbs: Mask | np.bool_ = np.False_
 
     @abstractmethod
     def height(self) -> float:
@@ -35,20 +38,26 @@ class Plane(ABC):
     def gap(self, point: Candidate) -> float:
         """How far it lies from its term at a point. No large numbers cancel in this, as they do in two values."""
 
-    def absorb(self, residual: Floats, noise: Floats, budget: Floats) -> Floats:
-        """Change the slope so as to cancel what it can of `residual`, as at a kink, and return what is left.
+    def absorb(self, total: Floats, rounding: Floats, budget: Floats) -> Floats:
+        """Change the slope so as to cancel what it can of all the planes' `total` slope, and return what is left.
 
-        Where more than `noise` would be left, it may give up the height `budget`. Each call undoes the last.
+        Where more than `rounding` would be left, it may give up the height `budget`. Each call undoes the last.
         """
-        return residual
+        return total
 
-    def compliance(self) -> Quadratic | None:
+    def hessian(self) -> Quadratic | None:
         """The matrix H for which `tilt` changes the slope by about ``H @ step``; None if the slope is fixed."""
         return None
 
     def tilt(self, newton: NewtonStep, system: Quadratic) -> None:
-        """Follow a Newton step on `system`, which is the sum of all the planes' compliances."""
+        """Follow a Newton step on `system`, which is the sum of all the planes' Hessians."""
         return None
+
+
+def total_hessian(planes: list[Plane]) -> Quadratic | None:
+    """How the planes' total slope answers to a tilt; None if it is fixed."""
+    hessians = [hessian for plane in planes if (hessian := plane.hessian()) is not None]
+    return sum(hessians[1:], hessians[0]) if hessians else None
 
 
 class Term(ABC):

@@ -66,7 +66,7 @@ class ConicPlane(Plane):
         self.theta = theta
         self.slope = minorant.slope
         terms = np.abs(form.c) + np.abs(minorant.multipliers) @ form.magnitudes
-        self.noise = MULTIPLIER_ROUNDING * terms[: form.n]
+        self.rounding = MULTIPLIER_ROUNDING * terms[: form.n]
 
     def _at(self, theta: Floats) -> float:
         return float(self.minorant.slope @ theta + self.minorant.offset)
@@ -78,4 +78,4 @@ class ConicPlane(Plane):
         """Here two values do cancel, so what their rounding may hide counts too. The last digits of θ do not."""
         value, _ = self.term.measure(point)
         gap = abs(value - self._at(point.theta)) + EPSILON * abs(value)
-        return max(gap - float(np.sum(self.noise * np.abs(point.theta))), 0.0)
+        return max(gap - float(np.sum(self.rounding * np.abs(point.theta))), 0.0)

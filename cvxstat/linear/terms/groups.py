@@ -31,11 +31,11 @@ class GroupPlane(Plane):
         self.theta = theta
         self.slope = prior.gradient(theta)
 
-    def absorb(self, residual: Floats, noise: Floats, budget: Floats) -> Floats:
-        wanted = self.slope - residual
+    def absorb(self, total: Floats, rounding: Floats, budget: Floats) -> Floats:
+        wanted = self.slope - total
         self._slopes = self.prior.nearest_slopes(wanted)
         left = self._slopes - wanted
-        self.pinned = self.prior.is_zero(self.theta) & (left == 0)
+        self.absorbs = self.prior.is_zero(self.theta) & (left == 0)
         return left
 
     def height(self) -> float:
@@ -44,6 +44,6 @@ class GroupPlane(Plane):
     def gap(self, point: Candidate) -> float:
         return abs(self.prior.value(point.theta) - float(self._slopes @ point.theta))
 
-    def compliance(self) -> Quadratic:
+    def hessian(self) -> Quadratic:
         """There is nothing to tilt: what a step asks of the groups, they absorb."""
         return self.prior.hessian(self.theta)

@@ -58,7 +58,7 @@ class HingePlane(Plane):
         self.slopes = np.clip(slopes, self.hinges.down, self.hinges.up)
         self.slope = self.hinges.gradient(self.slopes)
         terms = self.objective.hinge_norms * np.sqrt(self.slopes @ self.slopes)  # by Cauchy and Schwarz
-        self.noise = GRADIENT_ROUNDING * terms
+        self.rounding = GRADIENT_ROUNDING * terms
 
     def height(self) -> float:
         return float(self.slopes @ self.z)
@@ -68,7 +68,7 @@ class HingePlane(Plane):
         down, up = self.hinges.finite_slopes
         return float(np.abs(np.where(z > 0, up, down) - self.slopes) @ np.abs(z))
 
-    def compliance(self) -> Quadratic:
+    def hessian(self) -> Quadratic:
         """A slope changes in proportion to the slack in its range, and more freely the nearer its kink is."""
         largest = np.abs(self.slopes).max() or 1.0
         slack = np.minimum(np.minimum(self.slopes - self.hinges.down, self.hinges.up - self.slopes), largest)

@@ -49,21 +49,21 @@ class KinkPlane(Plane):
         self.theta = theta
         self.least, self.greatest = kinks.subdifferential(theta)
 
-    def absorb(self, residual: Floats, noise: Floats, budget: Floats) -> Floats:
-        self._slopes = np.clip(-residual, self.least, self.greatest)
+    def absorb(self, total: Floats, rounding: Floats, budget: Floats) -> Floats:
+        self._slopes = np.clip(-total, self.least, self.greatest)
         self._cost = 0.0
-        left = residual + self._slopes
-        self.pinned = (self.least < self.greatest) & (left == 0)
-        is_open = (np.abs(left) > noise) & (budget > 0)
+        left = total + self._slopes
+        self.absorbs = (self.least < self.greatest) & (left == 0)
+        is_open = (np.abs(left) > rounding) & (budget > 0)
         if not is_open.any():
             return left
         # A line that touches at a kink or a bound close by serves as well, as when a solver stops just short of one.
-        costs = self.kinks.shortfall(-residual, self.theta)
+        costs = self.kinks.shortfall(-total, self.theta)
         is_close = is_open & (costs <= budget)
-        self._slopes = np.where(is_close, -residual, self._slopes)
+        self._slopes = np.where(is_close, -total, self._slopes)
         self._cost = float(costs[is_close].sum())
-        self.pinned |= is_close
-        return residual + self._slopes
+        self.absorbs |= is_close
+        return total + self._slopes
 
     def height(self) -> float:
         return float(self.kinks.values(self.theta).sum()) - self._cost

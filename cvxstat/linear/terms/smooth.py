@@ -140,6 +140,7 @@ class TangentPlane(Plane):
 
     A short step d is not taken. The slope changes by ``H d``, and the plane is lowered by as much as the step could
     cost: ``d H d / 2`` for a quadratic, and else four times that, since H is known only to within a factor of 2.
+    That is the one place where a bound assumes something: that the curvature holds along a step as short as `LOCAL`.
     """
 
     def __init__(self, tangent: Tangent) -> None:
@@ -150,28 +151,28 @@ class TangentPlane(Plane):
     def _touch(self, tangent: Tangent) -> None:
         self.tangent = tangent
         self.slope = tangent.gradient if tangent.is_finite else np.nan
-        self.noise = tangent.noise
+        self.rounding = tangent.noise
         self._bend = np.zeros(len(tangent.theta))  # what the short steps have added to the slope
         self._length = 0.0  # their length, in the Hessian's norm
         self._absorbed: Floats | float = 0.0
         self._absorbed_length = 0.0
 
-    def absorb(self, residual: Floats, noise: Floats, budget: Floats) -> Floats:
+    def absorb(self, total: Floats, rounding: Floats, budget: Floats) -> Floats:
         """A ridge takes any slope, by a step in its own term alone. That needs no factorisation."""
-        self._absorbed, self._absorbed_length, self.pinned = 0.0, 0.0, np.False_
+        self._absorbed, self._absorbed_length, self.absorbs = 0.0, 0.0, np.False_
         ridge = self.smooth.ridge
         if ridge is None:
-            return residual
+            return total
         is_offered = (ridge > 0) & (budget > 0)
-        squares = float(np.sum(np.square(residual[is_offered]) / ridge[is_offered]))
+        squares = float(np.sum(np.square(total[is_offered]) / ridge[is_offered]))
         if not squares / 2 <= budget[is_offered].sum():
-            return residual
-        self._absorbed = np.where(is_offered, -residual, 0.0)
+            return total
+        self._absorbed = np.where(is_offered, -total, 0.0)
         self._absorbed_length = squares**0.5
-        self.pinned = is_offered
-        return residual + self._absorbed
+        self.absorbs = is_offered
+        return total + self._absorbed
 
-    def compliance(self) -> Quadratic:
+    def hessian(self) -> Quadratic:
         self._hessian = self.smooth.hessian_near(self.tangent)
         return self._hessian
 
@@ -184,7 +185,7 @@ class TangentPlane(Plane):
         self._bend = self._bend + own.change
         self._length += own.decrement**0.5
         self.slope = self.tangent.gradient + self._bend
-        self.noise = self.tangent.noise + GRADIENT_ROUNDING * np.abs(self._bend)
+        self.rounding = self.tangent.noise + GRADIENT_ROUNDING * np.abs(self._bend)
 
     def _short_decrement(self) -> float:
         """The decrement up to which the quadratic model is taken as exact. Rounding θ alone can leave the second."""
