@@ -35,6 +35,7 @@ MASSES_PER_ROW = 3
 FEW_EQUALITIES = 3_000  # with no other rows, a step is one dense factorisation of this order
 MOST_DUAL_STEPS = 800  # a step divides a mass by at most e, and the smallest float is exp(-745)
 CONVERGED_ROWS = 1e-13  # of a row's terms
+SETTLED_MASSES = 1e-9  # of each mass: a last step that moves one further is rounding error
 NEARLY_CONVERGED_ROWS = 1e-5  # from here, a step that hardly lowers the residual has met the projection's own error
 LEAST_PROGRESS = 0.9
 IDLE_DUAL_STEPS = 3
@@ -87,8 +88,11 @@ def by_dual_newton(problem: ConstrainedModel, run: Run) -> MassProposal | None:
         if accepted is None:
             point, step = best
             break
-        point = accepted
-        if step.residual <= CONVERGED_ROWS or run.expired:
+        has_converged = step.residual <= CONVERGED_ROWS
+        # Among dependent rows the multipliers can move far for nothing, and their rounding then moves the masses.
+        if not has_converged or np.allclose(accepted.x, point.x, rtol=SETTLED_MASSES, atol=0):
+            point = accepted
+        if has_converged or run.expired:
             break
     return MassProposal(problem.box.clip(point.x), step.auxiliary, dual.original(point.multipliers))
 
