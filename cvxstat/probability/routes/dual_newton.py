@@ -82,7 +82,8 @@ def by_dual_newton(problem: ConstrainedModel, run: Run) -> MassProposal | None:
         is_slow = not step.residual < previous / 2
         if is_slow and any(proves_infeasible(problem, ray) for ray in dual.rays(change, step.multipliers)):
             return None
-        is_idle = LEAST_PROGRESS * best[1].residual < step.residual <= NEARLY_CONVERGED_ROWS
+        has_risen = point.value > best[0].value + RESOLVED * point.terms
+        is_idle = not has_risen and LEAST_PROGRESS * best[1].residual < step.residual <= NEARLY_CONVERGED_ROWS
         best, idle = (best, idle + 1) if is_idle else ((point, step), 0)
         accepted = None if idle == IDLE_DUAL_STEPS else dual.search(point, change)
         if accepted is None:
