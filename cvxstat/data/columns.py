@@ -230,11 +230,7 @@ class Coefficients(NamedVariable):
         others: Mapping[str, cp.Expression],
         penalized: cp.Variable | None = None,
     ) -> None:
-        terms = {}
-        for term in columns.penalized if penalized is not None else ():
-            spans = [other.columns for other in columns.penalized if other.term == term.term]
-            for name, span in ((term.name, term.columns), (term.term, slice(spans[0].start, spans[-1].stop))):
-                terms[name] = terms[_unspaced(name)] = penalized[span.start - shape[0] : span.stop - shape[0]]
+        terms = {} if penalized is None else _by_term(columns, penalized)
         super().__init__(shape, "coef", labels, {**others, **terms})
         self.columns = columns
         self._penalized = penalized
@@ -266,6 +262,17 @@ class Coefficients(NamedVariable):
     def _group(self, name: str, axis: int) -> list[int]:
         positions = self.columns.positions(name) if axis == 0 else []
         return positions if positions and positions[-1] < self.shape[0] else super()._group(name, axis)
+
+
+def _by_term(columns: Columns, penalized: cp.Variable) -> dict[str, cp.Expression]:
+    """The entries of each smooth or pooled term, and of each curve of a ``by=``."""
+    first = columns.n_ordinary
+    entries = {}
+    for term in columns.penalized:
+        spans = [other.columns for other in columns.penalized if other.term == term.term]
+        for name, span in ((term.name, term.columns), (term.term, slice(spans[0].start, spans[-1].stop))):
+            entries[name] = entries[_unspaced(name)] = penalized[span.start - first : span.stop - first]
+    return entries
 
 
 def _unspaced(term: str) -> str:

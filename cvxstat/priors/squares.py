@@ -9,10 +9,19 @@ from scipy import sparse
 
 from cvxstat.conic.form import ConicForm
 from cvxstat.conic.modeling.expressions import as_array
-from cvxstat.conic.modeling.internals import AddExpression, DivExpression, MulExpression, Pnorm, Power, QuadForm, Sum
+from cvxstat.conic.modeling.internals import (
+    AddExpression,
+    Atom,
+    DivExpression,
+    MulExpression,
+    Pnorm,
+    Power,
+    QuadForm,
+    Sum,
+)
 from cvxstat.core.types import Floats, Indices
 from cvxstat.distributions import Gaussian, Penalty
-from cvxstat.linalg.arrays import Explicit, compact, dense
+from cvxstat.linalg.arrays import Explicit, compact
 from cvxstat.linalg.factor import gram_root
 from cvxstat.linalg.quadratic import Quadratic
 from cvxstat.priors.smooth import IndependentPrior, SmoothPrior
@@ -70,8 +79,11 @@ def gaussian_of(penalty: Penalty, positions: Indices, size: int) -> SmoothPrior 
         return None
     v.value = np.zeros(v.shape)
     residuals = cp.hstack(squared)
+    jacobian = residuals.grad[v]
     root = sparse.csr_array(
-        residuals.grad[v].T if v.size * residuals.size > 1 else np.reshape(residuals.grad[v], (1, 1))
+        jacobian.T
+        if isinstance(jacobian, sparse.csc_array | np.ndarray) and jacobian.ndim == 2
+        else np.full((1, 1), jacobian)
     )
     root.eliminate_zeros()
     shift = as_array(residuals.value)
@@ -93,9 +105,9 @@ def _squared(terms: cp.Expression, weights: Floats) -> list[cp.Expression] | Non
     """Affine vectors whose squares add up to the weighted sum of the terms; None if the tree does not show any."""
     if np.ndim(weights) and weights.size > terms.size:  # one term, which a product has broadcast
         weights = weights.sum() if terms.size == 1 else np.array(np.nan)
-    if not np.all(weights >= 0):
+    if not isinstance(terms, Atom) or not np.all(weights >= 0):
         return None
-    first = terms.args[0] if terms.args else terms
+    first = terms.args[0]
     if isinstance(terms, AddExpression) and all(arg.shape == terms.shape for arg in terms.args):
         parts = [_squared(arg, weights) for arg in terms.args]
         return [vector for part in parts for vector in part or ()] if all(parts) else None
@@ -104,11 +116,11 @@ def _squared(terms: cp.Expression, weights: Floats) -> list[cp.Expression] | Non
     if isinstance(terms, cp.multiply | DivExpression | MulExpression):
         return _squared_product(terms, weights)
     if isinstance(terms, Power) and terms.p.value == 2:
-        return _vector(first.args[0] if _is_length(first) else first, weights)
+        return _vector(first.args[0] if isinstance(first, Atom) and _is_length(first) else first, weights)
     if isinstance(terms, cp.quad_over_lin) and terms.size == 1 and terms.args[1].is_constant():
         return _vector(first, weights / as_array(terms.args[1].value).item())
     if isinstance(terms, QuadForm) and terms.args[1].is_constant():
-        return _vector(gram_root(dense(terms.args[1].value)) @ first, weights)
+        return _vector(gram_root(as_array(terms.args[1].value)) @ first, weights)
     return None
 
 
@@ -118,7 +130,7 @@ def _is_length(atom: cp.Expression) -> bool:
     return is_euclidean or (isinstance(atom, cp.abs | cp.norm1) and atom.size == atom.args[0].size)
 
 
-def _squared_product(terms: cp.Expression, weights: Floats) -> list[cp.Expression] | None:
+def _squared_product(terms: Atom, weights: Floats) -> list[cp.Expression] | None:
     varying = [arg for arg in terms.args if not arg.is_constant()]
     if len(varying) != 1:
         return None

@@ -58,6 +58,10 @@ class QuadraticLoss:
     residual_df: float
     dispersions: tuple[float, float]
 
+    @property
+    def ranks(self) -> Indices:
+        return np.array([len(positions) for positions in self.terms])
+
     def ridge(self, strengths: Floats) -> Floats:
         """The diagonal of S."""
         ridge = np.zeros(len(self.theta))
@@ -89,9 +93,8 @@ class Posterior:
         least, most = loss.dispersions
         self.dispersion = float(np.clip((loss.squares + self.change) / loss.residual_df, least, most))
 
-        ranks = np.array([len(positions) for positions in loss.terms])
         of_noise = (loss.squares + self.change) / self.dispersion + loss.residual_df * np.log(self.dispersion)
-        self.value = float(of_noise + self.log_determinant - ranks @ np.log(strengths)) / 2
+        self.value = float(of_noise + self.log_determinant - loss.ranks @ np.log(strengths)) / 2
 
     def solve(self, right: Floats) -> Floats:
         """``(H + S)⁻¹ right``, within the equalities."""
@@ -133,13 +136,12 @@ class Posterior:
         if least < self.dispersion < most:
             shares = self.penalties / self.dispersion
             hessian -= np.outer(shares, shares) / (2 * self.loss.residual_df)
-        ranks = np.array([len(positions) for positions in self.loss.terms])
-        return hessian, np.maximum(np.maximum(average.diagonal(), self.edf**2 / (2 * ranks)), TINY)
+        return hessian, np.maximum(np.maximum(average.diagonal(), self.edf**2 / (2 * self.loss.ranks)), TINY)
 
     def _information(self, average: Floats) -> Floats:
         """Fisher's, for the smaller terms. The `average` of that and the observed one serves for the others."""
         information = average.copy()
-        ranks = np.array([len(positions) for positions in self.loss.terms])
+        ranks = self.loss.ranks
         small = np.argsort(ranks)[np.cumsum(np.sort(ranks)) <= LARGEST_EXACT]
         if not len(small):
             return information

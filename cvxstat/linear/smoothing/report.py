@@ -63,13 +63,12 @@ def pooled_effects(
     model: Model, coef: Floats, outputs: Sequence[Hashable] | None
 ) -> dict[str, pd.Series | pd.DataFrame]:
     """Each pooled term's coefficients by level: intercepts under their factor's name, and slopes under the term's."""
-    effects = {}
+    effects: dict[str, pd.Series | pd.DataFrame] = {}
     for prior in model.pooled_priors:
         term = prior.term
-        name = term.group if term.name == f"(1 | {term.group})" else term.name
-        values = coef[term.columns]
-        is_single = values.ndim == 1
-        effects[name] = (
-            pd.Series(values, term.levels, name=name) if is_single else pd.DataFrame(values, term.levels, outputs)
-        )
+        name = str(term.group) if term.name == f"(1 | {term.group})" else term.name
+        if outputs is None:
+            effects[name] = pd.Series(coef[term.columns], term.levels, name=name)
+        else:
+            effects[name] = pd.DataFrame(coef[term.columns], term.levels, pd.Index(outputs))
     return effects

@@ -12,7 +12,7 @@ from scipy import linalg
 
 from cvxstat.conic.form import ConicForm
 from cvxstat.core.errors import NoEstimateError
-from cvxstat.core.types import Floats, Indices
+from cvxstat.core.types import Floats, Indices, Mask
 from cvxstat.inference.intervals.region import as_constraints, equalities
 from cvxstat.likelihoods.base import Likelihood
 from cvxstat.likelihoods.parts.scale import ScaleSearch
@@ -119,7 +119,7 @@ class _Round:
         return self.first.edf if self.is_exact else np.maximum(self.first.edf, self.best.edf)
 
     @property
-    def has_vanished(self) -> Floats:
+    def has_vanished(self) -> Mask:
         return self.best.edf < VANISHED
 
     @property
