@@ -27,7 +27,9 @@ def proved_infeasible(form: ConicForm, time_limit: float = np.inf) -> bool:
     origin = np.zeros(form.n)
     form = form.times(0.0)
     sizes = smallest_sizes(form)
-    trials = [form] + [form.substitute(sparse.diags_array(sizes))] * bool(sizes.min(initial=1.0) < SMALLER)
+    trials = [form]
+    if sizes.min(initial=1.0) < SMALLER:
+        trials.append(form.substitute(sparse.diags_array(sizes)))
     found = (
         Subproblem(one).minimize(None, origin, origin, time_limit=deadline - time.perf_counter()) for one in trials
     )

@@ -1,9 +1,12 @@
 """How results show themselves: as text and as HTML."""
 
+from collections.abc import Callable, Sequence
 from html import escape
 from typing import Any
 
 import pandas as pd
+
+from cvxstat.core.types import Array
 
 _TABLE_STYLE: dict[str, Any] = {"max_rows": 60, "max_cols": 12, "float_format": "{:.6g}".format}
 
@@ -37,3 +40,9 @@ class Summarized:
 
 def _as_text(facts: dict[str, Any]) -> dict[str, str]:
     return {key: f"{v:.6g}" if isinstance(v, float) else str(v) for key, v in facts.items() if v is not None}
+
+
+def first_few(items: Sequence[Any] | Array, most: int, text: Callable[[Any], str] = str) -> str:
+    """The `text` of so many items, and then dots if there are more."""
+    shown = ", ".join(map(text, items[:most]))
+    return f"{shown}, ..." if len(items) > most else shown

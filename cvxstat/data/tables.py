@@ -226,6 +226,6 @@ def _numbers(column: pd.Series, subject: str) -> Floats:
     for row, cell in zip(column.index[~absent], cells[~absent], strict=True):
         if not isinstance(cell, Real | Decimal | np.bool_):
             kind = "text" if isinstance(cell, str | bytes) else f"a {type(cell).__name__}"
-            advice = " Convert it to numbers. Categories belong on the right of a formula." * (kind == "text")
+            advice = " Convert it to numbers. Categories belong on the right of a formula." if kind == "text" else ""
             raise InputError(f"{subject} holds {kind}, not a real number: {cell!r} in row {row}.{advice}")
     return np.where(absent, np.nan, cells).astype(float)

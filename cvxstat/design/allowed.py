@@ -62,7 +62,7 @@ class AllowedWeights:
     @property
     def given(self) -> str:
         """What holds besides the stated constraints, for a message."""
-        return "weights that are non-negative and sum to 1" + ", with repeats=False" * (self.cap is not None)
+        return "weights that are non-negative and sum to 1" + ("" if self.cap is None else ", with repeats=False")
 
     def on(self, chosen: Indices) -> ConicForm:
         """The balanced form in the weights of the `chosen` candidates, when all others are 0."""

@@ -8,6 +8,7 @@ import pandas as pd
 
 from cvxstat.core.arguments import generator
 from cvxstat.core.errors import InputError, listed
+from cvxstat.core.summary import first_few
 from cvxstat.core.types import Floats, Seed
 from cvxstat.data.tables import as_frame
 from cvxstat.problems.solution import Solution
@@ -139,4 +140,4 @@ class Detector(Solution):
 
 
 def _numbers(values: Floats) -> str:
-    return ", ".join([*(f"{value:.6g}" for value in values[:8]), *["..."] * (len(values) > 8)])
+    return first_few(values, 8, "{:.6g}".format)

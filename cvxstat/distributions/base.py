@@ -181,7 +181,11 @@ class Law(Distribution, Plottable):
     ) -> tuple[cp.Expression, list[cp.Constraint]]:
         z, (low, high) = self.standardized_expression(v), self.support
         terms = self._expression(z)
-        bounds = [z >= low] * (low > -np.inf) + [z <= high] * (high < np.inf)
+        bounds = []
+        if low > -np.inf:
+            bounds.append(z >= low)
+        if high < np.inf:
+            bounds.append(z <= high)
         return cp.sum(terms) if weights is None else weights @ terms, bounds
 
     @property

@@ -42,7 +42,8 @@ class PiecewiseLinear(Law):
         lines = [slope * (z - kink) for slope, kink in self._lines()]
         if len(lines) < 2:
             return lines[0] if lines else 0 * z
-        return cp.maximum(*lines, *[0] * bool(np.any(np.less(*self._kinks))))
+        has_dead_zone = np.any(np.less(*self._kinks))
+        return cp.maximum(*lines, 0) if has_dead_zone else cp.maximum(*lines)
 
     def _derivatives(self, z: Floats) -> tuple[Floats, Floats]:
         (low, high), (down, up) = self._kinks, self._slope_range

@@ -267,7 +267,7 @@ class Estimates(Solution):
     def _index(self) -> pd.Index:
         if self.thresholds is not None:
             return pd.Index([*(f"{below}|{above}" for below, above in pairwise(self.classes or ())), *self.names])
-        names = (INTERCEPT,) * self._columns.has_intercept + self.names
+        names = (INTERCEPT, *self.names) if self._columns.has_intercept else self.names
         return pd.Index(names) if self._outputs is None else pd.MultiIndex.from_product([names, self._outputs])
 
     def _criterion(self, price: float) -> float | None:
@@ -317,7 +317,9 @@ class Estimates(Solution):
 
     def _summary(self) -> tuple[str, dict[str, Any], list[pd.DataFrame]]:
         title, facts, (first, *others) = super()._summary()
-        return title, facts, [first, *[self.smoothing] * bool(self._columns.penalized), *others]
+        if self._columns.penalized:
+            others.insert(0, self.smoothing)
+        return title, facts, [first, *others]
 
     def _table(self) -> pd.DataFrame:
         params = self.params

@@ -5,6 +5,7 @@ from typing import ClassVar
 
 import numpy as np
 
+from cvxstat.core.errors import InputError
 from cvxstat.core.types import Floats, Mask
 from cvxstat.likelihoods.base import SmoothLikelihood
 from cvxstat.likelihoods.links import capped_exp
@@ -72,6 +73,16 @@ class Family(SmoothLikelihood, Existence, Reporting):
         if len(data.layout.intercepts):
             theta[-1] = self.null_intercept(data)
         return theta
+
+    def null_intercept(self, data: Observations) -> float:
+        with np.errstate(all="ignore"):
+            slopes, _ = self.derivatives(data.y, np.zeros(len(data)))
+        if not np.isfinite(slopes).all():
+            raise InputError(
+                f"The loss of {self.title} has no finite slope at η = 0, where the search starts. Give the family a "
+                "null_intercept(data) at which it has."
+            )
+        return 0.0
 
     def least_value(self, data: Observations) -> float:
         return weighted_sum(self.saturated_loss(data.y), data.weights)

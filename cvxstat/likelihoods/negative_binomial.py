@@ -201,7 +201,8 @@ class _ThetaProfile:
         falls = [
             ends for ends, (left, right) in zip(pairwise(grid), pairwise(slopes), strict=True) if left > 0 >= right
         ]
-        return [0.0] * bool(slopes[0] <= 0) + [self._root(*ends) for ends in falls]
+        roots = [self._root(*ends) for ends in falls]
+        return [0.0, *roots] if slopes[0] <= 0 else roots
 
     def _peak_near(self, point: float, smallest: float) -> float:
         is_rising = self.slope(point) > 0

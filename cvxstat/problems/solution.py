@@ -11,7 +11,7 @@ from cvxstat.conic.modeling.expressions import Values, value_at
 from cvxstat.conic.modeling.freezing import Freezer
 from cvxstat.core.canvas import Plottable
 from cvxstat.core.errors import InputError, listed
-from cvxstat.core.summary import Summarized
+from cvxstat.core.summary import Summarized, first_few
 from cvxstat.core.types import Array
 
 
@@ -141,7 +141,7 @@ class Solution(Summarized, Plottable):
 
 def _price(dual: Any) -> str:
     if isinstance(dual, list):
-        return ", ".join([*map(_price, dual[:4]), *["..."] * (len(dual) > 4)])
+        return first_few(dual, 4, _price)
     if dual is None:
         return "none"
     entries = np.ravel(dual)

@@ -7,7 +7,7 @@ from typing import Self
 import cvxpy as cp
 import numpy as np
 
-from cvxstat.core.types import Array, Floats, Indices, Mask
+from cvxstat.core.types import Array, Floats, Indices
 from cvxstat.linalg.arrays import Explicit, Weights
 from cvxstat.rows.predictor import Predictor, of_rows
 
@@ -118,14 +118,6 @@ class Hinges:
         """The slopes of supporting lines at z, or on a side that is forbidden, of the other side."""
         near, far = np.where(z > 0, self.up, self.down), np.where(z > 0, self.down, self.up)
         return np.nan_to_num(np.where(np.isinf(near), far, near), posinf=0.0, neginf=0.0) if self.restricts else near
-
-    def subset(self, chosen: Mask) -> Self:
-        """The hinges that a mask marks."""
-        if chosen.all():
-            return self
-        coefficients = of_rows(self.coefficients, chosen)
-        parts = self.shift[chosen], self.down[chosen], self.up[chosen]
-        return type(self)(self.predictor, self.row_numbers[chosen], coefficients, *parts)
 
     def gradient(self, slopes: Floats) -> Floats:
         """The gradient in θ of ``slopes @ z``."""

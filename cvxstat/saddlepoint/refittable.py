@@ -25,6 +25,7 @@ from cvxstat.inference.sample import Later, Sample
 from cvxstat.linalg.arrays import Selection
 from cvxstat.problems.problem import Solvable
 from cvxstat.problems.run import Run
+from cvxstat.rows.layout import Layout
 
 Result = TypeVar("Result", bound=Fit)
 WeightType = Literal["frequency"] | None
@@ -116,7 +117,7 @@ class Refittable(Solvable[Result]):
         intercept = float(params[0]) if first else 0.0
         weights = 1.0 if data.weights is None else data.weights
         size = float(np.sum(weights)) if self._options.are_frequencies and data.weights is not None else len(data.y)
-        order = np.roll(np.arange(len(params)), first)
+        order = Layout.single(np.zeros(len(params) - first), data.columns.has_intercept).order
         source = partial(self._evidence, estimate, tol)
         residuals = Later.known(data.y - intercept - data.X.times(params[first:]))
         return {

@@ -8,6 +8,7 @@ import pandas as pd
 
 from cvxstat.core.arguments import count
 from cvxstat.core.errors import InputError
+from cvxstat.core.summary import first_few
 from cvxstat.core.types import Floats
 from cvxstat.inference.fit import Fit
 from cvxstat.saddlepoint.density.row_density import RowDensity
@@ -72,5 +73,5 @@ class AMLFit(Fit):
 
     def _facts(self) -> dict[str, Any]:
         steps = [f"{name}: {step:g}" if step else f"{name}: exact" for name, step in self.steps.items()]
-        shown = ", ".join(steps[:MOST_STEPS_SHOWN] + ["..."] * (len(steps) > MOST_STEPS_SHOWN)) or None
+        shown = first_few(steps, MOST_STEPS_SHOWN) or None
         return {"stationarity": f"{self.stationarity:.2g}"} | super()._facts() | {"rounding steps": shown}

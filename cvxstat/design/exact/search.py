@@ -26,7 +26,7 @@ TIE_BREAK = 1e-9  # noise on the scores, many of which are equal on a symmetric 
 WHOLE = 1e-6  # a share of the runs this far below a whole number is that number
 
 
-class Search:
+class ExchangeSearch:
     """Without a number of `starts`, it makes up to `STARTS` within `SEARCH_WORK`, until `AGREEING` reach the best."""
 
     def __init__(self, task: ExactTask, starts: int | None, rng: np.random.Generator) -> None:

@@ -7,7 +7,7 @@ import numpy as np
 from cvxstat.design.certificate import certify, check_constraints, prices_of_relaxation
 from cvxstat.design.exact.blocks import BlockEffects
 from cvxstat.design.exact.request import SheetRequest
-from cvxstat.design.exact.search import Search
+from cvxstat.design.exact.search import ExchangeSearch
 from cvxstat.design.exact.task import Allocation, ExactTask, in_each_block
 from cvxstat.design.model import DesignModel
 from cvxstat.design.result import ExactDesign, design_fields, sheet_status
@@ -28,7 +28,7 @@ def sheet_by_exchange(
     whole = replace(whole, pooling=model.pooling, local_floors=model.local_floors)
     task = ExactTask(whole, request.sizes, *in_each_block(relaxed, dual, request.sizes), run)
     if given is None:
-        plan = Search(task, request.starts, rng).best()
+        plan = ExchangeSearch(task, request.starts, rng).best()
         order = rng.permutation(np.repeat(plan.chosen, plan.counts))
         order = order[np.argsort(task.limits.block_of(order), kind="stable")]
     else:

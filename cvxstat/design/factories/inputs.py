@@ -190,7 +190,7 @@ class Candidates:
         )
         rows = rows[:, None] if rows.ndim == 2 else rows
         if rows.shape[1:] != (self.responses, len(self.names)):
-            counts = f"one number for each of the {len(self)} candidates, or " * (argument != "over")
+            counts = f"one number for each of the {len(self)} candidates, or " if argument != "over" else ""
             raise InputError(
                 f"{argument} must have {counts}one row like the candidates' for each run, but it has shape "
                 f"{np.shape(given)}."

@@ -65,7 +65,7 @@ def _with_names(text: str, subject: str) -> tuple[str, list[str]]:
     try:
         nodes = list(ast.walk(ast.parse(text, mode="eval")))
     except SyntaxError as error:
-        hint = " Leave out the response and the ~." * ("~" in text)
+        hint = " Leave out the response and the ~." if "~" in text else ""
         raise InputError(f"{subject} {text!r} is not a Python expression: {error.msg}.{hint}") from None
     if any(isinstance(node, ast.BitXor) for node in nodes):
         raise InputError(f"{subject} {text!r} uses ^. Write a power as dose**h.")

@@ -148,8 +148,8 @@ class NonlinearModel:
         n_others = np.count_nonzero(~defined.all(axis=1)) - 1
         raise InputError(
             f"{subject} is undefined{also} at row {frame.index[row]} of {argument} ({assignments(setting)})"
-            f"{f' and {n_others} more' * bool(n_others)}, where {assignments(guess)}. Drop such rows, or change the "
-            "model or the guess."
+            f"{f' and {n_others} more' if n_others else ''}, where {assignments(guess)}. Drop such rows, or change "
+            "the model or the guess."
         )
 
 

@@ -7,7 +7,7 @@ from scipy import sparse
 
 from cvxstat.conic.form import ConicForm
 from cvxstat.core.types import Floats, Indices
-from cvxstat.linear.existence.margins import Chosen, least_of_both
+from cvxstat.linear.existence.margins import ChosenMargins, least_of_both
 from cvxstat.linear.prepared import Prepared
 from cvxstat.linear.routes.coordinates import Coordinates
 from cvxstat.linear.routes.working_set import Held, HeldHinges
@@ -24,7 +24,9 @@ def require_feasible(prepared: Prepared, held: Indices | None, run: Run) -> None
     coordinates = Coordinates.about(prepared, prepared.objective.start)
     limits = _supports(prepared, coordinates, held)
     # The fewer are tried together, the more the message says.
-    trials = [[], *([name] for name in limits), *[list(limits)] * (len(limits) > 1)]
+    trials = [[], *([name] for name in limits)]
+    if len(limits) > 1:
+        trials.append(list(limits))
     for chosen in trials if prepared.constraints else trials[1:]:
         forms = [form for name in chosen for form in limits[name]]
         within = partial(_within, prepared, coordinates, forms)
@@ -64,12 +66,12 @@ def _domain(prepared: Prepared, coordinates: Coordinates) -> list[ConicForm]:
     return [ConicForm.inequalities(-rows, np.full(len(edges), 1 - INSIDE))]
 
 
-def _edges(theta: Floats, data: Observations) -> Chosen | None:
+def _edges(theta: Floats, data: Observations) -> ChosenMargins | None:
     domain = data.likelihood.existence.domain(data)
-    return None if domain is None else Chosen.least(domain, domain.z(theta), MOST_EDGES)
+    return None if domain is None else ChosenMargins.least(domain, domain.z(theta), MOST_EDGES)
 
 
-def _nearest_edges(first: Chosen | None, second: Chosen | None) -> Chosen | None:
+def _nearest_edges(first: ChosenMargins | None, second: ChosenMargins | None) -> ChosenMargins | None:
     return first or second if first is None or second is None else least_of_both(MOST_EDGES, first, second)
 
 

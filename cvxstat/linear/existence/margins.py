@@ -27,7 +27,7 @@ PROJECTION_ERROR = 1e-9  # of a column's largest entry: what its residuals on th
 
 
 @dataclass(frozen=True, eq=False)
-class Chosen:
+class ChosenMargins:
     """Some margins: their gradients as `rows`, whether each `is_open`, and their `ranks`, of which the least count."""
 
     rows: sparse.csr_array
@@ -46,12 +46,12 @@ class Chosen:
     def __len__(self) -> int:
         return len(self.ranks)
 
-    def __add__(self, other: "Chosen") -> "Chosen":
+    def __add__(self, other: "ChosenMargins") -> "ChosenMargins":
         rows = sparse.vstack([self.rows, other.rows], format="csr")
-        return Chosen(rows, np.append(self.is_open, other.is_open), np.append(self.ranks, other.ranks))
+        return ChosenMargins(rows, np.append(self.is_open, other.is_open), np.append(self.ranks, other.ranks))
 
-    def taken(self, positions: Indices) -> "Chosen":
-        return Chosen(self.rows[positions], self.is_open[positions], self.ranks[positions])
+    def taken(self, positions: Indices) -> "ChosenMargins":
+        return ChosenMargins(self.rows[positions], self.is_open[positions], self.ranks[positions])
 
     def cone(self, basis: Explicit) -> ConicForm:
         """The x for which a move by ``basis @ x`` respects these margins. Each row has length 1."""
@@ -85,18 +85,18 @@ class Margins:
         random = np.random.default_rng(0).normal(size=(basis.shape[1], N_PROBES))
         return replace(self, probes=(basis @ random).T)
 
-    def sample(self, count: int) -> Chosen:
+    def sample(self, count: int) -> ChosenMargins:
         return self.parts.total(partial(_sample, count), partial(least_of_both, count))
 
     def total_gradient(self) -> Floats:
         """That of the sum of the open margins."""
         return self.parts.total(partial(_total_gradient, self.probes))
 
-    def broken(self, move: Floats, tolerance: float, count: int) -> tuple[Chosen, float]:
+    def broken(self, move: Floats, tolerance: float, count: int) -> tuple[ChosenMargins, float]:
         """Up to `count` margins that a move breaks by more than `tolerance`, and the most that it raises one."""
         return self.parts.total(partial(_broken, self.probes, move, tolerance, count), partial(_worst_of_both, count))
 
-    def lowest_raised(self, move: Floats, tolerance: float, count: int) -> Chosen:
+    def lowest_raised(self, move: Floats, tolerance: float, count: int) -> ChosenMargins:
         """Of the margins that a move raises, the `count` that are lowest before it. Their ranks are those values."""
         return self.parts.total(
             partial(_lowest_raised, self.probes, move, tolerance, count), partial(least_of_both, count)
@@ -149,33 +149,39 @@ def _worst_and_others(ranks: Floats, count: int) -> Indices:
     return np.argsort(ranks)[places]
 
 
-def _sample(count: int, margins: Hinges) -> Chosen:
-    return Chosen.least(margins, np.random.default_rng(0).random(len(margins)), count)
+def _sample(count: int, margins: Hinges) -> ChosenMargins:
+    return ChosenMargins.least(margins, np.random.default_rng(0).random(len(margins)), count)
 
 
 def _total_gradient(probes: Floats | None, margins: Hinges) -> Floats:
     return margins.gradient(np.isfinite(margins.up) * _inverse_lengths(probes, margins))
 
 
-def _broken(probes: Floats | None, move: Floats, tolerance: float, count: int, margins: Hinges) -> tuple[Chosen, float]:
+def _broken(
+    probes: Floats | None, move: Floats, tolerance: float, count: int, margins: Hinges
+) -> tuple[ChosenMargins, float]:
     changes = margins.change(move) * _inverse_lengths(probes, margins)
     gains = np.where(np.isfinite(margins.up), changes, -np.abs(changes))
     broken = np.flatnonzero(gains < -tolerance)
-    return Chosen.of(margins, broken[_worst_and_others(gains[broken], count)], gains), float(gains.max(initial=0))
+    return ChosenMargins.of(margins, broken[_worst_and_others(gains[broken], count)], gains), float(
+        gains.max(initial=0)
+    )
 
 
-def _lowest_raised(probes: Floats | None, move: Floats, tolerance: float, count: int, margins: Hinges) -> Chosen:
+def _lowest_raised(probes: Floats | None, move: Floats, tolerance: float, count: int, margins: Hinges) -> ChosenMargins:
     raised = np.flatnonzero(margins.change(move) * _inverse_lengths(probes, margins) > tolerance)
     values = margins.z(np.zeros(len(move)))
-    return Chosen.of(margins, raised[_least(values[raised], count)], values)
+    return ChosenMargins.of(margins, raised[_least(values[raised], count)], values)
 
 
-def least_of_both(count: int, first: Chosen, second: Chosen) -> Chosen:
+def least_of_both(count: int, first: ChosenMargins, second: ChosenMargins) -> ChosenMargins:
     """The `count` margins of least rank."""
     both = first + second
     return both.taken(_least(both.ranks, count))
 
 
-def _worst_of_both(count: int, first: tuple[Chosen, float], second: tuple[Chosen, float]) -> tuple[Chosen, float]:
+def _worst_of_both(
+    count: int, first: tuple[ChosenMargins, float], second: tuple[ChosenMargins, float]
+) -> tuple[ChosenMargins, float]:
     both = first[0] + second[0]
     return both.taken(_worst_and_others(both.ranks, count)), max(first[1], second[1])

@@ -288,7 +288,7 @@ def _with_open_tails(column: Floats, name: str, sides: Floats, low: float, high:
     inner = (exact[above - 1] + exact[above]) / 2
     has_low = bool((sides < 0).any())
     has_high = bool((sides > 0).any())
-    edges = np.concatenate([[-np.inf], [low] * has_low, inner, [high] * has_high, [np.inf]])
+    edges = np.concatenate([[-np.inf], [low] if has_low else [], inner, [high] if has_high else [], [np.inf]])
     n_bands = len(edges) - 1
     index = np.select([sides < 0, sides > 0], [0, n_bands - 1], np.searchsorted(edges, column, "right") - 1)
     if not has_low and column.min() > 0 and _is_nearer_lognormal(edges[1:-1], np.bincount(index)):

@@ -14,6 +14,7 @@ from cvxstat.core.types import Floats
 from cvxstat.data.model_data import ModelData
 from cvxstat.linalg.arrays import without_zeros
 from cvxstat.problems.run import Run
+from cvxstat.rows.layout import Layout
 from cvxstat.saddlepoint.routes.basis import Basis
 from cvxstat.saddlepoint.routes.newton import project
 
@@ -32,7 +33,8 @@ class FeasibleSet:
         self._basis = basis
         self._own = own
         self._given = given
-        self._order = np.roll(np.arange(constraints.size), -data.columns.has_intercept)  # constraints have it last
+        layout = Layout.single(np.zeros(len(data.columns.names)), data.columns.has_intercept)
+        self._order = np.argsort(layout.order)  # takes the parameters to the constraints' variables
         self.form = self._prepared(constraints.form) if constraints or own else ConicForm.everywhere(basis.T.shape[1])
 
     def _prepared(self, stated: ConicForm) -> ConicForm:
