@@ -33,7 +33,7 @@ def free_directions(form: SizedData, point: Floats, multipliers: Floats) -> Floa
     normals /= positive(np.linalg.norm(normals, axis=1, keepdims=True))
     own = normals[:, : form.n]
     auxiliary = linalg.orth(normals[:, form.n :], DEPENDENT if form.is_polyhedral else ROUGHLY_DEPENDENT)
-    _, values, vectors = np.linalg.svd(own - auxiliary @ (auxiliary.T @ own))
+    _, values, vectors = np.linalg.svd(own - auxiliary @ (auxiliary.T @ own), full_matrices=len(own) < form.n)
     return vectors[np.count_nonzero(values > DEPENDENT) :].T
 
 
