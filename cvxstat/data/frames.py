@@ -17,6 +17,11 @@ def is_dask(data: Any) -> bool:
     return type(data).__module__.partition(".")[0] in ("dask", "dask_expr")
 
 
+def is_arrow_array(data: Any) -> bool:
+    """Whether this is an Arrow array, in one chunk or several. Arrow itself need not be installed."""
+    return type(data).__module__.startswith("pyarrow") and hasattr(data, "null_count")
+
+
 def is_query(data: Any) -> bool:
     """Whether this is a lazy frame other than Dask's. Each run of it may give the rows in another order."""
     if data is None or isinstance(data, np.ndarray | pd.DataFrame | pd.Series | str | dict | list) or is_dask(data):
@@ -60,7 +65,7 @@ def as_frame(data: Any, argument: str, only: Collection[str] | None = None) -> p
             f"{argument} is a Dask collection, and here its rows would all be brought into this process. "
             "If they fit in memory, call .compute() on it first."
         )
-    if type(data).__module__.startswith("pyarrow") and hasattr(data, "buffers"):  # narwhals takes only chunked arrays
+    if is_arrow_array(data) and hasattr(data, "buffers"):  # narwhals takes only chunked arrays
         data = import_module("pyarrow").chunked_array([data])
     frame = nw.from_native(data, allow_series=True, pass_through=True)
     if isinstance(frame, nw.Series):

@@ -13,6 +13,7 @@ from cvxstat.core.types import Indices, Mask
 
 # Above this share of its rows or of its distinct values, text holds numbers or dates with a few stray cells.
 NEARLY_ALL = 0.8
+LARGEST_LABEL = 2**53  # floats hold every whole number up to this
 FEWEST_MEASUREMENTS = 3  # two values give the same fit as levels and as numbers
 
 _NUMBER = re.compile(r"\(?[-+−]?[$€£¥]? ?[-+−]?[.,]?\d(?:[\d.,'’ ]*)(?:e[-+]?\d+)? ?[%$€£¥]?\)?")
@@ -127,6 +128,11 @@ def require_groups_meant(name: str, levels: pd.Index, argument: str) -> None:
         raise InputError(
             f"{subject} is continuous, with values such as {fractions[0]:g}, but only a factor may follow a '|'. "
             f"Move it before the '|', or {on_purpose} to make each value a level."
+        )
+    if levels.dtype.kind == "f" and (np.abs(levels) > LARGEST_LABEL).any():
+        raise InputError(
+            f"{subject} holds floats above 2**53, where neighbouring labels become one. Make it a column of integers "
+            f"or text, or {on_purpose} if the values are distinct as they stand."
         )
     require_no_twins(levels, subject, on_purpose)
 

@@ -133,3 +133,19 @@ def test_dropping_almost_every_row_is_refused():
     assert len(read_model("y ~ x", DATA, weights=holed.u.notna(), missing="drop").y) == 5
     one_partition_holed = dd.from_pandas(DATA.assign(x=DATA.x.where(DATA.index > 57)), 2)
     assert read_partitions(one_partition_holed[["x"]], one_partition_holed.y, missing="drop").sizes == (2, 60)
+
+
+@pytest.mark.parametrize("outcome", [pa.array(OUTCOME), pa.chunked_array([pa.array(OUTCOME)])])
+def test_an_arrow_array_from_the_callers_scope_keeps_its_order(outcome):
+    assert cs.regression("y ~ outcome", DATA).names == ("outcome[T.sick]",)
+
+
+@pytest.mark.parametrize("term", ["I(x.sort_values())", "I(x.groupby(k).rolling(2, min_periods=1).mean())"])
+def test_a_term_that_moves_the_rows_is_refused(term):
+    with pytest.raises(cs.InputError, match="another order"):
+        cs.regression(f"y ~ {term}", DATA)
+
+
+def test_labels_that_floats_have_merged_are_not_absorbed():
+    with pytest.raises(cs.InputError, match="neighbouring labels"):
+        cs.regression("y ~ x | firm", DATA.assign(firm=(100 * DATA["k"] + 2**60).astype(float)))

@@ -75,6 +75,8 @@ def value_of(expression: Expression, frame: pd.DataFrame, argument: str, *, as_l
             raise InputError(f"The factor {expression.text!r} must be one column, not {len(column)}.")
         return _several_columns(expression, column, redundant, len(frame))
     _require_one_per_row(expression, column, len(frame))
+    if isinstance(column, pd.Series) and not expression.is_column:
+        _require_rows_in_order(expression, column.index, frame.index)
     column = column if isinstance(column, pd.Series) else pd.Series(column)
     if column.dtype.kind == "c":
         raise InputError(f"The term {expression.text!r} holds complex numbers in {argument}, and must be real.")
@@ -94,6 +96,16 @@ def _require_one_per_row(expression: Expression, values: Any, n_rows: int) -> No
         raise InputError(
             f"The term {expression.text!r} must give a value for each of the {n_rows} rows, "
             f"but its shape is {np.shape(values)}."
+        )
+
+
+def _require_rows_in_order(expression: Expression, index: pd.Index, own: pd.Index) -> None:
+    """Values match rows by position, but a method such as ``groupby(...).rolling`` moves the rows with their labels."""
+    labels = index.get_level_values(-1)
+    if not labels.equals(own) and labels.isin(own).all() and own.isin(labels).all():
+        raise InputError(
+            f"The term {expression.text!r} gives its rows in another order than the data's. Make it a column first, "
+            "or end it with .to_numpy() to match rows by position."
         )
 
 

@@ -13,7 +13,7 @@ import pandas as pd
 from pandas.api.extensions import ExtensionArray
 
 from cvxstat.data.formulas.sources import Source, value_nodes
-from cvxstat.data.frames import as_frame, n_rows_of, pandas_index, require_aligned
+from cvxstat.data.frames import as_frame, is_arrow_array, n_rows_of, pandas_index, require_aligned
 
 
 @dataclass(frozen=True)
@@ -71,7 +71,7 @@ def row_vectors(
 def _is_vector(value: Any) -> bool:
     if isinstance(value, list | tuple):
         return all(np.isscalar(entry) or entry is None for entry in value)
-    return len(getattr(value, "shape", ())) == 1
+    return len(getattr(value, "shape", ())) == 1 or is_arrow_array(value)
 
 
 def _is_operand(name: str, source: Source) -> bool:
