@@ -29,6 +29,9 @@ def in_standard_errors(gap: float, prepared: Prepared, theta: Floats) -> float:
     if objective.is_smooth and not (reporting.has_dispersion or reporting.is_additive):
         unresolved = float(EPSILON * objective.flat.norms @ np.abs(theta)) ** 2  # by rounding θ
         return float(np.sqrt((2 * gap + unresolved) / _stated_dispersion(prepared, theta)))
+    if (quietest := _quietest_response(prepared, theta)) is not None:
+        dispersion = quietest**2 if objective.is_smooth else _loss_of_one(prepared, quietest)
+        return float(np.sqrt(2 * gap * _copies(prepared) / dispersion)) if dispersion else 0.0
     if gap <= exact_fit_value(objective):
         return 0.0
     of_noise = _smooth_dispersion(prepared, theta) if objective.is_smooth else _kinked_dispersion(prepared, theta)
@@ -61,9 +64,29 @@ def _smooth_dispersion(prepared: Prepared, theta: Floats) -> float:
 
 
 def _kinked_dispersion(prepared: Prepared, theta: Floats) -> float:
-    """The loss of one typical residual. For a quantile under Gaussian noise, that is φ to within a third."""
     objective = prepared.objective
     spread = _spread(objective.residuals.z(theta), objective.first_residual) or objective.first_residual
+    return _loss_of_one(prepared, spread)
+
+
+def _quietest_response(prepared: Prepared, theta: Floats) -> float | None:
+    """Of several responses that are fitted jointly, the least spread. Each has its own units, and none may hide."""
+    objective, count = prepared.objective, prepared.model.layout.n_responses
+    if count == 1:
+        return None
+    if objective.is_smooth:
+        here, first = (objective.pearson_residuals(at) for at in (objective.at(theta), objective.at_start))
+    else:  # a row can have several hinges, of which the first will do
+        here, first = (objective.residuals.z(at)[: len(objective.rows)] for at in (theta, objective.start))
+    first = first.reshape(count, -1)
+    sizes = map(robust_size, first - np.median(first, axis=1, keepdims=True))
+    spreads = (_spread(own, size) for own, size in zip(here.reshape(count, -1), sizes, strict=True) if size)
+    return min(filter(None, spreads), default=None)
+
+
+def _loss_of_one(prepared: Prepared, spread: float) -> float:
+    """The loss of one typical residual. For a quantile under Gaussian noise, that is φ to within a third."""
+    objective = prepared.objective
     count = len(objective.rows)
     if objective.hinges is not None:
         count = np.count_nonzero(np.subtract(*objective.hinges.finite_slopes))

@@ -36,6 +36,8 @@ class Layout:
         Whether the last entry of θ is 1/σ, by which all the others have been multiplied.
     n_auxiliary : int
         How many entries of θ only serve to state the problem, as a minimax fit's largest residual does.
+    n_responses : int
+        Several responses that are fitted jointly have equal blocks of θ, and of the rows, one after another.
     """
 
     coefficients: Indices
@@ -44,6 +46,7 @@ class Layout:
     centre: Floats
     is_perspective: bool = False
     n_auxiliary: int = 0
+    n_responses: int = 1
 
     @classmethod
     def single(cls, centre: Floats, has_intercept: bool, level: float = 0.0, n_extra: int = 0) -> Self:

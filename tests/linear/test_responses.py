@@ -97,3 +97,18 @@ def test_an_error_names_its_response():
         problem.solve()
     with pytest.raises(cs.InputError, match="cluster"):
         cs.regression(X, Y, cluster=np.arange(30) % 5)
+
+
+@pytest.mark.parametrize("noise", [cs.Gaussian(), cs.Laplace()])
+def test_a_large_response_hides_no_error_in_a_small_one(noise):
+    problem = cs.regression(X, Y * [1e7, 1, 1, 1, 1, 1], noise=noise).subject_to(signs=lambda b: b >= 0)
+    fit = problem.solve()
+    assert problem.certify(fit.params).status == "optimal"
+    moved = fit.params.copy()
+    moved[0, 1] += 0.1  # five standard errors of a mean
+    assert problem.certify(moved).status == "inaccurate"
+    moved[1, 1] = -0.01
+    assert problem.certify(moved).broken == ("signs",)
+    joined = problem.subject_to(slack=lambda b: cp.sum(b) <= 1e9).solve()
+    assert joined.status == "optimal"
+    assert_allclose(joined.coef[:, 1:], fit.coef[:, 1:], atol=1e-6)

@@ -35,7 +35,13 @@ def loss_of_residuals(objective: Objective, size: float) -> float:
 
 def typical_sizes(objective: Objective) -> Floats:
     """The size that each entry of θ would have if its column alone explained the response."""
-    return data_spread(objective, objective.start)[0] / without_zeros(objective.flat.norms)
+    sizes = data_spread(objective, objective.start)[0] / without_zeros(objective.flat.norms)
+    count = objective.rows.layout.n_responses
+    if count == 1:
+        return sizes
+    responses = objective.data.y.reshape(count, -1)
+    own = without_zeros(responses.std(axis=1))
+    return sizes * np.repeat(own / own.max(), len(sizes) // count)
 
 
 def exact_fit_value(objective: Objective) -> float:

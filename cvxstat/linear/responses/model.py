@@ -56,9 +56,10 @@ class Responses:
         require_memory(BYTES_PER_PAIR * count**2, f"A joint fit of {count:,} responses", advice)
         single = data.layout
         blocks = np.arange(count * single.size).reshape(count, -1)
-        level = float(self.levels[0])
+        level = float(min(self.levels, key=abs))  # a larger one would cost a small response its digits
         intercepts = np.kron(np.eye(count), single.intercepts)
-        layout = Layout(blocks[:, single.coefficients].T, intercepts, level, np.tile(single.centre, count))
+        centre = np.tile(single.centre, count)
+        layout = Layout(blocks[:, single.coefficients].T, intercepts, level, centre, n_responses=count)
         observations = Observations(
             data.likelihood,
             Predictor.single(Kronecker(np.eye(count), data.predictor.indices[0].matrix)),
