@@ -19,6 +19,9 @@ from cvxstat.rows.layout import FIXED, Layout
 from cvxstat.rows.observations import Observations
 from cvxstat.rows.predictor import Index, Predictor
 
+COPIES = 3  # of a large array, that a fit holds at one time
+ADVICE = "Merge rare classes, or use regression or ordinal if the response is a number."
+
 
 @dataclass(frozen=True)
 class Multinomial(SmoothLikelihood, Existence, Reporting):
@@ -40,9 +43,8 @@ class Multinomial(SmoothLikelihood, Existence, Reporting):
         n_others = self.n_classes - 1
         p = X.shape[1]
         width = p + has_intercept
-        entries = 3 * self.n_classes**2 * (len(y) + width**2)  # a few copies of the curvature and of the Hessian
-        advice = "Merge rare classes, or use regression or ordinal if the response is a number."
-        require_memory(8 * entries, f"A multinomial regression with {self.n_classes:,} classes", advice)
+        entries = self.n_classes * (COPIES**2 * len(y) + COPIES * self.n_classes * width)  # η's, and the intercepts'
+        require_memory(8 * entries, f"A multinomial regression with {self.n_classes:,} classes", ADVICE)
         matrix, centre = X.with_intercept() if has_intercept else (X.copy(), np.zeros(p))
         covered = np.arange(p)[penalized]
         blocks = len(covered) + np.arange(n_others * width).reshape(n_others, width)
@@ -88,25 +90,31 @@ class Multinomial(SmoothLikelihood, Existence, Reporting):
         odds, log_own = self._odds(y, eta)
         return np.log1p(odds.sum(axis=0) + np.expm1(log_own)) - log_own
 
-    def derivatives(self, y: Array, eta: Floats) -> tuple[Floats, Floats]:
+    def slopes_and_probabilities(self, y: Array, eta: Floats) -> tuple[Floats, Floats]:
+        """The slope in each index of η, and the probability of every class, which determines the curvature."""
         odds, log_own = self._odds(y, eta)
         own = y, np.arange(len(y))
         own_odds = np.exp(log_own)
         other_odds = odds.sum(axis=0)
         total = own_odds + other_odds
-        probabilities = odds / total
+        probabilities = np.divide(odds, total, out=odds)
         slopes = probabilities.copy()
         slopes[own] = -other_odds / total  # 1 - p would lose the digits of a row that is fitted well
         probabilities[own] = own_odds / total
-        complements = 1 - probabilities
-        complements[own] = other_odds / total
+        return slopes[1] if eta.ndim == 1 else slopes[-len(eta) :], probabilities
+
+    def derivatives(self, y: Array, eta: Floats) -> tuple[Floats, Floats]:
+        slopes, probabilities = self.slopes_and_probabilities(y, eta)
         if eta.ndim == 1:
-            return slopes[1], probabilities[0] * probabilities[1]
-        kept = slice(self.n_classes - len(eta), None)
-        curvature = -probabilities[kept, None] * probabilities[kept]
+            return slopes, probabilities[0] * probabilities[1]
+        what = f"The curvature of {self.n_classes:,} classes in {len(y):,} rows"
+        require_memory(8 * COPIES * len(eta) ** 2 * len(y), what, ADVICE)
+        kept = probabilities[-len(eta) :]
+        is_own = np.arange(self.n_classes)[-len(eta) :, None] == y
+        curvature = -kept[:, None] * kept
         diagonal = np.arange(len(eta))
-        curvature[diagonal, diagonal] = probabilities[kept] * complements[kept]
-        return slopes[kept], curvature
+        curvature[diagonal, diagonal] = kept * np.where(is_own, -slopes, 1 - kept)
+        return slopes, curvature
 
     def expression(self, y: Array, etas: list[cp.Expression]) -> cp.Expression:
         eta = cp.vstack([np.zeros(len(y))] * (self.n_classes - len(etas)) + etas)

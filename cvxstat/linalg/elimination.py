@@ -12,11 +12,16 @@ from scipy import sparse
 from scipy.sparse.linalg import SuperLU, splu
 
 from cvxstat.core.arguments import require_memory
+from cvxstat.core.errors import InputError
 from cvxstat.core.types import Floats, Indices, Mask
 from cvxstat.linalg.arrays import Explicit, column_squares, compact, dense, without_zeros
 from cvxstat.linalg.factor import LEAST_RIDGE, Cholesky, Spectrum
+from cvxstat.linalg.schur import factor_operations
 from cvxstat.linalg.wrappers import lapack
 
+CROWDED = 100  # entries for each column, from which a sparse matrix's factor may fill in
+FILLED = 0.05  # of a dense factorisation's operations, beyond which a sparse one is slower
+LARGEST_FILLED = 12_000  # columns: their dense factor takes some ten seconds, and a few GiB
 LEAST_ELIMINATED = 100  # columns: a smaller block is not worth a stage of its own
 LEAST_SHARE = 0.2  # of the columns, for the same
 DENSE_COPIES = 4  # of what is not eliminated
@@ -116,6 +121,7 @@ class SparseCholesky:
         unit = sparse.csr_array(inverse @ gram @ inverse + LEAST_RIDGE * sparse.eye_array(len(scale)))
         # SuperLU's ordering would find the same stages, but beside a dense row it takes quadratic time.
         stages, rest = eliminate(unit, np.ones(len(scale), bool))
+        rest = _as_affordable(rest)
         last = Cholesky.of(rest) if isinstance(rest, np.ndarray) else None
         if last is None:
             options = {"SymmetricMode": True}
@@ -126,6 +132,23 @@ class SparseCholesky:
     def solve(self, right: Floats) -> Floats:
         """``H⁻¹ right``, for a vector or a matrix."""
         return (_solved(self.stages, self.last, (right.T / self.scale).T).T / self.scale).T
+
+
+def _as_affordable(gram: Explicit) -> Explicit:
+    """A matrix whose factor would fill in is made dense, which is far quicker. One too large for that is refused."""
+    size = gram.shape[0]
+    if isinstance(gram, np.ndarray) or gram.nnz < CROWDED * size:
+        return gram
+    operations = factor_operations(gram)
+    if operations < FILLED * size**3 / 3:
+        return gram
+    if size > LARGEST_FILLED:
+        raise InputError(
+            f"This problem needs a factorisation of {size:,} sparse columns that would fill in, and run for minutes "
+            "with nothing to stop it. A Gaussian or Laplace prior, with no constraints but bounds, needs none. Or drop "
+            "the rarest columns."
+        )
+    return dense(gram)
 
 
 def eliminate(gram: Explicit, allowed: Mask) -> tuple[tuple[Stage, ...], Explicit]:

@@ -45,6 +45,10 @@ class Matrix(ABC):
     def __len__(self) -> int:
         return self.shape[0]
 
+    def times_each(self, vectors: Floats) -> Floats:
+        """``vectors @ X.T``, stored by rows."""
+        return np.ascontiguousarray(self.times(vectors.T).T)
+
     @property
     def dense_entries(self) -> int:
         """The number of entries that `orthonormalized` holds."""
@@ -128,6 +132,9 @@ class Dense(Matrix):
 
     def times(self, v: Floats) -> Floats:
         return product(self.values, v)
+
+    def times_each(self, vectors: Floats) -> Floats:
+        return vectors @ self.values.T
 
     def transposed_times(self, v: Floats) -> Floats:
         return (v.T @ self.values).T
@@ -218,6 +225,13 @@ class Sparse(Matrix):
 
     def explicit(self) -> sparse.csr_array:
         return self.values
+
+    def square_sums(self, weights: Weights) -> Floats:
+        values = self.values
+        if not values.has_canonical_format:  # an entry may be stored in parts
+            return super().square_sums(weights)
+        squares = sparse.csr_array((np.square(values.data), values.indices, values.indptr), values.shape)
+        return squares.T @ np.broadcast_to(weights, len(self))
 
 
 @dataclass(frozen=True, eq=False)

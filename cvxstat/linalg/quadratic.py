@@ -2,15 +2,13 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Self
+from typing import ClassVar, Self
 
 import numpy as np
 from scipy import sparse
 
-from cvxstat.core.types import Floats, Indices, Mask
+from cvxstat.core.types import Floats, Indices
 from cvxstat.linalg.arrays import (
-    FEW_COLUMNS,
-    LARGE,
     Explicit,
     Weights,
     column_squares,
@@ -21,11 +19,12 @@ from cvxstat.linalg.arrays import (
 )
 from cvxstat.linalg.elimination import SparseCholesky
 from cvxstat.linalg.factor import WELL_CONDITIONED, Cholesky, Spectrum, gram_root
-from cvxstat.linalg.updating import UpdatedCholesky
+from cvxstat.linalg.updating import ProximalSolution, UpdatedCholesky
 
 LARGEST_SUM_OF_ROOTS = 2000  # parameters, up to which ill-conditioned columns are factorised in each partition
 LARGEST_WOODBURY = 4000  # rows: the system that replaces H is dense, and of this order
 LEAST_UPDATED = 100  # parameters, below which a fresh factor is as quick
+MOST_PER_ROW = 2  # columns for each row of a root, beyond which a system in the rows is quicker
 NEAR_NULL_PROBES = 8  # the null directions sought in a large sparse H; a few are enough to name columns
 
 
@@ -51,6 +50,8 @@ class Quadratic:
     diagonal: Floats | None = None
     is_regularized: bool = False
 
+    is_implicit: ClassVar[bool] = False
+
     def __add__(self, other: "Quadratic") -> "Quadratic":
         matrices = [part for part in (self.matrix, other.matrix) if part is not None]
         roots = [part for part in (self.root, other.root) if part is not None]
@@ -61,36 +62,31 @@ class Quadratic:
             sum(diagonals[1:], diagonals[0]) if diagonals else None,
         )
 
-    def times(self, d: Floats, wanted: Mask | None = None) -> Floats:
-        """``H @ d``. With a mask, the entries that are not `wanted` may be left incomplete, if that saves time."""
+    @property
+    def explicit(self) -> "Quadratic":
+        """The same H, with no part that is known only by its products."""
+        return self
+
+    def times(self, d: Floats) -> Floats:
+        """``H @ d``."""
         total = np.zeros(len(d)) if self.diagonal is None else self.diagonal * d
         if self.matrix is not None:
             total += self.matrix @ d
-        if self.root is None:
-            return total
-        image = product(self.root, d)
-        if wanted is not None and self.is_wide and np.count_nonzero(wanted) < FEW_COLUMNS * len(d):
-            total[wanted] += self.root.T[wanted] @ image
-        else:
-            total += image @ self.root
+        if self.root is not None:
+            total += product(self.root, d) @ self.root
         return total
 
     def times_within(self, free: Indices, moves: Floats) -> Floats:
         """``moves @ H[free, free]``."""
         total = np.zeros(moves.shape) if self.diagonal is None else moves * self.diagonal[free]
         if self.matrix is not None:
-            whole = np.zeros((len(moves), len(self.norms)))
+            whole = np.zeros((len(moves), self.matrix.shape[0]))
             whole[:, free] = moves
             total += (whole @ self.matrix)[:, free]
         if self.root is not None:
             columns = self.root.T[free]
             total += (columns @ (moves @ columns).T).T
         return total
-
-    @property
-    def is_wide(self) -> bool:
-        """Whether it has a large dense root with fewer rows than columns."""
-        return isinstance(self.root, np.ndarray) and self.root.size > LARGE and len(self.root) < self.root.shape[1]
 
     def entries(self, rows: Indices, columns: Indices) -> Floats:
         """``H[rows][:, columns]``."""
@@ -100,19 +96,22 @@ class Quadratic:
         if self.matrix is not None:
             block += dense(self.matrix[columns][:, rows]).T
         if self.root is not None:
-            block += dense(self.root.T[rows] @ self.root[:, columns])
+            block += dense(self.root.T[rows] @ self.root.T[columns].T)
         return block
 
     @cached_property
     def _updated_factor(self) -> UpdatedCholesky:
         return UpdatedCholesky(replace(self).entries, self.norms)  # a copy, so that no cycle holds the memory
 
-    def solve_within(self, free: Indices, right: Floats) -> Floats | None:
-        """``H[free, free]⁻¹ right``, by updating the factor of the last call; None where that is not safe or quick."""
+    def can_update(self, count: int) -> bool:
+        """Whether, for blocks of so many columns, updating one dense factor is quicker than making a fresh one."""
         is_dense = all(isinstance(part, np.ndarray) for part in (self.matrix, self.root) if part is not None)
-        is_large = len(self.norms) >= LEAST_UPDATED and len(free) > 0
-        is_accurate = self.root is None or (self.is_wide and len(free) <= self.root.shape[0])
-        return self._updated_factor.solve(free, right) if is_dense and is_large and is_accurate else None
+        is_narrow = self.root is None or count <= MOST_PER_ROW * self.root.shape[0]
+        return is_dense and is_narrow and len(self.norms) >= LEAST_UPDATED and count > 0
+
+    def solve_within(self, free: Indices, right: Floats) -> ProximalSolution | None:
+        """``H[free, free]⁻¹ right``, by updating the factor of the last call; None where that is not safe or quick."""
+        return self._updated_factor.solve(free, right) if self.can_update(len(free)) else None
 
     def form(self, d: Floats) -> float:
         """``d @ H @ d``."""
@@ -133,15 +132,15 @@ class Quadratic:
             parts.append(column_squares(self.root))
         return np.sqrt(sum(parts[1:], parts[0]))
 
-    def scaled(self, scale: Floats) -> Self:
+    def scaled(self, scale: Floats) -> "Quadratic":
         """``diag(scale) @ H @ diag(scale)``."""
-        return type(self)(
+        return Quadratic(
             None if self.matrix is None else _stored_by_rows(self.matrix * scale * scale[:, None]),
             None if self.root is None else _stored_by_rows(self.root * scale),
             None if self.diagonal is None else self.diagonal * scale**2,
         )
 
-    def restricted(self, positions: Indices) -> Self:
+    def restricted(self, positions: Indices) -> "Quadratic":
         """The rows and columns of H at these positions, which are in order and distinct."""
         if len(positions) == len(self.norms):
             return self
@@ -150,7 +149,7 @@ class Quadratic:
             matrix = matrix.take(positions, axis=0).take(positions, axis=1)
         elif matrix is not None:
             matrix = compact(matrix[positions][:, positions])
-        return type(self)(
+        return Quadratic(
             matrix,
             None if self.root is None else self.root[:, positions],
             None if self.diagonal is None else self.diagonal[positions],
@@ -179,7 +178,7 @@ class Quadratic:
         return np.vstack(parts)
 
     @cached_property
-    def quick_factor(self) -> "Cholesky | SparseCholesky | Woodbury | None":
+    def quick_factor(self) -> "QuickFactor | None":
         """A factor that does not reveal the rank; None if H is plainly singular."""
         root, diagonal = self.root, self.diagonal
         if root is not None and self.matrix is None and root.shape[0] < min(root.shape[1], LARGEST_WOODBURY):
@@ -200,9 +199,11 @@ class Quadratic:
         step = np.zeros(len(gradient))
         if not len(free):
             return NewtonStep(step, np.zeros(len(gradient)), 0.0)
-        if len(free) < len(step) and (updated := self.solve_within(free, -gradient[free])) is not None:
-            step[free] = updated
-            return NewtonStep(step, self.times(step), max(-float(gradient @ step), 0.0))
+        updated = self.solve_within(free, -gradient[free]) if len(free) < len(step) else None
+        if updated is not None and updated.is_close(np.broadcast_to(noise, gradient.shape)[free]):
+            step[free] = updated.solution
+            change = self.times(step)
+            return NewtonStep(step, change, max(float(step @ change), 0.0))
         part = self.restricted(free)
         factor = part.quick_factor
         if factor is not None and (
@@ -222,6 +223,10 @@ class Quadratic:
             change = image @ self.root + Quadratic(self.matrix, None, self.diagonal).times(step)
         change[free] = -gradient[free]
         return NewtonStep(step, change, float(coordinates @ coordinates))
+
+    def step(self, gradient: Floats, noise: Floats, forcing: float = 0.0) -> Floats:
+        """The Newton step alone. If it is found by iteration, it may leave the share `forcing` of the gradient."""
+        return self.newton(gradient, noise).step
 
     def weak_directions(self) -> Floats:
         """As columns, directions among which lie those that H does not see: none, if it is well conditioned."""
@@ -300,6 +305,9 @@ class Woodbury:
         """Those of the ridge regression, on the root's columns, of each column of `responses`."""
         columns = dense(self.root[:, self.free])
         return self.kernel.solve(responses - columns @ self.free_block.solve(self.kernel.solve(columns).T @ responses))
+
+
+QuickFactor = Cholesky | SparseCholesky | Woodbury
 
 
 def _stored_by_rows(matrix: Explicit) -> Explicit:

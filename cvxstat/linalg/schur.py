@@ -116,7 +116,7 @@ class SchurComplement:
 
     @cached_property
     def _factor_operations(self) -> float:
-        return np.inf if self._matrix is None else _operations(self._ridged)
+        return np.inf if self._matrix is None else factor_operations(self._ridged)
 
     @cached_property
     def _by_factor(self) -> Callable[[Floats], Floats]:
@@ -144,7 +144,7 @@ def _is_hub(matrix: sparse.csr_array) -> Mask:
     return neighbours > HUB * np.median(neighbours)
 
 
-def _operations(matrix: sparse.csr_array) -> float:
+def factor_operations(matrix: sparse.csr_array) -> float:
     """About what a factorisation costs in the order of least degree, which does well on two kinds of graph.
 
     In a narrow one, each level meets a few that are near it in the order of Cuthill and McKee. In one that is nearly

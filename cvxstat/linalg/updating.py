@@ -1,15 +1,37 @@
 """The Cholesky factor of a principal submatrix, updated as rows and columns come and go (Gill and others, 1974)."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 
 import numpy as np
 
 from cvxstat.core.types import Floats, Indices, Mask
 from cvxstat.linalg.wrappers import lapack
 
-LEAST_PIVOT = 1e-4  # on a unit diagonal; a smaller one calls for a factorisation that measures the conditioning
+Entries = Callable[[Indices, Indices], Floats]  # of a symmetric matrix, by their rows and columns
+
+LEAST_PIVOT = 1e-4  # on a unit diagonal; with a smaller one, the new columns get a proximal term
+PROXIMAL = 1e-10  # of the diagonal: far above a Gram matrix's rounding error, and far below any curvature that counts
+CLOSE = 1e-3  # of the right side: what a proximal term may leave unsolved
 MOST_LEAVING = 0.2  # of the columns, beyond which a fresh factor is quicker
 PANEL = 16  # columns that LAPACK reflects at a time
+
+
+@dataclass(frozen=True)
+class ProximalSolution:
+    """``H @ solution + leftover = right``. Something is left only where the columns are nearly collinear."""
+
+    solution: Floats
+    leftover: Floats
+    right: Floats
+    norms: Floats
+
+    def is_close(self, noise: Floats) -> bool:
+        """Whether a few more solves would leave nothing but the right side's `noise`."""
+        if not self.leftover.any():
+            return True
+        allowed = noise + CLOSE * self.norms * np.abs(self.right / self.norms).max()
+        return bool((np.abs(self.leftover) <= allowed).all())
 
 
 class UpdatedCholesky:
@@ -18,14 +40,15 @@ class UpdatedCholesky:
     `norms` are the square roots of its diagonal.
     """
 
-    def __init__(self, entries: Callable[[Indices, Indices], Floats], norms: Floats) -> None:
+    def __init__(self, entries: Entries, norms: Floats) -> None:
         self._entries = entries
         self._norms = norms
+        self._proximal = np.zeros(len(norms))
         self._order = np.zeros(0, np.intp)
         self._upper = np.zeros((0, 0), order="F")
 
-    def solve(self, positions: Indices, right: Floats) -> Floats | None:
-        """``H[positions, positions]⁻¹ right``; None if that is nearly singular."""
+    def solve(self, positions: Indices, right: Floats) -> ProximalSolution | None:
+        """``H[positions, positions]⁻¹ right``; None if a column is 0."""
         spread = np.zeros(len(self._norms))
         spread[positions] = right
         is_wanted = np.zeros(len(spread), bool)
@@ -37,7 +60,8 @@ class UpdatedCholesky:
         order, norms = self._order, self._norms[self._order]
         half = lapack.dtrtrs(self._upper, spread[order] / norms, trans=1)[0]
         spread[order] = lapack.dtrtrs(self._upper, half)[0] / norms
-        return spread[positions]
+        solution = spread[positions]
+        return ProximalSolution(solution, self._proximal[positions] * solution, right, self._norms[positions])
 
     def _keep(self, stays: Mask) -> None:
         if stays.all():
@@ -61,9 +85,14 @@ class UpdatedCholesky:
         count = len(self._order)
         unit = self._entries(order, new) / self._norms[new] / self._norms[order, None]
         above = lapack.dtrtrs(self._upper, unit[:count], trans=1)[0] if count else unit[:0]
-        corner, failed = lapack.dpotrf(unit[count:] - above.T @ above)
-        if failed or not corner.diagonal().min() > LEAST_PIVOT:
+        complement = unit[count:] - above.T @ above
+        corner, failed = lapack.dpotrf(complement)
+        is_collinear = failed or not corner.diagonal().min() > LEAST_PIVOT
+        if is_collinear:
+            corner, failed = lapack.dpotrf(complement + PROXIMAL * np.eye(len(new)))
+        if failed or not np.isfinite(corner.diagonal()).all():
             return False
+        self._proximal[new] = is_collinear * PROXIMAL * self._norms[new] ** 2
         upper = np.empty((len(order), len(order)), order="F")
         upper[:count, :count] = self._upper
         upper[count:, :count] = 0
@@ -72,3 +101,47 @@ class UpdatedCholesky:
         self._upper = upper
         self._order = order
         return True
+
+
+class KnownEntries:
+    """The entries of a symmetric matrix of some `size`, among the columns that were asked for, up to the `most`."""
+
+    def __init__(self, size: int, most: int) -> None:
+        self._most = most
+        self._slots = np.full(size, -1)
+        self._order = np.zeros(0, np.intp)
+        self._block = np.zeros((0, 0))
+
+    def holds(self, positions: Indices) -> bool:
+        return bool((self._slots[positions] >= 0).all())
+
+    def learn(self, positions: Indices, entries: Entries) -> bool:
+        """Work out those among these columns, unless they are too many. To make space, it forgets the others."""
+        if len(positions) > self._most:
+            return False
+        new = positions[self._slots[positions] < 0]
+        if not len(new):
+            return True
+        kept, known = self._order, self._block
+        if len(kept) + len(new) > self._most:
+            kept = np.intersect1d(kept, positions)
+            known = self.entries(kept, kept)
+            self._slots[:] = -1
+        count = len(kept)
+        self._order = np.concatenate([kept, new])
+        self._slots[self._order] = np.arange(len(self._order))
+        self._block = np.empty((len(self._order), len(self._order)))
+        self._block[:count, :count] = known
+        self._block[:, count:] = entries(self._order, new)
+        self._block[count:, :count] = self._block[:count, count:].T
+        return True
+
+    def entries(self, rows: Indices, columns: Indices) -> Floats:
+        return self._block[self._slots[columns]].take(self._slots[rows], axis=1).T
+
+    def times(self, positions: Indices, moves: Floats) -> Floats:
+        """``moves @ H[positions, positions]``."""
+        slots = self._slots[positions]
+        spread = np.zeros((len(moves), len(self._order)))
+        spread[:, slots] = moves
+        return (spread @ self._block)[:, slots]

@@ -1,12 +1,14 @@
 """What the data see of θ: the sizes of the columns, and their collinearities."""
 
 from abc import ABC, abstractmethod
+from functools import cached_property
 
 import numpy as np
 
 from cvxstat.core.types import Floats, Indices
 from cvxstat.linalg.arrays import without_zeros
 from cvxstat.linalg.factor import Spectrum
+from cvxstat.linalg.implicit import Alarm
 from cvxstat.linalg.quadratic import Quadratic
 
 OFFSET_SHARE = 1e-3  # of a column's centre: with the threshold for collinearity, this is the centre's rounding error
@@ -22,6 +24,11 @@ class ColumnSpace(ABC):
     """
 
     removed: Floats | float = 0.0
+
+    @cached_property
+    def alarm(self) -> Alarm:
+        """Stops the iterations of Hessians that are known by their products."""
+        return Alarm()
 
     @property
     @abstractmethod
@@ -47,7 +54,7 @@ class ColumnSpace(ABC):
 
     def null_space(self, positions: Indices, centre: Floats) -> Floats:
         """As columns, the directions of θ, within these entries, that the flat Hessian does not see."""
-        part = self.flat.restricted(positions)
+        part = self.flat.restricted(positions).explicit
         sizes = self.column_sizes(centre)[positions]
         if not len(positions) or (part.is_well_conditioned and (part.norms > KEPT_DIGITS * sizes).all()):
             return np.zeros((len(centre), 0))

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import groupby
 from typing import Self
 
 import cvxpy as cp
@@ -58,15 +59,26 @@ class Predictor:
         """How η changes when θ moves by `step`."""
         if self.is_single:
             return self.indices[0].matrix.times(step) if step.any() else np.zeros(self.n_rows)
-        return np.array([index.matrix.times(step[index.positions]) for index in self.indices])
+        changes = [matrix.times_each(step[positions]) for matrix, _, positions in self._runs]
+        return np.concatenate(changes) if len(changes) > 1 else changes[0]
+
+    @cached_property
+    def _runs(self) -> list[tuple[Matrix, slice, Indices]]:
+        """Neighbouring indices that share a matrix, which is then read once: it, their span, and their positions."""
+        runs, first = [], 0
+        for matrix, indices in groupby(self.indices, key=lambda index: index.matrix):
+            positions = np.array([index.positions for index in indices])
+            runs.append((matrix, slice(first, first + len(positions)), positions))
+            first += len(positions)
+        return runs
 
     def gradient(self, slopes: Floats) -> Floats:
         """The gradient in θ of a sum over rows that has these slopes in η."""
         if self.is_single:
             return self.indices[0].matrix.transposed_times(slopes)
         gradient = np.zeros(self.size)
-        for index, part in zip(self.indices, slopes, strict=True):
-            gradient[index.positions] += index.matrix.transposed_times(part)
+        for matrix, span, positions in self._runs:
+            np.add.at(gradient, positions, matrix.transposed_times(slopes[span].T).T)
         return gradient
 
     def gram(self, curvature: Weights) -> Explicit:

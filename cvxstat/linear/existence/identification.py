@@ -45,7 +45,8 @@ def require_unique(prepared: Prepared, candidate: Candidate, run: Run) -> None:
     if form is None or prepared.conic_priors:
         return require_bounded(prepared, run, None if form is None else _held_by_bounds(prepared, candidate))
     objective = prepared.objective
-    if objective.flat.is_well_conditioned and not objective.null_space(prepared.unconfined).size:
+    is_quick = not objective.hessians.is_wide if objective.flat.is_implicit else objective.flat.is_well_conditioned
+    if is_quick and not objective.null_space(prepared.unconfined).size:
         return None
     null = objective.null_space(np.setdiff1d(prepared.unconfined, _held_by_bounds(prepared, candidate)))
     if not null.size:
@@ -80,7 +81,7 @@ def require_bounded(prepared: Prepared, run: Run, held: Indices | None = None) -
         return
     coordinates = Coordinates(np.zeros(prepared.size), typical_sizes(prepared.objective), 1.0)
     cone = recession_cone(coordinates.form(ConicForm.stack(*forms)))
-    if sparse.issparse(root := objective.flat.root):  # its null space would be dense, and its rows are not
+    if sparse.issparse(root := objective.flat.explicit.root):  # its null space would be dense, and its rows are not
         rows = coordinates.rows(sparse.csr_array(root))
         unseen = ConicForm.stack(cone, ConicForm.equalities(rows, np.zeros(rows.shape[0])))
         if not _extent(unseen, _columns(prepared.size, free), run).size:

@@ -52,6 +52,8 @@ class Overlap:
         tangent = prepared.smooth.at(theta)
         if not tangent.is_finite:
             return False
+        if tangent.rows is not None and prepared.objective.is_surely_curved(tangent.rows, CURVED, free):
+            return True
         surplus = prepared.smooth.hessian_near(tangent).restricted(free).gram
         surplus = surplus - CURVED * prepared.objective.flat.restricted(free).gram
         if isinstance(surplus, np.ndarray):

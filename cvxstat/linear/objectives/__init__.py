@@ -5,6 +5,7 @@ from cvxstat.linear.objectives.absorbing import Absorbing
 from cvxstat.linear.objectives.base import Objective
 from cvxstat.linear.objectives.in_memory import InMemory
 from cvxstat.linear.objectives.joint import Joint
+from cvxstat.linear.objectives.many_classes import ManyClasses, has_many_classes
 from cvxstat.linear.objectives.on_partitions import OnPartitions
 from cvxstat.rows.observations import Observations, Rows
 from cvxstat.rows.partitioned import Partitioned
@@ -17,4 +18,6 @@ def objective_of(rows: Rows) -> Objective:
     assert isinstance(rows, Observations)
     if isinstance(rows.likelihood, JointLikelihood):
         return Joint(rows)
-    return InMemory(rows) if rows.effects is None else Absorbing(rows)
+    if rows.effects is not None:
+        return Absorbing(rows)
+    return ManyClasses(rows) if has_many_classes(rows) else InMemory(rows)

@@ -96,10 +96,12 @@ class Objective(ABC):
     def limited_by(self, run: Run) -> Generator[None]:
         """Within this, an evaluation that takes many steps gives up when the run's time is out."""
         self._run = run
+        self.hessians.alarm.is_due = lambda: run.expired
         try:
             yield
         finally:
             self._run = None
+            self.hessians.alarm.is_due = bool
 
     def null_space(self, positions: Indices) -> Floats:
         """As columns, the directions of θ, within these entries, along which no row's loss changes."""
@@ -162,6 +164,10 @@ class Objective(ABC):
     def curves_alike(self, first: Expansion, second: Expansion) -> bool:
         """Whether each row's curvature at one is known to be within a factor of 2 of that at the other."""
         return first is second
+
+    def is_surely_curved(self, expansion: Expansion, share: float, positions: Indices) -> bool:
+        """Whether, in these entries, the Hessian is known to exceed a `share` of the flat one, without forming it."""
+        return False
 
     # The parts that are not smooth.
 

@@ -13,6 +13,7 @@ from cvxstat.linalg.quadratic import Quadratic
 from cvxstat.linear.objectives.base import Expansion, Objective
 from cvxstat.rows.hessians import Hessians
 from cvxstat.rows.observations import Fitted, Observations
+from cvxstat.rows.sparse_hessians import by_products
 
 ENOUGH_CURVED = 5000  # rows: with so many, the Hessian needs no help from the secants of the others
 STRAIGHT = 1e-6  # of the largest curvature
@@ -46,12 +47,21 @@ class InMemory(Objective):
             self._begin()
 
     def _begin(self) -> None:
+        eta = self.rows.predictor.eta(self.start)
+        slopes, curvature = self._derivatives(eta)
+        self.hessians = self._hessians_from(curvature)
+        self.at_start = self._last = self._expansion(self.start, eta, slopes, curvature)
+
+    def _derivatives(self, eta: Floats) -> tuple[Floats, Weights]:
+        assert self.smooth is not None
+        return self.smooth.derivatives(self.rows.y, eta)
+
+    def _hessians_from(self, curvature: Weights) -> Hessians:
+        """Given the curvature at the start. The rates of hinges are too uneven for conjugate gradients."""
         assert self.smooth is not None
         data = self.rows
-        eta = data.predictor.eta(self.start)
-        slopes, curvature = self.smooth.derivatives(data.y, eta)
-        self.hessians = Hessians(data.predictor, data.weights, self.smooth.typical_curvature(data.y, curvature))
-        self.at_start = self._last = self._expansion(self.start, eta, slopes, curvature)
+        hessians = Hessians(data.predictor, data.weights, self.smooth.typical_curvature(data.y, curvature))
+        return by_products(hessians) if self.hinges is None else hessians
 
     @cached_property
     def conic_form(self) -> ConicForm | None:
@@ -94,7 +104,7 @@ class InMemory(Objective):
             return
         self._expected = []
         matrix = data.predictor.indices[0].matrix
-        etas = np.ascontiguousarray(matrix.times(np.transpose(thetas)).T)
+        etas = matrix.times_each(np.array(thetas))
         etas += data.predictor.offset
         derivatives = [self.smooth.derivatives(data.y, eta) for eta in etas]
         weighted = np.array([slopes for slopes, _ in derivatives]) * data.weights
@@ -104,9 +114,8 @@ class InMemory(Objective):
             self._expected.append(RowExpansion(thetas[k], gradients[k], squares, 0.0, etas[k], slopes, curvature))
 
     def _expanded(self, theta: Floats) -> RowExpansion:
-        assert self.smooth is not None
         eta = self.rows.predictor.eta(theta)
-        return self._expansion(theta, eta, *self.smooth.derivatives(self.rows.y, eta))
+        return self._expansion(theta, eta, *self._derivatives(eta))
 
     def _expansion(
         self, theta: Floats, eta: Floats, slopes: Floats, curvature: Weights, shortfall: float = 0.0

@@ -53,7 +53,8 @@ def along(
 
 
 def _is_tall_least_squares(prepared: Prepared) -> bool:
-    return prepared.has_only(Smooth, KinkTerm) and prepared.smooth.is_quadratic and prepared.objective.flat.root is None
+    is_tall = not prepared.objective.hessians.is_wide and not prepared.objective.flat.is_implicit
+    return prepared.has_only(Smooth, KinkTerm) and prepared.smooth.is_quadratic and is_tall
 
 
 def _from_gram_matrix(problems: list[Prepared], start: Floats | None, run: Run) -> list[Candidate]:

@@ -9,7 +9,7 @@ from functools import cached_property
 import numpy as np
 
 from cvxstat.core.types import Floats, Indices, Mask
-from cvxstat.linalg.arrays import GRADIENT_ROUNDING
+from cvxstat.linalg.arrays import FEW_COLUMNS, GRADIENT_ROUNDING, without_zeros
 from cvxstat.linalg.factor import LEAST_RIDGE
 from cvxstat.linalg.quadratic import Quadratic
 from cvxstat.linear.candidate import Candidate, Infeasible
@@ -21,26 +21,50 @@ from cvxstat.problems.run import Run
 
 LEAST_FREED = 10  # coordinates in a round, or as many as are free already
 LARGEST_EXACT = 200  # free coordinates of wide data; beyond this, a ridge stands in for a singular value decomposition
+LEAST_SCREENED = 500  # coordinates: with fewer, all take part in every round
+NEARLY_FREE = 0.05  # of the jump in the slope at a kink: a coordinate with less slack takes part from the start
+FORCING = 0.02  # the share of the gradient that an iterated step may leave, where the model is not exact anyway
+SLACKNESS = 1e6  # times its rounding error: a gradient of 1e-9 of the residuals, beyond which iterating does not pay
 
 
-def by_active_set(prepared: Prepared, start: Floats | None, run: Run, most_steps: int) -> Candidate:
-    """Newton's method, where all that is not smooth is kinks and simple bounds."""
-    step = ActiveSet(prepared.kinks, prepared.restrictions.bounds, run)
+def by_active_set(
+    prepared: Prepared, start: Floats | None, run: Run, most_steps: int, to_rounding: bool = False
+) -> Candidate:
+    """Newton's method, where all that is not smooth is kinks and simple bounds.
+
+    On a Hessian that is known by its products it stops short of rounding error, unless it is to go on `to_rounding`.
+    """
+    step = ActiveSet(prepared.kinks, prepared.restrictions.bounds, run, is_repeated=not to_rounding)
+    if prepared.objective.flat.is_implicit and not to_rounding:
+        step.slackness = SLACKNESS
+        step.forcing = 0.0 if prepared.smooth.is_quadratic else FORCING
     return newton(prepared.smooth, step, prepared.objective.start if start is None else start, run, most_steps)
 
 
 class ActiveSet:
     """The `Step` of problems in which all that is not smooth is separable. With no `kinks`, it is Newton's own.
 
-    Each call begins at the answer to the last, and the first at `near`, if that is given.
+    Each call begins at the answer to the last, and the first at `near`, if that is given. A step that `is_repeated`
+    until it is 0 may leave a coordinate that wants to move to the next.
     """
 
-    def __init__(self, kinks: Kinks | None, bounds: Bounds | None, run: Run, near: Floats | None = None) -> None:
+    slackness = 1.0  # the multiple of its rounding error at which a gradient counts as 0
+    forcing = 0.0  # as in `Quadratic.step`
+
+    def __init__(
+        self,
+        kinks: Kinks | None,
+        bounds: Bounds | None,
+        run: Run,
+        near: Floats | None = None,
+        is_repeated: bool = False,
+    ) -> None:
         if kinks is not None and (kinks.floor > kinks.ceiling).any():
             raise Infeasible
         self.kinks = kinks
         self.bounds = bounds
         self.run = run
+        self.is_repeated = is_repeated
         self._last = near
 
     def contains(self, theta: Floats) -> bool:
@@ -50,27 +74,20 @@ class ActiveSet:
         assert hessian is not None
         kinks = self.kinks
         if kinks is None:
-            return Candidate(theta + hessian.newton(gradient, noise).step)
+            return Candidate(theta + hessian.step(gradient, self.slackness * noise, self.forcing))
         point = np.clip(theta if self._last is None else self._last, kinks.floor, kinks.ceiling)
-        for _ in range(50 * len(theta) + 100):
-            move = point - theta
-            left, right = kinks.subdifferential(point)
-            slope = gradient
-            if move.any():
-                slope = slope + hessian.times(move, self._in_doubt(hessian, gradient, move, left, right))
-            excess = np.maximum(slope + left, -slope - right)
-            rounding = noise + GRADIENT_ROUNDING * (np.abs(slope) + hessian.norms * (hessian.norms @ np.abs(move)))
-            if (excess <= rounding).all() or self.run.expired:
-                break
-            free = self._freed(hessian, left == right, np.where(excess > rounding, excess, 0))
-            rising = (slope + right)[free] < 0
-            slopes = np.where(rising, right[free], left[free])
-            moved = self._descend(_Block(hessian, free), point[free], rising, slope[free] + slopes, rounding[free])
-            norms = hessian.norms[free]
-            is_rounding = norms @ np.abs(moved - point[free]) <= GRADIENT_ROUNDING * (norms @ np.abs(moved))
-            point[free] = moved
-            if is_rounding:
-                break
+        noise = self.slackness * noise
+        working = self._working(kinks, gradient, theta, point)
+        if working is not None:
+            block, own = _Block(hessian, working), point[working]
+            self._rounds(block, kinks.on(working), gradient[working], theta[working], own, noise[working])
+            point[working] = own
+            self._last = point
+            is_dear = hessian.is_implicit or hessian.root is not None
+            if self.is_repeated and is_dear and self.bounds is None:  # a bound's price needs its slope
+                return Candidate(point, is_exact=True)
+        whole = _Block(hessian, np.arange(len(theta)))
+        slope, rounding = self._rounds(whole, kinks, gradient, theta, point, noise)
         self._last = point
         if self.bounds is None:
             return Candidate(point, is_exact=True)
@@ -78,32 +95,48 @@ class ActiveSet:
         prices = np.where(np.abs(beyond_kinks) > rounding, beyond_kinks, 0)
         return Candidate(point, multipliers=self.bounds.multipliers(point, prices), is_exact=True)
 
-    def _in_doubt(self, hessian: Quadratic, gradient: Floats, move: Floats, left: Floats, right: Floats) -> Mask | None:
-        """Of wide data, the coordinates that the move could free. The others' slopes cannot change by enough."""
-        if not hessian.is_wide or self.bounds is not None:  # a bound's price needs its slope
+    def _working(self, kinks: Kinks, gradient: Floats, theta: Floats, point: Floats) -> Indices | None:
+        """The coordinates that are free or nearly so, if they are few."""
+        if len(theta) < LEAST_SCREENED:
             return None
-        return np.maximum(gradient + left, -gradient - right) >= -hessian.norms * np.sqrt(hessian.form(move))
+        left, right = kinks.subdifferential(point)
+        slack = np.minimum(-gradient - left, gradient + right)
+        working = np.flatnonzero((slack <= NEARLY_FREE * (kinks.up - kinks.down)) | (point != theta))
+        return working if 0 < len(working) < FEW_COLUMNS * len(theta) else None
 
-    def _freed(self, hessian: Quadratic, is_free: Mask, excess: Floats) -> Indices:
-        """The coordinates that are free already, and the fixed ones that would gain most."""
-        n_free = np.count_nonzero(is_free)
-        count = max(n_free, LEAST_FREED)
-        if hessian.root is not None:  # more free coordinates than rows would make the model singular
-            count = min(count, max((hessian.root.shape[0] - n_free) // 2, LEAST_FREED))
-        waiting = np.flatnonzero(~is_free & (excess > 0))
-        if len(waiting) > count:
-            gains = excess[waiting] / hessian.norms[waiting]
-            waiting = waiting[np.argpartition(-gains, count)[:count]]
-        is_free[waiting] = True
-        return np.flatnonzero(is_free)
+    def _rounds(
+        self, block: "_Block", kinks: Kinks, gradient: Floats, theta: Floats, point: Floats, noise: Floats
+    ) -> tuple[Floats, Floats]:
+        """Move the `point` to the minimum in a block's coordinates. Returns the slope there, and its rounding error."""
+        norms = block.norms
+        for count in range(50 * len(theta) + 100):
+            move = point - theta
+            left, right = kinks.subdifferential(point)
+            slope = gradient + block.times(move[None])[0] if move.any() else gradient
+            excess = np.maximum(slope + left, -slope - right)
+            if self.forcing and not count and not block.hessian.can_update(np.count_nonzero(left == right) + 1):
+                noise = np.maximum(noise, self.forcing * norms * np.max(excess / without_zeros(norms)))
+            rounding = noise + GRADIENT_ROUNDING * (np.abs(slope) + norms * (norms @ np.abs(move)))
+            if (excess <= rounding).all() or self.run.expired:
+                break
+            free = _freed(block, left == right, np.where(excess > rounding, excess, 0))
+            rising = (slope + right)[free] < 0
+            slopes = slope[free] + np.where(rising, right[free], left[free])
+            ends = kinks.piece(point[free], free, rising)
+            moved = self._descend(block.part(free), point[free], *ends, slopes, rounding[free])
+            is_rounding = norms[free] @ np.abs(moved - point[free]) <= GRADIENT_ROUNDING * (norms[free] @ np.abs(moved))
+            point[free] = moved
+            if is_rounding:
+                break
+        return slope, rounding
 
-    def _descend(self, block: "_Block", at: Floats, rising: Mask, slope: Floats, noise: Floats) -> Floats:
+    def _descend(
+        self, block: "_Block", at: Floats, floor: Floats, ceiling: Floats, slope: Floats, noise: Floats
+    ) -> Floats:
         """The free coordinates after Newton steps within their pieces, fixing each that meets the end of its own."""
-        assert self.kinks is not None
-        floor, ceiling = self.kinks.piece(at, block.free, rising)
         moving = np.arange(len(at))
         while len(moving) and not self.run.expired:
-            step = block.step(slope, noise, moving)
+            step = block.step(slope, noise, moving, floor - at, ceiling - at)
             end = np.clip(at + step, floor, ceiling)
             blocked = end != at + step
             if not blocked.any():
@@ -122,29 +155,58 @@ class ActiveSet:
         return at
 
 
-class _Block:
-    """The Hessian in the `free` coordinates. It is copied out only if its factor cannot be updated."""
+def _freed(block: "_Block", is_free: Mask, excess: Floats) -> Indices:
+    """The coordinates that are free already, and the fixed ones that would gain most."""
+    n_free = np.count_nonzero(is_free)
+    count = max(n_free, LEAST_FREED)
+    root = block.hessian.root
+    if root is not None and not block.hessian.is_implicit:  # more free coordinates than rows make the model singular
+        count = min(count, max((root.shape[0] - n_free) // 2, LEAST_FREED))
+    waiting = np.flatnonzero(~is_free & (excess > 0))
+    if len(waiting) > count:
+        gains = excess[waiting] / block.norms[waiting]
+        waiting = waiting[np.argpartition(-gains, count)[:count]]
+    is_free[waiting] = True
+    return np.flatnonzero(is_free)
 
-    def __init__(self, hessian: Quadratic, free: Indices) -> None:
+
+class _Block:
+    """The Hessian in the coordinates at some `positions`. It is copied out only if its factor cannot be updated."""
+
+    def __init__(self, hessian: Quadratic, positions: Indices) -> None:
         self.hessian = hessian
-        self.free = free
+        self.positions = positions
+        self.norms = hessian.norms[positions]
+
+    def part(self, places: Indices) -> "_Block":
+        return _Block(self.hessian, self.positions[places])
 
     @cached_property
     def _own(self) -> Quadratic:
-        block = self.hessian.restricted(self.free)
-        if len(self.free) > LARGEST_EXACT and block.root is not None and block.root.shape[0] < len(self.hessian.norms):
+        block = self.hessian.restricted(self.positions)
+        is_wide = block.root is not None and block.root.shape[0] < len(self.hessian.norms)
+        if len(self.positions) > LARGEST_EXACT and is_wide and not block.is_implicit:
             return Quadratic(matrix=block.gram, diagonal=LEAST_RIDGE * block.norms**2, is_regularized=True)
         return block
 
-    def step(self, gradient: Floats, noise: Floats, moving: Indices) -> Floats:
-        """Newton's step in the coordinates that are still `moving`."""
-        updated = self.hessian.solve_within(self.free[moving], -gradient[moving])
-        if updated is None:
-            return self._own.newton(gradient, noise, moving).step
+    def step(self, gradient: Floats, noise: Floats, moving: Indices, least: Floats, most: Floats) -> Floats:
+        """Newton's step in the coordinates that are still `moving`.
+
+        On collinear columns a proximal step serves, if it is close or if it goes beyond the `least` or the `most`.
+        """
         step = np.zeros(len(gradient))
-        step[moving] = updated
+        updated = self.hessian.solve_within(self.positions[moving], -gradient[moving])
+        if updated is not None:
+            step[moving] = updated.solution
+            if updated.is_close(noise[moving]) or (step < least).any() or (step > most).any():
+                return step
+        if not self._own.is_implicit:
+            return self._own.newton(gradient, noise, moving).step
+        step[moving] = self._own.restricted(moving).step(gradient[moving], noise[moving], FORCING)
         return step
 
     def times(self, moves: Floats) -> Floats:
         """The change in the gradient for each row of `moves`."""
-        return self.hessian.times_within(self.free, moves)
+        if len(self.positions) == len(self.hessian.norms) and len(moves) == 1:
+            return self.hessian.times(moves[0])[None]
+        return self.hessian.times_within(self.positions, moves)

@@ -87,7 +87,7 @@ class GroupNewton:
     def minimize(self, hessian: Quadratic | None, gradient: Floats, theta: Floats, noise: Floats) -> Candidate:
         assert hessian is not None
         at = theta[self.kept]
-        block = hessian.restricted(self.kept)
+        block = hessian.restricted(self.kept).explicit
         if block.root is not None and block.root.shape[0] >= len(at):
             block = Quadratic(matrix=block.gram)
         model = _QuadraticModel(block, gradient[self.kept], at, noise[self.kept])

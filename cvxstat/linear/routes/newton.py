@@ -127,7 +127,7 @@ def _needs_no_refinement(smooth: Smooth, tangent: Tangent) -> bool:
     if not smooth.is_quadratic or not smooth.objective.is_smooth:
         return False
     hessian = smooth.hessian(tangent)
-    factor = hessian.quick_factor if hessian.root is None else None
+    factor = hessian.quick_factor if hessian.root is None and not hessian.is_implicit else None
     has_cancelled = tangent.slope_squares < CANCELLED * smooth.objective.at_start.slope_squares
     return factor is not None and factor.rcond > ALL_DIGITS and not has_cancelled
 

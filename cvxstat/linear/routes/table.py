@@ -56,6 +56,14 @@ def _least_squares(prepared: Prepared) -> bool:
     return prepared.has_only(Smooth) and prepared.smooth.is_quadratic
 
 
+def _by_products(prepared: Prepared) -> bool:
+    return prepared.objective.flat.is_implicit
+
+
+def _by_factors(prepared: Prepared) -> bool:
+    return not _by_products(prepared)
+
+
 def _only_smooth(prepared: Prepared) -> bool:
     return prepared.has_only(Smooth) and not prepared.smooth.is_quadratic
 
@@ -91,9 +99,11 @@ def _few_parameters(prepared: Prepared) -> bool:
 
 
 ROUTES = (
-    Route("QR", (_least_squares,), by_active_set),
+    Route("conjugate gradients", (_least_squares, _by_products), by_active_set),
+    Route("QR", (_least_squares, _by_factors), by_active_set),
     Route("Newton", (_only_smooth,), by_active_set),
     Route("active set", (_smooth_loss, _more_than_smooth, _only_kinks), by_active_set),
+    Route("conjugate gradients", (_only_kinks, _by_products), partial(by_active_set, to_rounding=True)),
     Route("group Newton", (_smooth_loss, _groups_may_vanish), by_group_newton),
     Route("constrained Newton", (_smooth_loss, _more_than_smooth), by_conic_newton),
     Route("constrained Newton", (_smooth_loss, _not_separable, _few_parameters), partial(by_conic_newton, whiten=True)),

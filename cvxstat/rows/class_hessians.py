@@ -1,0 +1,225 @@
+"""The Hessian of multinomial regression, from the classes' probabilities alone.
+
+A row with probabilities p adds the Kronecker product of ``diag(p) - p pᵀ`` and ``x xᵀ``. If p were the same in every
+row, the sum would be a Kronecker product too, and that is the preconditioner.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy import linalg
+
+from cvxstat.core.arguments import require_memory
+from cvxstat.core.types import Floats, Indices
+from cvxstat.linalg.arrays import Weights, dense, without_zeros
+from cvxstat.linalg.blocks import row_blocks
+from cvxstat.linalg.factor import Cholesky
+from cvxstat.linalg.implicit import LARGEST_FACTOR, MOST_KNOWN, Alarm, ImplicitQuadratic, LinearMap, Products
+from cvxstat.linalg.matrix import Matrix, as_matrix
+from cvxstat.linalg.quadratic import Quadratic
+from cvxstat.rows.hessians import Hessians
+from cvxstat.rows.layout import FIXED
+from cvxstat.rows.predictor import Predictor, of_rows
+
+WIDEST_KRONECKER = 1000  # columns: beyond this, the preconditioner takes them as orthogonal
+LEAST_CURVATURE = 1e-10  # of the diagonal, so that the preconditioner exists for collinear columns too
+ELEMENTWISE = 60  # multiplications in a matrix product that take as long as weighing one entry of η
+BLOCK_COST = 300  # products: a block of the Hessian that costs no more is worked out
+BLOCK_ENTRIES = 500_000
+COPIES = 4  # of a dense Hessian, on the way to its factor
+
+
+@dataclass(frozen=True, eq=False)
+class ClassColumns:
+    """The model `matrix`, and the `slots` in θ of its coefficients, by class and column. Some may be `FIXED`."""
+
+    matrix: Matrix
+    slots: Indices
+
+    @cached_property
+    def places(self) -> Indices:
+        """Where each entry of θ lies among the flattened slots."""
+        slots = self.slots.ravel()
+        return np.argsort(slots)[np.count_nonzero(slots == FIXED) :]
+
+    @cached_property
+    def squared(self) -> Matrix:
+        entries = self.matrix.explicit()
+        return as_matrix(entries * entries)
+
+    def by_class(self, vector: Floats) -> Floats:
+        """A vector over θ, by class and column."""
+        return np.append(vector, 0.0)[self.slots]
+
+    def in_theta(self, by_class: Floats) -> Floats:
+        return by_class.ravel()[self.places]
+
+    @property
+    def product_cost(self) -> float:
+        """The multiplications for each row."""
+        return len(self.slots) * (2 * self.matrix.stored / len(self.matrix) + ELEMENTWISE)
+
+
+@dataclass(frozen=True, eq=False)
+class ClassProducts(Products):
+    """At these `probabilities`, by class and row. A single column of them stands for every row."""
+
+    columns: ClassColumns
+    weights: Weights
+    probabilities: Floats
+    alarm: Alarm
+
+    @cached_property
+    def _weighted(self) -> Floats:
+        is_weighted = isinstance(self.weights, np.ndarray) or self.weights != 1
+        return self.weights * self.probabilities if is_weighted else self.probabilities
+
+    @cached_property
+    def squares(self) -> Floats:
+        X, p = self.columns.matrix, self.probabilities
+        if p.shape[1] == 1:
+            return self.columns.in_theta(p * (1 - p) * X.square_sums(self.weights))
+        return self.columns.in_theta(self.columns.squared.transposed_times((self._weighted * (1 - p)).T).T)
+
+    @property
+    def patience(self) -> float:
+        size = len(self.columns.places)
+        if size > LARGEST_FACTOR:
+            return np.inf
+        return size**2 * (1 + size / 3 / len(self.columns.matrix)) / self.columns.product_cost
+
+    @property
+    def most_known(self) -> int:
+        return min(int(np.sqrt(BLOCK_COST * self.columns.product_cost)), MOST_KNOWN)
+
+    def _centred_change(self, d: Floats) -> Floats:
+        """The change in η, less its mean under each row's probabilities."""
+        change = self.columns.matrix.times_each(self.columns.by_class(d))
+        change -= np.einsum("km,km->m", self.probabilities, change)
+        return change
+
+    def times(self, d: Floats) -> Floats:
+        change = self._centred_change(d)
+        change *= self._weighted
+        return self.columns.in_theta(self.columns.matrix.transposed_times(change.T).T)
+
+    def form(self, d: Floats) -> float:
+        change = self._centred_change(d)
+        return float(np.einsum("km,km,km->", self._weighted, change, change))
+
+    def entries(self, rows: Indices, columns: Indices) -> Floats:
+        X = self.columns.matrix
+        classes, own = np.divmod(self.columns.places[rows], X.shape[1])
+        other_classes, other = np.divmod(self.columns.places[columns], X.shape[1])
+        is_square = np.array_equal(rows, columns)
+        used, places = np.unique(np.concatenate([own, other]), return_inverse=True)
+        picked = X.columns(used)
+        block = np.zeros((len(rows), len(columns)))
+        for part in row_blocks(len(X), len(rows), BLOCK_ENTRIES):
+            values = picked.rows(part).to_dense().T * np.sqrt(of_rows(self.weights, part))
+            values = np.ascontiguousarray(values)
+            p = of_rows(self.probabilities, part)
+            left = values[places[: len(rows)]] * p[classes]
+            right = left if is_square else values[places[len(rows) :]] * p[other_classes]
+            block -= left @ right.T
+            for k in np.unique(other_classes):
+                first, second = np.flatnonzero(classes == k), np.flatnonzero(other_classes == k)
+                block[np.ix_(first, second)] += left[first] @ values[places[len(rows) + second]].T
+        return block
+
+    def formed(self) -> Quadratic:
+        whole = np.arange(len(self.columns.places))
+        advice = "Merge rare classes, drop columns, or use a Gaussian prior with no constraints but bounds."
+        require_memory(8 * COPIES * len(whole) ** 2, f"The Hessian of {len(whole):,} parameters", advice)
+        return Quadratic(matrix=self.entries(whole, whole))
+
+    def preconditioner(self, ridge: Floats) -> LinearMap:
+        """In the eigenvectors of the classes' mean curvature, each block is a multiple of one Gram matrix plus a ridge.
+
+        One generalised eigendecomposition inverts them all. Moving every class alike meets only the ridge.
+        """
+        columns, p = self.columns, np.broadcast_to(self.probabilities, self._shape)
+        is_fixed = columns.slots[0] == FIXED
+        weighted = np.broadcast_to(self._weighted, self._shape)
+        totals = weighted.sum(axis=1)
+        sizes, vectors = np.linalg.eigh(np.diag(totals) - weighted @ p.T + totals.sum() * np.ones((len(p), len(p))))
+        sizes, vectors = np.maximum(sizes[:-1], LEAST_CURVATURE * sizes[-2]), vectors[:, :-1]  # the last is constant
+        spreads = self.weights * (1 - np.einsum("km,km->m", p, p))
+        ridges = columns.by_class(ridge)[1:].mean(axis=0)
+        basis, shares = _common_basis(columns.matrix, spreads * (sizes.mean() / spreads.sum()), ridges)
+        curvatures = 1 + np.outer(sizes / sizes.mean() - 1, shares)
+        of_mean = np.divide(1, ridges, out=np.zeros(len(ridges)), where=~is_fixed & (ridges > 0))
+
+        def inverse(residual: Floats) -> Floats:
+            right = columns.by_class(residual)
+            right[0, is_fixed] = -right[1:, is_fixed].sum(axis=0)
+            turned = vectors.T @ right
+            turned = turned * basis**2 / curvatures if basis.ndim == 1 else (turned @ basis / curvatures) @ basis.T
+            solution = vectors @ turned + of_mean * right.mean(axis=0)
+            return columns.in_theta(solution - is_fixed * solution[0])
+
+        return inverse
+
+    @property
+    def _shape(self) -> tuple[int, int]:
+        return len(self.probabilities), len(self.columns.matrix)
+
+
+def _common_basis(X: Matrix, weights: Floats, ridges: Floats) -> tuple[Floats, Floats]:
+    """A basis in which X's Gram matrix plus the ridges is I, and the former's diagonal there. It may be a diagonal."""
+    squares = X.square_sums(weights)
+    scale = without_zeros(np.sqrt(squares + ridges))
+    if X.shape[1] > WIDEST_KRONECKER:
+        return 1 / scale, squares / scale**2
+    gram = dense(X.gram(weights)) / scale / scale[:, None]
+    shares, basis = linalg.eigh(gram, gram + np.diag(ridges / scale**2 + LEAST_CURVATURE), check_finite=False)
+    return basis / scale[:, None], np.clip(shares, 0, 1)
+
+
+class ClassHessians(Hessians):
+    """Here a curvature is the probabilities of all the classes. At the start, they are the same `shares` in each row."""
+
+    def __init__(self, predictor: Predictor, weights: Weights, columns: ClassColumns, shares: Floats) -> None:
+        kept = shares[-len(predictor.indices) :]
+        super().__init__(predictor, weights, (np.diag(kept) - np.outer(kept, kept))[:, :, None])
+        self.columns = columns
+        self.shares = shares[:, None]
+        self.of_one_class = Hessians(Predictor.single(columns.matrix), weights, 1.0)
+
+    @cached_property
+    def flat(self) -> Quadratic:
+        return self.at(self.shares)
+
+    def at(self, curvature: Weights) -> Quadratic:
+        return ImplicitQuadratic(products=ClassProducts(self.columns, self.weights, np.asarray(curvature), self.alarm))
+
+    def rough(self, curvature: Weights) -> None:
+        """Products with a sample of the rows would give poor steps."""
+
+    @cached_property
+    def length_of_constant(self) -> float:
+        return self.of_one_class.length_of_constant * float(np.asarray(self.typical)[0, 0, 0]) ** 0.5
+
+    def _columns_among(self, positions: Indices) -> Indices | None:
+        """The columns of these entries of θ; None if every class has an entry for one of them."""
+        counts = np.bincount(self.columns.places[positions] % self.columns.matrix.shape[1], minlength=1)
+        return None if counts.max() == len(self.shares) else np.flatnonzero(counts)
+
+    def null_space(self, positions: Indices, centre: Floats) -> Floats:
+        """There is none unless the columns themselves are collinear, or every class can move alike."""
+        used = self._columns_among(positions)
+        if used is not None and (not len(used) or not self._null_space_of_columns(used, centre).size):
+            return np.zeros((len(centre), 0))
+        return super().null_space(positions, centre)
+
+    def _null_space_of_columns(self, used: Indices, centre: Floats) -> Floats:
+        return self.of_one_class.null_space(used, centre[self.columns.slots[-1]])
+
+    def exceeds_flat(self, probabilities: Floats, share: float, positions: Indices) -> bool:
+        """A row's curvature is at least the typical one, times the least ratio of a probability to its share."""
+        used = self._columns_among(positions)
+        if used is None or len(used) > LARGEST_FACTOR:
+            return False
+        surplus = (probabilities / self.shares).min(axis=0) - share
+        return Cholesky.of(dense(self.columns.matrix.columns(used).gram(self.weights * surplus))) is not None

@@ -1,0 +1,134 @@
+"""The Hessian of a large sparse matrix, such as word counts, whose Gram matrix and its factor would fill in."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property, partial
+
+import numpy as np
+from scipy import sparse
+
+from cvxstat.core.types import Floats, Indices
+from cvxstat.linalg.arrays import Weights
+from cvxstat.linalg.implicit import DENSE_SPEED, LARGEST_FACTOR, Alarm, ImplicitQuadratic, LinearMap, Products
+from cvxstat.linalg.matrix import Codes, Matrix, SideBySide, Sparse
+from cvxstat.linalg.quadratic import Quadratic
+from cvxstat.rows.hessians import Hessians
+
+LEAST_COLUMNS = 1000
+LEAST_PATIENCE = 100  # products: a factor that costs less is always the better choice
+FEW_IN_ROW = 4  # entries: such rows code a few factors or the edges of a graph, and elimination suits those
+NARROW = 0.1  # of the columns: rows that span no more give a banded Gram matrix, as a blur's do
+PAIR_COST = 5  # of a pair of entries in a sparse Gram matrix, over that of an entry in a product
+
+
+class SparseColumns:
+    """A model `matrix`, with the copies of it that its Hessians share."""
+
+    def __init__(self, matrix: Matrix) -> None:
+        self.matrix = matrix
+
+    @property
+    def _blocks(self) -> tuple[Matrix, ...]:
+        return self.matrix.blocks if isinstance(self.matrix, SideBySide) else (self.matrix,)
+
+    @cached_property
+    def prefers_products(self) -> bool:
+        """Whether products are likely to be much quicker than a factor."""
+        if self.matrix.shape[1] < LEAST_COLUMNS or any(isinstance(block, Codes) for block in self._blocks):
+            return False
+        widest = max(self._blocks, key=lambda block: block.shape[1])
+        if not isinstance(widest, Sparse) or widest.stored <= FEW_IN_ROW * len(widest):
+            return False
+        return self.patience > LEAST_PATIENCE and _bandwidth(widest.values) > NARROW * widest.shape[1]
+
+    @cached_property
+    def patience(self) -> float:
+        """As in `Products`."""
+        order, stored = min(self.matrix.shape), self.matrix.stored
+        if order > LARGEST_FACTOR:
+            return np.inf
+        return (PAIR_COST * stored**2 / len(self.matrix) + order**3 / 3 / DENSE_SPEED) / (2 * stored)
+
+    @cached_property
+    def by_rows(self) -> sparse.csr_array:
+        return sparse.csr_array(self.matrix.explicit())
+
+    @cached_property
+    def transposed(self) -> sparse.csr_array:
+        return sparse.csr_array(self.by_rows.T)
+
+
+@dataclass(frozen=True, eq=False)
+class SparseProducts(Products):
+    """``X.T @ diag(weights) @ X``, which `explicit` forms."""
+
+    columns: SparseColumns
+    weights: Weights
+    explicit: Callable[[], Quadratic]
+    alarm: Alarm
+
+    @cached_property
+    def squares(self) -> Floats:
+        return self.columns.matrix.square_sums(self.weights)
+
+    @property
+    def patience(self) -> float:
+        return self.columns.patience
+
+    def times(self, d: Floats) -> Floats:
+        X = self.columns.matrix
+        return X.transposed_times(self.weights * X.times(d))
+
+    def form(self, d: Floats) -> float:
+        image = self.columns.matrix.times(d)
+        return float(image @ (self.weights * image))
+
+    def within(self, positions: Indices) -> LinearMap:
+        picked = self.columns.transposed[positions]
+        return lambda d: picked @ (self.weights * (d @ picked))
+
+    def entries(self, rows: Indices, columns: Indices) -> Floats:
+        if len(rows) == len(columns) == 1 and rows[0] == columns[0]:  # the intercept's, which need no copy of X
+            return self.squares[rows, None]
+        weighted = self.columns.transposed[columns]
+        weighted.data *= self.weights[weighted.indices] if isinstance(self.weights, np.ndarray) else self.weights
+        return (self.columns.transposed[rows] @ weighted.T).toarray()
+
+    def formed(self) -> Quadratic:
+        return self.explicit()
+
+
+class SparseHessians(Hessians):
+    """Those of a single index. Where one must be formed after all, `formed` does that."""
+
+    def __init__(self, formed: Hessians, columns: SparseColumns) -> None:
+        super().__init__(formed.predictor, formed.weights, formed.typical)
+        self.formed = formed
+        self.columns = columns
+
+    @cached_property
+    def flat(self) -> Quadratic:
+        return self._implicit(self.typical)
+
+    def at(self, curvature: Weights) -> Quadratic:
+        return self.flat if self.multiple_of_typical(curvature) == 1 else self._implicit(curvature)
+
+    def rough(self, curvature: Weights) -> None:
+        """A sample of the rows would miss the rare columns."""
+
+    def _implicit(self, curvature: Weights) -> Quadratic:
+        explicit = partial(self.formed.at, curvature)
+        return ImplicitQuadratic(products=SparseProducts(self.columns, self.weights * curvature, explicit, self.alarm))
+
+
+def by_products(hessians: Hessians) -> Hessians:
+    """The same Hessians, known by their products if that is likely to be much quicker."""
+    predictor = hessians.predictor
+    columns = SparseColumns(predictor.indices[0].matrix)
+    is_plain = predictor.is_single and predictor.ridged is None
+    return SparseHessians(hessians, columns) if is_plain and columns.prefers_products else hessians
+
+
+def _bandwidth(values: sparse.csr_array) -> int:
+    starts = values.indptr[:-1][np.diff(values.indptr) > 0]
+    return int((np.maximum.reduceat(values.indices, starts) - np.minimum.reduceat(values.indices, starts)).max())
