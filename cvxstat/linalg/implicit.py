@@ -4,10 +4,11 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from types import SimpleNamespace
 from typing import ClassVar
 
 import numpy as np
-from scipy.sparse.linalg import LinearOperator, cg
+from scipy.sparse.linalg import LinearOperator, aslinearoperator, cg
 
 from cvxstat.core.types import Floats, Indices
 from cvxstat.linalg.arrays import Explicit, Weights, without_zeros
@@ -30,10 +31,11 @@ class Alarm:
     is_due: Callable[[], bool] = bool
 
 
+@dataclass(frozen=True, eq=False)
 class Products(ABC):
     """A positive semidefinite matrix A. Threads must not share it, since it keeps the entries that were asked for."""
 
-    alarm: Alarm
+    alarm: Alarm = field(kw_only=True)
 
     @property
     @abstractmethod
@@ -90,7 +92,6 @@ class _Submatrix(Products):
 
     whole: Products
     positions: Indices
-    alarm: Alarm
 
     @cached_property
     def squares(self) -> Floats:
@@ -115,7 +116,9 @@ class _Submatrix(Products):
         return self.whole.entries(self.positions[rows], self.positions[columns])
 
     def formed(self) -> Quadratic:
-        return self.whole.formed().restricted(self.positions)
+        if len(self.positions) > LARGEST_FACTOR:
+            return self.whole.formed().restricted(self.positions)
+        return Quadratic(matrix=self.whole.entries(self.positions, self.positions))
 
     def within(self, positions: Indices) -> LinearMap:
         return self.whole.within(self.positions[positions])
@@ -197,7 +200,7 @@ class ImplicitQuadratic(Quadratic):
         if self._learn(positions):
             return self._with_rest(Quadratic(matrix=self.products.known.entries(positions, positions)), positions)
         rest = self._rest.restricted(positions)
-        part = _Submatrix(self.products, positions, self.products.alarm)
+        part = _Submatrix(self.products, positions, alarm=self.products.alarm)
         return replace(self, matrix=rest.matrix, root=rest.root, diagonal=rest.diagonal, products=part)
 
     @cached_property
@@ -235,7 +238,7 @@ class ImplicitQuadratic(Quadratic):
 
     def _iterated(self, gradient: Floats, noise: Floats, forcing: float, iterations: int) -> tuple[Floats, bool]:
         """A step by conjugate gradients on unit columns, and whether it is as accurate as was asked."""
-        scale, shape = without_zeros(self.norms), (len(gradient), len(gradient))
+        scale = without_zeros(self.norms)
         step = np.zeros(len(gradient))
         if (np.abs(gradient) <= noise).all() or not np.isfinite(gradient).all():
             return step, True
@@ -248,14 +251,18 @@ class ImplicitQuadratic(Quadratic):
         inverse = self.products.preconditioner(self._rest.norms**2)
         try:
             _, unfinished = cg(
-                LinearOperator(shape, lambda d: self.times(d / scale) / scale, dtype=float),
+                _operator(len(step), lambda d: self.times(d / scale) / scale),
                 -gradient / scale,
                 rtol=max(forcing, LEAST_REDUCTION),
                 atol=float(np.median(noise / scale)),
                 maxiter=max(iterations, 1),
-                M=inverse and LinearOperator(shape, lambda r: inverse(r * scale) * scale, dtype=float),
+                M=inverse and _operator(len(step), lambda r: inverse(r * scale) * scale),
                 callback=keep,
             )
         except TimeoutError:
             unfinished = True
         return (step, not unfinished) if np.isfinite(step).all() else (np.zeros(len(step)), False)
+
+
+def _operator(size: int, times: LinearMap) -> LinearOperator:
+    return aslinearoperator(SimpleNamespace(shape=(size, size), dtype=np.dtype(float), matvec=times))

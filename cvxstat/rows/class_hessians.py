@@ -15,7 +15,7 @@ from cvxstat.core.types import Floats, Indices
 from cvxstat.linalg.arrays import Weights, dense, without_zeros
 from cvxstat.linalg.blocks import row_blocks
 from cvxstat.linalg.factor import Cholesky
-from cvxstat.linalg.implicit import LARGEST_FACTOR, MOST_KNOWN, Alarm, ImplicitQuadratic, LinearMap, Products
+from cvxstat.linalg.implicit import LARGEST_FACTOR, MOST_KNOWN, ImplicitQuadratic, LinearMap, Products
 from cvxstat.linalg.matrix import Matrix, as_matrix
 from cvxstat.linalg.quadratic import Quadratic
 from cvxstat.rows.hessians import Hessians
@@ -68,7 +68,6 @@ class ClassProducts(Products):
     columns: ClassColumns
     weights: Weights
     probabilities: Floats
-    alarm: Alarm
 
     @cached_property
     def _weighted(self) -> Floats:
@@ -119,7 +118,7 @@ class ClassProducts(Products):
         for part in row_blocks(len(X), len(rows), BLOCK_ENTRIES):
             values = picked.rows(part).to_dense().T * np.sqrt(of_rows(self.weights, part))
             values = np.ascontiguousarray(values)
-            p = of_rows(self.probabilities, part)
+            p = np.broadcast_to(self.probabilities, self._shape)[:, part]
             left = values[places[: len(rows)]] * p[classes]
             right = left if is_square else values[places[len(rows) :]] * p[other_classes]
             block -= left @ right.T
@@ -178,7 +177,7 @@ def _common_basis(X: Matrix, weights: Floats, ridges: Floats) -> tuple[Floats, F
 
 
 class ClassHessians(Hessians):
-    """Here a curvature is the probabilities of all the classes. At the start, they are the same `shares` in each row."""
+    """Here a curvature is the probabilities of all the classes. At the start, every row has the same `shares`."""
 
     def __init__(self, predictor: Predictor, weights: Weights, columns: ClassColumns, shares: Floats) -> None:
         kept = shares[-len(predictor.indices) :]
@@ -192,7 +191,9 @@ class ClassHessians(Hessians):
         return self.at(self.shares)
 
     def at(self, curvature: Weights) -> Quadratic:
-        return ImplicitQuadratic(products=ClassProducts(self.columns, self.weights, np.asarray(curvature), self.alarm))
+        return ImplicitQuadratic(
+            products=ClassProducts(self.columns, self.weights, np.asarray(curvature), alarm=self.alarm)
+        )
 
     def rough(self, curvature: Weights) -> None:
         """Products with a sample of the rows would give poor steps."""

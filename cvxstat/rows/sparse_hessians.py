@@ -9,7 +9,7 @@ from scipy import sparse
 
 from cvxstat.core.types import Floats, Indices
 from cvxstat.linalg.arrays import Weights
-from cvxstat.linalg.implicit import DENSE_SPEED, LARGEST_FACTOR, Alarm, ImplicitQuadratic, LinearMap, Products
+from cvxstat.linalg.implicit import DENSE_SPEED, LARGEST_FACTOR, ImplicitQuadratic, LinearMap, Products
 from cvxstat.linalg.matrix import Codes, Matrix, SideBySide, Sparse
 from cvxstat.linalg.quadratic import Quadratic
 from cvxstat.rows.hessians import Hessians
@@ -65,7 +65,6 @@ class SparseProducts(Products):
     columns: SparseColumns
     weights: Weights
     explicit: Callable[[], Quadratic]
-    alarm: Alarm
 
     @cached_property
     def squares(self) -> Floats:
@@ -118,7 +117,8 @@ class SparseHessians(Hessians):
 
     def _implicit(self, curvature: Weights) -> Quadratic:
         explicit = partial(self.formed.at, curvature)
-        return ImplicitQuadratic(products=SparseProducts(self.columns, self.weights * curvature, explicit, self.alarm))
+        products = SparseProducts(self.columns, self.weights * curvature, explicit, alarm=self.alarm)
+        return ImplicitQuadratic(products=products)
 
 
 def by_products(hessians: Hessians) -> Hessians:

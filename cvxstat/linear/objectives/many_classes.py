@@ -39,8 +39,6 @@ def _columns_of(data: Observations) -> ClassColumns:
 class ManyClasses(InMemory):
     """An expansion's `curvature` is the probability of each class in each row."""
 
-    hessians: ClassHessians
-
     def _derivatives(self, eta: Floats) -> tuple[Floats, Floats]:
         return self.rows.likelihood.slopes_and_probabilities(self.rows.y, eta)
 
@@ -50,4 +48,5 @@ class ManyClasses(InMemory):
 
     def is_surely_curved(self, expansion: Expansion, share: float, positions: Indices) -> bool:
         assert isinstance(expansion, RowExpansion)
+        assert isinstance(self.hessians, ClassHessians)
         return self.hessians.exceeds_flat(np.asarray(expansion.curvature), share, positions)

@@ -114,7 +114,7 @@ class ActiveSet:
             left, right = kinks.subdifferential(point)
             slope = gradient + block.times(move[None])[0] if move.any() else gradient
             excess = np.maximum(slope + left, -slope - right)
-            if self.forcing and not count and not block.hessian.can_update(np.count_nonzero(left == right) + 1):
+            if self.forcing and not count and not block.hessian.can_update(int(np.sum(left == right)) + 1):
                 noise = np.maximum(noise, self.forcing * norms * np.max(excess / without_zeros(norms)))
             rounding = noise + GRADIENT_ROUNDING * (np.abs(slope) + norms * (norms @ np.abs(move)))
             if (excess <= rounding).all() or self.run.expired:
