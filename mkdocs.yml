@@ -47,6 +47,7 @@ nav:
       - data.md
       - models.md
       - shapes.md
+      - smooth.md
       - inference.md
       - paths.md
       - large-data.md
