@@ -18,6 +18,12 @@ from cvxstat.rows.observations import Observations
 from cvxstat.rows.predictor import Predictor
 
 
+def single_index(X: Matrix, offset: Weights, has_intercept: bool, level: float = 0.0) -> tuple[Predictor, Layout]:
+    """``η = offset + X @ coef + intercept``, on a centred copy of X. `level` has been subtracted from the response."""
+    matrix, centre = X.with_intercept() if has_intercept else (X.copy(), np.zeros(X.shape[1]))
+    return Predictor.single(matrix, offset), Layout.single(centre, has_intercept, level)
+
+
 class Likelihood(ABC):
     """A convex loss for each row, as a function of its response y and its linear predictor η.
 
@@ -45,8 +51,7 @@ class Likelihood(ABC):
 
         The last output's index must begin with the columns of X, less their centre, so that X can be read back.
         """
-        matrix, centre = X.with_intercept() if has_intercept else (X.copy(), np.zeros(X.shape[1]))
-        return Observations(self, Predictor.single(matrix, offset), Layout.single(centre, has_intercept), y, weights)
+        return Observations(self, *single_index(X, offset, has_intercept), y, weights)
 
     def rows(self, selection: Selection) -> Self:
         """The likelihood of some rows, where it has parameters that differ by row."""

@@ -13,7 +13,7 @@ from cvxstat.core.errors import NoEstimateError
 from cvxstat.core.types import Floats, Mask
 from cvxstat.distributions import Gaussian, Law
 from cvxstat.distributions.piecewise_linear import PiecewiseLinear
-from cvxstat.likelihoods.base import Likelihood, SmoothLikelihood
+from cvxstat.likelihoods.base import Likelihood, SmoothLikelihood, single_index
 from cvxstat.likelihoods.parts.density import density_at_zero, quantile_working
 from cvxstat.likelihoods.parts.existence import Existence
 from cvxstat.likelihoods.parts.reporting import Reporting
@@ -39,8 +39,7 @@ class Additive(Likelihood, Reporting):
         self, X: Matrix, y: Floats, weights: Weights, offset: Weights, has_intercept: bool, penalized: Mask
     ) -> Observations:
         level = float(middle(y - offset - self.loc)) if has_intercept else 0.0
-        data = super().observe(X, y - (level + offset), weights, 0.0, has_intercept, penalized)
-        return replace(data, layout=replace(data.layout, level=level))
+        return Observations(self, *single_index(X, 0.0, has_intercept, level), y - (level + offset), weights)
 
     def predict(self, linear: Floats, intercepts: Floats) -> Floats:
         return linear + intercepts.sum()

@@ -11,6 +11,7 @@ planes, at a cost that the bound pays, so that ill-conditioned columns cannot hi
 Only the test in `_cancelled` and each `Plane` need be believed. How planes are moved decides only how good a bound is.
 """
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -88,7 +89,7 @@ def _cancelled(prepared: Prepared, candidate: Candidate, gap_unit: float, allowa
     for _ in range(MOST_CORRECTIONS):
         slope = zero + sum(plane.slope for plane in planes)
         rounding = zero + sum(plane.rounding for plane in planes)
-        if not np.isfinite(rounding @ slope):
+        if not math.isfinite(rounding @ slope):
             return None
         for plane in planes:
             slope = plane.absorb(slope, rounding, budget)
@@ -96,7 +97,7 @@ def _cancelled(prepared: Prepared, candidate: Candidate, gap_unit: float, allowa
         if (np.abs(slope) <= rounding).all():
             value = sum(plane.height() for plane in planes)
             is_resolved = rounding @ np.abs(candidate.theta) <= UNRESOLVED * gap_unit
-            return Bound(value, tuple(planes)) if is_resolved and np.isfinite(value) else None
+            return Bound(value, tuple(planes)) if is_resolved and math.isfinite(value) else None
 
         if not tilting.step(slope, rounding):
             return None

@@ -1,5 +1,6 @@
 """The objective and the constraints at a point, straight from the data and the user's own expressions."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -39,9 +40,11 @@ def evaluate(prepared: Prepared, candidate: Candidate) -> Primal:
     if not np.isfinite(theta).all():
         return Primal(np.inf, 1.0, np.inf, ConstraintCheck())
     values, violations = zip(*(term.measure(candidate) for term in prepared.terms), strict=True)
-    value = sum(values) if np.isfinite(sum(values)) else np.inf
+    value = sum(values)
+    if not math.isfinite(value):
+        return Primal(np.inf, 1.0, max(violations), constraints_at(prepared, candidate))
     rounding = VALUE_ROUNDING * prepared.smooth.at(theta).size + exact_fit_value(prepared.objective)
-    gap_unit = max(abs(value), rounding / DEFAULT_TOL) if np.isfinite(value) else 1.0
+    gap_unit = max(abs(value), rounding / DEFAULT_TOL)
     return Primal(value, gap_unit, max(violations), constraints_at(prepared, candidate))
 
 

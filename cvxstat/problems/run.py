@@ -5,6 +5,7 @@ import time
 import warnings
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any, Self
 
 import cvxpy as cp
@@ -46,7 +47,7 @@ class Certificate:
             violations[name] = float(np.maximum(amount, violations.get(name, 0.0)))
         return cls(primal_value, dual_value, float(np.max([0.0, *violations.values()])), gap_unit, violations)
 
-    @property
+    @cached_property
     def error(self) -> float:
         """The larger of the violation and the scaled gap. A primal value below the bound counts as a gap too."""
         gap = abs(float(self.primal_value) - float(self.dual_value))
@@ -108,7 +109,7 @@ class Run:
 
     @property
     def expired(self) -> bool:
-        return self.remaining <= 0
+        return self.elapsed >= self._limit
 
     def step(self, error: float | None = None) -> None:
         """Count one iteration of a route, and show its current error if it has one."""

@@ -18,12 +18,13 @@ from cvxstat.priors.terms import TermPrior
 Errors = Literal["model", "HC0", "HC1", "HC2", "HC3"]
 Outcome = TypeVar("Outcome")
 
+ERRORS = (None, *get_args(Errors))
 BLOCK = 2**17  # entries in a block of rows
 
 
 def read_errors(errors: Any) -> Errors | None:
     """The argument `errors`, checked."""
-    return choice(errors, "errors", (None, *get_args(Errors)))
+    return choice(errors, "errors", ERRORS)
 
 
 @dataclass(frozen=True, eq=False)

@@ -19,6 +19,7 @@ from cvxstat.data.sampling import Sampling, SurveyDesign, TimeSeries
 from cvxstat.distributions import Gaussian, Law, Uniform
 from cvxstat.inference.evidence.base import Errors, read_errors
 from cvxstat.likelihoods.base import Likelihood
+from cvxstat.likelihoods.joint.conditional import ConditionalLogistic
 from cvxstat.linalg.matrix import Matrix, Uncentred
 from cvxstat.linear.factories.absorbing import conditioned, informative_rows, require_long_levels, with_effects
 from cvxstat.linear.factories.partitioning import observe_partitions
@@ -46,69 +47,62 @@ def state(
     `outputs` label the columns of ``coef`` where that is a matrix. `detail` follows the likelihood's title in the repr.
     """
     choice(weight_type, "weight_type", (None, "precision", "frequency"))
-    columns = data.columns
-    priors = stated_priors(prior, columns, outputs)
-    penalized = np.zeros(len(columns.names), bool)
+    errors = read_errors(errors)
+    counts_rows = weight_type == "frequency"
+    priors = stated_priors(prior, data.columns, outputs)
+    penalized = np.zeros(len(data.columns.names), bool)
     for one in priors:
         penalized[one.covered] = True
-    for term in columns.penalized:
+    for term in data.columns.penalized:
         penalized[term.ridge] = True
-    shown = Presentation(
-        description=likelihood.title + detail + (f", prior {prior!r}" if priors else ""),
-        variables=tuple,
-        classes=data.classes,
-        errors=read_errors(errors),
-        counts_rows=weight_type == "frequency",
-        n_dropped=data.n_dropped,
-        outputs=outputs,
-    )
+    description = likelihood.title + detail + (f", prior {prior!r}" if priors else "")
+    classes, columns = data.classes, data.columns
     if isinstance(data, Partitions):
         rows = observe_partitions(data, likelihood, penalized)
+        facts: dict[str, Any] = {"n_dropped": data.n_dropped}
     else:
-        rows, columns, shown = _observe(data, likelihood, penalized, shown)
-    model = Model(
-        rows,
-        tuple(placed(one, rows.layout) for one in priors),
-        columns,
-        shown.counts_rows,
-        believes_variance=shown.errors == "model",
+        rows, columns, facts = _observe(data, likelihood, penalized, errors, counts_rows)
+        if isinstance(rows.likelihood, ConditionalLogistic):
+            description = f"conditional {description}"
+    placed_priors = tuple(placed(one, rows.layout) for one in priors)
+    model = Model(rows, placed_priors, columns, counts_rows, believes_variance=errors == "model")
+    variables = partial(columns.variables, None if outputs is None else len(outputs), outputs)
+    shown = Presentation(
+        description, variables, classes, errors=errors, counts_rows=counts_rows, outputs=outputs, **facts
     )
-    return with_terms(model), replace(
-        shown, variables=partial(columns.variables, None if outputs is None else len(outputs), outputs)
-    )
+    return with_terms(model), shown
 
 
 def _observe(
-    data: ModelData, likelihood: Likelihood, penalized: Mask, shown: Presentation
-) -> tuple[Observations, Columns, Presentation]:
-    """The observations of rows in memory, and all that a fit can show only of those."""
+    data: ModelData, likelihood: Likelihood, penalized: Mask, errors: ErrorKind, counts_rows: bool
+) -> tuple[Observations, Columns, dict[str, Any]]:
+    """The observations of rows in memory, their columns, and the fields of a `Presentation` that only those have."""
     absorption = None
     if data.absorbed:
-        data, likelihood, absorption = informative_rows(data, likelihood, shown.errors, shown.counts_rows)
-        if (conditional := conditioned(data, likelihood, shown.counts_rows)) is not None:
+        data, likelihood, absorption = informative_rows(data, likelihood, errors, counts_rows)
+        if (conditional := conditioned(data, likelihood, counts_rows)) is not None:
             data, likelihood = replace(data, absorbed=()), conditional
-            shown = replace(shown, description=f"conditional {shown.description}")
     columns = data.columns
     weights = 1.0 if data.weights is None else data.weights
     offset = 0.0 if data.offset is None else data.offset
     observations = likelihood.observe(data.X, data.y, weights, offset, columns.has_intercept, penalized)
     if data.absorbed:
         observations = with_effects(observations, data)
-        require_long_levels(observations, shown.errors, shown.counts_rows)
+        require_long_levels(observations, errors, counts_rows)
     if columns.fitted is None:
         columns = replace(columns, fitted=_own_columns(observations))
-    _require_known_errors(data.sampling, shown)
+    _require_known_errors(data.sampling, errors, counts_rows)
     facts = {"points": data.points, "clusters": data.clusters, "sampling": data.sampling, "n_dropped": data.n_dropped}
-    return observations, columns, replace(shown, **facts, offset=offset, absorption=absorption)
+    return observations, columns, facts | {"offset": offset, "absorption": absorption}
 
 
-def _require_known_errors(sampling: Sampling, shown: Presentation) -> None:
+def _require_known_errors(sampling: Sampling, errors: ErrorKind, counts_rows: bool) -> None:
     is_survey = isinstance(sampling, SurveyDesign)
-    if is_survey and shown.counts_rows:
+    if is_survey and counts_rows:
         raise InputError('weight_type="frequency" cannot go with strata or a calibration, whose rows are the sample.')
     has_lags = isinstance(sampling, TimeSeries) and sampling.lags is not None
-    if shown.errors in ("HC2", "HC3") and (is_survey or has_lags):
-        raise InputError(f"errors={shown.errors!r} is not offered with lags, strata or a calibration. Leave it out.")
+    if errors in ("HC2", "HC3") and (is_survey or has_lags):
+        raise InputError(f"errors={errors!r} is not offered with lags, strata or a calibration. Leave it out.")
 
 
 def checked_law(law: Any, data: ModelData | Partitions, has_prior: bool) -> Law:
@@ -135,6 +129,7 @@ def _own_columns(observations: Observations) -> Matrix:
     """X, read back from the model's centred copy of it, so that a problem holds only one."""
     layout = observations.layout
     positions = layout.last_output
-    holders = (index for index in observations.predictor.indices if positions[:1] in index.positions[:1])
+    first = positions[:1].tolist()
+    holders = (index for index in observations.predictor.indices if index.positions[:1].tolist() == first)
     matrix = next(holders, observations.predictor.indices[0]).matrix
     return Uncentred(matrix, layout.centre[positions])
