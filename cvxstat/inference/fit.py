@@ -25,6 +25,7 @@ from cvxstat.inference.reports.panels import draw_terms
 from cvxstat.inference.reports.prediction import new_responses, several_means, single_means
 from cvxstat.inference.reports.shaped import ShapedBand
 from cvxstat.likelihoods.family import Family
+from cvxstat.likelihoods.joint.conditional import ConditionalLogistic
 from cvxstat.likelihoods.quantiles import Quantiles
 from cvxstat.linalg.arrays import Weights
 from cvxstat.linalg.matrix import Matrix
@@ -279,6 +280,11 @@ class Fit(Estimates):
         return matrix, shift + self._absorbed.at(self._columns.read_absorbed(X))
 
     def _require_no_effects(self, purpose: str) -> None:
+        if isinstance(self._likelihood, ConditionalLogistic):
+            raise InputError(
+                f"The conditional likelihood says nothing of the levels' effects, on which {purpose} depends. Use "
+                "contrasts(exp=True) for odds ratios, or regression() for the effects of a linear probability model."
+            )
         if self._absorbed.values:
             raise InputError(
                 f"Absorbed effects have no standard errors, which {purpose} needs. Write the factors as C(...) terms."

@@ -26,6 +26,8 @@ def test_strata_of_any_size():
     assert fit.loglik == pytest.approx(peer.loglike(fit.coef), 1e-12)
     np.testing.assert_allclose(peer.score(fit.coef), 0, atol=1e-9)
     np.testing.assert_allclose(fit.cov_params, np.linalg.inv(-peer.hessian(fit.coef)), 1e-5)
+    with pytest.raises(cs.InputError, match="odds ratios"):
+        fit.margins()
     expected = pd.Series(fit.predict(d)).groupby(d["g"]).sum(min_count=1).dropna()
     np.testing.assert_allclose(expected, d.groupby("g")["y"].sum()[expected.index], 1e-8)
 

@@ -173,6 +173,14 @@ def test_a_monotone_likelihood_is_named_unless_a_bound_holds_it(entry):
     assert (fit.status, fit.coef[1]) == ("optimal", pytest.approx(-40))
 
 
+def test_one_far_row_does_not_swamp_the_later_risk_sets():
+    d = trial().assign(time=lambda d: d["time"] + 1)
+    first = pd.DataFrame({"a": [1e4], "b": 0, "time": 0.5, "event": 1})
+    fits = [cs.cox("time + event ~ a + b", rows).solve() for rows in (pd.concat([first, d]), d)]
+    pd.testing.assert_frame_equal(fits[0].to_frame(), fits[1].to_frame())
+    np.testing.assert_allclose(fits[0].survival(d[:2], [2, 5]), fits[1].survival(d[:2], [2, 5]))
+
+
 def test_the_orderings_imply_every_comparison():
     for seed in range(10):
         d = trial(25, seed).assign(time=lambda d: np.minimum(d["time"], d["entry"] + d["w"] ** 2 - 0.5))
@@ -187,6 +195,12 @@ def test_the_orderings_imply_every_comparison():
 def test_what_the_baseline_absorbs_is_named():
     with pytest.raises(cs.NoEstimateError, match="baseline hazards are collinear with 'size'"):
         cs.cox("time + event ~ a + size | centre", trial().assign(size=lambda d: 0.1 * d["centre"])).solve()
+
+
+def test_a_row_that_is_alone_at_risk_says_nothing():
+    problem = cs.cox("t + event ~ x", {"t": [1, 2, 3], "event": [0, 0, 1], "x": [1, 0, 2]})
+    with pytest.raises(cs.NoEstimateError, match="not identified"):
+        problem.subject_to(sign=lambda b: b >= 0).solve()
 
 
 def test_times_that_differ_by_rounding_are_tied():

@@ -60,10 +60,15 @@ def score_test(
         codes = min(clusters, key=np.max)
         efficient = sparse.csr_array((counts, (codes, np.arange(len(codes))))) @ efficient
         counts = np.ones(len(efficient))
-    variances, directions = np.linalg.eigh((efficient.T * counts) @ efficient)
+    return chi_squared(counts @ efficient, (efficient.T * counts) @ efficient)
+
+
+def chi_squared(score: Floats, variance: Floats) -> HypothesisTest:
+    """Whether a score has mean 0. Its entries must be in units where an informative one's variance is about 1."""
+    variances, directions = np.linalg.eigh(variance)
     is_seen = variances > REDUNDANT
     count = float(np.count_nonzero(is_seen))
     if not count:
         return HypothesisTest(0.0, 1.0, (0.0, np.inf))
-    distance = float(np.sum((counts @ efficient @ directions[:, is_seen]) ** 2 / variances[is_seen]))
+    distance = float(np.sum((score @ directions[:, is_seen]) ** 2 / variances[is_seen]))
     return HypothesisTest(distance / count, float(stats.chi2.sf(distance, count)), (count, np.inf))

@@ -90,7 +90,9 @@ def _checks(optimum: Optimum) -> tuple[Check, ...]:
     data = optimum.data
     if isinstance(data, Observations) and isinstance(data.likelihood, Cox):
         with suppress(ValueError):
-            return proportional_hazards_checks(data, optimum.theta, optimum.clusters, optimum.counts_rows)
+            return proportional_hazards_checks(
+                data, optimum.theta, optimum.priors, optimum.clusters, optimum.counts_rows
+            )
     if isinstance(data, Observations) and isinstance(data.likelihood, Interval):
         with suppress(ValueError):  # the information at an answer that is not certified need not be finite
             return (noise_law_check(data, optimum.theta, optimum.clusters, optimum.counts_rows),)

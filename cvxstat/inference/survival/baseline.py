@@ -43,7 +43,7 @@ class Baseline:
         risk = cox.loss_of(data)
         sums = risk.at(data.eta(theta))
         events = sums.moment(1, 0)
-        log_steps = np.log(events / sums.sums) - sums.levels[risk.time_sets] - centre @ theta
+        log_steps = np.log(events / sums.sums) - sums.levels - centre @ theta
         means = sums.hazard_means(data.predictor.indices[0].matrix.to_dense()) + centre
         ends = np.full(cox.n_strata, -np.inf)
         np.maximum.at(ends, cox.strata, data.y[:, 0])

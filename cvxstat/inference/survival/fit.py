@@ -62,6 +62,11 @@ class CoxFit(Fit):
             return state
         return state | {"_baseline": Later.known(replace(self._baseline.value, means=None))}
 
+    @property
+    def bic(self) -> float | None:
+        """``n_params log(n_events) - 2 loglik``, as R's (Volinsky and Raftery, 2000)."""
+        return self._criterion(float(np.log(self.n_events)))
+
     def survival(self, X: Any, times: Any, *, offset: Any = None) -> Floats:
         """The chance of no event up to and including each time, as rows × times. It is that of R's ``survfit``.
 
@@ -182,9 +187,6 @@ class CoxFit(Fit):
 
     def _read(self, X: Any, offset: Any) -> tuple[Matrix, Weights]:
         return self._columns.read(X, offset)
-
-    def _require_no_effects(self, purpose: str) -> None:
-        """Strata have no effects on the relative hazard."""
 
     def _strata(self, X: Any, n_rows: int) -> Indices:
         levels = self._likelihood.levels

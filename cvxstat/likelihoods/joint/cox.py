@@ -1,6 +1,7 @@
 """The partial likelihood of proportional hazards (Cox, 1972), for rows that are at risk from an entry to an exit."""
 
 from dataclasses import dataclass
+from functools import reduce
 from typing import ClassVar
 
 import cvxpy as cp
@@ -9,7 +10,7 @@ import pandas as pd
 from scipy import sparse
 
 from cvxstat.core.arguments import require_memory
-from cvxstat.core.types import Array, Floats, Indices
+from cvxstat.core.types import Array, Floats, Indices, Mask
 from cvxstat.likelihoods.joint.base import JointExpansion, JointLikelihood, JointLoss, log_sums, require_exponentials
 from cvxstat.likelihoods.links import capped_exp
 from cvxstat.linalg.arrays import Weights, without_zeros
@@ -19,7 +20,8 @@ from cvxstat.rows.hinges import Hinges
 from cvxstat.rows.observations import Observations
 from cvxstat.rows.predictor import Predictor
 
-LEAST_SUM = 1e-280  # of relative hazards: a smaller one has lost digits to underflow
+LEAST_SUM = 1e-200  # of relative hazards: a smaller one is too near to underflow
+MOST_BANDS = 30  # an η that needs more levels counts as outside the domain
 
 
 @dataclass(frozen=True, eq=False)
@@ -158,7 +160,7 @@ class RiskSets(JointLoss):
 
 
 class RiskSums(JointExpansion):
-    """The sums over the risk sets at one η, less its largest value in each set, which are the `levels`.
+    """The sums over the risk sets at one η. Each is of hazards relative to that risk set's entry in `levels`.
 
     A term's denominator is ``S - f D``: the weighted relative hazards at risk, less the fraction f of the events'. So a
     column's mean there is ``ρ (M - f E)``, where ρ is S over the denominator, and M and E are its two sums over S.
@@ -166,13 +168,10 @@ class RiskSums(JointExpansion):
 
     def __init__(self, risk: RiskSets, eta: Floats, emphasis: Floats) -> None:
         self.risk = risk
-        self.levels = np.full(risk.sets.max() + 1, -np.inf)
-        np.maximum.at(self.levels, risk.sets, eta)
-        eta = eta - self.levels[risk.sets]
-        self._hazards = risk.weights * np.exp(eta)
-        sums = risk.at_risk.transposed_times(self._hazards)
-        self.sums = np.where(sums > LEAST_SUM, sums, np.nan)
-        of_events = risk.by_time(self._hazards[risk.events])
+        self._add_hazards(eta)
+        at_events = eta[risk.events] - self.levels[risk.event_times]
+        self._event_hazards = risk.weights[risk.events] * np.exp(at_events)
+        of_events = risk.by_time(self._event_hazards)
         denominators = self.sums[risk.term_times] - risk.fractions * of_events[risk.term_times]
         self._ratios = self.sums[risk.term_times] / denominators
         self._term_weights = risk.term_weights * emphasis[risk.term_times]
@@ -180,11 +179,28 @@ class RiskSums(JointExpansion):
         self._observed = np.zeros(len(eta))
         self._observed[risk.events] = risk.observed[risk.events] * emphasis[risk.event_times]
         logs = np.log(denominators)
-        self.value = float(self._term_weights @ logs - self._observed @ eta)
-        self.size = float(self._term_weights @ (np.abs(logs) + 1) - self._observed @ eta)
+        self.value = float(self._term_weights @ logs - self._observed[risk.events] @ at_events)
+        self.size = float(self._term_weights @ (np.abs(logs) + 1) - self._observed[risk.events] @ at_events)
         self._expected = self._exposed(self.moment(1, 0) / self.sums, self.moment(1, 1) / self.sums)
         self.slopes = self._expected - self._observed
         self.slope_sizes = self._expected + self._observed
+
+    def _add_hazards(self, eta: Floats) -> None:
+        """The level is the largest η of a set. Risk sets far below it, as after an outlier, form another band."""
+        risk = self.risk
+        self.levels, self.sums = np.full((2, len(risk.times)), np.nan)
+        self._bands: list[tuple[Mask, Floats]] = []  # each one's risk sets, and the rows' weighted hazards
+        for _ in range(MOST_BANDS):
+            levels = np.full(risk.sets.max() + 1, -np.inf)
+            np.maximum.at(levels, risk.sets, eta)
+            hazards = risk.weights * np.exp(eta - np.where(np.isinf(levels), 0, levels)[risk.sets])
+            sums = risk.at_risk.transposed_times(hazards)
+            band = np.isnan(self.sums) & (sums > LEAST_SUM)
+            self._bands.append((band, hazards))
+            self.sums[band], self.levels[band] = sums[band], levels[risk.time_sets[band]]
+            if not (band.any() and np.isnan(self.sums).any()):
+                return
+            eta = np.where(risk.at_risk.times(1.0 * np.isnan(self.sums)) > 0, eta, -np.inf)
 
     def moment(self, of_ratio: int, of_fraction: int) -> Array:
         """For each risk set, the weighted sum over its terms of these powers of ρ and f."""
@@ -194,16 +210,19 @@ class RiskSums(JointExpansion):
     def _exposed(self, steps: Floats, spared: Floats) -> Floats:
         """Each row's hazard times the sum of the `steps` while it is at risk, less what its own event is `spared`."""
         risk = self.risk
-        totals = risk.at_risk.times(steps)
-        totals[risk.events] -= spared[risk.event_times]
-        return (totals.T * self._hazards).T
+        totals = reduce(np.add, (risk.at_risk.times((steps.T * band).T).T * hazards for band, hazards in self._bands)).T
+        totals[risk.events] -= (spared[risk.event_times].T * self._event_hazards).T
+        return totals
 
     def _means(self, columns: Floats) -> tuple[Floats, Floats]:
         """M, and for the tied times E."""
         risk = self.risk
-        at_risk = risk.at_risk.transposed_times(self._hazards, columns)
+        (_, hazards), *lower = self._bands
+        at_risk = risk.at_risk.transposed_times(hazards, columns)
+        for band, hazards in lower:
+            at_risk[band] = risk.at_risk.transposed_times(hazards, columns)[band]
         at_risk /= self.sums[:, None]
-        shares = self._hazards[risk.events] / self.sums[risk.event_times]
+        shares = self._event_hazards / self.sums[risk.event_times]
         leaving = sparse.csr_array((shares, (risk.event_times, risk.events)), shape=(len(self.sums), len(columns)))
         return at_risk, leaving[risk.tied] @ columns
 

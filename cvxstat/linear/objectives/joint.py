@@ -53,7 +53,8 @@ class Joint(Objective):
 
     @property
     def may_recede(self) -> bool:
-        return self.rows.likelihood.may_recede(self.rows)
+        compares_rows = self._loss.sets.max() + 1 < len(self.rows)
+        return bool(compares_rows) and self.rows.likelihood.may_recede(self.rows)
 
     def least_value(self) -> float:
         return self._loss.least_value
@@ -96,7 +97,8 @@ class Joint(Objective):
             return Quadratic(matrix=loss.gram(self._columns))
         basis, coordinates, unseen = self._factors
         gram = loss.gram(basis)
-        return Quadratic(root=gram_root(gram + gram.diagonal().mean() * unseen) @ coordinates)
+        root = gram_root(gram + gram.diagonal().mean() * unseen)
+        return Quadratic(root=(coordinates.T @ root.T).T)  # stored by columns, since a sparse fit picks out a few
 
     @cached_property
     def _factors(self) -> tuple[Floats, Floats, Floats | float]:
