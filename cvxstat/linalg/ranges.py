@@ -15,7 +15,7 @@ class _Runs:
 
     positions: Indices
     ends: sparse.csr_array
-    placing: sparse.csr_array  # adds each cell to its position
+    placing: sparse.csr_array | None  # adds each cell to its position, unless the cells are the positions in order
 
 
 class Ranges:
@@ -50,7 +50,7 @@ class Ranges:
             count = positions.size
             ends = sparse.csr_array((np.ones(len(cells)), (cells, rows[is_here])), shape=(count, n_rows))
             placing = sparse.csr_array((np.ones(count), (positions.ravel(), np.arange(count))), shape=(size, count))
-            yield _Runs(positions, ends, placing)
+            yield _Runs(positions, ends, None if np.array_equal(positions.ravel(), np.arange(size)) else placing)
 
     def times(self, values: Floats) -> Floats:
         """``A @ values``: the sum over each row's range, of a vector or of each column."""
@@ -68,6 +68,6 @@ class Ranges:
             sums = runs.ends @ factors if columns is None else runs.ends @ sparse.diags_array(factors) @ columns
             inwards = sums.reshape(*runs.positions.shape, *width)[:, ::-1]
             np.cumsum(inwards, axis=1, out=inwards)
-            placed = runs.placing @ sums
+            placed = sums if runs.placing is None else runs.placing @ sums
             total = placed if total is None else np.add(total, placed, out=total)
         return np.zeros((self.shape[1], *width)) if total is None else total
