@@ -95,7 +95,7 @@ def _restricted_scale(found: Estimate, scale: float | None, sample: Sample, is_b
         or not (model.reporting.is_additive and model.reporting.has_dispersion)
     ):
         return scale
-    chosen = [prior.dispersion for prior in model.term_priors if prior.term.strength is None]
+    chosen = [prior.dispersion for prior in model.term_priors if prior.term.strength is None and prior.is_settled]
     if chosen and not is_bound:
         return chosen[0] ** 0.5
     smoothing = sample.smoothing.value

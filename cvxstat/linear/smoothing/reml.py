@@ -167,17 +167,18 @@ class Search:
     origin: Floats
     drift: Floats
 
-    def minimum(self, start: Posterior, run: Run) -> Posterior:
+    def minimum(self, start: Posterior, run: Run) -> tuple[Posterior, bool]:
+        """The best point found, and whether the search ended because it could gain no more."""
         here = start
         for _ in range(MOST_STEPS):
             step, decrement = self._newton(here)
             there = None if decrement <= CONVERGED or run.expired else self._descended(here, step)
             if there is None:
-                break
+                return here, not run.expired
             here = there
             if decrement <= LAST_STEP and np.abs(step).max() <= LAST_STEP**0.5:
-                break
-        return here
+                return here, True
+        return here, False
 
     def _fading(self, at: Posterior) -> Floats:
         return np.tanh(np.log(self.origin / at.strengths) / 2)

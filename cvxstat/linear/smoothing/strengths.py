@@ -54,38 +54,37 @@ def choose_strengths(prepared: Prepared, pilot: Likelihood | None, start: Floats
     trial = _without_inequalities(prepared if pilot is None else prepared.with_likelihood(pilot))
     ladder = _Ladder.of(trial)
     trial = _at(trial, ladder.start)
-    tolerance = ROUGHLY_SETTLED if prepared.model.reporting.is_robust else SETTLED
     theta = _fit(trial, start, run)
+    tolerance = ROUGHLY_SETTLED if prepared.model.reporting.is_robust else SETTLED
     damping = _Damping(len(ladder.start))
     dispersion, is_settled = 1.0, False
     for count in range(MOST_ROUNDS):
         move = 0.0
-        if pilot is not None:
-            assert isinstance(likelihood, ScaleSearch)
-            rescaled = trial.with_likelihood(
-                likelihood.at_scale(likelihood.fitted_scale(trial.objective.fitted(theta)))
-            )
-            ratio = _curvature_unit(rescaled) / _curvature_unit(trial)
+        if isinstance(likelihood, ScaleSearch) and pilot is not None:
+            trial, ratio = _rescaled(trial, likelihood, theta)
             ladder = ladder.times(ratio)
-            trial = _at(rescaled, ratio * _strengths(trial))
             theta = _fit(trial, theta, run)
             move = np.log(ratio) ** 2 if count else np.inf
+
         try:
             found = _Round(trial, theta, ladder, run)
         except (NoEstimateError, np.linalg.LinAlgError):  # the fit itself will say why, if it has no answer
             break
         step = damping.applied(np.log(found.best.strengths / found.first.strengths))
-        strengths = np.where(
-            found.has_vanished & (damping.shares == 1), ladder.strongest, _strengths(trial) * np.exp(step)
-        )
         move += np.minimum(found.edf, AMPLE_EDF) @ step**2 / 2 + found.distance
-        dispersion, is_settled = found.best.dispersion, bool(move <= tolerance or found.is_exact)
-        trial = _at(trial, strengths)
-        is_better = trial.has_only(Smooth) and trial.value(found.theta) <= trial.value(theta)
-        theta = found.theta if is_better else theta
+        dispersion = found.best.dispersion
+        is_settled = found.has_converged and bool(move <= tolerance or found.is_exact)
+        is_at_boundary = found.has_vanished & (damping.shares == 1)
+        trial = _at(trial, np.where(is_at_boundary, ladder.strongest, _strengths(trial) * np.exp(step)))
+
+        # The model's own minimiser is a Newton step, which spares a fit wherever it gains.
+        has_gained = trial.has_only(Smooth) and trial.value(found.theta) <= trial.value(theta)
+        if has_gained:
+            theta = found.theta
         if is_settled or run.expired:
             break
-        theta = theta if is_better and pilot is None else _fit(trial, theta, run)
+        if not has_gained or pilot is not None:
+            theta = _fit(trial, theta, run)
     facts = {"is_open": False, "dispersion": dispersion, "is_settled": is_settled and not run.expired}
     priors = tuple(replace(one, **facts) if _is_open(one) else one for one in trial.model.priors)
     return Chosen(prepared.with_priors(priors), trial, theta)
@@ -101,7 +100,7 @@ class _Round:
         strengths = _strengths(trial)
         self.first = self._posterior(theta, strengths)
         search = Search(ladder.weakest, ladder.strongest, strengths, self._drift())
-        self.best = search.minimum(self.first, run)
+        self.best, self.has_converged = search.minimum(self.first, run)
         run.step()
         self.theta = self._embedded(self.best.theta)
 
@@ -236,6 +235,13 @@ def _at(trial: Prepared, strengths: Floats) -> Prepared:
     return trial.with_priors(
         tuple(replace(one, strength=next(values)) if _is_open(one) else one for one in trial.model.priors)
     )
+
+
+def _rescaled(trial: Prepared, likelihood: ScaleSearch, theta: Floats) -> tuple[Prepared, float]:
+    """The problem at the scale that suits a fit, and the factor by which that has moved the strengths' unit."""
+    rescaled = trial.with_likelihood(likelihood.at_scale(likelihood.fitted_scale(trial.objective.fitted(theta))))
+    ratio = _curvature_unit(rescaled) / _curvature_unit(trial)
+    return _at(rescaled, ratio * _strengths(trial)), ratio
 
 
 def _curvature_unit(trial: Prepared) -> float:
