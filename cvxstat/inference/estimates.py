@@ -21,7 +21,7 @@ from cvxstat.inference.inference import Inference
 from cvxstat.inference.intervals.equations import read_hypothesis
 from cvxstat.inference.intervals.hypotheses import HypothesisTest
 from cvxstat.inference.sample import UNSETTLED, Sample
-from cvxstat.likelihoods.noise import Additive
+from cvxstat.likelihoods.additive.noise import Additive
 from cvxstat.likelihoods.parts.reporting import Reporting
 from cvxstat.problems.solution import Solution
 

@@ -24,9 +24,9 @@ from cvxstat.inference.reports.means import Means
 from cvxstat.inference.reports.panels import draw_terms
 from cvxstat.inference.reports.prediction import new_responses, several_means, single_means
 from cvxstat.inference.reports.shaped import ShapedBand
+from cvxstat.likelihoods.additive.quantiles import Quantiles
 from cvxstat.likelihoods.family import Family
 from cvxstat.likelihoods.joint.conditional import ConditionalLogistic
-from cvxstat.likelihoods.quantiles import Quantiles
 from cvxstat.linalg.arrays import Weights
 from cvxstat.linalg.matrix import Matrix
 

@@ -23,10 +23,10 @@ from cvxstat.linear.given_point import judged, read_variables
 from cvxstat.linear.model import Model
 from cvxstat.linear.parameters import with_parameters_read
 from cvxstat.linear.prepared import Prepared
-from cvxstat.linear.presentation import Presentation
 from cvxstat.linear.refits.path import PenalisedRegression, splits_of
 from cvxstat.linear.refits.resampling import Resampling
 from cvxstat.linear.refits.strengths import default_strengths
+from cvxstat.linear.reporting.presentation import Presentation
 from cvxstat.linear.result import fit_of
 from cvxstat.linear.textbook.mathematics import mathematics
 from cvxstat.linear.textbook.primal import primal

@@ -20,9 +20,9 @@ from cvxstat.inference.survival.fit import CoxFit
 from cvxstat.likelihoods.joint.cox import Cox
 from cvxstat.linalg.arrays import weighted_sum
 from cvxstat.linear.checking import Estimate
-from cvxstat.linear.presentation import Presentation
-from cvxstat.linear.prices import binding_normals, n_free_parameters, prices_of
 from cvxstat.linear.refits.relaxing import relaxed_fit
+from cvxstat.linear.reporting.presentation import Presentation
+from cvxstat.linear.reporting.prices import binding_normals, n_free_parameters, prices_of
 from cvxstat.linear.routes.snapping import reported_variables
 from cvxstat.linear.smoothing.report import pooled_effects, smoothing_of
 from cvxstat.problems.run import Run

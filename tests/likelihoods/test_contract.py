@@ -8,12 +8,12 @@ import pytest
 from scipy import sparse
 
 import cvxstat as cs
+from cvxstat.likelihoods.additive.noise import noise_of
+from cvxstat.likelihoods.additive.quantiles import Quantiles
 from cvxstat.likelihoods.base import SmoothLikelihood
 from cvxstat.likelihoods.interval import Interval
 from cvxstat.likelihoods.multinomial import Multinomial
-from cvxstat.likelihoods.noise import noise_of
 from cvxstat.likelihoods.ordinal import Ordinal
-from cvxstat.likelihoods.quantiles import Quantiles
 from cvxstat.linalg.arrays import dense
 from cvxstat.linalg.matrix import as_matrix
 

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from cvxstat.core.types import Floats
+from cvxstat.likelihoods.additive.noise import Additive
+from cvxstat.likelihoods.additive.quantiles import Quantiles
 from cvxstat.likelihoods.family import Family
 from cvxstat.likelihoods.interval import Interval
-from cvxstat.likelihoods.noise import Additive
 from cvxstat.likelihoods.parts.reporting import Reporting
-from cvxstat.likelihoods.quantiles import Quantiles
 from cvxstat.linalg.arrays import Weights
 from cvxstat.linalg.matrix import Matrix
 

@@ -10,7 +10,7 @@ from cvxstat.core.types import Floats, Indices
 from cvxstat.linear.existence.margins import ChosenMargins, least_of_both
 from cvxstat.linear.prepared import Prepared
 from cvxstat.linear.routes.coordinates import Coordinates
-from cvxstat.linear.routes.working_set import Held, HeldHinges
+from cvxstat.linear.routes.hinged.working_set import Held, HeldHinges
 from cvxstat.problems.run import Run
 from cvxstat.rows.hinges import Hinges
 from cvxstat.rows.observations import Observations

@@ -15,8 +15,8 @@ from cvxstat.likelihoods.binomial import Binomial
 from cvxstat.likelihoods.joint.conditional import ConditionalLogistic
 from cvxstat.likelihoods.ordinal import Ordinal
 from cvxstat.linalg.matrix import Codes
-from cvxstat.linear.absorption import Absorption, LeftOut
 from cvxstat.linear.existence.separated_rows import separated_rows
+from cvxstat.linear.reporting.absorption import Absorption, LeftOut
 from cvxstat.rows.effects import Effects, Factors
 from cvxstat.rows.observations import Observations
 

@@ -8,7 +8,7 @@ from cvxstat.core.errors import InputError
 from cvxstat.core.types import Missing
 from cvxstat.data.dask.partitions import read_rows
 from cvxstat.data.tables import read_array
-from cvxstat.likelihoods.quantiles import Quantiles
+from cvxstat.likelihoods.additive.quantiles import Quantiles
 from cvxstat.linear.factories.statement import ErrorKind, WeightType, state
 from cvxstat.linear.problem import LinearProblem
 from cvxstat.priors.reading import PriorArgument

@@ -12,10 +12,10 @@ from cvxstat.data.dask.partitions import Partitions, read_rows
 from cvxstat.data.dask.transforms import needs_compute
 from cvxstat.data.model_data import ModelData, read_model
 from cvxstat.distributions import Distribution, Gaussian, Penalty, Uniform
-from cvxstat.likelihoods.exact import Exact
-from cvxstat.likelihoods.minimax import BoundedNoise, with_peak
-from cvxstat.likelihoods.noise import SmoothNoise, noise_of
-from cvxstat.likelihoods.penalty import PenaltyNoise
+from cvxstat.likelihoods.additive.exact import Exact
+from cvxstat.likelihoods.additive.minimax import BoundedNoise, with_peak
+from cvxstat.likelihoods.additive.noise import SmoothNoise, noise_of
+from cvxstat.likelihoods.additive.penalty import PenaltyNoise
 from cvxstat.linalg.matrix import Dense
 from cvxstat.linear.factories.responses import is_matrix, regression_of_responses
 from cvxstat.linear.factories.statement import ErrorKind, WeightType, checked_law, state

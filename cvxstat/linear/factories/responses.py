@@ -9,7 +9,7 @@ from cvxstat.core.errors import InputError, listed
 from cvxstat.data.model_data import read_model
 from cvxstat.data.tables import complete_rows, read_table
 from cvxstat.distributions import Gaussian, Law, Uniform
-from cvxstat.likelihoods.noise import noise_of
+from cvxstat.likelihoods.additive.noise import noise_of
 from cvxstat.linalg.arrays import middle
 from cvxstat.linear.factories.statement import WeightType, checked_law, state
 from cvxstat.linear.responses.model import Responses

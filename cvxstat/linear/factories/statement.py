@@ -25,7 +25,7 @@ from cvxstat.linear.factories.absorbing import conditioned, informative_rows, re
 from cvxstat.linear.factories.partitioning import observe_partitions
 from cvxstat.linear.factories.penalizing import placed, stated_priors, with_terms
 from cvxstat.linear.model import Model
-from cvxstat.linear.presentation import Presentation
+from cvxstat.linear.reporting.presentation import Presentation
 from cvxstat.rows.observations import Observations
 
 WeightType = Literal["precision", "frequency"] | None

@@ -18,8 +18,8 @@ from cvxstat.linear.estimate import estimate
 from cvxstat.linear.model import Model
 from cvxstat.linear.objectives import objective_of
 from cvxstat.linear.prepared import Prepared, Restrictions
-from cvxstat.linear.presentation import Presentation
 from cvxstat.linear.refits.resampling import require_exchangeable
+from cvxstat.linear.reporting.presentation import Presentation
 from cvxstat.linear.result import fit_of
 from cvxstat.linear.routes.active_set import ActiveSet
 from cvxstat.linear.terms.kinks import KinkTerm

@@ -19,8 +19,8 @@ from cvxstat.linear.estimate import estimate
 from cvxstat.linear.model import Model
 from cvxstat.linear.objectives import Objective, objective_of
 from cvxstat.linear.prepared import Prepared, Restrictions
-from cvxstat.linear.presentation import Presentation
 from cvxstat.linear.refits.relaxing import relaxed
+from cvxstat.linear.reporting.presentation import Presentation
 from cvxstat.linear.routes.snapping import reported_variables
 from cvxstat.problems.run import Run
 from cvxstat.rows.observations import Observations

@@ -12,7 +12,7 @@ import numpy as np
 from cvxstat.conic.cones import Zero
 from cvxstat.conic.form import ConicForm
 from cvxstat.core.types import Floats, Mask
-from cvxstat.likelihoods.noise import SmoothNoise
+from cvxstat.likelihoods.additive.noise import SmoothNoise
 from cvxstat.linalg.arrays import dense, without_zeros
 from cvxstat.linalg.factor import WELL_CONDITIONED, Cholesky
 from cvxstat.linear.objectives.sizes import EXACT_FIT

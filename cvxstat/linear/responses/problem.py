@@ -10,7 +10,7 @@ from cvxstat.linear.estimate import estimate
 from cvxstat.linear.given_point import judged, read_variables
 from cvxstat.linear.parameters import with_parameters_read
 from cvxstat.linear.prepared import Prepared
-from cvxstat.linear.prices import prices_of
+from cvxstat.linear.reporting.prices import prices_of
 from cvxstat.linear.responses.model import Responses
 from cvxstat.linear.responses.result import ResponsesFit
 from cvxstat.linear.responses.separately import Answer, separately

@@ -7,7 +7,7 @@ from cvxstat.linalg.arrays import robust_size
 from cvxstat.linalg.quadratic import Quadratic
 from cvxstat.linear.prepared import Prepared
 from cvxstat.linear.routes.coordinates import Coordinates
-from cvxstat.linear.routes.working_set import WorkingSet
+from cvxstat.linear.routes.hinged.working_set import WorkingSet
 from cvxstat.problems.run import Run
 
 NOISE = 1e-14  # of the terms of a gradient

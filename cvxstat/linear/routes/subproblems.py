@@ -8,14 +8,15 @@ from cvxstat.core.types import Floats, Indices
 from cvxstat.linalg.arrays import dense, without_zeros
 from cvxstat.linear.candidate import Candidate
 from cvxstat.linear.prepared import Prepared
-from cvxstat.linear.routes import interior, interior_first
+from cvxstat.linear.routes import interior_first
 from cvxstat.linear.routes.active_set import ActiveSet
 from cvxstat.linear.routes.coordinates import Coordinates
+from cvxstat.linear.routes.hinged import interior
+from cvxstat.linear.routes.hinged.simplex import can_pivot, simplex
+from cvxstat.linear.routes.hinged.working_set import Held, WorkingSet
 from cvxstat.linear.routes.newton import Step, newton
 from cvxstat.linear.routes.screening import Screened
-from cvxstat.linear.routes.simplex import can_pivot, simplex
 from cvxstat.linear.routes.start import near_constraints, rough_fit
-from cvxstat.linear.routes.working_set import Held, WorkingSet
 from cvxstat.linear.terms.hinges import HingeTerm
 from cvxstat.linear.terms.kinks import KinkTerm
 from cvxstat.linear.terms.smooth import Smooth

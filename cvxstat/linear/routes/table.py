@@ -13,10 +13,10 @@ from cvxstat.linear.candidate import Candidate
 from cvxstat.linear.prepared import Prepared
 from cvxstat.linear.routes.active_set import by_active_set
 from cvxstat.linear.routes.groups import by_group_newton
+from cvxstat.linear.routes.hinged.simplex import can_pivot
+from cvxstat.linear.routes.hinged.working_set import capacity
 from cvxstat.linear.routes.newton import MOST_STEPS
-from cvxstat.linear.routes.simplex import can_pivot
 from cvxstat.linear.routes.subproblems import by_conic_newton, by_simplex, by_working_set
-from cvxstat.linear.routes.working_set import capacity
 from cvxstat.linear.terms.groups import GroupTerm
 from cvxstat.linear.terms.hinges import HingeTerm
 from cvxstat.linear.terms.kinks import KinkTerm

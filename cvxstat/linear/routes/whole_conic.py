@@ -9,8 +9,8 @@ from cvxstat.linalg.arrays import LARGE
 from cvxstat.linear.candidate import Candidate
 from cvxstat.linear.prepared import Prepared, stack
 from cvxstat.linear.routes.coordinates import Coordinates
+from cvxstat.linear.routes.hinged.working_set import Held, HeldHinges
 from cvxstat.linear.routes.start import near_constraints, rough_fit
-from cvxstat.linear.routes.working_set import Held, HeldHinges
 from cvxstat.problems.run import Run
 
 BYTES_PER_ENTRY = 400  # of X, in cvxpy's copies and a solver's factorisation

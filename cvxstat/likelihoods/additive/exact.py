@@ -4,7 +4,7 @@ from typing import ClassVar
 
 import numpy as np
 
-from cvxstat.likelihoods.noise import Additive
+from cvxstat.likelihoods.additive.noise import Additive
 from cvxstat.likelihoods.parts.existence import Existence
 from cvxstat.linalg.arrays import without_zeros
 from cvxstat.rows.hinges import Hinges

@@ -8,7 +8,7 @@ from cvxstat.conic.constraints import Prices
 from cvxstat.conic.faces import dimension
 from cvxstat.conic.form import ConicForm
 from cvxstat.core.types import Floats
-from cvxstat.likelihoods.exact import Exact
+from cvxstat.likelihoods.additive.exact import Exact
 from cvxstat.linalg.arrays import dense
 from cvxstat.linear.checking import Estimate
 from cvxstat.linear.routes.coordinates import Coordinates

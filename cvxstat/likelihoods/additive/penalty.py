@@ -9,8 +9,8 @@ from scipy import sparse
 from cvxstat.conic.form import ConicForm
 from cvxstat.core.types import Floats
 from cvxstat.distributions import Penalty
+from cvxstat.likelihoods.additive.noise import Additive
 from cvxstat.likelihoods.base import ConicLikelihood
-from cvxstat.likelihoods.noise import Additive
 from cvxstat.rows.observations import Observations
 
 

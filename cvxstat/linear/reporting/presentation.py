@@ -9,7 +9,7 @@ from cvxstat.core.types import Floats, Indices
 from cvxstat.data.sampling import Sampling
 from cvxstat.data.shapes.shape import Shape
 from cvxstat.inference.evidence.base import Errors
-from cvxstat.linear.absorption import Absorption
+from cvxstat.linear.reporting.absorption import Absorption
 
 
 @dataclass(frozen=True, eq=False)

@@ -13,9 +13,9 @@ from cvxstat.linalg.blocks import row_blocks
 from cvxstat.linalg.factor import Cholesky
 from cvxstat.linear.candidate import Candidate
 from cvxstat.linear.prepared import Prepared
-from cvxstat.linear.routes.crossover import projected
+from cvxstat.linear.routes.hinged.crossover import projected
+from cvxstat.linear.routes.hinged.working_set import Held, capacity
 from cvxstat.linear.routes.newton import Step
-from cvxstat.linear.routes.working_set import Held, capacity
 from cvxstat.problems.run import Run
 from cvxstat.rows.hinges import Hinges
 

@@ -18,7 +18,7 @@ from cvxstat.linalg.quadratic import Quadratic
 from cvxstat.linear.candidate import Candidate, Infeasible, Unbounded
 from cvxstat.linear.prepared import stack
 from cvxstat.linear.routes.coordinates import Coordinates
-from cvxstat.linear.routes.simplex import can_pivot, simplex
+from cvxstat.linear.routes.hinged.simplex import can_pivot, simplex
 from cvxstat.problems.run import Run
 from cvxstat.rows.hinges import Hinges
 

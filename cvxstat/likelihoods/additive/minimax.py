@@ -7,7 +7,7 @@ import numpy as np
 
 from cvxstat.core.errors import InfeasibleError
 from cvxstat.core.types import Floats
-from cvxstat.likelihoods.noise import KinkedNoise, Noise
+from cvxstat.likelihoods.additive.noise import KinkedNoise, Noise
 from cvxstat.likelihoods.parts.existence import Existence
 from cvxstat.linalg.matrix import Dense
 from cvxstat.rows.hinges import Hinges

@@ -1,0 +1,1 @@
+"""Likelihoods of ``y - η``, which is how `regression` and its neighbours see the data."""
