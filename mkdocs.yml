@@ -46,6 +46,7 @@ nav:
       - linear.md
       - data.md
       - models.md
+      - survival.md
       - shapes.md
       - smooth.md
       - inference.md
@@ -68,6 +69,7 @@ nav:
       - notebooks/regression.md
       - notebooks/logistic.md
       - notebooks/insurance.md
+      - notebooks/survival.md
       - notebooks/inverse.md
       - notebooks/aml.md
       - notebooks/covariance.md
