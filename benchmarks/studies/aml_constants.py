@@ -55,8 +55,8 @@ def run(settings: Settings) -> Iterator[tuple[str, pd.DataFrame]]:
     rng = np.random.default_rng(0)
     columns = list(_columns(DATA_SETS[:1] if settings.quick else DATA_SETS, rng))
     repeated = columns * (1 if settings.quick else REPEATS)
-    yield f"Cells of {len(columns)} columns", _fit(_cell_errors(repeated, rng), cells.FITTED)
-    yield f"Bands of {len(columns)} columns", _fit(_band_errors(repeated, rng), band_density.FITTED)
+    yield f"Cells of {len(columns)} columns", _fit(_cell_errors(repeated, rng), cells.CELL_CONSTANTS)
+    yield f"Bands of {len(columns)} columns", _fit(_band_errors(repeated, rng), band_density.BAND_CONSTANTS)
 
 
 def _columns(data_sets: list[tuple[str, str]], rng: np.random.Generator) -> Iterator[np.ndarray]:
@@ -117,7 +117,7 @@ def _band_errors(columns: list[np.ndarray], rng: np.random.Generator) -> Errors:
     counts = np.concatenate([count for _, count in samples]).clip(1)
     weights = np.concatenate([count.clip(1) / count.clip(1).sum() for _, count in samples])
     # Each constant adds its square times one pattern to the variances, so the patterns are worked out once.
-    size = len(band_density.FITTED)
+    size = len(band_density.BAND_CONSTANTS)
     floor, *patterns = (
         np.concatenate(
             [band_density.BandDensity.of(*one, band_density.BandConstants(*unit)).deviation for one in samples]

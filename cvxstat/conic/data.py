@@ -14,7 +14,7 @@ from cvxstat.linalg.arrays import Explicit
 
 AnyMatrix = Floats | sparse.csr_array | sparse.csc_array | sparse.coo_array | sparse.dia_array
 
-SMALL = 40_000  # entries: below this, SciPy's overhead outweighs what sparsity saves
+ALWAYS_DENSE = 40_000  # entries: below this, SciPy's overhead outweighs what sparsity saves
 MOSTLY_FULL = 0.25  # the share of non-zero entries from which a dense matrix is quicker at any size
 
 
@@ -45,7 +45,7 @@ class ConicData:
     def matrix(self) -> Explicit:
         """`A`, as a dense array where that is quicker."""
         entries = self.A.shape[0] * self.A.shape[1]
-        return self.A.toarray() if entries <= SMALL or self.A.nnz >= MOSTLY_FULL * entries else self.A
+        return self.A.toarray() if entries <= ALWAYS_DENSE or self.A.nnz >= MOSTLY_FULL * entries else self.A
 
     @cached_property
     def magnitudes(self) -> Explicit:

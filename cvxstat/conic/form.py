@@ -9,7 +9,7 @@ from scipy import sparse
 
 from cvxstat.conic import faces, minorants
 from cvxstat.conic.cones import Cone, Nonnegative, RotatedSecondOrder, Zero
-from cvxstat.conic.data import SMALL, AnyMatrix
+from cvxstat.conic.data import ALWAYS_DENSE, AnyMatrix
 from cvxstat.conic.minorants import Minorant
 from cvxstat.conic.scaling import RowScaling, SizedData, row_scaling
 from cvxstat.core.types import Floats, Mask
@@ -77,7 +77,7 @@ class ConicForm(SizedData):
         """The form in the variable y, where ``x = origin + T @ y``. The auxiliary variables stay as they are."""
         n = self.n
         form = self if origin is None else self.shifted(origin)
-        is_small = n * T.shape[1] * (self.rows + 1) <= FEW_PRODUCTS and self.rows * self.A.shape[1] <= SMALL
+        is_small = n * T.shape[1] * (self.rows + 1) <= FEW_PRODUCTS and self.rows * self.A.shape[1] <= ALWAYS_DENSE
         if is_small or (isinstance(T, np.ndarray) and isinstance(self.matrix, np.ndarray)):
             T = T if isinstance(T, np.ndarray) else T.toarray()
             matrix = dense(self.matrix)

@@ -24,7 +24,7 @@ from cvxstat.linalg.arrays import Explicit, dense
 
 CANCELLED = 1e-13  # of the sum of a column's absolute terms: what a few hundred roundings can leave
 CLEAR_MARGIN = 1e-10  # of a ray's terms: the contradiction must be far beyond what counts as cancelled
-VANISHED = 1e-9  # a multiplier that one correction shrinks by this factor is on its way to exactly 0
+VANISHED_MULTIPLIER = 1e-9  # a multiplier that one correction shrinks by this factor is on its way to exactly 0
 CORRECTIONS = 12  # before the cones around a column that will not cancel are given up
 MOST_ROUNDS = 30
 DENSE_ROW = 300  # entries
@@ -116,7 +116,7 @@ def _cancelling(form: SizedData, guess: Floats, columns: Explicit, cost: Floats)
             corrected = scaled - _correction(B, weights, np.where(left | (done == 0), z @ columns + cost, 0))
             if not np.isfinite(corrected).all():
                 return None
-            scaled = np.where(np.abs(corrected) <= VANISHED * np.abs(scaled), 0, corrected)
+            scaled = np.where(np.abs(corrected) <= VANISHED_MULTIPLIER * np.abs(scaled), 0, corrected)
     return None
 
 

@@ -22,7 +22,7 @@ LABEL_OFFSETS = ((0, 15), (0, -15), (22, 0), (-22, 0), (0, -30), (0, -45))  # in
 MARK_RADIUS = 3  # pixels
 LABEL_PADDING = 2  # pixels
 MOST_CURVES = 6
-FLAT = 1e-4  # an ellipse this much longer than the picture is drawn as two lines
+THINNEST_ELLIPSE = 1e-4  # an ellipse this much longer than the picture is drawn as two lines
 BACKING = {"facecolor": "white", "edgecolor": "none", "alpha": 0.8, "pad": 1}
 LABEL_STYLE = {"ha": "center", "va": "center", "color": "C3", "bbox": BACKING}
 REACH = r"variance function $v^T W v$"
@@ -139,7 +139,7 @@ def _plane(design: Design, regressors: Floats, ax: Any) -> Floats:
 def _upright_outline(values: Floats) -> Floats:
     """The curve ``values @ x**2 = 1``, for rising values."""
     half_width = 1 / np.sqrt(values[1])
-    if values[0] < FLAT**2 * values[1]:
+    if values[0] < THINNEST_ELLIPSE**2 * values[1]:
         return np.array([[-1.5, 1.5, np.nan, -1.5, 1.5], np.array([1, 1, np.nan, -1, -1]) * half_width])
     angles = np.linspace(0, 2 * np.pi, 401)
     return np.array([np.cos(angles) / np.sqrt(values[0]), np.sin(angles) * half_width])
@@ -235,6 +235,6 @@ def _shadow(ellipsoid: Ellipsoid, pair: list[int]) -> Floats:
     sizes = np.maximum(np.linalg.norm(ellipsoid.root, axis=0), TINY)
     root = (ellipsoid.root / sizes)[ellipsoid.root.any(axis=1)]
     inverse = np.linalg.pinv(root)[pair]
-    if not np.allclose(inverse @ root, np.eye(len(sizes))[pair], atol=FLAT):
+    if not np.allclose(inverse @ root, np.eye(len(sizes))[pair], atol=THINNEST_ELLIPSE):
         raise InputError(f"The ellipsoid is unbounded in {listed(ellipsoid.names[j] for j in pair)}.")
     return np.transpose(np.linalg.qr(inverse.T, mode="r")) / sizes[pair, None]

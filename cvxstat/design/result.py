@@ -14,7 +14,7 @@ from cvxstat.core.types import Floats, Indices
 from cvxstat.design.certificate import DualBound
 from cvxstat.design.criteria.pooling import WorstCase
 from cvxstat.design.ellipsoid import Ellipsoid
-from cvxstat.design.factories.inputs import BLOCK, WHOLE_PLOT, Labels
+from cvxstat.design.factories.inputs import BLOCK_COLUMN, WHOLE_PLOT, Labels
 from cvxstat.design.information.spectrum import residuals, triangular
 from cvxstat.design.information.whitening import weighted_rows
 from cvxstat.design.model import DesignModel
@@ -206,7 +206,7 @@ class ExactDesign(Design):
         """The sheet's first column, by name."""
         if self.whole_plots is not None:
             return WHOLE_PLOT, self.whole_plots
-        return None if self.blocks is None else (BLOCK, self.blocks)
+        return None if self.blocks is None else (BLOCK_COLUMN, self.blocks)
 
     @property
     def runs(self) -> pd.DataFrame:

@@ -15,7 +15,7 @@ from cvxstat.detection.restrictions import RuleRestrictions
 from cvxstat.problems.run import Certificate
 
 CLOSED_GAP = 1e-12  # a relative gap this small needs no better bound
-OFFSET_SHARE = 1e-6  # of the unavoidable cost, which joins the gap's unit since adding it rounds both values
+UNAVOIDABLE_SHARE = 1e-6  # of the unavoidable cost, which joins the gap's unit since adding it rounds both values
 
 
 @dataclass(frozen=True)
@@ -75,7 +75,7 @@ def measure(criterion: RuleCriterion, rule: Floats) -> tuple[float, float, dict[
         "alpha": float(((rates[limited] - criterion.limits[limited]) / criterion.levels(size)[limited]).max(initial=0)),
         "probabilities": float(max(np.abs(rule.sum(axis=0) - 1).max(), -rule.min())),
     }
-    return size, max(size + OFFSET_SHARE * abs(criterion.offset), SMALLEST), violations
+    return size, max(size + UNAVOIDABLE_SHARE * abs(criterion.offset), SMALLEST), violations
 
 
 def certify(criterion: RuleCriterion, restrictions: RuleRestrictions, proposal: RuleProposal) -> Certificate:

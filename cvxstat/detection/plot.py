@@ -18,7 +18,7 @@ MOST_MARKED = 30  # vertices
 MOST_ANNOTATED = 10  # hypotheses
 MOST_LABELLED = 30  # hypotheses
 LEAST_RATE = 1e-12  # where logarithmic axes begin, unless the operating point lies lower
-MARGIN = 10  # the factor between the operating point and the edge of logarithmic axes
+AXIS_MARGIN = 10  # the factor between the operating point and the edge of logarithmic axes
 DARK = 0.6  # the share of the colour scale from which a cell needs white text
 POINTS_PER_AXIS = 400
 
@@ -44,7 +44,7 @@ def _operating_point(detector: Detector, ax: "Axes", log: bool) -> None:
     points = np.column_stack([matrices[:, 1, 0], matrices[:, 0, 1]])
     if log and not points.all():
         raise InputError("An error rate of this detector is 0, which log=True cannot show.")
-    least = min(LEAST_RATE, points.min() / MARGIN) if log else None
+    least = min(LEAST_RATE, points.min() / AXIS_MARGIN) if log else None
     for s, (model, point) in enumerate(zip(models, points, strict=True)):
         single = len(models) == 1
         curve = trade_off(model[:, 0], model[:, 1], detector.hypotheses)
@@ -76,7 +76,7 @@ def _trace(curve: TradeOffCurve, ax: "Axes", least: float | None, label: str | N
 
 def _bent(x: Floats, y: Floats, least: float) -> tuple[Floats, Floats]:
     """The vertices and points between them, since logarithmic axes bend the straight segments."""
-    grid = np.geomspace(least / MARGIN, 1, POINTS_PER_AXIS)
+    grid = np.geomspace(least / AXIS_MARGIN, 1, POINTS_PER_AXIS)
     falling = np.r_[True, np.diff(y) < 0]
     across = np.r_[x, grid, np.interp(grid, y[falling][::-1], x[falling][::-1])]
     down = np.r_[y, np.interp(grid, x, y), np.minimum(grid, y[0])]
@@ -90,7 +90,7 @@ def _detection_matrix(detector: Detector, ax: "Axes", log: bool) -> None:
     every = np.arange(len(detector.hypotheses))
     is_right = np.equal.outer(detector.decisions.to_numpy(object), detector.hypotheses.to_numpy(object))
     matrix = matrices[(matrices * is_right).sum(axis=1).argmin(axis=0), :, every].T
-    least = matrix[matrix > 0].min() / MARGIN if log else 0
+    least = matrix[matrix > 0].min() / AXIS_MARGIN if log else 0
     image = ax.imshow(matrix, cmap="Blues", norm="log" if log else "linear", vmin=least, vmax=1)
     ax.figure.colorbar(image, ax=ax, label="probability")
     if max(matrix.shape) <= MOST_LABELLED:

@@ -11,7 +11,7 @@ from cvxstat.conic.form import ConicForm
 from cvxstat.core.types import Floats
 
 SUM_ROUNDING = 1e-15  # of a sum of probabilities
-NEARLY_ALL = 1e-3  # a limit this close to the sum of its row's coefficients is restated on the other decisions
+NEARLY_WHOLE_ROW = 1e-3  # a limit this close to the sum of its row's coefficients is restated on the other decisions
 SAFETY = 1e-9  # of a row's terms, by which an implied bound is widened against rounding error
 PASSES = 4  # through the rows, where bounds must travel by way of auxiliary variables
 
@@ -55,7 +55,7 @@ def _complemented(form: ConicForm, shape: tuple[int, int]) -> ConicForm:
     for sign in (1, -1):
         part = (sign * form.A[:, : form.n]).maximum(0) * sign
         full = part.sum(axis=1)
-        near = np.abs(form.b - full) < NEARLY_ALL * np.abs(full)
+        near = np.abs(form.b - full) < NEARLY_WHOLE_ROW * np.abs(full)
         if near.any():
             part = sparse.diags_array(near.astype(float)) @ part
             by_outcome = sparse.kron(np.ones((m, 1)), sparse.eye_array(n), format="csr")

@@ -11,7 +11,7 @@ from cvxstat.core.types import Floats
 from cvxstat.distributions.base import Law
 from cvxstat.distributions.laplace import Laplace
 
-TIE = 1e-12  # of half the weight: a running sum this near it has met it
+TIED_WEIGHT = 1e-12  # of half the weight: a running sum this near it has met it
 NORMAL_MAD = 0.6745  # as R's rlm rounds it
 
 
@@ -68,7 +68,7 @@ class Huber(Law):
             return float(np.median(sizes)) / NORMAL_MAD
         order = np.argsort(sizes)
         passed = np.cumsum(weights[order])
-        middle = np.searchsorted(passed, passed[-1] / 2 * np.array([1 - TIE, 1 + TIE]))
+        middle = np.searchsorted(passed, passed[-1] / 2 * np.array([1 - TIED_WEIGHT, 1 + TIED_WEIGHT]))
         return float(sizes[order[middle]].mean()) / NORMAL_MAD
 
     def at_zero_scale(self) -> Law:

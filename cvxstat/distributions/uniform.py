@@ -9,7 +9,7 @@ from cvxstat.core.errors import InputError
 from cvxstat.core.types import Floats
 from cvxstat.distributions.piecewise_linear import PiecewiseLinear
 
-NEAR = 2.5  # up to here, the continued fraction is exact to rounding error
+FRACTION_LIMIT = 2.5  # up to here, the continued fraction is exact to rounding error
 
 
 class Uniform(PiecewiseLinear):
@@ -59,9 +59,12 @@ class Uniform(PiecewiseLinear):
         return self.scale
 
     def _cumulants(self, u: Floats) -> Sequence[Floats | float]:
-        if u.min() >= -NEAR and u.max() <= NEAR:
+        if u.min() >= -FRACTION_LIMIT and u.max() <= FRACTION_LIMIT:
             return _near_cumulants(u)
-        cumulants, far = _near_cumulants(u.clip(-NEAR, NEAR)), np.flatnonzero(np.abs(u) > NEAR)
+        cumulants, far = (
+            _near_cumulants(u.clip(-FRACTION_LIMIT, FRACTION_LIMIT)),
+            np.flatnonzero(np.abs(u) > FRACTION_LIMIT),
+        )
         for values, patch in zip(cumulants, _far_cumulants(u.take(far)), strict=True):
             values.put(far, patch)
         return cumulants

@@ -27,7 +27,7 @@ from cvxstat.problems.solution import Solution
 
 MOST_ROWS = 60  # of the summary's table
 QUICK = 2500  # parameters: beyond this, printing a fit does not wait for their covariance
-SMALL = 100_000  # entries of a model matrix that a pickle may carry
+MOST_PICKLED = 100_000  # entries of a model matrix that a pickle may carry
 COVARIANCE_COPIES = 4  # square matrices that a pickle holds in the rows' place
 
 
@@ -53,10 +53,10 @@ class Estimates(Solution):
     _outputs: Sequence[Hashable] | None = None  # the labels of the columns of `coef`
 
     def __getstate__(self) -> dict[str, Any]:
-        if self._sample.entries <= max(SMALL, COVARIANCE_COPIES * len(self._inference.params) ** 2):
+        if self._sample.entries <= max(MOST_PICKLED, COVARIANCE_COPIES * len(self._inference.params) ** 2):
             return vars(self)
         state = {"_inference": self._inference.without_rows(), "_sample": self._sample.without_rows()}
-        if self.n_obs * len(self._columns.covariate_names) > SMALL:
+        if self.n_obs * len(self._columns.covariate_names) > MOST_PICKLED:
             state["_columns"] = replace(self._columns, fitted=None, taken=None)
         return vars(self) | state
 

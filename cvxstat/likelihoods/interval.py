@@ -25,8 +25,8 @@ from cvxstat.rows.predictor import Index, Predictor
 
 # An interval narrower than this many scales has the probability width × density at its middle. The error of that,
 # about width² / 24, is then less than what a difference of distribution functions loses to rounding.
-NARROW = 1e-5
-VANISHED = 1e-7  # of 1/σ at the start: a smaller one is a solver's error at the bound 0
+NARROW_INTERVAL = 1e-5
+VANISHED_PRECISION = 1e-7  # of 1/σ at the start: a smaller one is a solver's error at the bound 0
 
 
 @dataclass(frozen=True, eq=False)
@@ -214,7 +214,7 @@ class Interval(SmoothLikelihood, Existence, Reporting):
         return self._positive_precision(data) if self.fits_scale and _is_censored(data.y).all() else None
 
     def require_interior(self, data: Observations, theta: Floats) -> None:
-        if self.hinges(data) is not None and theta[-1] <= VANISHED * self.start(data)[-1]:
+        if self.hinges(data) is not None and theta[-1] <= VANISHED_PRECISION * self.start(data)[-1]:
             raise NoEstimateError(
                 "No finite estimate exists: every row is censored, and the likelihood rises for ever with the scale, "
                 "since a higher limit does not make a response below it likelier. Give the noise its scale."
@@ -294,5 +294,5 @@ def _standardized(end: Floats, location: Floats, precision: Floats) -> Floats:
 def _by_width(y: Floats, precision: Floats) -> tuple[Indices, Indices]:
     """The rows whose intervals count as points, and the others."""
     width = y[:, 1] - y[:, 0]
-    is_wide = (width == np.inf) | (width >= NARROW / precision)
+    is_wide = (width == np.inf) | (width >= NARROW_INTERVAL / precision)
     return np.flatnonzero(~is_wide), np.flatnonzero(is_wide)

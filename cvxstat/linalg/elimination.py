@@ -25,7 +25,8 @@ LARGEST_FILLED = 12_000  # columns: their dense factor takes some ten seconds, a
 LEAST_ELIMINATED = 100  # columns: a smaller block is not worth a stage of its own
 LEAST_SHARE = 0.2  # of the columns, for the same
 DENSE_COPIES = 4  # of what is not eliminated
-REDUNDANT = 1e-6  # a singular value of unit equalities, from their Gram matrix, below which one repeats the others
+# a singular value of unit equalities, from their Gram matrix, below which one repeats the others
+REDUNDANT_IN_GRAM = 1e-6
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,8 +60,8 @@ class InverseRoot:
             return np.zeros((len(self.shared), 0)), 0.0
         moves = self.times(equalities.T)
         spectrum = Spectrum.of_gram(equalities @ moves)
-        logs = np.log(spectrum.values[spectrum.values > REDUNDANT]).sum() + np.log(spectrum.scale).sum()
-        return moves @ spectrum.whitening(REDUNDANT), 2 * float(logs)
+        logs = np.log(spectrum.values[spectrum.values > REDUNDANT_IN_GRAM]).sum() + np.log(spectrum.scale).sum()
+        return moves @ spectrum.whitening(REDUNDANT_IN_GRAM), 2 * float(logs)
 
 
 @dataclass(frozen=True, eq=False)

@@ -13,7 +13,7 @@ from cvxstat.linalg.arrays import EPSILON, Explicit, column_squares, dense
 from cvxstat.linalg.factor import LEAST_RIDGE, Cholesky
 
 LEAST_PIVOT = 1e-7  # of the diagonal preconditioner, where a level is all but nested in the largest factor
-SMALL = 200  # levels, up to which a dense factor costs next to nothing
+FEW_LEVELS = 200  # levels, up to which a dense factor costs next to nothing
 PATIENCE = 30  # steps of conjugate gradients, after which a factorisation is considered
 MOST_STEPS = 20_000
 OPERATIONS_PER_ENTRY = 10  # that a factorisation does in the time in which a product reads one entry
@@ -39,7 +39,7 @@ class SchurComplement:
         )
         self._ridge = LEAST_RIDGE + EPSILON * n_terms[:, None]
         self._diagonal = np.maximum(gram.diagonal() - column_squares(cross), LEAST_PIVOT)[:, None]
-        self._is_slow = self._is_factored = len(n_terms) <= SMALL
+        self._is_slow = self._is_factored = len(n_terms) <= FEW_LEVELS
 
     def times(self, columns: Floats) -> Floats:
         if self._is_slow and self._matrix is not None and self._matrix.size <= self._entries:
@@ -106,7 +106,10 @@ class SchurComplement:
         cross = self.cross
         if isinstance(cross, np.ndarray):
             return dense(self._gram) - cross.T @ cross if cross.shape[1] ** 3 <= MOST_OPERATIONS else None
-        if cross.shape[1] > SMALL and np.square(np.diff(cross.indptr), dtype=float).sum() > MOST_PRODUCTS * cross.nnz:
+        if (
+            cross.shape[1] > FEW_LEVELS
+            and np.square(np.diff(cross.indptr), dtype=float).sum() > MOST_PRODUCTS * cross.nnz
+        ):
             return None
         return sparse.csr_array(sparse.csr_array(self._gram) - cross.T @ cross)
 
@@ -121,7 +124,7 @@ class SchurComplement:
     @cached_property
     def _by_factor(self) -> Callable[[Floats], Floats]:
         assert self._matrix is not None
-        if isinstance(self._matrix, np.ndarray) or len(self._ridge) <= SMALL:
+        if isinstance(self._matrix, np.ndarray) or len(self._ridge) <= FEW_LEVELS:
             return Cholesky.ridged(dense(self._matrix) + np.diag(self._ridge[:, 0])).solve
         return _sparse_solver(self._ridged)
 

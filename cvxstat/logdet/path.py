@@ -30,7 +30,7 @@ LONGEST_GRID = 100
 LATENT_RATIO = 2**0.5  # between neighbours in the default grid of `latent`
 LONGEST_LATENT_GRID = 30  # in each direction
 PATIENCE = 2  # penalties beyond the best so far, after which a search takes the loss to go on rising
-RISE = 1e-3  # of a loss: less may be the error of the solves
+LEAST_RISE = 1e-3  # of a loss: less may be the error of the solves
 
 
 def default_grid(Y: Floats, weights: Floats) -> Floats:
@@ -126,7 +126,7 @@ def _until_risen(losses: Iterator[float]) -> list[float]:
 
 
 def _has_risen(losses: list[float]) -> bool:
-    return len(losses) > PATIENCE and min(losses[-PATIENCE:]) > min(losses) + RISE
+    return len(losses) > PATIENCE and min(losses[-PATIENCE:]) > min(losses) + LEAST_RISE
 
 
 def search_latent(
@@ -146,7 +146,7 @@ def search_latent(
     def walk(ratio: float) -> Iterator[float]:
         tried = [losses[noise]]
         for latent in noise * ratio ** np.arange(1, LONGEST_LATENT_GRID):
-            is_level = len(tried) > PATIENCE and max(tried[-PATIENCE - 1 :]) <= min(tried[-PATIENCE - 1 :]) + RISE
+            is_level = len(tried) > PATIENCE and max(tried[-PATIENCE - 1 :]) <= min(tried[-PATIENCE - 1 :]) + LEAST_RISE
             if latent >= greatest or is_level or _has_risen(tried):
                 return
             yield float(latent)

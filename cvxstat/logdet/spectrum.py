@@ -25,7 +25,7 @@ from cvxstat.logdet.matrices import (
     semidefinite_root,
 )
 
-SMALL = 40  # variables
+FEW_FOR_SPECTRUM = 40  # variables
 ILL_CONDITIONED = 100  # of a factor
 
 
@@ -79,7 +79,8 @@ class SpectralBounds:
             factor = semidefinite_root(self.lower)[0]
             # An ill-conditioned inverse costs digits. The factor avoids it, but makes dense rows.
             by_factor = (
-                self.n <= SMALL and np.linalg.cond(factor / diagonal_unit(self.lower)[:, None]) > ILL_CONDITIONED
+                self.n <= FEW_FOR_SPECTRUM
+                and np.linalg.cond(factor / diagonal_unit(self.lower)[:, None]) > ILL_CONDITIONED
             )
             if factor.shape[1] == self.n and not by_factor:
                 limits.append(Limit("lower", 1, whole, inverse_of(self.lower)))

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from cvxstat.data.formulas.penalized import Penalized
 from cvxstat.priors.smooth import IndependentPrior
 
-VANISHED = 1e-5  # effective degrees of freedom, below which a variance counts as 0 and a curve as a line
+VANISHED_EDF = 1e-5  # effective degrees of freedom, below which a variance counts as 0 and a curve as a line
 
 
 @dataclass(frozen=True, eq=False)

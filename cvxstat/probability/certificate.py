@@ -18,7 +18,7 @@ from cvxstat.linalg.arrays import EPSILON
 from cvxstat.probability.constrained import ConstrainedModel, MassProposal
 from cvxstat.probability.model import MassModel
 
-CANCELLED = 1e-12  # of a slope's terms: what rounding leaves of one that is 0
+SLOPE_ROUNDING = 1e-12  # of a slope's terms: what rounding leaves of one that is 0
 CLEAR_CONFLICT = 1e-10  # of a ray's terms: far beyond what counts as cancelled
 LEAST_TOTAL = 1e-4  # of a total's terms: a smaller one, such as 0, cannot serve as its own unit
 
@@ -77,7 +77,7 @@ def proves_infeasible(problem: ConstrainedModel, ray: Floats) -> bool:
     minorant = form.minorant(ray)
     assert minorant is not None
     sizes = np.abs(minorant.multipliers)
-    slope = np.where(np.abs(minorant.slope) > CANCELLED * (sizes @ form.magnitudes)[: form.n], minorant.slope, 0.0)
+    slope = np.where(np.abs(minorant.slope) > SLOPE_ROUNDING * (sizes @ form.magnitudes)[: form.n], minorant.slope, 0.0)
     rising, falling = slope > 0, slope < 0
     least = slope[rising] @ lower[rising] + slope[falling] @ upper[falling]
     if problem.model.is_simplex:

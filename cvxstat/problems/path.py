@@ -21,7 +21,8 @@ from cvxstat.problems.problem import Result
 
 FURTHER = 10  # the factor by which a default grid goes further at a time
 MOST_EXTENSIONS = 6  # by then the fit is the unpenalised one, for any practical purpose
-TIE = 1e-4  # losses this close, as a share of the gain over the strongest penalty, differ only by the solves' error
+# losses this close, as a share of the gain over the strongest penalty, differ only by the solves' error
+TIED_LOSSES = 1e-4
 
 
 class PathModel(ABC, Generic[Result]):
@@ -209,7 +210,7 @@ class Path(Summarized, Plottable, Sequence[Result]):
         if not candidates.size:
             return Selection(losses, errors, None)
         excess = losses[candidates] - losses[candidates].min()
-        return Selection(losses, errors, int(candidates[np.argmax(excess <= TIE * excess[0])]))
+        return Selection(losses, errors, int(candidates[np.argmax(excess <= TIED_LOSSES * excess[0])]))
 
     def _candidates(self, losses: Floats) -> Indices:
         """The positions of the fits that may be chosen, from the greatest strength down."""

@@ -16,8 +16,8 @@ MOST_COLUMNS = 2000  # beyond which the noise is taken as even
 UNEVEN = 0.05  # the p-value below which it is not
 PRIOR_ROWS = 2.0  # of the mean size, for each parameter, so that a few small residuals do not set a rare level's noise
 COLLINEAR_IN_GRAM = 1e-6
-SETTLED = 1e-6  # the squared length of a step, in standard errors or so
-OUTLYING = 20.0  # times its expected size, at which a residual is cut off
+SETTLED_SPREAD = 1e-6  # the squared length of a step, in standard errors or so
+RESIDUAL_CUTOFF = 20.0  # times its expected size, at which a residual is cut off
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,7 +54,7 @@ def robust_scale(matrix: Matrix, residuals: Floats, counts: Weights, least: Weig
     found = None
     for _ in range(2):  # the first fit says which residuals are outlying
         sizes = np.maximum(np.abs(residuals), least) / scale
-        limit = OUTLYING * scale * np.quantile(sizes, 0.75, weights=regressors.counts, method="inverted_cdf")
+        limit = RESIDUAL_CUTOFF * scale * np.quantile(sizes, 0.75, weights=regressors.counts, method="inverted_cdf")
         clipped = np.clip(residuals, -limit, limit)
         roots = regressors.mean_size(np.sqrt(np.maximum(np.abs(clipped - regressors.fitted(clipped)), least)))
         if roots is None:
@@ -82,7 +82,7 @@ class _Regressors:
             return None
         prior_rows = PRIOR_ROWS * self._columns.row_quadratic(self._whitening @ self._whitening.T)
         model = partial(self._gamma_model, (sizes / mean + prior_rows) / (1 + prior_rows))
-        point = minimize_by_newton(model, np.zeros(self._whitening.shape[1]), SETTLED)
+        point = minimize_by_newton(model, np.zeros(self._whitening.shape[1]), SETTLED_SPREAD)
         coefficients = self._whitening @ point
         return Spread(coefficients[:-1], float(coefficients[-1]), np.exp(self._at(point)))
 

@@ -22,7 +22,7 @@ from cvxstat.saddlepoint.routes.constrained import FeasibleSet, refuse_solver
 from cvxstat.saddlepoint.routes.newton import AMLIterate, Derivatives, descend, examine
 
 LEAST_DEVIATION = 1e-3  # of y's: an exact fit has no deviation of its own to be judged against
-TIE = 1e-12  # relative: two singular values that rounding error cannot tell apart
+TIED_SINGULAR_VALUES = 1e-12  # relative: two singular values that rounding error cannot tell apart
 VERTICAL = 1e-10  # a singular vector whose last entry is below this stands for infinite coefficients
 
 
@@ -226,7 +226,7 @@ class TotalLeastSquaresProblem(Refittable[Fit]):
         root = np.sqrt(floor)
         matrix = np.block([[root * D, d[:, None]], [np.zeros(D.shape[1]), 1.0]])
         _, values, vectors = np.linalg.svd(matrix, full_matrices=False)
-        tied = len(values) > 1 and values[1] >= (1 - TIE) * values[0]
+        tied = len(values) > 1 and values[1] >= (1 - TIED_SINGULAR_VALUES) * values[0]
         if (tied or abs(vectors[0, -1]) < VERTICAL) and not self._constraints:
             names = [self._data.columns.with_intercept[j] for j in self._noisy]
             raise NoEstimateError(

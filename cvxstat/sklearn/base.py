@@ -25,7 +25,7 @@ from cvxstat.linalg.arrays import Explicit, dense
 from cvxstat.problems.problem import Problem
 
 WEAK_LOG_RATIO = 2.5  # and for the logarithm of an odds ratio or a rate ratio (Gelman and others, 2008)
-CONSTANT = 1e-14  # of a column's mean: a smaller deviation is rounding error
+CONSTANT_COLUMN = 1e-14  # of a column's mean: a smaller deviation is rounding error
 
 
 class CertifiedEstimator(BaseEstimator):
@@ -186,4 +186,4 @@ def deviations(values: Explicit, weights: Floats | None) -> Floats:
     else:
         means, variances = mean_variance_axis(sparse.csr_array(values, dtype=float), axis=0, weights=weights)
     deviations = np.sqrt(variances)
-    return np.where(deviations > CONSTANT * np.abs(means), deviations, 1.0)
+    return np.where(deviations > CONSTANT_COLUMN * np.abs(means), deviations, 1.0)

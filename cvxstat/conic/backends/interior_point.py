@@ -18,7 +18,7 @@ from cvxstat.core.types import Floats
 from cvxstat.core.waiting import interruptibly
 from cvxstat.linalg.quadratic import Quadratic
 
-ACCURACY = 1e-11  # about the best that it reaches
+BEST_ACCURACY = 1e-11  # about the best that it reaches
 LONG_STEPS = 0.99  # of the way to the boundary, which is Clarabel's default
 SHORT_STEPS = 0.9  # long ones can strand it at the boundary of an exponential cone, far from the optimum
 BRIEF = 20_000  # entries, up to which a solve is over before anyone would interrupt it
@@ -34,7 +34,7 @@ _STATUSES: dict[str, Status] = {
 
 
 def solve(
-    program: Program, x: Floats, sizes: Floats, steps: float, time_limit: float, accuracy: float = ACCURACY
+    program: Program, x: Floats, sizes: Floats, steps: float, time_limit: float, accuracy: float = BEST_ACCURACY
 ) -> Proposal | None:
     """The answer to the problem restated about `x`, in variables of these `sizes`; None if Clarabel breaks down."""
     form = program.form.shifted(x)

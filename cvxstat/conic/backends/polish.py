@@ -11,24 +11,25 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import sparse
 
-from cvxstat.conic.backends.program import NOISE, Program, Proposal, Units
+from cvxstat.conic.backends.program import ZERO_ROUNDING, Program, Proposal, Units
 from cvxstat.conic.bordered import bordered_solver, dense_solver
 from cvxstat.conic.form import ConicForm, by_rows
 from cvxstat.core.types import Floats, Indices, Mask
 from cvxstat.linalg.arrays import Explicit, dense
 
-CONVERGED = 4e-15  # rounding error
+RESIDUAL_ROUNDING = 4e-15  # rounding error
 NEARLY_CONVERGED = 1e-13  # from here on, a step that gains little has met rounding error
 DEGENERATE = 1e-10  # among many curved cones, some are at their apex with no price, and further digits come slowly
-RIDGE = 1e-11  # it keeps variables and multipliers that are not unique where they were
+PROXIMAL_RIDGE = 1e-11  # it keeps variables and multipliers that are not unique where they were
 UNPIVOTED_RIDGE = 1e-8  # in a sparse system: without pivoting, a smaller one is lost in rounding
 LEAST_RIDGE = 1e-30  # below the square of any singular value that a root can hold
-SETTLED = 1e-5  # a relative step this small is the last; an ill-conditioned root can hide a long one from the residual
+# a relative step this small is the last; an ill-conditioned root can hide a long one from the residual
+LAST_STEP = 1e-5
 MOST_STEPS = 20
 PATIENCE = 4  # steps that do not halve the residual; the first few may only be finding the active set
 LARGEST_JACOBIAN = 2_000_000  # entries
 SMALL_SYSTEM = 300  # unknowns, up to which a dense factorisation is quicker
-MOSTLY_FULL = 0.1  # the share of non-zero entries from which it is quicker at any size
+DENSE_SYSTEM = 0.1  # the share of non-zero entries from which it is quicker at any size
 REFINEMENTS = 2  # of each solve; they undo the ridge's bias, and the errors of a factorisation that does not pivot
 
 
@@ -65,10 +66,10 @@ def solve(program: Program, start: Proposal, time_limit: float) -> Proposal | No
         idle = 0 if size < least / 2 else idle + (size > previous / 2)
         previous = size
         z = current.units.rows.from_scaled(current.multipliers * current.units.prices)
-        if size < max(least, NEARLY_CONVERGED if moved > SETTLED else 0):
+        if size < max(least, NEARLY_CONVERGED if moved > LAST_STEP else 0):
             best = Proposal(start.status, point, z)
             least = min(size, least)
-        converged = moved <= SETTLED and (least <= CONVERGED or (idle and least <= enough))
+        converged = moved <= LAST_STEP and (least <= RESIDUAL_ROUNDING or (idle and least <= enough))
         if converged or idle >= PATIENCE or not np.isfinite(size) or time.perf_counter() > deadline:
             break
         step = _newton_step(program, current)
@@ -78,7 +79,7 @@ def solve(program: Program, start: Proposal, time_limit: float) -> Proposal | No
         moved = np.abs(step[: len(point)]).max() if program.hessian.root is not None else 0.0
         scaled = current.multipliers.copy()
         scaled[current.active] += step[len(point) :]
-        scaled[np.abs(scaled) < NOISE] = 0
+        scaled[np.abs(scaled) < ZERO_ROUNDING] = 0
         z = current.units.rows.from_scaled(scaled * current.units.prices)
     return best
 
@@ -119,7 +120,7 @@ def _newton_step(program: Program, current: _Linearisation) -> Floats | None:
     root = np.zeros((0, n)) if hessian.root is None else hessian.root
     order = n + m + root.shape[0]
     parts = (A, A, root, root, values, hessian.matrix)
-    is_dense = order <= SMALL_SYSTEM or sum(map(_count_entries, parts)) > MOSTLY_FULL * order**2
+    is_dense = order <= SMALL_SYSTEM or sum(map(_count_entries, parts)) > DENSE_SYSTEM * order**2
     stored = dense if is_dense else by_rows
     A, root = stored(A), stored(root)
     if is_dense:
@@ -138,7 +139,7 @@ def _newton_step(program: Program, current: _Linearisation) -> Floats | None:
         [_scaled(root, -1 / root_sizes, units.variables), None, None],
     ]
     curvature = np.zeros(n) if hessian.diagonal is None else hessian.diagonal * per_slope * units.variables
-    least = RIDGE if is_dense else UNPIVOTED_RIDGE
+    least = PROXIMAL_RIDGE if is_dense else UNPIVOTED_RIDGE
     ridge = np.full(n, least)
     if is_dense and root.size:
         # The ridge need only outweigh the rounding errors, and it must not hide the root's small singular values.
@@ -146,7 +147,7 @@ def _newton_step(program: Program, current: _Linearisation) -> Floats | None:
             current.active
         ] @ abs(A)
         ridge = np.where(
-            root_sizes @ abs(root) > 0, np.maximum(NEARLY_CONVERGED * terms * per_slope, LEAST_RIDGE), RIDGE
+            root_sizes @ abs(root) > 0, np.maximum(NEARLY_CONVERGED * terms * per_slope, LEAST_RIDGE), PROXIMAL_RIDGE
         )
     diagonal = np.concatenate([curvature, np.ones(order - n)])
     ridge = np.concatenate([ridge, np.full(m, least), np.zeros(root.shape[0])])

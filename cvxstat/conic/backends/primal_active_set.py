@@ -15,18 +15,18 @@ from cvxstat.core.types import Floats
 from cvxstat.linalg.arrays import EPSILON, dense
 
 MOST_VARIABLES = 600
-LARGEST = 4_000_000  # entries of the dense matrix of rows
+MOST_ENTRIES = 4_000_000  # entries of the dense matrix of rows
 MOST_WORK = 1e9  # the number of steps times the cube of the number of variables: about a second
 STEPS_PER_VARIABLE = 20
-DEPENDENT = 1e-12  # the sine of the angle below which a row lies in the span of the working set
+LEAST_SINE = 1e-12  # the sine of the angle below which a row lies in the span of the working set
 SLOPE_NOISE = 4 * EPSILON  # of the terms of a slope: below this its sign means nothing
-UNBOUNDED = 1e13  # a step this many times a variable's size has met no constraint and no curvature
+UNBOUNDED_STEP = 1e13  # a step this many times a variable's size has met no constraint and no curvature
 
 
 def suits(program: Program) -> bool:
     """Whether the rows are linear, and few enough for dense factorisations."""
     rows, columns = program.form.A.shape
-    return program.form.is_polyhedral and 0 < columns <= MOST_VARIABLES and rows * columns <= LARGEST
+    return program.form.is_polyhedral and 0 < columns <= MOST_VARIABLES and rows * columns <= MOST_ENTRIES
 
 
 def solve(program: Program, start: Proposal, time_limit: float) -> Proposal | None:
@@ -51,7 +51,7 @@ def solve(program: Program, start: Proposal, time_limit: float) -> Proposal | No
         noise = SLOPE_NOISE * scale * program.unstructured_terms(point)
         step = _newton_step(root, null, scale * program.slope(point), noise)
         length, blocking = _longest_step(A @ step, form.slack(point) / lengths, float(np.linalg.norm(step)), working)
-        if not length * np.abs(step).max() < UNBOUNDED:
+        if not length * np.abs(step).max() < UNBOUNDED_STEP:
             return None
         point = point + length * scale * step
         if blocking is not None:
@@ -79,7 +79,7 @@ def _first_working_set(program: Program, start: Proposal, A: Floats) -> list[int
     for rows in (np.flatnonzero(equal), np.flatnonzero(binding & ~equal)):
         if len(rows) and null.size:
             Q, R, order = linalg.qr((A[rows] @ null).T, pivoting=True)
-            rank = np.count_nonzero(np.abs(R.diagonal()) > DEPENDENT)
+            rank = np.count_nonzero(np.abs(R.diagonal()) > LEAST_SINE)
             working += rows[order[:rank]].tolist()
             null = null @ Q[:, rank:]
     return working
@@ -103,7 +103,7 @@ def _newton_step(root: Floats, null: Floats, slope: Floats, noise: Floats) -> Fl
 def _longest_step(rates: Floats, slack: Floats, size: float, working: list[int]) -> tuple[float, int | None]:
     """The share of a step that keeps every row feasible, and the row that blocks it, if one does."""
     rates[working] = 0
-    rising = np.flatnonzero(rates > DEPENDENT * size)
+    rising = np.flatnonzero(rates > LEAST_SINE * size)
     lengths = np.maximum(slack[rising], 0) / rates[rising]
     if not len(rising) or lengths.min() >= 1:
         return 1.0, None

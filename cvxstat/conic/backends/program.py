@@ -17,11 +17,11 @@ from cvxstat.linalg.quadratic import Quadratic
 Status = Literal["solved", "infeasible", "unbounded", "stalled"]
 
 FLOOR = 1e-4  # of a variable's typical size: an entry at 0 has no size of its own, so its errors count against this
-FAR = 1e3  # times its typical size: a variable that runs off further must not make a constant look negligible
-NOISE = 1e-18  # of a typical size: what Newton's method leaves of an entry that should be 0
-UNSEEN = 1e-10  # of a row's constant
+RUNAWAY_SIZE = 1e3  # times its typical size: a variable that runs off further must not make a constant look negligible
+ZERO_ROUNDING = 1e-18  # of a typical size: what Newton's method leaves of an entry that should be 0
+UNSEEN_CONSTANT = 1e-10  # of a row's constant
 MANY_CONES = 500
-ON_BOUND = 1e-14  # of a variable's size: a distance from a binding bound that is rounding error
+BOUND_ROUNDING = 1e-14  # of a variable's size: a distance from a binding bound that is rounding error
 
 
 @dataclass(frozen=True)
@@ -149,7 +149,9 @@ class Program:
     @cached_property
     def _noise(self) -> Floats:
         """The size below which an entry is taken for 0. That must not break a row whose constant is tiny too."""
-        return np.fmin(NOISE / FLOOR * self._floors, UNSEEN * least_sizes(self.form, np.abs(self.form.b)))
+        return np.fmin(
+            ZERO_ROUNDING / FLOOR * self._floors, UNSEEN_CONSTANT * least_sizes(self.form, np.abs(self.form.b))
+        )
 
     def units(self, point: Floats, multipliers: Floats) -> Units:
         """The sizes against which the optimality conditions are measured."""
@@ -159,7 +161,7 @@ class Program:
         objective = float(np.max(own * variables, initial=0)) or 1.0
         floor = FLOOR * objective / np.maximum(variables, self.sizes)
         slopes = np.where(own > 0, own, floor) + np.abs(multipliers) @ form.magnitudes
-        modest = form.magnitudes @ np.minimum(np.abs(point), FAR * self.sizes)
+        modest = form.magnitudes @ np.minimum(np.abs(point), RUNAWAY_SIZE * self.sizes)
         rows = RowScaling.of(form, np.abs(form.b) + np.where(self._has_limit, modest, form.magnitudes @ variables))
         if not form.rows:
             return Units(variables, slopes, rows, np.zeros(0))
@@ -188,7 +190,7 @@ class Program:
             z = rows.from_scaled(self.form.into_dual(rows.to_scaled(z)))
         row, column, coefficient, bound = self._bounds
         excess = (point[column] - bound) * np.sign(coefficient)
-        on_bound = (z[row] != 0) & (np.abs(excess) <= ON_BOUND * (np.abs(bound) + self.sizes[column]))
+        on_bound = (z[row] != 0) & (np.abs(excess) <= BOUND_ROUNDING * (np.abs(bound) + self.sizes[column]))
         moved = (excess > 0) | on_bound
         point[column[moved]] = bound[moved]
         return Proposal(proposal.status, point, z)

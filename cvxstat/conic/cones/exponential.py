@@ -14,7 +14,7 @@ from cvxstat.core.types import Floats, Mask
 
 LARGEST_EXPONENT = 500  # its exponential does not overflow
 USUAL_EXPONENT = 100  # x / y rarely exceeds this where the cone matters
-STEEPEST = 1e20  # a cap on a tangent's slope, so that its square stays finite
+STEEPEST_TANGENT = 1e20  # a cap on a tangent's slope, so that its square stays finite
 FURTHEST_RAY = 40  # the inverse hyperbolic sine of the ratio x / y beyond which rays cannot be told apart
 
 
@@ -52,7 +52,9 @@ class ExponentialCone(ThreeRows):
         one = np.ones(self.count)
         zero = np.zeros(self.count)
         ratio = np.maximum(-u, TINY) / np.maximum(w, TINY)
-        along = np.array([[one, -np.log(ratio), zero], [zero, -np.minimum(ratio, STEEPEST), one], [zero, one, zero]])
+        along = np.array(
+            [[one, -np.log(ratio), zero], [zero, -np.minimum(ratio, STEEPEST_TANGENT), one], [zero, one, zero]]
+        )
         return self._weights_along(along, np.array([-u, w, np.maximum(v - u - rel_entr(-u, w), 0)]))
 
     def for_clarabel(self) -> list[object]:

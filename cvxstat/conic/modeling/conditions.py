@@ -27,7 +27,7 @@ from cvxstat.core.types import Floats
 
 # A constant below this share of the terms beside it is lost among their errors, and so cannot serve as the unit.
 LEAST_CONSTANT = 1e-4
-VISIBLE = 1e-6  # of a constant
+VISIBLE_CONSTANT = 1e-6  # of a constant
 
 
 @dataclass(frozen=True)
@@ -100,7 +100,9 @@ class Requirement:
         with np.errstate(all="ignore"):
             value = value_at(self.expression, point.values)
         value = np.abs(value) if self.kind == "zero" else value
-        return self.kind != "semidefinite" and bool(((self._constant > 0) & (value > VISIBLE * self._constant)).any())
+        return self.kind != "semidefinite" and bool(
+            ((self._constant > 0) & (value > VISIBLE_CONSTANT * self._constant)).any()
+        )
 
     @cached_property
     def _constant(self) -> Floats:

@@ -1,7 +1,7 @@
 """Functions of one variable as piecewise polynomials, and linear conditions for the sign of their derivatives.
 
 The pieces are found by Chebyshev interpolation and bisection (Pachón, Platte and Trefethen, 2010, "Piecewise-smooth
-chebfuns"). Polynomials and splines are recovered to rounding, and other smooth functions to `ACCURACY`.
+chebfuns"). Polynomials and splines are recovered to rounding, and other smooth functions to `INTERPOLATION_ERROR`.
 """
 
 import itertools
@@ -15,9 +15,9 @@ from scipy.interpolate import make_interp_spline
 
 from cvxstat.core.types import Floats
 
-ACCURACY = 1e-12  # of a function's size: well above the rounding in a spline's basis
+INTERPOLATION_ERROR = 1e-12  # of a function's size: well above the rounding in a spline's basis
 WORST_ACCURACY = 1e-8  # the most that is put down to the rounding of a variable far from 0, such as a timestamp
-JUMP = 1e-6  # of a function's size: above the rise of a square root between neighbouring floats
+LEAST_JUMP = 1e-6  # of a function's size: above the rise of a square root between neighbouring floats
 KINK = 1e-4  # of the nearby slope: above what is left of a cubic whose knot was found only by bisection
 MOST_DEGREE = 16
 MOST_FITS = 4000  # a break that no knot or constant announces takes about 200
@@ -77,7 +77,7 @@ class Piecewise:
             changes.append(np.diff([*chain, piece.ends[0], piece.limit(-1)], axis=0))
             chain = [piece.limit(1), piece.ends[1]]
         changes.append(np.diff([*chain, self.ends[1]], axis=0))
-        return _beyond(np.vstack(changes), JUMP * self.size)
+        return _beyond(np.vstack(changes), LEAST_JUMP * self.size)
 
     def kinks(self) -> Floats:
         """The changes in slope from one piece to the next, kinks × functions."""
@@ -108,7 +108,8 @@ class Piecewise:
         return [
             piece
             for piece in self.pieces
-            if piece.high - piece.low > JUMP * width or (np.abs(piece.coefficients[1:]) > piece.error / KINK).any()
+            if piece.high - piece.low > LEAST_JUMP * width
+            or (np.abs(piece.coefficients[1:]) > piece.error / KINK).any()
         ]
 
 
@@ -190,7 +191,7 @@ class _Fitter:
         values = self.functions(np.concatenate([[low, high], middle + radius * _NODES, checks]))
         ends, at_nodes, at_checks = np.split(values, [2, 2 + len(_NODES)])
         from_rounding = np.ptp(at_nodes, axis=0) * self.resolution / radius
-        error = np.minimum(ACCURACY * self.size + from_rounding, WORST_ACCURACY * self.size)
+        error = np.minimum(INTERPOLATION_ERROR * self.size + from_rounding, WORST_ACCURACY * self.size)
         coefficients = _TO_COEFFICIENTS @ at_nodes
         needed = np.logical_or.accumulate(np.abs(coefficients[::-1]) > error)[::-1]
         degree = max(np.count_nonzero(needed.any(axis=1)) - 1, 0)

@@ -6,7 +6,7 @@ import numpy as np
 
 from cvxstat.core.types import Indices
 
-SIGNS = np.array([[1, 1], [1, -1]])
+ORDER_TWO = np.array([[1, 1], [1, -1]])
 MOST_ORDER = 1024
 
 
@@ -29,15 +29,17 @@ def hadamard_starts(n_runs: int, n_factors: int, n_designs: int, rng: np.random.
 def hadamard(order: int) -> Indices | None:
     """By Paley's two constructions on a prime (1933), or Sylvester's doubling; None if those do not give the order."""
     if order == 2:
-        return SIGNS
+        return ORDER_TWO
     if order % 4:
         return None
     if _is_prime(order - 1):
         return _conference(order - 1) + np.eye(order, dtype=int)
     if order % 8 and _is_prime(order // 2 - 1):
-        return np.kron(_conference(order // 2 - 1), SIGNS) + np.kron(np.eye(order // 2, dtype=int), [[1, -1], [-1, -1]])
+        return np.kron(_conference(order // 2 - 1), ORDER_TWO) + np.kron(
+            np.eye(order // 2, dtype=int), [[1, -1], [-1, -1]]
+        )
     half = hadamard(order // 2)
-    return None if half is None else np.kron(SIGNS, half)
+    return None if half is None else np.kron(ORDER_TWO, half)
 
 
 def _conference(prime: int) -> Indices:

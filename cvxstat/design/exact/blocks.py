@@ -14,7 +14,7 @@ import pandas as pd
 from cvxstat.core.arguments import count, require_memory
 from cvxstat.core.errors import InputError
 from cvxstat.core.types import Floats, Indices
-from cvxstat.design.factories.inputs import BLOCK, Candidates, Labels, Runs
+from cvxstat.design.factories.inputs import BLOCK_COLUMN, Candidates, Labels, Runs
 from cvxstat.design.information.whitening import WhitenedCandidates, weighted_rows
 
 
@@ -55,8 +55,8 @@ class BlockEffects:
 
     @classmethod
     def of(cls, candidates: Candidates, made: Runs | None, sizes: Indices) -> Self:
-        if BLOCK in candidates.factors.columns:
-            raise InputError(f"The candidates have a column {BLOCK!r}, which the run sheet needs. Rename it.")
+        if BLOCK_COLUMN in candidates.factors.columns:
+            raise InputError(f"The candidates have a column {BLOCK_COLUMN!r}, which the run sheet needs. Rename it.")
         if candidates.responses > 1:
             raise InputError("Blocks need one response a run. With several, put their effects among the terms.")
         return cls(candidates, made, sizes, _can_shift(candidates))

@@ -15,7 +15,7 @@ from cvxstat.core.arguments import number
 from cvxstat.core.errors import InputError, listed
 from cvxstat.core.types import Floats, Indices
 from cvxstat.design.exact.blocks import new_labels
-from cvxstat.design.factories.inputs import BLOCK, WHOLE_PLOT, Candidates, Labels, Runs
+from cvxstat.design.factories.inputs import BLOCK_COLUMN, WHOLE_PLOT, Candidates, Labels, Runs
 
 
 @dataclass(frozen=True)
@@ -35,7 +35,9 @@ class WholePlots:
         if candidates.responses > 1:
             raise InputError("Whole plots need one response a run.")
         if made is not None and made.blocks is not None:
-            raise InputError(f"Runs cannot be in both blocks and whole plots. Make {BLOCK!r} a hard factor instead.")
+            raise InputError(
+                f"Runs cannot be in both blocks and whole plots. Make {BLOCK_COLUMN!r} a hard factor instead."
+            )
         names = list(hard) if pd.api.types.is_list_like(hard) else [hard]
         if unknown := [name for name in names if name not in columns]:
             raise InputError(f"hard names {listed(unknown)}, but the factors are {listed(columns, 30)}.")

@@ -9,10 +9,10 @@ import numpy as np
 
 from cvxstat.core.types import Floats, Indices, Mask
 from cvxstat.design.exact.limits import ROW_ROUNDING
-from cvxstat.design.exact.task import RIDGE, Allocation, ExactTask
+from cvxstat.design.exact.task import INFORMATION_RIDGE, Allocation, ExactTask
 from cvxstat.design.information.spectrum import TINY
 from cvxstat.design.routes.selection import ranges
-from cvxstat.design.routes.start import NOISE, padded
+from cvxstat.design.routes.start import STRAY_WEIGHT, padded
 
 MOST_CANDIDATES = 300
 MOST_ENTRIES = 2_000_000  # in any one array
@@ -55,7 +55,7 @@ class _Tree:
         self.alive = alive = alive[order]
         rows, prior = task.rows(alive), task.model.space.prior
         self.moments = (rows.mT @ rows).swapaxes(0, 1).reshape(len(alive), np.prod(self.shape))
-        self.known = (prior.mT @ prior + RIDGE * np.eye(task.model.space.n)).ravel()
+        self.known = (prior.mT @ prior + INFORMATION_RIDGE * np.eye(task.model.space.n)).ravel()
         self.slack = 1 - dual.scores[alive]
         self.charges = (dual.sensitivity[alive] - dual.scores[alive]) / task.n_runs
         self.capacity = limits.high[alive] - limits.low[alive]
@@ -129,7 +129,7 @@ class _Tree:
         exponent = 1 if criterion.is_determinant and criterion.needs_regular else 1 / 2  # Torsney (1983)
         moments, capacity, charges = self.moments[depth:], self.capacity[depth:], self.charges[depth:]
         fixed, left, charged = self.known + self.counts @ self.moments, self.left, self.counts @ self.charges
-        self.guesses = self.guesses + REVIVAL * (self.guesses.mean(axis=1, keepdims=True) + NOISE)
+        self.guesses = self.guesses + REVIVAL * (self.guesses.mean(axis=1, keepdims=True) + STRAY_WEIGHT)
         promising, doubtful = np.ones(len(left), bool), np.arange(len(left))
         for _ in range(MOST_GUESSES):
             guesses = _shared_out(self.guesses[doubtful], left[doubtful], capacity)

@@ -13,7 +13,7 @@ from cvxstat.core.types import Floats
 from cvxstat.design.model import DesignModel
 from cvxstat.linalg.wrappers import blas, lapack
 
-COLLAPSE = 1e-6  # a swap that leaves this share of the determinant has lost a dimension
+LEAST_DETERMINANT_SHARE = 1e-6  # a swap that leaves this share of the determinant has lost a dimension
 LARGEST_EXPONENT = 700  # beyond which exp overflows
 
 
@@ -40,7 +40,7 @@ class Position(ABC):
     @property
     def least_ratio(self) -> float:
         """Of the determinants. A design that may be singular is kept from that by the ridge alone."""
-        return COLLAPSE if self.model.criterion.needs_regular else COLLAPSE**2
+        return LEAST_DETERMINANT_SHARE if self.model.criterion.needs_regular else LEAST_DETERMINANT_SHARE**2
 
 
 def position_of(model: DesignModel, roots: Floats, ridges: Floats, spanning: bool = False) -> Position:
@@ -132,9 +132,9 @@ class _PooledPosition(Position):
                 nuisance = np.linalg.qr(spread, mode="complete").Q[:, criterion.q :]
                 ratios /= np.maximum(_swapped(_times(old, nuisance), _times(new, nuisance))[0], self.least_ratio)
             if criterion.is_determinant:
-                losses[s] = np.log(np.maximum(ratios, COLLAPSE**2)) / -criterion.q
+                losses[s] = np.log(np.maximum(ratios, LEAST_DETERMINANT_SHARE**2)) / -criterion.q
             else:
-                losses[s] = np.log(np.maximum(1 - falls, COLLAPSE**2))
+                losses[s] = np.log(np.maximum(1 - falls, LEAST_DETERMINANT_SHARE**2))
             losses[s] += self.losses[s]
             losses[s][collapsed] = np.inf
         return self.model.pooling.loss(np.moveaxis(losses, 0, -1)) - self.loss
@@ -168,7 +168,7 @@ def _swapped(old: Floats, new: Floats, spread: Floats | None = None) -> tuple[Fl
     falls = 2 * old @ new.T
     falls *= cross
     falls += np.column_stack([kept, -_squares(old)]) @ np.array([_squares(new), grown])
-    falls /= np.maximum(ratios, COLLAPSE**2)
+    falls /= np.maximum(ratios, LEAST_DETERMINANT_SHARE**2)
     return ratios, falls
 
 
@@ -180,7 +180,7 @@ def _swapped_groups(old: Floats, new: Floats, spread: Floats | None) -> tuple[Fl
     ratios = np.linalg.det(capacitance) * (-1) ** responses
     if spread is None:
         return ratios, np.zeros(0)
-    capacitance[ratios <= COLLAPSE**2] = signs
+    capacitance[ratios <= LEAST_DETERMINANT_SHARE**2] = signs
     solved = np.linalg.solve(capacitance, _pair_grams(old @ spread, new @ spread))
     return ratios, np.trace(solved, axis1=2, axis2=3)
 

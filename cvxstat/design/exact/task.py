@@ -10,7 +10,7 @@ from cvxstat.design.exact.limits import Limits
 from cvxstat.design.model import DesignModel, ProposedDesign
 from cvxstat.problems.run import Run
 
-RIDGE = 1e-8  # of one run's information: it gives singular designs a finite loss
+INFORMATION_RIDGE = 1e-8  # of one run's information: it gives singular designs a finite loss
 IMPROVEMENT = 2e-7  # the least fall in loss that counts, which is more than the ridge can feign
 
 

@@ -10,12 +10,12 @@ import numpy as np
 from cvxstat.core.types import Floats, Indices
 from cvxstat.design.exact.limits import PoolRows
 from cvxstat.design.exact.swaps import Position, position_of
-from cvxstat.design.exact.task import IMPROVEMENT, RIDGE, Allocation, ExactTask
+from cvxstat.design.exact.task import IMPROVEMENT, INFORMATION_RIDGE, Allocation, ExactTask
 from cvxstat.design.information.whitening import transformed, weighted_rows
 from cvxstat.design.routes.selection import largest, shortlist
 
 MOST_PAIRS = 100_000  # swaps weighed in one step, with one response
-INSIDE = 1e-12  # a summed violation this small is rounding error
+VIOLATION_ROUNDING = 1e-12  # a summed violation this small is rounding error
 RECHECKED = 12  # swaps whose true loss is computed, where the changes only estimate it
 LONGEST_TABU = 40  # steps
 SCAN_BLOCK = 4096
@@ -189,7 +189,7 @@ class Walk:
     ) -> int | None:
         """The flat index of a swap to a new record if there is one, and otherwise of the best that is not tabu."""
         estimated = not self.task.model.criterion.has_exact_swaps and position.loss < np.inf
-        allowed = changes if violations is None else np.where(violations <= INSIDE, changes, np.inf)
+        allowed = changes if violations is None else np.where(violations <= VIOLATION_ROUNDING, changes, np.inf)
         pair = int(allowed.argmin())
         if not estimated and allowed.flat[pair] < position.change_to(self.loss - 2 * IMPROVEMENT):
             return pair
@@ -214,7 +214,7 @@ class Walk:
         inverse_roots = Z @ np.linalg.inv(np.linalg.cholesky(swapped)).mT
         losses, guides = map(model.pooling.loss, model.criterion.guided_losses(inverse_roots))
         self.task.work += 3e5 + len(pairs) * (1e4 * len(Z) + 200 * Z.size)
-        losses[penalties > self._penalty * INSIDE] = np.inf
+        losses[penalties > self._penalty * VIOLATION_ROUNDING] = np.inf
         return int(pairs[losses.argmin() if losses.min() < self.loss - IMPROVEMENT else (guides + penalties).argmin()])
 
 
@@ -224,4 +224,4 @@ def _ridge(task: ExactTask) -> Floats:
     spectrum = task.model.spectrum(chosen, np.full(len(chosen), 1 / len(chosen)))
     regular = task.model.criterion.needs_regular and not spectrum.is_singular
     shape = spectrum.root if regular else np.broadcast_to(np.eye(task.model.space.n), spectrum.vectors.shape)
-    return shape * np.sqrt(RIDGE / task.n_runs)
+    return shape * np.sqrt(INFORMATION_RIDGE / task.n_runs)

@@ -16,7 +16,7 @@ from cvxstat.design.information.whitening import WhitenedCandidates
 from cvxstat.linalg.factor import Cholesky
 
 TOL = 1e-6  # on the efficiency in each dimension, as `solve` has by default
-ASYMMETRY = 1e-8  # that inverting or printing a matrix with a unit diagonal may leave
+PRINTED_ASYMMETRY = 1e-8  # that inverting or printing a matrix with a unit diagonal may leave
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
@@ -85,7 +85,10 @@ class EnclosingEllipsoid(Ellipsoid):
         if self._centered and center.any():
             raise InputError("center must be 0, since the ellipsoid was asked to be centered.")
         factor = Cholesky.of((matrix + matrix.T) / 2)
-        if factor is None or (np.abs(matrix - matrix.T) > ASYMMETRY * np.outer(factor.scale, factor.scale)).any():
+        if (
+            factor is None
+            or (np.abs(matrix - matrix.T) > PRINTED_ASYMMETRY * np.outer(factor.scale, factor.scale)).any()
+        ):
             raise InputError("matrix must be symmetric and positive definite.")
         given = replace(self, center=center, root=factor.root)
         efficiency = self.efficiency * float(np.exp(self.log_volume - given.log_volume))

@@ -21,7 +21,7 @@ from cvxstat.linalg.factor import COLLINEAR
 Labels = NDArray[np.object_ | np.integer]
 
 CANDIDATE = "candidate"
-BLOCK = "block"
+BLOCK_COLUMN = "block"
 WHOLE_PLOT = "whole_plot"
 AMOUNTS = ("weight", "count")  # the columns that a design's table adds to its candidates
 SAME = 1e-9  # regressors this close, relative to their column, belong to one candidate
@@ -218,14 +218,19 @@ class Candidates:
                     f"{argument} has a column {name!r}, but each row of a table counts as one run. Drop the column if "
                     "that is right. Otherwise pass the design itself, or one amount for each candidate."
                 )
-        groups = {name: frame[name].to_numpy(copy=True) for name in (BLOCK, WHOLE_PLOT) if name in extra}
+        groups = {name: frame[name].to_numpy(copy=True) for name in (BLOCK_COLUMN, WHOLE_PLOT) if name in extra}
         for name, labels in groups.items():
             if pd.isna(labels).any():
                 raise InputError(f"The column {name!r} of {argument} has a missing value. Give every run a {name}.")
             design = frame = frame.drop(columns=name)
         chosen = self._listed_positions(frame, argument) if self.responses > 1 and not self.model else None
         return Runs(
-            self.rows(design, argument), np.ones(len(frame)), chosen, frame, groups.get(BLOCK), groups.get(WHOLE_PLOT)
+            self.rows(design, argument),
+            np.ones(len(frame)),
+            chosen,
+            frame,
+            groups.get(BLOCK_COLUMN),
+            groups.get(WHOLE_PLOT),
         )
 
     def amounts(self, given: Any, argument: str) -> Floats:

@@ -15,7 +15,7 @@ from cvxstat.linalg.arrays import EPSILON
 FIRST_STEP = 2.0**-9  # relative to the guess: near the best for a function that varies on that scale
 GOOD = 1e-10  # a relative error at which the search for a step ends
 WORST = 1e-4  # and one beyond which the derivative is refused
-AGREEMENT = 100  # times its estimated error, within which a derivative counts as confirmed
+CONFIRMED_WITHIN = 100  # times its estimated error, within which a derivative counts as confirmed
 STEP_POWERS = (0, -2, -4, 4, -7, -10, 10, -14, -18, 18, -23, -28, 28, -34, -40, 40)  # of 2, in the order tried
 
 
@@ -115,7 +115,7 @@ class MeanFunction:
             confirms = (
                 step < best
                 or least > 1
-                or np.abs(fine - derivative).max() <= AGREEMENT * least * np.abs(derivative).max()
+                or np.abs(fine - derivative).max() <= CONFIRMED_WITHIN * least * np.abs(derivative).max()
             )
             if error < least and confirms:
                 best, least = step, float(error)

@@ -27,7 +27,7 @@ from cvxstat.problems.run import Run
 LARGEST_MULTIPLIER = 1e100  # a solver that diverges must not make the certificate overflow
 LEAST_SHARE = 1e-14  # a scenario with less of the objective has multipliers that are only noise
 UNIFORM_TRACES = (0, 1e-11, 1e-9, 1e-7)  # shares of the uniform design, from none to the solver's error in a weight
-NEGLIGIBLE = 1e-7  # a loss that is not worth a larger trace, or a violation that a trace may cause
+NEGLIGIBLE_LOSS = 1e-7  # a loss that is not worth a larger trace, or a violation that a trace may cause
 
 
 def conic_step(
@@ -113,9 +113,9 @@ def _with_trace(model: DesignModel, chosen: Indices, weights: Floats) -> Floats:
     rows = model.space.rows(chosen)
     mixes = [(1 - share) * weights + share / len(chosen) for share in UNIFORM_TRACES]
     losses = np.array([model.loss_of(model.space.spectrum(rows, mix)) for mix in mixes])
-    enough = int(np.argmax(losses <= losses.min() + NEGLIGIBLE))
+    enough = int(np.argmax(losses <= losses.min() + NEGLIGIBLE_LOSS))
     for mix in mixes[enough:0:-1]:
-        if check_constraints(model, chosen, mix).violation <= NEGLIGIBLE:
+        if check_constraints(model, chosen, mix).violation <= NEGLIGIBLE_LOSS:
             return mix
     return weights
 

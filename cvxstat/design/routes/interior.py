@@ -23,7 +23,7 @@ NEARLY = 1e-8  # a gap below which rounding error may stall the steps
 PROGRESS = 0.7  # a step that leaves more of the gap than this counts as stalled
 MOST_STALLED = 4
 SHORT = 0.3  # relative moves of the weights that count as on the central path
-FALL = 5  # of the barrier, each time that the path is reached
+BARRIER_DIVISOR = 5  # of the barrier, each time that the path is reached
 TO_BOUNDARY = 0.995  # the share of the way that a step may go
 LEAST_BARRIER = 0.01  # relative to the true gap, which the curvature keeps from following the prediction
 HESSIAN_RIDGE = 1e-13  # relative: it covers the rounding error of a semidefinite Hessian
@@ -195,7 +195,7 @@ def _path_following(model: DesignModel, rows: Floats) -> Iterator[Iterate]:
         point = _InteriorDesign.at(model, rows, point.weights + length * move)
         centred_for = barrier
         if is_centred:
-            barrier /= FALL
+            barrier /= BARRIER_DIVISOR
 
 
 def barrier_cholesky(hessian: Floats, barrier: Floats) -> Floats | None:

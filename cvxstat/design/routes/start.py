@@ -18,11 +18,11 @@ from cvxstat.design.routes.selection import largest, pool_size, shortlist, varie
 from cvxstat.linalg.factor import COLLINEAR
 from cvxstat.problems.run import Run
 
-NOISE = 1e-9  # an interior-point solver leaves weights like this on candidates that the constraints rule out
+STRAY_WEIGHT = 1e-9  # an interior-point solver leaves weights like this on candidates that the constraints rule out
 POLISHED_NOISE = 1e-14
 WELL_SPANNED = 0.1  # a singular value of the first candidates, where the uniform design has 1
 BARELY_SPANNED = 0.03  # the same for the first allowed weights
-DIVERGED = 1e20  # multipliers this large, on a balanced form, mean nothing
+DIVERGED_MULTIPLIERS = 1e20  # multipliers this large, on a balanced form, mean nothing
 CLEAR_PROOF = 1e-3  # by how much a candidate must break a proof of infeasibility, relative to its size
 
 
@@ -138,13 +138,13 @@ def _linear_optimum(
     """
     chosen = np.union1d(chosen if len(chosen) else np.zeros(1, int), allowed.needed)
     jitter = np.random.default_rng(0)  # equal scores come in runs of like candidates
-    noise = POLISHED_NOISE if polish else NOISE
+    noise = POLISHED_NOISE if polish else STRAY_WEIGHT
     while True:
         form = allowed.on(chosen)
         whole = ConicForm.stack(form, simplex(len(chosen)))
         cost = None if gains is None else -gains[chosen]
         found = minimize_quadratic(None, cost, whole, polish=polish, time_limit=run.remaining)
-        if found.status == "stalled" and not 0 < np.abs(found.multipliers).max() < DIVERGED:
+        if found.status == "stalled" and not 0 < np.abs(found.multipliers).max() < DIVERGED_MULTIPLIERS:
             found = _least_infeasible(form, run)
         feasible = found.status != "infeasible" and whole.violation(found.point) < FEASIBLE
         weights = np.where(found.x > noise, found.x, 0.0) if feasible else None

@@ -18,7 +18,7 @@ from cvxstat.design.routes.interior import interior_point
 from cvxstat.design.routes.quadratic import quadratic_steps
 from cvxstat.design.routes.selection import largest, pool_size, shortlist, varied
 from cvxstat.design.routes.semidefinite import eigenvalue_steps
-from cvxstat.design.routes.start import NOISE, FirstWorkingSet, padded
+from cvxstat.design.routes.start import STRAY_WEIGHT, FirstWorkingSet, padded
 from cvxstat.problems.run import Run
 
 NEWTON_GOAL = 1e-10  # the gap at which rounds stop, where Newton's method solves them
@@ -158,7 +158,7 @@ def _generate(model: DesignModel, start: FirstWorkingSet, goal: float, run: Run)
 def _idle(model: DesignModel, weights: Floats, slacks: Floats) -> Mask:
     """Which candidates can leave. An interior point gives each a weight that falls as its slack grows."""
     if not _is_on_simplex(model):
-        return (slacks > CLEAR_SLACK) & (weights < NOISE)
+        return (slacks > CLEAR_SLACK) & (weights < STRAY_WEIGHT)
     return slacks > 10 * weights + CLEAR_SLACK
 
 
@@ -190,7 +190,7 @@ def _supports(
     """Guesses at the support, the boldest first, with weights on them."""
     size = 0
     for least_ratio in LEAST_RATIOS:
-        used = proposal.weights > least_ratio * np.maximum(slacks, NOISE)
+        used = proposal.weights > least_ratio * np.maximum(slacks, STRAY_WEIGHT)
         if used.sum() == size or run.expired:
             continue
         size = used.sum()
@@ -203,6 +203,6 @@ def _supports(
             system = np.vstack([*information, np.ones(size), rows[rows.count_nonzero(1) > 0].toarray()])
             if np.linalg.matrix_rank(system) < size:
                 vertex = nnls(system, system @ weights, maxiter=30 * size)[0]
-                used = vertex > NOISE
+                used = vertex > STRAY_WEIGHT
                 yield chosen[used], vertex[used] / vertex[used].sum()
         yield chosen, weights / weights.sum()

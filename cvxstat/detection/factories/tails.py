@@ -17,7 +17,7 @@ from cvxstat.detection.routes.sorting import Ranking
 ATTRIBUTE = "cvxstat tails"
 OFFSETS = np.geomspace(1e-3, 1e2, 80)  # of the finer edges from the outer ones, in multiples of the edges' span
 NOTABLE = 1.05  # the factor, in the power or the false-negative rate, from which a loss is refused
-NEGLIGIBLE = 1e-12  # a loss of power that only counts if the power itself is as small
+NEGLIGIBLE_POWER = 1e-12  # a loss of power that only counts if the power itself is as small
 SAME_MASS = 1e-9  # the relative difference within which a record belongs to a column
 
 
@@ -42,7 +42,7 @@ def require_fine_tails(P: Any, columns: Floats, alpha: float) -> None:
     miss, power = Ranking(*columns).neyman_pearson(alpha).rule @ columns[1]
     finer_rule = Ranking(*finer).neyman_pearson(alpha).rule
     finer_miss, finer_power = finer_rule @ finer[1]
-    if finer_power <= NOTABLE * power and miss <= NOTABLE * finer_miss + NEGLIGIBLE:
+    if finer_power <= NOTABLE * power and miss <= NOTABLE * finer_miss + NEGLIGIBLE_POWER:
         return
 
     # The tail to name is the one in which the finer test takes both decisions on more of the alternative's mass.

@@ -8,8 +8,8 @@ import numpy as np
 from cvxstat.core.types import Floats, Indices
 from cvxstat.detection.certificate import RuleProposal
 
-TIE = 2e-15  # numbers that are this close, relatively, differ only by rounding
-LARGEST = 1e305  # a ratio that overflows must still rank below a truly infinite one
+TIED_NUMBERS = 2e-15  # numbers that are this close, relatively, differ only by rounding
+LARGEST_RATIO = 1e305  # a ratio that overflows must still rank below a truly infinite one
 
 
 class Ranking:
@@ -20,12 +20,12 @@ class Ranking:
 
     def __init__(self, p: Floats, q: Floats) -> None:
         with np.errstate(all="ignore"):
-            ratios = np.where(p > 0, np.minimum(q / p, LARGEST), np.where(q > 0, np.inf, 0))
+            ratios = np.where(p > 0, np.minimum(q / p, LARGEST_RATIO), np.where(q > 0, np.inf, 0))
         self.order = np.argsort(ratios)[::-1]
         self.ratios = ratios[self.order]
         self.p = p[self.order]
         self.q = q[self.order]
-        self.cuts = np.flatnonzero(np.r_[True, self.ratios[1:] < self.ratios[:-1] * (1 - TIE), True])
+        self.cuts = np.flatnonzero(np.r_[True, self.ratios[1:] < self.ratios[:-1] * (1 - TIED_NUMBERS), True])
         self.false_positive = self.before(self.p)
         self.false_negative = self.after(self.q)
 
@@ -39,10 +39,10 @@ class Ranking:
         """The most powerful test of size at most `alpha`."""
         sizes = self.false_positive
         perfect = int(np.argmax(self.false_negative == 0))
-        v = int(np.searchsorted(sizes, alpha * (1 + TIE), side="right")) - 1
+        v = int(np.searchsorted(sizes, alpha * (1 + TIED_NUMBERS), side="right")) - 1
         if v >= perfect or alpha == 1:
             return RuleProposal(self._rule(self.cuts[perfect], self.cuts[perfect], 1, 0), np.array([0.0, 1.0]))
-        spare = alpha - sizes[v] if sizes[v] < alpha * (1 - TIE) else 0.0
+        spare = alpha - sizes[v] if sizes[v] < alpha * (1 - TIED_NUMBERS) else 0.0
         rule = self._rule(self.cuts[v], self.cuts[v + 1], sizes[v + 1] - alpha, spare)
         return RuleProposal(rule, np.array([self.ratios[self.cuts[v]], 1.0]))
 
@@ -55,7 +55,7 @@ class Ranking:
             x, y, cuts = self._contaminated(contamination)
         v = int(np.argmax(x >= y))
         over, under = (
-            high - low if low < high * (1 - TIE) else 0.0 for high, low in [(x[v], y[v]), (y[v - 1], x[v - 1])]
+            high - low if low < high * (1 - TIED_NUMBERS) else 0.0 for high, low in [(x[v], y[v]), (y[v - 1], x[v - 1])]
         )
         start = cuts[v - 1]
         stop = cuts[v]

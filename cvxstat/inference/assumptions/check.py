@@ -10,7 +10,8 @@ from cvxstat.inference.intervals.hypotheses import HypothesisTest
 from cvxstat.linalg.arrays import Explicit, Weights, dense, without_zeros
 
 PLAINLY_FALSE = 0.001  # the p-value below which a table warns
-REDUNDANT = 1e-10  # the share of a direction's variance left, below which the model or the other directions hold it
+# the share of a direction's variance left, below which the model or the other directions hold it
+LEAST_VARIANCE_LEFT = 1e-10
 
 
 @dataclass(frozen=True)
@@ -53,7 +54,7 @@ def score_test(
     """
     hessian = dense(hessian)
     norms = without_zeros(np.sqrt(np.abs(hessian.diagonal())))[:, None]
-    explained = linalg.lstsq(hessian / norms / norms.T, cross / norms, REDUNDANT)[0] / norms
+    explained = linalg.lstsq(hessian / norms / norms.T, cross / norms, LEAST_VARIANCE_LEFT)[0] / norms
     counts = np.broadcast_to(counts, len(added))
     efficient = (added - scores @ explained) / without_zeros(np.sqrt(counts @ added**2))
     if clusters:
@@ -66,7 +67,7 @@ def score_test(
 def chi_squared(score: Floats, variance: Floats) -> HypothesisTest:
     """Whether a score has mean 0. Its entries must be in units where an informative one's variance is about 1."""
     variances, directions = np.linalg.eigh(variance)
-    is_seen = variances > REDUNDANT
+    is_seen = variances > LEAST_VARIANCE_LEFT
     count = float(np.count_nonzero(is_seen))
     if not count:
         return HypothesisTest(0.0, 1.0, (0.0, np.inf))

@@ -14,7 +14,7 @@ from cvxstat.inference.assumptions.check import Check, score_test
 from cvxstat.likelihoods.interval import Interval
 from cvxstat.rows.observations import Observations
 
-STEP = 1e-4  # of the stretch, in central differences
+STRETCH_STEP = 1e-4  # of the stretch, in central differences
 ROWS_PER_COLUMN = 30  # with fewer, the spread may vary only with the fitted mean
 
 ADVICE = (
@@ -55,9 +55,11 @@ def noise_law_check(data: Observations, theta: Floats, clusters: tuple[Indices, 
     cross = []
     for stretch, columns in ((_even, _spread_columns(data, location)), (_one_side, ones), (_middle, ones)):
         move, slope = stretch(z)
-        above, below = data.y + STEP * scale * move, data.y - STEP * scale * move
-        score = (likelihood.loss(above, eta) - likelihood.loss(below, eta)) / (2 * STEP) - is_exact * slope[:, 0]
-        change = (likelihood.derivatives(above, eta)[0] - likelihood.derivatives(below, eta)[0]) / (2 * STEP)
+        above, below = data.y + STRETCH_STEP * scale * move, data.y - STRETCH_STEP * scale * move
+        score = (likelihood.loss(above, eta) - likelihood.loss(below, eta)) / (2 * STRETCH_STEP) - is_exact * slope[
+            :, 0
+        ]
+        change = (likelihood.derivatives(above, eta)[0] - likelihood.derivatives(below, eta)[0]) / (2 * STRETCH_STEP)
         added.append(score[:, None] * columns)
         cross += [data.predictor.gradient(data.weights * change * column) for column in columns.T]
     counts, weights = (data.weights, 1.0) if counts_rows else (1.0, data.weights)

@@ -9,8 +9,8 @@ from cvxstat.core.types import Floats, Mask
 from cvxstat.inference.covariances.influence import Influence
 from cvxstat.linalg.arrays import Explicit, column_squares, without_zeros
 
-UNSEEN = 1e-6  # a contrast whose cosine with a blind direction exceeds this is not determined by the data
-FIXED = 1e-12  # a contrast whose loadings are this small, against its terms, is fixed by the equalities
+BLIND_COSINE = 1e-6  # a contrast whose cosine with a blind direction exceeds this is not determined by the data
+FIXED_CONTRAST = 1e-12  # a contrast whose loadings are this small, against its terms, is fixed by the equalities
 INDEPENDENT = 1e-9  # a singular value of unit contrasts below which one repeats the others
 COMPARED = 1e-5  # the least share of a contrast's information from which the clusters' correlation is learnt
 
@@ -73,16 +73,16 @@ class Approximation:
 
     def directions(self, contrasts: Explicit) -> Floats:
         directions = contrasts @ self.loadings
-        directions[np.linalg.norm(directions, axis=1) <= FIXED * (abs(contrasts) @ self.sizes)] = 0
+        directions[np.linalg.norm(directions, axis=1) <= FIXED_CONTRAST * (abs(contrasts) @ self.sizes)] = 0
         return directions
 
     def is_estimable(self, contrasts: Explicit) -> Mask:
-        return np.linalg.norm(contrasts @ self.blind, axis=1) <= UNSEEN * (abs(contrasts) @ self.sizes)
+        return np.linalg.norm(contrasts @ self.blind, axis=1) <= BLIND_COSINE * (abs(contrasts) @ self.sizes)
 
     def variances(self, directions: Floats) -> Floats:
         """NaN where a two-way difference is negative."""
         variances = np.max([_forms(directions, meat) for meat in (self.meat, *self.floors)], axis=0)
-        rounding = FIXED * np.square(directions).sum(axis=1) * np.abs(self.meat.diagonal()).max(initial=0.0)
+        rounding = FIXED_CONTRAST * np.square(directions).sum(axis=1) * np.abs(self.meat.diagonal()).max(initial=0.0)
         return np.where(variances < -rounding, np.nan, np.maximum(variances, 0) + self._borrowed(directions, variances))
 
     def local_variances(self, contrasts: Explicit) -> Floats:

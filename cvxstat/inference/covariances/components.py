@@ -8,7 +8,7 @@ import numpy as np
 from cvxstat.core.types import Floats
 from cvxstat.inference.covariances.bread import Bread
 from cvxstat.linalg.arrays import column_squares
-from cvxstat.priors.terms import VANISHED, TermPrior
+from cvxstat.priors.terms import VANISHED_EDF, TermPrior
 
 
 def variance_components(terms: tuple[TermPrior, ...], bread: Bread) -> tuple[Floats, ...]:
@@ -21,7 +21,7 @@ def variance_components(terms: tuple[TermPrior, ...], bread: Bread) -> tuple[Flo
         roots = prior.strength**0.5 * bread.whitening[positions]
         local = 0.0 if bread.local is None else prior.strength * column_squares(bread.local[positions]).sum()
         edf = len(positions) - np.square(roots).sum() - local
-        if edf < VANISHED:
+        if edf < VANISHED_EDF:
             continue
         # Twice the information on the logarithm of the variance; for many levels, a lower bound will do.
         information = edf**2 / len(positions) if local else np.square(np.eye(len(roots)) - roots @ roots.T).sum()

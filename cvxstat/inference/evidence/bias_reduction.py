@@ -20,7 +20,7 @@ from cvxstat.linalg.quadratic import Quadratic
 from cvxstat.priors.smooth import SmoothPrior
 from cvxstat.rows.observations import Observations, Rows
 
-STEP = 1e-4  # in η, for the slope of the information
+INFORMATION_STEP = 1e-4  # in η, for the slope of the information
 SETTLED = 1e-8  # the squared length of a step, in standard errors
 
 
@@ -143,9 +143,11 @@ def _eta_covariances(inverse: Floats, data: Observations) -> Floats:
 
 def _slopes(covariances: Floats, data: Observations, eta: Floats) -> Floats:
     """The penalty's, in η."""
-    moves = STEP * np.eye(data.n_indices).reshape(data.n_indices, *eta.shape[:-1], 1)
+    moves = INFORMATION_STEP * np.eye(data.n_indices).reshape(data.n_indices, *eta.shape[:-1], 1)
     changes = (_information(data, eta + move) - _information(data, eta - move) for move in moves)
-    return np.reshape([np.einsum("ijn,ijn->n", covariances, change) for change in changes], eta.shape) / (-4 * STEP)
+    return np.reshape([np.einsum("ijn,ijn->n", covariances, change) for change in changes], eta.shape) / (
+        -4 * INFORMATION_STEP
+    )
 
 
 def _penalty_slope(inverse: Floats, data: Observations, eta: Floats) -> Floats:

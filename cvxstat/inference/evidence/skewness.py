@@ -21,7 +21,7 @@ from cvxstat.priors.terms import TermPrior
 from cvxstat.rows.observations import Observations, Rows
 from cvxstat.rows.predictor import Predictor
 
-STEP = 1e-5  # of each index, for the loss's third derivative
+SKEWNESS_STEP = 1e-5  # of each index, for the loss's third derivative
 
 
 def laplace_gradient(data: Rows, theta: Floats, terms: tuple[TermPrior, ...]) -> Floats | None:
@@ -61,7 +61,7 @@ def _curvature_changes(likelihood: SmoothLikelihood, y: Floats, eta: Floats) -> 
     indices = np.atleast_2d(eta)
     changes = []
     for unit, index in zip(np.eye(len(indices)), indices, strict=True):
-        step = STEP * (np.abs(index).mean() or 1.0)
+        step = SKEWNESS_STEP * (np.abs(index).mean() or 1.0)
         move = (step * unit[:, None] * np.ones(len(y))).reshape(eta.shape)
         above, below = (likelihood.derivatives(y, eta + sign * move)[1] for sign in (1, -1))
         changes.append(np.nan_to_num((above - below) / (2 * step)))

@@ -19,7 +19,7 @@ from scipy import special
 from cvxstat.core.types import Floats, Mask
 from cvxstat.inference.covariances.approximation import Approximation
 from cvxstat.inference.intervals.region import Region
-from cvxstat.inference.intervals.slacks import FAR, Slacks
+from cvxstat.inference.intervals.slacks import AMPLE_SLACK, Slacks
 from cvxstat.linalg.arrays import Explicit
 
 SECOND_SHARE = 0.1  # of a tail's error rate goes to the second bound; the first one grows by 2% to pay for it
@@ -155,7 +155,7 @@ def _with_second_bound(
     rest = directions - explained
     is_precise = np.linalg.norm(rest, axis=1) < WORTHWHILE * np.linalg.norm(directions, axis=1)
     stderr = np.sqrt(law.variances(rest) + variances)
-    is_near = slack < FAR * np.sqrt(law.variances(explained))
+    is_near = slack < AMPLE_SLACK * np.sqrt(law.variances(explained))
     is_used = is_precise & is_near & np.isfinite(stderr)
     df = first.df.copy()
     df[is_used] = law.degrees_of_freedom(rest[is_used])

@@ -12,8 +12,8 @@ from cvxstat.core.types import Floats
 from cvxstat.inference.covariances.approximation import INDEPENDENT, Approximation
 from cvxstat.inference.intervals.projection import Projection
 
-SINGULAR = 1e-10  # an eigenvalue of a covariance, against the largest, below which it is 0
-INSIDE = 1e-10  # a squared distance, in standard errors, that is rounding error
+LEAST_EIGENVALUE = 1e-10  # an eigenvalue of a covariance, against the largest, below which it is 0
+DISTANCE_ROUNDING = 1e-10  # a squared distance, in standard errors, that is rounding error
 IMPLAUSIBLE = 0.01  # the chance that an estimate lies further from the truth
 
 
@@ -57,7 +57,7 @@ def distance_test(law: Approximation, form: ConicForm) -> HypothesisTest:
     if not len(basis):
         raise NoEstimateError("The data cannot test this: the equality constraints decide it, or no column sees it.")
     variances, vectors = np.linalg.eigh(np.nan_to_num(law.covariance(basis)))
-    if variances[0] <= SINGULAR * variances[-1]:
+    if variances[0] <= LEAST_EIGENVALUE * variances[-1]:
         raise NoEstimateError(
             f"These {len(basis)} restrictions have a singular covariance, as they do when the fit is exact or there "
             "are too few clusters. Test fewer at once."
@@ -78,7 +78,7 @@ def distance_test(law: Approximation, form: ConicForm) -> HypothesisTest:
     factor, df = law.joint_law(basis, count)
     if df <= 0:
         raise NoEstimateError(f"Too few rows or clusters bear on these {count:.0f} restrictions. Test fewer at once.")
-    if distance <= INSIDE:
+    if distance <= DISTANCE_ROUNDING:
         return HypothesisTest(0.0, 1.0, (count, df))
     statistic = factor * distance / count
     p_value = stats.chi2.sf(factor * distance, count) if np.isinf(df) else stats.f.sf(statistic, count, df)

@@ -14,11 +14,12 @@ from cvxstat.conic.subproblem import Subproblem
 from cvxstat.core.types import Floats, Mask
 from cvxstat.linalg.arrays import Explicit, dense, without_zeros
 
-CANCELLED = 1e-10  # a combination of unit rows that is this small is 0
+ZERO_COMBINATION = 1e-10  # a combination of unit rows that is this small is 0
 VAST = 1e3  # times the size of a set: no scale is larger, or a solver would take the set for a point
 SMALL_CONE = 100  # parameters, up to which least squares finds a range sooner than a linear program does
 NNLS_STEPS = 1_000_000  # the method is finite, so this is never reached
-NEGLIGIBLE = 1e-7  # of a contrast's scale: the accuracy of a range that a conic solver finds; an end this near 0 is 0
+# of a contrast's scale: the accuracy of a range that a conic solver finds; an end this near 0 is 0
+RANGE_ACCURACY = 1e-7
 
 
 def equalities(form: ConicForm) -> ConicForm:
@@ -33,9 +34,9 @@ def equalities(form: ConicForm) -> ConicForm:
     auxiliary = A[is_linked][:, form.n :].toarray()
     auxiliary = auxiliary[:, auxiliary.any(axis=0)]
     lengths = np.linalg.norm(auxiliary, axis=1)
-    combinations = linalg.null_space((auxiliary / lengths[:, None]).T, CANCELLED).T / lengths
+    combinations = linalg.null_space((auxiliary / lengths[:, None]).T, ZERO_COMBINATION).T / lengths
     combined = combinations @ own[is_linked]
-    combined[np.abs(combined) <= CANCELLED * (abs(own[is_linked]).T @ (1 / lengths))] = 0
+    combined[np.abs(combined) <= ZERO_COMBINATION * (abs(own[is_linked]).T @ (1 / lengths))] = 0
     says_something = combined.any(axis=1)
     rows = sparse.vstack([own[~is_linked], sparse.csr_array(combined[says_something])])
     return ConicForm.equalities(rows, np.append(b[~is_linked], combinations[says_something] @ b[is_linked]))
@@ -77,7 +78,7 @@ class Region:
         """Whether each contrast cannot be negative, and whether it cannot be positive."""
         sizes = np.abs(contrasts) @ self._scale
         least, greatest = self.cut(contrasts, -sizes, sizes)
-        return least >= -NEGLIGIBLE * sizes, greatest <= NEGLIGIBLE * sizes
+        return least >= -RANGE_ACCURACY * sizes, greatest <= RANGE_ACCURACY * sizes
 
     @cached_property
     def _scale(self) -> Floats:
@@ -125,24 +126,24 @@ class Region:
         rows /= without_zeros(lengths)[:, None]
         values = contrasts @ self.estimate
         needed = np.where(lengths > 0, (targets - values) / without_zeros(lengths), 0.0)
-        is_settled = needed <= NEGLIGIBLE
+        is_settled = needed <= RANGE_ACCURACY
         if np.count_nonzero(~is_settled) > 2:
-            is_settled |= self._gains(rows, rows[~is_settled].mean(axis=0)) >= needed - NEGLIGIBLE
+            is_settled |= self._gains(rows, rows[~is_settled].mean(axis=0)) >= needed - RANGE_ACCURACY
         for i in range(len(rows)):
             if is_settled[i]:
                 continue
             gains = self._gains(rows, rows[i])
-            is_settled |= gains >= needed - NEGLIGIBLE
+            is_settled |= gains >= needed - RANGE_ACCURACY
             if not is_settled[i] and np.isfinite(gains[i]):
                 targets[i] = values[i] + max(gains[i], 0) * lengths[i]
-        return np.where(np.abs(targets) <= NEGLIGIBLE * lengths, 0.0, targets)
+        return np.where(np.abs(targets) <= RANGE_ACCURACY * lengths, 0.0, targets)
 
     def _gains(self, rows: Floats, direction: Floats) -> Floats:
         """How far each row has risen where `direction` is greatest: NaN if the solver does not find that point."""
         if self._cone is not None:
             # By Farkas' lemma, a direction is a sum of the normals and greatest at the apex, or what is left is a ray.
             ray = direction - self._cone @ optimize.nnls(self._cone, direction, maxiter=NNLS_STEPS)[0]
-            if np.linalg.norm(ray) > NEGLIGIBLE:
+            if np.linalg.norm(ray) > RANGE_ACCURACY:
                 return _unbounded(rows, ray)
             return rows @ (-self.estimate / without_zeros(self._scale))
         found = self._solver.minimize(None, -direction, np.zeros(len(direction)))
@@ -170,4 +171,4 @@ class Region:
 
 def _unbounded(rows: Floats, ray: Floats) -> Floats:
     """The rows' gains along a ray: infinite if they rise, and else unknown."""
-    return np.where(rows @ ray > NEGLIGIBLE * np.linalg.norm(ray), np.inf, np.nan)
+    return np.where(rows @ ray > RANGE_ACCURACY * np.linalg.norm(ray), np.inf, np.nan)

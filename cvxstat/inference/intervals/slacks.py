@@ -14,7 +14,7 @@ from cvxstat.inference.covariances.approximation import Approximation
 from cvxstat.inference.intervals.region import Region
 from cvxstat.linalg.arrays import without_zeros
 
-FAR = 6.0  # standard errors of slack, beyond which the second bound never wins, and so needs no share
+AMPLE_SLACK = 6.0  # standard errors of slack, beyond which the second bound never wins, and so needs no share
 DESCENT_STEPS = 100
 KEPT = 4  # inequalities for each parameter, since a shape states many that are nearly the same
 FEWEST_FITTED = 64  # contrasts that get weights of their own; the others take a multiple of those that suit them best
@@ -42,7 +42,7 @@ class Slacks:
         normals = normals[usable] / lengths[:, None]
         values = (b - A @ law.centre)[usable] / lengths
         kept = _spread_out(normals, count)
-        if not (values[kept] < FAR * np.sqrt(law.variances(normals[kept]))).any():
+        if not (values[kept] < AMPLE_SLACK * np.sqrt(law.variances(normals[kept]))).any():
             return None
         return cls(normals[kept], values[kept])
 

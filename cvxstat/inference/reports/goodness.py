@@ -12,7 +12,7 @@ from cvxstat.likelihoods.base import SmoothLikelihood
 from cvxstat.linalg.descent import NewtonModel, minimize_by_newton
 from cvxstat.rows.observations import Observations, Rows
 
-CONVERGED = 1e-14  # the relative fall in the loss that the next step promises
+LEAST_FALL = 1e-14  # the relative fall in the loss that the next step promises
 
 
 @dataclass(frozen=True)
@@ -75,7 +75,7 @@ def _null_deviance(rows: Rows, start: Floats) -> float:
         step: Floats = -np.linalg.lstsq(hessian, gradient)[0].astype(float)
         return NewtonModel(deviance / 2, lambda: (step, float(-gradient @ step)))
 
-    best = minimize_by_newton(lambda point: model_at(*point), start, CONVERGED * model_at(*start).value)
+    best = minimize_by_newton(lambda point: model_at(*point), start, LEAST_FALL * model_at(*start).value)
     return 2 * model_at(*best).value
 
 

@@ -16,11 +16,11 @@ from cvxstat.linalg.arrays import Explicit, Weights, without_zeros
 from cvxstat.linalg.matrix import Matrix, as_matrix
 
 # A column is differenced over a share of the variable's value, but within these shares of its spread.
-STEP = 1e-6
+SLOPE_STEP = 1e-6
 LEAST_STEP = 1e-10
 GREATEST_STEP = 1e-4
 ETA_STEP = 1e-3  # for the mean's second derivative, which is a difference of differences
-JUMP = 0.01  # the relative change in a column's slope, when its step is doubled, that shows it to jump
+SLOPE_JUMP = 0.01  # the relative change in a column's slope, when its step is doubled, that shows it to jump
 EVEN = 1e-5  # the relative spread of the rows' effects that differencing alone can cause
 
 
@@ -137,7 +137,7 @@ class MarginalEffects:
         if low == high:
             return None
         spread = np.abs(values - np.median(values)).mean()
-        steps = np.clip(STEP * np.abs(values), 0 if low > 0 else LEAST_STEP * spread, GREATEST_STEP * spread)
+        steps = np.clip(SLOPE_STEP * np.abs(values), 0 if low > 0 else LEAST_STEP * spread, GREATEST_STEP * spread)
 
         def differenced(steps: Weights) -> Explicit:
             above = np.minimum(values + steps, high)
@@ -148,6 +148,7 @@ class MarginalEffects:
         slopes = differenced(steps)
         sizes = self.weights @ abs(slopes)
         is_smooth = (
-            self.columns.terms is None or (self.weights @ abs(differenced(2 * steps) - slopes) <= JUMP * sizes).all()
+            self.columns.terms is None
+            or (self.weights @ abs(differenced(2 * steps) - slopes) <= SLOPE_JUMP * sizes).all()
         )
         return as_matrix(slopes) if is_smooth and sizes.any() else None

@@ -13,7 +13,7 @@ from cvxstat.likelihoods.parts.reporting import Reporting
 from cvxstat.linalg.arrays import Weights
 from cvxstat.linalg.matrix import Matrix
 
-STEP = 1e-5  # relative: near the cube root of the machine's precision, where a central difference is best
+DIFFERENCE_STEP = 1e-5  # relative: near the cube root of the machine's precision, where a central difference is best
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,12 +76,12 @@ class Means:
             count = linear.size // n_rows
             by_output = np.broadcast_to(np.eye(count), (n_rows, count, count))
             return Linearized(means(), by_output, by_output[:, :, : len(self.split(params)[0])])
-        steps = STEP * np.maximum(np.abs(linear).reshape(n_rows, -1), 1)
+        steps = DIFFERENCE_STEP * np.maximum(np.abs(linear).reshape(n_rows, -1), 1)
         moves = [(steps * unit).reshape(linear.shape) for unit in np.eye(steps.shape[1])]
         by_output = np.stack([means(move) - means(-move) for move in moves], axis=2) / (2 * steps[:, None, :])
         if self.has_thresholds:
-            changes = [means(0.0, move) - means(0.0, -move) for move in STEP * np.eye(len(thresholds))]
-            return Linearized(means(), by_output, np.stack(changes, axis=2) / (2 * STEP))
+            changes = [means(0.0, move) - means(0.0, -move) for move in DIFFERENCE_STEP * np.eye(len(thresholds))]
+            return Linearized(means(), by_output, np.stack(changes, axis=2) / (2 * DIFFERENCE_STEP))
         return Linearized(means(), by_output, by_output[:, :, : len(self.split(params)[0])])
 
     def _arguments(self, params: Floats, X: Matrix, offset: Weights) -> tuple[Floats, Floats]:

@@ -14,7 +14,7 @@ from cvxstat.core.errors import AccuracyWarning, InputError
 from cvxstat.core.types import Floats, Indices
 from cvxstat.data.frames import collected, pandas_index
 from cvxstat.data.tables import complete_rows, read_column
-from cvxstat.inference.estimates import SMALL
+from cvxstat.inference.estimates import MOST_PICKLED
 from cvxstat.inference.fit import Fit
 from cvxstat.inference.sample import Later
 from cvxstat.inference.survival.baseline import Baseline
@@ -58,7 +58,7 @@ class CoxFit(Fit):
 
     def __getstate__(self) -> dict[str, Any]:
         state = super().__getstate__()
-        if self._sample.entries <= SMALL:
+        if self._sample.entries <= MOST_PICKLED:
             return state
         return state | {"_baseline": Later.known(replace(self._baseline.value, means=None))}
 

@@ -25,7 +25,7 @@ from cvxstat.rows.hinges import Hinges
 from cvxstat.rows.observations import Observations
 from cvxstat.rows.predictor import Predictor
 
-NEGLIGIBLE = 45.0  # minus the logarithm of a term that is below rounding error
+NEGLIGIBLE_EXPONENT = 45.0  # minus the logarithm of a term that is below rounding error
 MOST_STEPS = 200
 # How far a stratum's expected count may be from the observed one, as a share of 1 plus its standard deviation.
 NEAR, BALANCED = 1e-2, 1e-10
@@ -184,10 +184,10 @@ class Spectra(JointExpansion):
     def _choose_frequencies(self, variances: Floats) -> None:
         """Bernstein's inequality bounds the chance of far counts, and ``exp(-variance (1 - cos t))`` bounds a term."""
         sets = self.sets
-        far = NEGLIGIBLE / 3 + np.sqrt(NEGLIGIBLE**2 / 9 + 2 * NEGLIGIBLE * variances)
+        far = NEGLIGIBLE_EXPONENT / 3 + np.sqrt(NEGLIGIBLE_EXPONENT**2 / 9 + 2 * NEGLIGIBLE_EXPONENT * variances)
         furthest = np.minimum(np.maximum(sets.cases, sets.sizes - sets.cases), np.ceil(far))
         self._periods = 2 * np.ceil(furthest / 2) + 1  # odd, since at t = π a row's factor can be 0
-        highest = np.arccos(1 - NEGLIGIBLE / np.maximum(variances, NEGLIGIBLE / 2))
+        highest = np.arccos(1 - NEGLIGIBLE_EXPONENT / np.maximum(variances, NEGLIGIBLE_EXPONENT / 2))
         self._counts = (highest * self._periods / (2 * np.pi)).astype(int)
 
     def _frequencies(self) -> Iterator[_Frequency]:

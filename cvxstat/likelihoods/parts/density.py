@@ -10,10 +10,10 @@ from cvxstat.linalg.arrays import Weights
 from cvxstat.rows.observations import Observations
 from cvxstat.rows.spread import robust_scale
 
-TIED = 1e-9  # of the residuals' mean size: a narrower window holds only ties and rounding error
+NARROWEST_WINDOW = 1e-9  # of the residuals' mean size: a narrower window holds only ties and rounding error
 BOFINGER_SHARE = 0.8  # makes the two bandwidths meet at about 100 rows, beyond which Bofinger's bias is harmless
 SCALED_ROWS = 20.0  # in the window for each parameter, before densities may differ by more than the fitted scale says
-NEIGHBOURS = 0.05  # of the ties at 0: with fewer residuals one gap away, the ties are an atom and no rounding
+NEIGHBOUR_SHARE = 0.05  # of the ties at 0: with fewer residuals one gap away, the ties are an atom and no rounding
 
 
 def quantile_working(
@@ -49,7 +49,7 @@ def density_at_zero(
     """
     sizes = np.abs(residuals)
     counts = np.broadcast_to(counts, len(sizes))
-    rounding = TIED * np.average(sizes, weights=counts)
+    rounding = NARROWEST_WINDOW * np.average(sizes, weights=counts)
     at_zero = sizes <= rounding
     n_at_zero = counts[at_zero].sum()
     left_out = np.where(at_zero, min(n_parameters / max(n_at_zero, 1), 1.0), 0.0)
@@ -77,7 +77,7 @@ def density_at_zero(
 def _rounding(residuals: Floats, y: Floats, counts: Floats, n_parameters: int) -> float:
     """The gap between the response's values, if the fit passes through more of them than it must; or else 0."""
     sizes = np.abs(residuals)
-    rounding = TIED * np.average(sizes, weights=counts)
+    rounding = NARROWEST_WINDOW * np.average(sizes, weights=counts)
     at_zero = sizes <= rounding
     n_at_zero = counts[at_zero].sum()
     if n_at_zero <= n_parameters:
@@ -87,7 +87,7 @@ def _rounding(residuals: Floats, y: Floats, counts: Floats, n_parameters: int) -
     wider = np.maximum(gaps[:-1], gaps[1:])[positions[at_zero]]
     gap = float(np.quantile(wider, 0.5, weights=counts[at_zero], method="inverted_cdf"))
     is_neighbour = ~at_zero & (sizes <= gap + rounding)
-    return gap if counts[is_neighbour].sum() >= NEIGHBOURS * n_at_zero else 0.0
+    return gap if counts[is_neighbour].sum() >= NEIGHBOUR_SHARE * n_at_zero else 0.0
 
 
 def _kernel_cdf(u: Floats) -> Floats:

@@ -15,7 +15,7 @@ from cvxstat.problems.run import Run
 from cvxstat.rows.hinges import Hinges
 from cvxstat.rows.observations import Observations
 
-INSIDE = 1e-7  # of the way from the edge of the loss's domain to the start
+DOMAIN_MARGIN = 1e-7  # of the way from the edge of the loss's domain to the start
 MOST_EDGES = 20_000  # of that domain; a proof from some of them holds for all
 
 
@@ -63,7 +63,7 @@ def _domain(prepared: Prepared, coordinates: Coordinates) -> list[ConicForm]:
     if edges is None:
         return []
     rows = sparse.diags_array(1 / edges.ranks) @ coordinates.rows(edges.rows)
-    return [ConicForm.inequalities(-rows, np.full(len(edges), 1 - INSIDE))]
+    return [ConicForm.inequalities(-rows, np.full(len(edges), 1 - DOMAIN_MARGIN))]
 
 
 def _edges(theta: Floats, data: Observations) -> ChosenMargins | None:

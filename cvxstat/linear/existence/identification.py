@@ -25,8 +25,8 @@ from cvxstat.problems.run import Run
 # a solver's error shows as its square root.
 LEAST_MOVE, LEAST_CURVED_MOVE = 1e-4, 3e-2
 BASIS_ROUNDING = 1e-12  # of the largest entry of a row: what a change of basis leaves where there should be 0
-FAR = 1e3  # times the residuals at the start
-PRICE_ROUNDING = 1e-13  # of the largest multiplier
+PROBE_LENGTH = 1e3  # times the residuals at the start
+RELATIVE_PRICE_ROUNDING = 1e-13  # of the largest multiplier
 CLEAR_PRICE = 1e3  # times its rounding error: a multiplier that shows that every optimum lies on that bound
 
 
@@ -100,7 +100,7 @@ def require_attained(prepared: Prepared, theta: Floats, run: Run) -> None:
     coordinates = Coordinates(np.zeros(prepared.size), typical_sizes(prepared.objective), 1.0)
     moves = _extent(recession_cone(coordinates.form(prepared.form)), _columns(prepared.size, prepared.unconfined), run)
     objective = prepared.objective
-    far = FAR * data_spread(prepared.objective, objective.start)[0]
+    far = PROBE_LENGTH * data_spread(prepared.objective, objective.start)[0]
     for move in (coordinates.basis[:, None] * moves).T:
         # On ill-conditioned columns a solver can take a slow rise for none, so the penalty itself is asked.
         length = np.sqrt(objective.flat.form(move))
@@ -134,7 +134,7 @@ def _held_by_bounds(prepared: Prepared, candidate: Candidate) -> Indices:
         return np.flatnonzero(bounds.floor == bounds.ceiling)
     prices = np.abs(candidate.multipliers[bounds.rows] * bounds.factors)
     noise = prepared.smooth.at(candidate.theta).noise[bounds.positions]
-    noise = np.maximum(noise, PRICE_ROUNDING * prices.max(initial=0))
+    noise = np.maximum(noise, RELATIVE_PRICE_ROUNDING * prices.max(initial=0))
     on_bound = candidate.theta[bounds.positions] == bounds.limits
     return bounds.positions[bounds.is_equality | (on_bound & (prices > CLEAR_PRICE * noise))]
 

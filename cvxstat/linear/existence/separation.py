@@ -32,7 +32,7 @@ SIMPLEX_TOLERANCE = 1e-10
 ROUGH_LENGTH = 30  # the factor to which that length is known; a margin that is held must never seem broken
 
 MARGINS_PER_ENTRY, SPARE_MARGINS = 4, 100  # that a program takes in at a time
-ILL_CONDITIONED = 4  # the status of SciPy's linprog
+LINPROG_ILL_CONDITIONED = 4  # the status of SciPy's linprog
 BULK = 0.9  # the quantile that gives a column its size, whatever its far entries
 INTERCEPT_COST = 1e-3  # beside a coefficient's, so that the sparsest direction may move the intercept
 MOST_NAMED = 12  # rounds of seeking guilty columns
@@ -212,7 +212,7 @@ def _solved(form: ConicForm, seconds: float) -> Floats | None:
         options = {"time_limit": max(seconds, 0), "primal_feasibility_tolerance": SIMPLEX_TOLERANCE}
         program = form.c, A[~is_equality], b[~is_equality], A[is_equality], b[is_equality]
         vertex = optimize.linprog(*program, bounds=(None, None), options=options)
-        if vertex.status != ILL_CONDITIONED:
+        if vertex.status != LINPROG_ILL_CONDITIONED:
             return vertex.x
     origin = np.zeros(form.n)
     found = Subproblem(form).minimize(None, origin, origin, time_limit=seconds)

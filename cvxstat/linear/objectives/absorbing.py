@@ -22,7 +22,7 @@ from cvxstat.rows.observations import Observations
 MOST_STEPS = 200
 MOST_CORRECTIONS = 8  # local steps in a row; more only chase levels whose curvature has underflowed
 LOCAL = 1e-16  # of the squared slopes: a Newton decrement so small that the curvature cannot change along the step
-RESOLVED = 1e-10  # of the loss's terms: a change that differences of values can still show
+VISIBLE_CHANGE = 1e-10  # of the loss's terms: a change that differences of values can still show
 ROUGH_STEP = 1e-6  # the share of the gradient that a step may leave, where another will follow anyway
 MOST_DAMPING, LEAST_DAMPING = 1e-2, 1e-8
 INEXACT = 1e3  # times a column's length, as its size: so less than 1e-9 of it counts as nothing left
@@ -180,7 +180,7 @@ def _step_length(
 ) -> float | None:
     """None if no step gains."""
     losses = likelihood.loss(data.y, eta)
-    if decrement <= RESOLVED * weighted_sum(np.abs(losses), data.weights):
+    if decrement <= VISIBLE_CHANGE * weighted_sum(np.abs(losses), data.weights):
         return 1.0
 
     def attempt(length: float) -> float | None:

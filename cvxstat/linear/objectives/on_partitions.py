@@ -15,12 +15,12 @@ from cvxstat.rows.hessians import Hessians
 from cvxstat.rows.observations import Observations
 from cvxstat.rows.partitioned import Partitioned
 
-DAMPING = 1e-2  # at which a pass works out what the secants add to the Hessian; less is taken in proportion
+PASS_DAMPING = 1e-2  # at which a pass works out what the secants add to the Hessian; less is taken in proportion
 
 
 @dataclass(frozen=True, eq=False)
 class SummedExpansion(Expansion):
-    """With the value, the sum of its absolute terms, the Hessian, and what `DAMPING` adds to that."""
+    """With the value, the sum of its absolute terms, the Hessian, and what `PASS_DAMPING` adds to that."""
 
     value: float
     size: float
@@ -93,7 +93,7 @@ class OnPartitions(Objective):
         assert isinstance(expansion, SummedExpansion)
         if not damping or expansion.secants is None:
             return expansion.hessian, True
-        share = np.full(len(expansion.theta), np.sqrt(damping / DAMPING))
+        share = np.full(len(expansion.theta), np.sqrt(damping / PASS_DAMPING))
         return expansion.hessian + expansion.secants.scaled(share), False
 
 
@@ -122,7 +122,7 @@ def _sums(part: InMemory, theta: Floats, keeps_roots: bool) -> _Sums:
     here = part.at(theta)
     is_finite = np.isfinite(here.slope_squares)
     hessian = _hessian(part.hessians, here.curvature if is_finite else part.hessians.typical, keeps_roots)
-    damped = part.damped_curvature(here, DAMPING) if is_finite else None
+    damped = part.damped_curvature(here, PASS_DAMPING) if is_finite else None
     secants = None if damped is None else _hessian(part.hessians, damped - here.curvature, keeps_roots)
     return here.gradient, here.slope_squares, *part.smooth_value(here), hessian, secants
 

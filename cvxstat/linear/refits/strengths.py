@@ -17,7 +17,7 @@ OVERWHELMING = 1e3  # times the strength at which the penalty matches what the d
 STRIDE = 10**0.5  # by which the search for the first strength comes down
 MOST_STRIDES = 24
 UNMOVED = 3e-3  # of the residuals' length: a fit that is this near the most penalised one counts as the same
-MARGIN = 1 + 1e-9  # keeps rounding from freeing a coefficient at the first strength
+ABOVE_FIRST_STRENGTH = 1 + 1e-9  # keeps rounding from freeing a coefficient at the first strength
 
 
 def default_strengths(prepared: Prepared, tol: float) -> Floats:
@@ -41,7 +41,7 @@ def _first_strength(prepared: Prepared, tol: float) -> float:
     covered = np.unique(np.concatenate([prior.positions.ravel() for prior in prepared.model.stated_priors]))
     is_plain = prepared.is_separable and prepared.hinges is None and len(prepared.kinked_priors) == 1
     if is_plain and prepared.may_vanish[covered].all() and not limit.theta[covered].any():
-        least = MARGIN * prepared.kkt_ratio(limit.prepared.smooth.at(limit.theta).gradient)[covered].max()
+        least = ABOVE_FIRST_STRENGTH * prepared.kkt_ratio(limit.prepared.smooth.at(limit.theta).gradient)[covered].max()
         if 0 < least < np.inf:
             return float(least)
     spread = data_spread(prepared.objective, prepared.objective.start)[0]

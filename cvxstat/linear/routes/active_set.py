@@ -22,7 +22,7 @@ from cvxstat.problems.run import Run
 LEAST_FREED = 10  # coordinates in a round, or as many as are free already
 LARGEST_EXACT = 200  # free coordinates of wide data; beyond this, a ridge stands in for a singular value decomposition
 LEAST_SCREENED = 500  # coordinates: with fewer, all take part in every round
-NEARLY_FREE = 0.05  # of the jump in the slope at a kink: a coordinate with less slack takes part from the start
+LEAST_KINK_SLACK = 0.05  # of the jump in the slope at a kink: a coordinate with less slack takes part from the start
 FORCING = 0.02  # the share of the gradient that an iterated step may leave, where the model is not exact anyway
 SLACKNESS = 1e6  # times its rounding error: a gradient of 1e-9 of the residuals, beyond which iterating does not pay
 
@@ -101,7 +101,7 @@ class ActiveSet:
             return None
         left, right = kinks.subdifferential(point)
         slack = np.minimum(-gradient - left, gradient + right)
-        working = np.flatnonzero((slack <= NEARLY_FREE * (kinks.up - kinks.down)) | (point != theta))
+        working = np.flatnonzero((slack <= LEAST_KINK_SLACK * (kinks.up - kinks.down)) | (point != theta))
         return working if 0 < len(working) < FEW_COLUMNS * len(theta) else None
 
     def _rounds(

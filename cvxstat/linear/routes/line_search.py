@@ -8,11 +8,11 @@ from cvxstat.core.types import Floats
 from cvxstat.linear.terms.smooth import Smooth, Tangent
 
 CLEAR_DECREASE = 0.05  # of the decrement: with so much, the whole step is taken
-VISIBLE = 1e-10  # of the objective: a change that differences of values can still show
+VISIBLE_CHANGE = 1e-10  # of the objective: a change that differences of values can still show
 SHORTEST = 1e-30  # step length
 BRACKET = 1e-3  # the relative width at which a search has found its root
 NEARLY_LEVEL = 0.2  # of the derivative at the start
-INSIDE = 0.1  # of the bracket: how far from its ends each trial stays
+BRACKET_MARGIN = 0.1  # of the bracket: how far from its ends each trial stays
 
 
 def step_length(smooth: Smooth, tangent: Tangent, end: Floats, decrement: float) -> float:
@@ -31,7 +31,7 @@ def step_length(smooth: Smooth, tangent: Tangent, end: Floats, decrement: float)
     at_end = derivative(1.0)
     if at_end <= CLEAR_DECREASE:
         return 1.0
-    if at_end < 1 and decrement > VISIBLE * tangent.size:
+    if at_end < 1 and decrement > VISIBLE_CHANGE * tangent.size:
         above_tangent = smooth.at(end).value - tangent.value - tangent.gradient @ direction
         if above_tangent <= (1 - CLEAR_DECREASE) * decrement:
             return 1.0
@@ -44,7 +44,7 @@ def _before_root(derivative: Callable[[float], float], at_end: float) -> float:
     high, at_high = 1.0, at_end
     while high > SHORTEST and high - low > BRACKET * high:
         # False position, kept from the ends, where an exponential or a sharp bend would make it crawl.
-        share = np.clip(at_low / (at_low - at_high), INSIDE, 1 - INSIDE)
+        share = np.clip(at_low / (at_low - at_high), BRACKET_MARGIN, 1 - BRACKET_MARGIN)
         length = low + share * (high - low)
         value = derivative(length)
         if -NEARLY_LEVEL <= value <= 0:

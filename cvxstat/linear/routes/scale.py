@@ -11,8 +11,8 @@ from cvxstat.linear.prepared import Prepared
 from cvxstat.linear.routes.table import main_route
 from cvxstat.problems.run import Run
 
-SETTLED = 1e-11  # in the logarithm of the scale
-VANISHED = 1e-10  # of the scale at the start: a smaller one cannot be told from the residuals' rounding error
+SETTLED_SCALE = 1e-11  # in the logarithm of the scale
+VANISHED_SCALE = 1e-10  # of the scale at the start: a smaller one cannot be told from the residuals' rounding error
 FIRST_STRIDE, LONGEST_STRIDE = np.log(1.5), np.log(10)
 
 
@@ -36,13 +36,13 @@ def consistent_scale(prepared: Prepared, pilot: Prepared, theta: Floats, run: Ru
             trial = at(float(np.exp(log_scale)))
             theta = main_route(trial).propose(trial, theta, run).theta  # only the last fit is certified
             known[log_scale] = likelihood.fitted_scale(trial.objective.fitted(theta)) / np.exp(log_scale) - 1
-        return 0.0 if abs(known[log_scale]) <= SETTLED or run.expired else known[log_scale]
+        return 0.0 if abs(known[log_scale]) <= SETTLED_SCALE or run.expired else known[log_scale]
 
     first = likelihood.fitted_scale(pilot.objective.fitted(theta))
     reference = likelihood.fitted_scale(pilot.objective.fitted(pilot.objective.start)) or first
-    if first <= VANISHED * reference:
+    if first <= VANISHED_SCALE * reference:
         return at(0.0), 0.0, theta
-    floor = np.log(VANISHED * reference)
+    floor = np.log(VANISHED_SCALE * reference)
     here = np.log(first)
     stride = FIRST_STRIDE
     while surplus(here):
@@ -53,7 +53,7 @@ def consistent_scale(prepared: Prepared, pilot: Prepared, theta: Floats, run: Ru
         plain = np.log1p(max(surplus(here), -0.999))
         there = max(here + plain + (min(stride, abs(plain)) if len(known) == 1 else stride) * np.sign(plain), floor)
         if surplus(there) * surplus(here) < 0:
-            here = optimize.brentq(surplus, here, there, xtol=SETTLED)
+            here = optimize.brentq(surplus, here, there, xtol=SETTLED_SCALE)
             break
         here = there
         stride = min(1.5 * stride, LONGEST_STRIDE)

@@ -15,7 +15,7 @@ from cvxstat.linear.prepared import Prepared
 from cvxstat.linear.routes.newton import Step
 from cvxstat.problems.run import Run
 
-NEARLY_FREE = 0.95  # of what the prior can hold at 0: an entry with so high a ratio joins before it must
+JOINING_RATIO = 0.95  # of what the prior can hold at 0: an entry with so high a ratio joins before it must
 HELD = 1 - 1e-9  # a lower ratio than this is held, whatever the rounding
 LEAST_JOINING = 30  # entries in a round, or half as many as are kept already
 
@@ -47,7 +47,7 @@ class Screened:
             except Infeasible:
                 if self._is_kept.all():
                     raise
-                self._admit(NEARLY_FREE + self.prepared.kkt_ratio(gradient))  # the constraints need more of them
+                self._admit(JOINING_RATIO + self.prepared.kkt_ratio(gradient))  # the constraints need more of them
                 continue
             slope = gradient if hessian is None else gradient + hessian.times(self._last.theta - theta)
             kkt_ratio = self.prepared.kkt_ratio(slope + self.prepared.dual_slope(self._last))
@@ -58,7 +58,7 @@ class Screened:
     def _admit(self, kkt_ratio: Floats) -> None:
         waiting = np.sort(kkt_ratio[~self._is_kept])[::-1]
         count = max(np.count_nonzero(self._is_kept) // 2, LEAST_JOINING)
-        threshold = max(waiting[:count].min(initial=np.inf), NEARLY_FREE)
+        threshold = max(waiting[:count].min(initial=np.inf), JOINING_RATIO)
         self._is_kept |= kkt_ratio >= threshold
         self._is_kept |= not self._is_kept.any() and np.arange(len(kkt_ratio)) == np.argmax(kkt_ratio)
         self._step = None

@@ -9,7 +9,7 @@ from cvxstat.linear.candidate import Candidate
 from cvxstat.linear.prepared import Prepared
 from cvxstat.linear.routes.coordinates import Coordinates
 
-ACCURACY = 1e-9  # of a coefficient's scale in the subproblem
+SNAPPING_RADIUS = 1e-9  # of a coefficient's scale in the subproblem
 INTERCEPT_ROUNDING = 1e-13  # of the terms that make up an intercept
 
 
@@ -19,7 +19,7 @@ def snapped(prepared: Prepared, candidate: Candidate) -> Candidate:
     targets = [corner for term in prepared.terms for corner in term.corners()]
     if not targets or not np.isfinite(theta).all():
         return candidate
-    radius = ACCURACY * np.minimum(
+    radius = SNAPPING_RADIUS * np.minimum(
         Coordinates.about(prepared, theta).scales, np.inf if kinks is None else _width(prepared)
     )
     distances = np.abs(np.array(targets) - theta)

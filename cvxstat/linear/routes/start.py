@@ -10,7 +10,7 @@ from cvxstat.linear.routes.coordinates import Coordinates
 from cvxstat.linear.routes.hinged.working_set import WorkingSet
 from cvxstat.problems.run import Run
 
-NOISE = 1e-14  # of the terms of a gradient
+START_ROUNDING = 1e-14  # of the terms of a gradient
 
 
 def rough_fit(prepared: Prepared) -> Floats:
@@ -24,7 +24,7 @@ def rough_fit(prepared: Prepared) -> Floats:
         return fitted if prepared.value(fitted) < prepared.value(start) else start
     residuals = objective.residuals
     z = residuals.z(start)
-    noise = NOISE * objective.flat.norms * np.linalg.norm(z)
+    noise = START_ROUNDING * objective.flat.norms * np.linalg.norm(z)
     fitted = objective.profiled(start + objective.flat.newton(residuals.gradient(z), noise).step)
     start = objective.profiled(start)
     if prepared.model.priors and not residuals.restricts:

@@ -23,7 +23,7 @@ from cvxstat.problems.run import Run
 
 MOST_STEPS = 100
 MOST_HALVINGS = 12
-CONVERGED = 1e-7  # Newton's decrement, which is a squared distance in standard errors
+LEAST_DECREMENT = 1e-7  # Newton's decrement, which is a squared distance in standard errors
 LAST_STEP = 1e-3  # a decrement after which one more step leaves too little to check
 SHRINKING, GROWING = 30.0, 100.0  # the most by which one step divides or multiplies a variance
 LARGEST_EXACT = 500  # coefficients whose traces are worked out; the others get the average information
@@ -172,7 +172,7 @@ class Search:
         here = start
         for _ in range(MOST_STEPS):
             step, decrement = self._newton(here)
-            there = None if decrement <= CONVERGED or run.expired else self._descended(here, step)
+            there = None if decrement <= LEAST_DECREMENT or run.expired else self._descended(here, step)
             if there is None:
                 return here, not run.expired
             here = there

@@ -13,7 +13,7 @@ from cvxstat.linalg.elimination import Elimination
 from cvxstat.linear.model import Model
 from cvxstat.linear.prepared import Prepared
 from cvxstat.linear.smoothing.working import WorkingLoss, free_entries, shrinkage, with_equalities
-from cvxstat.priors.terms import VANISHED, TermPrior
+from cvxstat.priors.terms import VANISHED_EDF, TermPrior
 
 
 def smoothing_of(model: Model, theta: Floats, binding: Floats, n_nuisance: int) -> Smoothing:
@@ -39,7 +39,7 @@ def smoothing_of(model: Model, theta: Floats, binding: Floats, n_nuisance: int) 
 def _deviation(prior: TermPrior, edf: float) -> float:
     if prior.term.kind != "pooled":
         return np.nan
-    return 0.0 if edf < VANISHED else (prior.dispersion / prior.strength) ** 0.5
+    return 0.0 if edf < VANISHED_EDF else (prior.dispersion / prior.strength) ** 0.5
 
 
 def _edf(prepared: Prepared, theta: Floats, binding: Floats) -> Floats:

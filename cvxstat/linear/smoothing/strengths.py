@@ -24,7 +24,7 @@ from cvxstat.linear.routes.table import main_route
 from cvxstat.linear.smoothing.reml import Posterior, QuadraticLoss, Search
 from cvxstat.linear.smoothing.working import WorkingLoss, free_entries, shrinkage, typical_curvature, with_equalities
 from cvxstat.linear.terms.smooth import Smooth
-from cvxstat.priors.terms import VANISHED, TermPrior
+from cvxstat.priors.terms import VANISHED_EDF, TermPrior
 from cvxstat.problems.run import Run
 
 MOST_ROUNDS = 60
@@ -34,7 +34,8 @@ AMPLE_EDF = 100.0  # beyond which no more digits of a strength are sought
 STRONGEST = 1e8  # times a term's largest curvature, at which it has all but vanished
 WEAKEST = 1e-12  # of the same
 LEAST_START = 1e-6  # of the largest curvature
-CANCELLED = 1e-6  # of Pearson's statistic: with less left, a quadratic model has lost the digits of its minimum
+# of Pearson's statistic: with less left, a quadratic model has lost the digits of its minimum
+LEAST_PEARSON_SHARE = 1e-6
 PROBE = 1e-3  # the change of a variance, as a share, over which the Hessian is differenced
 INDEPENDENT = 1e-9  # a pivot of unit equalities below which one repeats the others
 
@@ -110,7 +111,11 @@ class _Round:
         trial, squares = self._trial, self.best.loss.squares
         is_quadratic = trial.has_only(Smooth) and trial.smooth.is_quadratic and not trial.model.stated_priors
         has_fixed = len(trial.model.term_priors) > len(self.best.strengths)
-        return is_quadratic and not has_fixed and (not squares or squares + self.best.change >= CANCELLED * squares)
+        return (
+            is_quadratic
+            and not has_fixed
+            and (not squares or squares + self.best.change >= LEAST_PEARSON_SHARE * squares)
+        )
 
     @property
     def edf(self) -> Floats:
@@ -119,7 +124,7 @@ class _Round:
 
     @property
     def has_vanished(self) -> Mask:
-        return self.best.edf < VANISHED
+        return self.best.edf < VANISHED_EDF
 
     @property
     def distance(self) -> float:

@@ -8,7 +8,7 @@ from cvxstat.core.arguments import choice, number
 from cvxstat.core.errors import InfeasibleError, InputError
 from cvxstat.core.types import Floats, Mask
 from cvxstat.data.tables import read_array
-from cvxstat.logdet.factories.sample import NOISE, Names, read_sample
+from cvxstat.logdet.factories.sample import CORRELATION_ROUNDING, Names, read_sample
 from cvxstat.logdet.matrices import inverse_of, is_definite, largest_eigenvalue
 from cvxstat.logdet.problem import CovarianceProblem
 from cvxstat.logdet.spectrum import SpectralBounds, excess
@@ -110,7 +110,7 @@ def _weights(l1: Any, columns: Names) -> Floats:
     if not (weights >= 0).all():
         i, j = np.argwhere(~(weights >= 0))[0]
         raise InputError(f"l1 must be 0 or more, but for {columns.listed([i, j])} it is {weights[i, j]:g}.")
-    columns.require_symmetric(weights, "l1", NOISE * np.where(np.isinf(weights), 0, weights))
+    columns.require_symmetric(weights, "l1", CORRELATION_ROUNDING * np.where(np.isinf(weights), 0, weights))
     return (weights + weights.T) / 2
 
 

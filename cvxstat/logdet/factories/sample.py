@@ -15,7 +15,7 @@ from cvxstat.data.tables import Table, as_frame, complete_rows, read_array, read
 from cvxstat.logdet.incomplete import IncompleteRows
 from cvxstat.logdet.matrices import SINGULAR, cholesky, diagonal_unit, scaled
 
-NOISE = 1e-6  # in a correlation: what single precision leaves
+CORRELATION_ROUNDING = 1e-6  # in a correlation: what single precision leaves
 LARGEST_CORRELATION = 1.25  # a covariance over some rows, divided by deviations over others, can pass 1 by a little
 WORKING_MATRICES = 30
 SAFE_VARIANCES = 1e-140, 1e140  # whose products and reciprocals are floats
@@ -84,7 +84,7 @@ class Names:
         if (negative := np.flatnonzero(matrix.diagonal() < 0)).size:
             raise InputError(f"{argument} is not positive semidefinite: it is negative for {self.listed(negative)}.")
         deviation = np.sqrt(matrix.diagonal())
-        self.require_symmetric(matrix, argument, NOISE * np.outer(deviation, deviation))
+        self.require_symmetric(matrix, argument, CORRELATION_ROUNDING * np.outer(deviation, deviation))
         matrix = (matrix + matrix.T) / 2
         if (impossible := np.flatnonzero((deviation == 0) & matrix.any(axis=0))).size:
             raise InputError(
@@ -122,7 +122,7 @@ def without_noise(matrix: Floats) -> Floats | None:
         return matrix
     correlation = scaled(matrix, 1 / diagonal_unit(matrix))
     values, vectors = np.linalg.eigh(correlation)
-    if values[0] < -NOISE * np.sqrt(len(matrix)):
+    if values[0] < -CORRELATION_ROUNDING * np.sqrt(len(matrix)):
         return None
     # Along a negative eigenvalue, however small, the likelihood is unbounded.
     lift = scaled(vectors * np.maximum(-values, 0) @ vectors.T, np.sqrt(matrix.diagonal()))

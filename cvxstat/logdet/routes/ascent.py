@@ -21,9 +21,9 @@ GRADIENT_STEPS = 10  # before each Newton step
 MOST_STEPS = 500
 SHRINK = 0.3  # of the ridge, from one stage to the next
 WELL_INSIDE = 0.05  # the least eigenvalue of a standardised start that needs no ridge
-NEAR = 0.1  # a gap from which Newton's steps need little help
+NEWTON_GAP = 0.1  # a gap from which Newton's steps need little help
 ROUGH = 0.1  # the relative accuracy of Newton's equations, far from the optimum
-FLAT = 1e-3  # the share of the target gap below which a gain in the dual counts as none
+LEAST_DUAL_GAIN = 1e-3  # the share of the target gap below which a gain in the dual counts as none
 MOST_STALLS = 5
 LOG_DET_ERROR = 1e-15  # of a log-determinant, for each unit of ``Σ S_ii W_ii``
 OFFSET_ERROR = 1e-9  # the relative error of an offset, which comes from a conic solver
@@ -108,10 +108,12 @@ class Ascent:
             gain = self.value - before
             gap = self.gap(X)
             self._run.step(gap / n)
-            if gain <= max(self._rounding(), FLAT * target * n):  # the dual is there, and only the precision lags
+            if gain <= max(
+                self._rounding(), LEAST_DUAL_GAIN * target * n
+            ):  # the dual is there, and only the precision lags
                 accuracy = accuracy * ROUGH**2
                 stalls = stalls + (gap >= least / 2)
-            elif gap < min(least / 5, NEAR):  # the face is nearly right
+            elif gap < min(least / 5, NEWTON_GAP):  # the face is nearly right
                 accuracy = min(accuracy, ROUGH**2)
                 steps = 1
             else:

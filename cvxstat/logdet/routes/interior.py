@@ -18,7 +18,7 @@ from cvxstat.problems.run import Run
 
 FIRST_SLACK = 100  # how far inside its cone each slack starts, in the units of the first guess
 TO_BOUNDARY = 0.9  # the share of the way that a step may go
-FALL = 0.1  # of μ, after a whole step
+BARRIER_SHARE = 0.1  # of μ, after a whole step
 LEAST_MU = 1e-13  # where rounding error takes over
 LEAST_STEP = 1e-6  # a shorter step means that it has stalled
 LARGEST_SYSTEM = 4e7  # entries of the dense matrix that each step factors
@@ -45,7 +45,7 @@ def interior_point(model: CovarianceModel, run: Run) -> Iterator[PrecisionPropos
     cost = np.r_[entries.vector(model.Y), [0.0] * floating]
     length = 0.0
     while mu > LEAST_MU:
-        target = mu * max(FALL, (1 - length) ** 2)
+        target = mu * max(BARRIER_SHARE, (1 - length) ** 2)
         systems = [pair.system(point, max(target, 1.0) if pair is pairs[0] else target) for pair in pairs]
         stiffness, force = kinks.system(point, target)
         side = sum(J.T @ wanted for J, wanted in systems) - cost - force

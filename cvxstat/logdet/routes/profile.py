@@ -23,7 +23,7 @@ from cvxstat.logdet.model import CovarianceModel, PrecisionProposal
 from cvxstat.problems.run import Run
 
 REMEMBERED = 8  # values, of which a step must better the worst
-STAGE = 30  # steps
+STEPS_PER_STAGE = 30  # steps
 STAGE_FALL = 4  # of the estimated gap: with less in a stage, S is too ill-conditioned for gradient steps
 PROFILE_MARGIN = 1e-2  # the share of tol that the gap aims for, since entries are only as good as its square root
 FIRST_GAP = 10  # times the target: the estimated gap at which proposals begin
@@ -139,8 +139,8 @@ def profiled_descent(model: CovarianceModel, warm: Floats | None, run: Run) -> I
         if gap <= due or run.expired:
             yield profile.proposal(point)
             due = gap / GAP_FALL
-        is_slow = step % STAGE == 0 and least > before / STAGE_FALL
-        before = least if step % STAGE == 0 else before
+        is_slow = step % STEPS_PER_STAGE == 0 and least > before / STAGE_FALL
+        before = least if step % STEPS_PER_STAGE == 0 else before
         if is_slow or (following := profile.step(point, metric, stride, max(values))) is None:
             yield profile.proposal(point)
             return

@@ -20,10 +20,10 @@ from cvxstat.logdet.routes.window import EigenvalueRange
 from cvxstat.logdet.spectrum import SpectralBounds
 from cvxstat.problems.run import Run
 
-STAGE = 25  # steps between proposals
+STEPS_PER_STAGE = 25  # steps between proposals
 DRIFT = 30  # the factor by which a diagonal entry may leave 1 before the units are renewed
 FIRST_PATIENCE = 4  # stages
-DIVERGED = 1e40  # a state this large is on its way to overflow
+DIVERGED_STATE = 1e40  # a state this large is on its way to overflow
 LEAST_MOVEMENT = 1e-200  # keeps the ratio of two movements defined
 LARGEST_CHANGE = 10  # of a step at a time
 ALIKE = 10  # the ratio of deviations up to which the columns can share a unit
@@ -47,10 +47,10 @@ def admm(model: CovarianceModel, start: Floats, run: Run) -> Iterator[PrecisionP
         state = splitting.first_state()
         history = Anderson()
         while stages < patience or splitting.drift() < DRIFT:
-            for _ in range(STAGE):
+            for _ in range(STEPS_PER_STAGE):
                 state = history.next(state, splitting.residual(state))
                 run.step()
-                if not np.abs(state).max() < DIVERGED:
+                if not np.abs(state).max() < DIVERGED_STATE:
                     return
                 if run.expired:
                     break

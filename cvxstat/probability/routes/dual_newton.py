@@ -39,7 +39,8 @@ SETTLED_MASSES = 1e-9  # of each mass: a last step that moves one further is rou
 NEARLY_CONVERGED_ROWS = 1e-5  # from here, a step that hardly lowers the residual has met the projection's own error
 LEAST_PROGRESS = 0.9
 IDLE_DUAL_STEPS = 3
-DAMPING = 1e-8  # times the residual: Levenberg and Marquardt's ridge, for rows that are dependent or held by bounds
+# times the residual: Levenberg and Marquardt's ridge, for rows that are dependent or held by bounds
+MARQUARDT_RIDGE = 1e-8
 LEAST_DAMPING = 1e-16
 ZERO_ROW_UNIT = 1e-3  # of a row's typical terms: one whose constant is 0 may be met only as its terms vanish
 RAY_TRACE = 1e-8  # of a step's largest entry: the rest still converges, and is no part of a ray
@@ -76,7 +77,7 @@ def by_dual_newton(problem: ConstrainedModel, run: Run) -> MassProposal | None:
     best, idle = (point, step), 0
     for _ in range(MOST_DUAL_STEPS):
         previous = step.residual
-        step = dual.step(point, max(DAMPING * min(previous, 1), LEAST_DAMPING), run.remaining)
+        step = dual.step(point, max(MARQUARDT_RIDGE * min(previous, 1), LEAST_DAMPING), run.remaining)
         run.step(step.residual)
         change = step.multipliers - point.multipliers
         is_slow = not step.residual < previous / 2

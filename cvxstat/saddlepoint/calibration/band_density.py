@@ -32,7 +32,7 @@ class BandConstants(NamedTuple):
     outer: float = 0.29  # in the first or the last band
 
 
-FITTED = BandConstants()
+BAND_CONSTANTS = BandConstants()
 
 
 @dataclass(frozen=True)
@@ -48,7 +48,7 @@ class BandDensity:
     deviation: Floats
 
     @classmethod
-    def of(cls, edges: Floats, count: Floats | Indices, constants: BandConstants = FITTED) -> Self:
+    def of(cls, edges: Floats, count: Floats | Indices, constants: BandConstants = BAND_CONSTANTS) -> Self:
         """From the counts of three bands or more."""
         count = np.maximum(count, LEAST_COUNT)
         cuts = special.ndtri(np.cumsum(count)[:-1] / count.sum())

@@ -14,7 +14,7 @@ from cvxstat.distributions import Uniform
 from cvxstat.saddlepoint.calibration.base import by_cell
 from cvxstat.saddlepoint.calibration.grid import Grid
 
-NEIGHBOURS = 2  # on each side, which give the log-density's slope and the change in its curvature
+N_NEIGHBOURS = 2  # on each side, which give the log-density's slope and the change in its curvature
 FLAT_DEVIATION = 3**-0.5  # that of an offset about which nothing is known
 EMPTY = 1e-6  # steps: a cell that its bounds cut to less than this holds nothing
 
@@ -29,7 +29,7 @@ class CellConstants(NamedTuple):
     offset: float = 0.24  # and for each unit of the offset itself
 
 
-FITTED = CellConstants()
+CELL_CONSTANTS = CellConstants()
 
 
 @dataclass(frozen=True)
@@ -44,7 +44,7 @@ class Cells:
     deviation: Floats  # of the error in the offset
 
     @classmethod
-    def of(cls, grids: Sequence[Grid], counts: Floats | None, constants: CellConstants = FITTED) -> list[Self]:
+    def of(cls, grids: Sequence[Grid], counts: Floats | None, constants: CellConstants = CELL_CONSTANTS) -> list[Self]:
         """The cells of each grid, where each row `counts` so many times.
 
         All are worked out together, since a column may have only a few rows.
@@ -55,16 +55,16 @@ class Cells:
         step, low, high = np.array([(grid.step, grid.low, grid.high) for grid in grids]).T[:, owner]
         count = np.concatenate([np.bincount(grid.index, counts) for grid in grids])
         # These have a row for each neighbour, and are in steps from the cell's centre.
-        places = np.arange(-NEIGHBOURS, NEIGHBOURS + 1)[:, None]
+        places = np.arange(-N_NEIGHBOURS, N_NEIGHBOURS + 1)[:, None]
         left, right = (np.clip(places + side, (low - centre) / step, (high - centre) / step) for side in (-0.5, 0.5))
         middle = (left + right) / 2
         width = right - left
         nearby = _neighbours(count, np.where(np.diff(owner), np.inf, np.rint(np.diff(centre) / step[1:])))
         log_density = np.log((nearby + width / 2) / np.where(width > EMPTY, width, np.nan))
         slopes = np.diff(log_density, axis=0) / np.diff(middle, axis=0)  # NaN beyond the bounds
-        offset = _offsets(slopes, width[NEIGHBOURS], constants)
+        offset = _offsets(slopes, width[N_NEIGHBOURS], constants)
         deviation = _deviations(slopes, offset, constants)
-        fields = count, step * middle[NEIGHBOURS], step * width[NEIGHBOURS] / 2, offset, deviation
+        fields = count, step * middle[N_NEIGHBOURS], step * width[N_NEIGHBOURS] / 2, offset, deviation
         spans = zip(grids, np.cumsum(sizes).tolist(), sizes, strict=True)
         return [cls(grid.index, *(field[end - size : end] for field in fields)) for grid, end, size in spans]
 
@@ -81,10 +81,10 @@ class Cells:
 
 def _neighbours(count: Floats, apart: Floats) -> Floats:
     """The counts of each cell and its neighbours, where consecutive occupied cells are `apart` so many steps."""
-    slots = np.cumsum(np.append(NEIGHBOURS, np.minimum(apart, NEIGHBOURS + 1))).astype(int)
-    padded = np.zeros(slots[-1] + NEIGHBOURS + 1)
+    slots = np.cumsum(np.append(N_NEIGHBOURS, np.minimum(apart, N_NEIGHBOURS + 1))).astype(int)
+    padded = np.zeros(slots[-1] + N_NEIGHBOURS + 1)
     padded[slots] = count
-    return padded[slots + np.arange(-NEIGHBOURS, NEIGHBOURS + 1)[:, None]]
+    return padded[slots + np.arange(-N_NEIGHBOURS, N_NEIGHBOURS + 1)[:, None]]
 
 
 def _offsets(slopes: Floats, width: Floats, constants: CellConstants) -> Floats:

@@ -12,7 +12,7 @@ MOST_OFF_GRID = 0.02  # of a step: allowed if the storage explains it
 SINGLE_PRECISION = 2e-7  # relative errors that storage and a little arithmetic leave
 DOUBLE_PRECISION = 1e-14
 FINEST_STEP = 1e-6  # of the median gap between values; any values lie on a grid as fine as that
-INSIDE = 1e-6  # of a step: how far a cell must reach inside the bounds
+CELL_MARGIN = 1e-6  # of a step: how far a cell must reach inside the bounds
 MOST_CELLS = 4096  # a column with more is so finely rounded that its cells are flat
 FEW_VALUES = 50  # no survey offers more bands
 COMMON = 5  # rows: between two values that are as common, a cell is seldom empty by chance
@@ -65,7 +65,7 @@ def read_grid(column: Floats, name: str, given: float | None, low: float, high: 
         refuse(values[off_grid(values / step, values)], name, f"is not a multiple of the step {step:g}")
     if given is None and 2 < len(values) <= FEW_VALUES:
         _refuse_bands(column, values, step, name)
-    half_cell = step * (0.5 - INSIDE)
+    half_cell = step * (0.5 - CELL_MARGIN)
     if values[0] + half_cell < low or values[-1] - half_cell > high:
         outside = values[0] if values[0] + half_cell < low else values[-1]
         refuse(np.array([outside]), name, f"no value inside the bounds ({low:g}, {high:g}) rounds to")

@@ -17,7 +17,7 @@ from cvxstat.saddlepoint.density.terms import blocks
 from cvxstat.saddlepoint.factories.variables import Variable
 
 LEAST_SIGNAL = 0.1  # correlations are ignored if chance explains all but this share of their squares
-RIDGE = 1e-9  # on a correlation matrix: a column's own row is 0 within its cells
+CORRELATION_RIDGE = 1e-9  # on a correlation matrix: a column's own row is 0 within its cells
 DEPENDENCE_ERROR = 0.1  # the relative error of what other columns add to the offsets, even where two estimates agree
 CELL_DEPENDENCE_ERROR = 2.0  # its relative error in each cell, over its mean square there; set by simulation
 SLOPE_ERROR = 1.5  # how much more a slope varies within cells than between them; set by simulation
@@ -136,7 +136,7 @@ class RoundedCells(EstimatedErrors):
                 continue
             means = cells.means(Z, self._counts)
             within = signal * (correlations - (means.T * cells.count) @ means / total)
-            within += (1 - signal + RIDGE) * np.eye(n)
+            within += (1 - signal + CORRELATION_RIDGE) * np.eye(n)
             local, scatter = _local_slopes(cells, means, means[:, place], np.diag(within))
             slopes = signal * np.column_stack([correlations[place], local])
             slopes[place] = 0

@@ -16,7 +16,7 @@ from cvxstat.distributions import Gaussian, Law
 from cvxstat.linalg.blocks import row_blocks
 
 NOISE_SCALE = -2  # its place in θ; it is 1 where the noise has a stated scale
-CONSTANT = -1  # the place in θ of the 1, which multiplies terms that no parameter scales
+PLACE_OF_ONE = -1  # the place in θ of the 1, which multiplies terms that no parameter scales
 
 Rows = Indices | slice
 blocks = partial(row_blocks, entries=16_000)  # small, since each block has many temporaries
@@ -57,7 +57,7 @@ class RandomTerm:
     @classmethod
     def gaussian(cls, deviations: Floats | float) -> Self:
         """Gaussian noise of these standard deviations, which no parameter scales."""
-        return cls.of(Gaussian(), [CONSTANT], np.atleast_2d(deviations))
+        return cls.of(Gaussian(), [PLACE_OF_ONE], np.atleast_2d(deviations))
 
     @property
     def n_variables(self) -> int:

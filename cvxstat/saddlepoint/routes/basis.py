@@ -14,7 +14,7 @@ from cvxstat.linalg.factor import COLLINEAR, WELL_CONDITIONED, Cholesky, Spectru
 from cvxstat.linalg.wrappers import lapack
 from cvxstat.saddlepoint.density.terms import blocks
 
-IN_SPAN = 1e-7  # the sine of an angle that rounding error in the constraints' directions could explain
+SINE_ROUNDING = 1e-7  # the sine of an angle that rounding error in the constraints' directions could explain
 INVOLVED = 1e-6  # a column's part in a unit null vector, above which it is named
 
 
@@ -66,7 +66,7 @@ class LeastSquares:
         if free is not None and null.size:
             span = linalg.orth(free * norms)
             _, outside, moves = np.linalg.svd(null - span @ (span.T @ null), full_matrices=False)
-            null = null @ moves[outside < IN_SPAN].T
+            null = null @ moves[outside < SINE_ROUNDING].T
         if null.size:
             involved = [name for name, row in zip(names, null, strict=True) if np.abs(row).max() > INVOLVED]
             fault = f"columns {listed(involved)} are collinear" if involved[1:] else f"column {listed(involved)} is 0"

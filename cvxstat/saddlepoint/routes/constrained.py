@@ -18,7 +18,7 @@ from cvxstat.rows.layout import Layout
 from cvxstat.saddlepoint.routes.basis import Basis
 from cvxstat.saddlepoint.routes.newton import project
 
-CANCELLED = 1e-11  # of the terms that add up to a coefficient: what is left of them where it is held at 0
+COEFFICIENT_ROUNDING = 1e-11  # of the terms that add up to a coefficient: what is left of them where it is held at 0
 PINNED = 1e-8  # of a coefficient's fastest change in any direction: its change along the free ones, if it has none
 
 
@@ -54,7 +54,9 @@ class FeasibleSet:
         theta = self._basis.parameters(at.x)
         T = self._basis.T
         if self.form.rows:
-            is_rounding = np.abs(theta) <= CANCELLED * (np.abs(self._basis.origin) + np.abs(T) @ (1 + np.abs(at.x)))
+            is_rounding = np.abs(theta) <= COEFFICIENT_ROUNDING * (
+                np.abs(self._basis.origin) + np.abs(T) @ (1 + np.abs(at.x))
+            )
             is_pinned = np.abs(T @ self.free_directions(at)).max(axis=1, initial=0) <= PINNED * np.abs(T).max(axis=1)
             theta[is_rounding & is_pinned] = 0.0
         return theta

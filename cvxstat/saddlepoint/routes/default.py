@@ -23,7 +23,7 @@ SCATTER = 3.0  # of the further starts, in standard errors
 ROUGH = 0.1  # the tolerance of a fit that only leads to another
 SMOOTHINGS = 4.0 ** -np.arange(24)  # deviations of added Gaussian noise, in those of a typical row
 STEPS_NEAR_EDGE = 60  # Newton's method crawls along an edge, so it is not given long where there may be one
-COLLAPSE = 1e-7  # of a row's deviation at the start: one that has fallen this far is on its way to 0
+LEAST_DEVIATION_SHARE = 1e-7  # of a row's deviation at the start: one that has fallen this far is on its way to 0
 FARTHEST_SADDLE = 1e6  # times the row's deviation; beyond it, derivatives are mostly rounding error
 
 
@@ -133,7 +133,7 @@ class AMLRoute:
         if end.error <= self.run.tol or not self.objective.estimates_scale:
             return False
         first = row_variances(self.likelihood.terms, self.likelihood.basis.origin)
-        return bool(np.any(self._variances(end.at) < COLLAPSE**2 * first))
+        return bool(np.any(self._variances(end.at) < LEAST_DEVIATION_SHARE**2 * first))
 
     def _touches_edge(self, end: AMLIterate) -> bool:
         assert isinstance(end.expansion, LikelihoodDerivatives)

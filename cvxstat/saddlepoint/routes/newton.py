@@ -19,7 +19,7 @@ from cvxstat.saddlepoint.certificate import convexified, stationarity
 
 MOST_STEPS = 500
 MOST_IDLE = 8  # steps in a row that gain nothing
-MARGIN = 0.1  # how far inside the tolerance the method aims
+AIMED_SHARE = 0.1  # how far inside the tolerance the method aims
 VALUE_NOISE = 1e-12  # the relative rounding error of a sum over rows
 CONIC_NOISE = 1e-9  # the same where a subproblem's solver adds its own
 SOLVER_VIOLATION = 1e-8  # what that solver may leave
@@ -80,7 +80,7 @@ def descend(
     damping = 0.0
     idle = 0
     for _ in range(steps):
-        if current.error <= MARGIN * tol or idle > (1 if current.error <= tol else MOST_IDLE) or run.expired:
+        if current.error <= AIMED_SHARE * tol or idle > (1 if current.error <= tol else MOST_IDLE) or run.expired:
             break
         run.step(current.error)
         gradient = current.expansion.gradient
@@ -115,7 +115,7 @@ def descend(
 def _is_feasible(form: ConicForm, proposal: ConicPoint, current: AMLIterate, tol: float) -> bool:
     if not form.rows:
         return True
-    return form.violation(proposal.point) <= max(MARGIN * tol, SOLVER_VIOLATION, form.violation(current.at.point))
+    return form.violation(proposal.point) <= max(AIMED_SHARE * tol, SOLVER_VIOLATION, form.violation(current.at.point))
 
 
 def _stiffened(current: AMLIterate, form: ConicForm) -> Floats:

@@ -7,7 +7,7 @@ import numpy as np
 from cvxstat.core.errors import NoEstimateError
 from cvxstat.core.types import Floats
 from cvxstat.linalg.wrappers import lapack
-from cvxstat.saddlepoint.density.terms import CONSTANT, NOISE_SCALE, row_variances
+from cvxstat.saddlepoint.density.terms import NOISE_SCALE, PLACE_OF_ONE, row_variances
 from cvxstat.saddlepoint.routes.basis import Basis, LeastSquares, least_squares
 from cvxstat.saddlepoint.row_model import RowModel, add_means
 
@@ -45,7 +45,7 @@ def gaussian_start(model: RowModel, penalty: Floats | None, pilot: Floats | None
     *operator_terms, noise = model.terms
     add_means(design, operator_terms)
     is_plain = penalty is None and not noise.is_skewed and all(term.width is None for term in model.terms)
-    is_settled = not model.estimates_scale and all(term.columns[0] == CONSTANT for term in operator_terms)
+    is_settled = not model.estimates_scale and all(term.columns[0] == PLACE_OF_ONE for term in operator_terms)
     # The first fit sets the size of the errors, which a prior has to be weighed against.
     fit = least_squares(design, model.y, model.shares) if pilot is None or is_plain else None
     estimate = pilot if fit is None else fit.estimate

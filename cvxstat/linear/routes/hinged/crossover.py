@@ -10,7 +10,7 @@ from cvxstat.rows.hinges import Hinges
 
 REFINEMENTS = 2
 ON_KINK = 1e-11  # of a typical z
-IN_RANGE = 1e-9  # of the largest slope
+SLOPE_SLACK = 1e-9  # of the largest slope
 
 
 def projected(hinges: Hinges, theta: Floats, slopes: Floats, active: Indices) -> Candidate | None:
@@ -26,7 +26,7 @@ def projected(hinges: Hinges, theta: Floats, slopes: Floats, active: Indices) ->
         theta = theta + normal.newton(hinges.z(theta)[active] @ rows, unit * noise).step
         exact[active] += rows @ normal.newton(hinges.gradient(exact), steepest * noise).step
     z = hinges.z(theta)
-    slack = IN_RANGE * steepest
+    slack = SLOPE_SLACK * steepest
     is_in_range = ((hinges.down - slack <= exact) & (exact <= hinges.up + slack)).all()
     is_touching = (np.abs(z) <= ON_KINK * unit) | (exact == np.where(z > 0, hinges.up, hinges.down))
     is_stationary = (np.abs(hinges.gradient(exact)) <= slack * normal.norms).all()

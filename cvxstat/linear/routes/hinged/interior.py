@@ -25,7 +25,7 @@ FINEST_GAP = 1e-12  # of a typical z, where ties keep more hinges on their kinks
 CROSSOVER_GAP = 1e-7  # of a typical z: by then it is usually plain which hinges lie on their kinks
 SHARP = 0.05  # of the distance of the nearest hinge that a working set cannot hold
 PROGRESS = 0.9  # of the gap
-TIED = 1e-7  # of a typical z
+TIED_HINGES = 1e-7  # of a typical z
 TO_BOUNDARY = 0.9  # nearer than this, extreme quantiles take more steps
 NEAREST = 0.999  # the same, once the gap is small
 STEEP = 1e3  # times the number of hinges: a slope so steep that no hinge gains by crossing its restriction
@@ -63,7 +63,7 @@ def interior_start(method: "InteriorPoint", run: Run) -> tuple[Floats, Held]:
     slopes = method.weights * method.slopes
     if run.expired:
         return method.theta, Held(chosen, slopes)
-    tied = distances < TIED * method.size
+    tied = distances < TIED_HINGES * method.size
     if np.count_nonzero(tied) > count:
         chosen = _spanning(prepared, np.flatnonzero(tied), method.weights * method.rates, count)
     return method.theta, Held(chosen, np.where(tied, slopes, hinges.tangents(method.z)))

@@ -22,8 +22,8 @@ from cvxstat.linear.routes.hinged.simplex import can_pivot, simplex
 from cvxstat.problems.run import Run
 from cvxstat.rows.hinges import Hinges
 
-FAR = 1e4  # hinges this many typical distances from their kink start outside the working set
-NEGLIGIBLE = 1e-10  # of a typical z: above the rounding error of an exact fit's residuals
+FAR_FROM_KINK = 1e4  # hinges this many typical distances from their kink start outside the working set
+AT_KINK = 1e-10  # of a typical z: above the rounding error of an exact fit's residuals
 FAR_ALONG_RAY = 1e6  # in coordinates of size 1
 LEAST_SECONDS = 0.1  # that a subproblem gets, so that there is a point to certify
 
@@ -44,7 +44,7 @@ class Held:
     def nearest(cls, hinges: Hinges, z: Floats, count: int) -> "Held":
         distances = hinges.distances(z)
         chosen = np.argpartition(distances, count)[:count] if count < len(z) else np.arange(len(z))
-        limit = max(FAR * robust_size(z), distances[chosen].min())
+        limit = max(FAR_FROM_KINK * robust_size(z), distances[chosen].min())
         return cls(chosen[distances[chosen] <= limit], hinges.tangents(z))
 
 
@@ -185,7 +185,7 @@ class WorkingSet:
         # A line is exact on the side of the kink whose slope it has.
         wrong_side = np.where(z > 0, part.held.slopes < hinges.up, part.held.slopes > hinges.down)
         wrong_side[part.held.chosen] = False
-        missed = np.flatnonzero(wrong_side & (np.abs(z) > NEGLIGIBLE * robust_size(self._z)))
+        missed = np.flatnonzero(wrong_side & (np.abs(z) > AT_KINK * robust_size(self._z)))
         if not len(missed):
             return False
         before = (self._z if start is self.coordinates.origin else hinges.z(start))[missed]
