@@ -4,6 +4,8 @@ See Arnström, Bemporad and Axehill (2022), "A dual active-set solver for embedd
 recursive LDLᵀ updates".
 """
 
+import time
+
 import daqp  # ty: ignore[import-not-found]
 import numpy as np
 from scipy import linalg
@@ -12,7 +14,7 @@ from cvxstat.conic.backends.program import Program, Proposal
 from cvxstat.conic.cones import Zero
 from cvxstat.conic.cones.base import positive
 from cvxstat.conic.solver import SHORTEST_LIMIT
-from cvxstat.core.types import Floats
+from cvxstat.core.types import Array, Floats
 from cvxstat.linalg.arrays import dense
 from cvxstat.linalg.factor import Cholesky
 
@@ -21,6 +23,8 @@ LARGEST = 10_000_000  # entries of the dense matrix of rows
 RIDGE = 1e-7  # it makes a singular Hessian definite; the answer is then only a start for the other back ends
 FEASIBLE = 1e-12  # DAQP's own 1e-6 would overlook a constraint on a smaller scale than the data
 STEPS_PER_ROW = 10
+FEW_ENTRIES = 500_000  # a matrix of rows that is no larger goes to DAQP whole
+FEW_ROWS = 10  # and so does one with no more rows than this for each variable
 _EQUALITY = 5
 _NO_BOUND = 1e30
 
@@ -45,23 +49,53 @@ def solve(program: Program, multipliers: Floats | None, time_limit: float) -> Pr
     ).T
     A, slope = whitened[:-1], whitened[-1]
     lengths = positive(np.sqrt(np.vecdot(A, A)))
+    A = np.ascontiguousarray(A / lengths[:, None])
     upper = form.slack(program.origin) / lengths
-    equal = form.rows_in(Zero)
-    step, _, flag, details = daqp.solve(
-        np.eye(len(slope)),
-        np.ascontiguousarray(slope / program.objective_size),
-        np.ascontiguousarray(A / lengths[:, None]),
-        upper,
-        np.where(equal, upper, -_NO_BOUND),
-        np.where(equal, _EQUALITY, 0 if multipliers is None else multipliers > 0).astype(np.intc),
-        primal_tol=FEASIBLE,
-        iter_limit=STEPS_PER_ROW * sum(A.shape),
-        time_limit=max(time_limit, SHORTEST_LIMIT) if time_limit < np.inf else 0.0,
-    )
-    if flag <= 0:
+    slope = np.ascontiguousarray(slope / program.objective_size)
+    kinds = np.where(form.rows_in(Zero), _EQUALITY, 0 if multipliers is None else multipliers > 0).astype(np.intc)
+    found = _on_working_rows(A, upper, slope, kinds, time.perf_counter() + time_limit)
+    if found is None:
         return None
+    step, prices = found
     point = program.origin + linalg.solve_triangular(root, step, check_finite=False)
-    return Proposal("solved", point, details["lam"] * program.objective_size / lengths)
+    return Proposal("solved", point, prices * program.objective_size / lengths)
+
+
+def _on_working_rows(
+    A: Floats, upper: Floats, slope: Floats, kinds: Array, deadline: float
+) -> tuple[Floats, Floats] | None:
+    """The x that minimises ``|x|² / 2 + slope @ x`` under ``A x <= upper``, and its multipliers.
+
+    DAQP reads all of its rows at each pivot. So of very many, as a shape has, it gets only some that were broken.
+    """
+    size = len(slope)
+    is_given = (kinds != 0) | (A.size <= FEW_ENTRIES or len(A) <= FEW_ROWS * size)
+    step, prices = -slope, np.zeros(len(A))
+    while True:
+        if is_given.any():
+            rows = slice(None) if is_given.all() else is_given
+            remaining = deadline - time.perf_counter()
+            step, _, flag, details = daqp.solve(
+                np.eye(size),
+                slope,
+                A[rows],
+                upper[rows],
+                np.where(kinds == _EQUALITY, upper, -_NO_BOUND)[rows],
+                kinds[rows],
+                primal_tol=FEASIBLE,
+                iter_limit=STEPS_PER_ROW * sum(A.shape),
+                time_limit=max(remaining, SHORTEST_LIMIT) if remaining < np.inf else 0.0,
+            )
+            if flag <= 0:
+                return None
+            prices[rows] = details["lam"]
+        excess = np.where(is_given, 0.0, A @ step - upper)
+        broken = np.flatnonzero(excess > FEASIBLE)
+        if not len(broken):
+            return step, prices
+        is_given[broken[:: len(broken) // size + 1]] = True  # evenly, since neighbouring rows are nearly the same
+        is_given[excess.argmax()] = True
+        kinds = np.where(kinds == _EQUALITY, kinds, prices > 0).astype(np.intc)
 
 
 def _definite_root(program: Program) -> Floats | None:
