@@ -13,7 +13,8 @@ from scipy import special
 
 from cvxstat.core.types import Floats
 from cvxstat.linalg.arrays import EPSILON, robust_size
-from cvxstat.linear.objectives.sizes import exact_fit_value, loss_of_residuals
+from cvxstat.linear.objectives.base import Objective
+from cvxstat.linear.objectives.sizes import EXACT_FIT, exact_fit_value, loss_of_residuals
 from cvxstat.linear.prepared import Prepared
 
 TIED = 1e-6  # of the residuals at the start: smaller ones are ties, or rows that the fit passes through
@@ -58,14 +59,13 @@ def _stated_dispersion(prepared: Prepared, theta: Floats) -> float:
 
 def _smooth_dispersion(prepared: Prepared, theta: Floats) -> float:
     objective = prepared.objective
-    here = objective.at(theta)
-    spread = _spread(objective.pearson_residuals(here), robust_size(objective.pearson_residuals(objective.at_start)))
-    return here.slope_squares / len(objective.rows) if spread is None else spread**2
+    spread = _spread(_without_ties(prepared, theta, robust_size(_residuals(objective, objective.start))))
+    return objective.at(theta).slope_squares / len(objective.rows) if spread is None else spread**2
 
 
 def _kinked_dispersion(prepared: Prepared, theta: Floats) -> float:
     objective = prepared.objective
-    spread = _spread(objective.residuals.z(theta), objective.first_residual) or objective.first_residual
+    spread = _spread(_without_ties(prepared, theta, objective.first_residual)) or objective.first_residual
     return _loss_of_one(prepared, spread)
 
 
@@ -74,13 +74,10 @@ def _quietest_response(prepared: Prepared, theta: Floats) -> float | None:
     objective, count = prepared.objective, prepared.model.layout.n_responses
     if count == 1:
         return None
-    if objective.is_smooth:
-        here, first = (objective.pearson_residuals(at) for at in (objective.at(theta), objective.at_start))
-    else:  # a row can have several hinges, of which the first will do
-        here, first = (objective.residuals.z(at)[: len(objective.rows)] for at in (theta, objective.start))
-    first = first.reshape(count, -1)
+    n_rows = len(objective.rows)  # a row can have several hinges, of which the first will do
+    here, first = (_residuals(objective, at)[:n_rows].reshape(count, -1) for at in (theta, objective.start))
     sizes = map(robust_size, first - np.median(first, axis=1, keepdims=True))
-    spreads = (_spread(own, size) for own, size in zip(here.reshape(count, -1), sizes, strict=True) if size)
+    spreads = (_spread(own * (own > TIED * size)) for own, size in zip(np.abs(here), sizes, strict=True) if size)
     return min(filter(None, spreads), default=None)
 
 
@@ -93,10 +90,28 @@ def _loss_of_one(prepared: Prepared, spread: float) -> float:
     return loss_of_residuals(objective, spread) / max(count, 1)
 
 
-def _spread(residuals: Floats, at_start: float) -> float | None:
-    """The standard deviation of Gaussian noise with the same small residuals; None if nearly all are ties."""
-    sizes = np.abs(residuals)
-    sizes = sizes[sizes > TIED * at_start]
+def _residuals(objective: Objective, theta: Floats) -> Floats:
+    if not objective.is_smooth:
+        return objective.residuals.z(theta)
+    return objective.pearson_residuals(objective.at_start if theta is objective.start else objective.at(theta))
+
+
+def _without_ties(prepared: Prepared, theta: Floats, at_start: float) -> Floats:
+    """The residuals' sizes, with 0 for a tie. Where the responses are small too, a small residual is no tie."""
+    objective, layout = prepared.objective, prepared.model.layout
+    sizes = np.abs(_residuals(objective, theta))
+    is_tie = sizes <= TIED * at_start
+    is_doubtful = is_tie & (sizes > EXACT_FIT * at_start)
+    has_units = not objective.is_smooth or prepared.model.reporting.is_additive  # those of the response
+    if has_units and np.count_nonzero(is_doubtful) > QUIET_SHARE * len(sizes):
+        responses = np.abs(_residuals(objective, layout.parameters(np.zeros(layout.n_variables), like=theta)))
+        is_tie &= ~is_doubtful | (sizes <= TIED * responses) | (responses <= EXACT_FIT * at_start)
+    return np.where(is_tie, 0.0, sizes)
+
+
+def _spread(residuals: Floats) -> float | None:
+    """The standard deviation of Gaussian noise with the same small absolute residuals; None if nearly all are 0."""
+    sizes = residuals[residuals > 0]
     count = len(sizes)
     if count <= max(QUIET_SHARE * len(residuals), 1):
         return None

@@ -112,3 +112,13 @@ def test_a_large_response_hides_no_error_in_a_small_one(noise):
     joined = problem.subject_to(slack=lambda b: cp.sum(b) <= 1e9).solve()
     assert joined.status == "optimal"
     assert_allclose(joined.coef[:, 1:], fit.coef[:, 1:], atol=1e-6)
+
+
+def test_a_wild_row_does_not_loosen_the_other_coefficients_bounds():
+    near = np.random.default_rng(0).random((50, 4))
+    small = near @ np.random.default_rng(1).dirichlet(np.full(4, 0.3), 40).T
+    small += 0.1 * np.random.default_rng(2).normal(size=small.shape)
+    columns = sparse.block_diag([near, np.ones((1, 1))]).toarray()
+    problem = cs.regression(columns, np.vstack([small, np.full(40, 1e15)]), intercept=False)
+    expected = np.transpose([optimize.nnls(near, y)[0] for y in small.T])
+    assert_allclose(problem.subject_to(signs=lambda b: b >= 0).solve().coef[:4], expected, atol=1e-9)

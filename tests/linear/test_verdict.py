@@ -76,3 +76,14 @@ def test_a_point_just_off_a_bound_is_judged_by_its_distance():
     problem = cs.regression(X, y, intercept=False).subject_to(signs=lambda b: b >= 0)
     assert problem.certify(best).distance < 1e-6
     assert problem.certify(best + np.array([0, 0, 0.1]), tol=0.5).status == "inaccurate"
+
+
+@pytest.mark.parametrize("taus", [None, [0.25, 0.5, 0.75]])
+def test_the_residuals_of_a_group_in_small_units_are_not_ties(taus):
+    rng = np.random.default_rng(0)
+    X = np.repeat(np.eye(2), 100, axis=0)
+    y = rng.normal(size=200) * (X @ [1, 1e9])
+    problem = cs.quantiles(X, y, taus=taus, intercept=False) if taus else cs.regression(X, y, intercept=False)
+    fit = problem.solve()
+    assert fit.status == "optimal"
+    assert problem.certify(fit.params - 0.5).status == "inaccurate"  # about four standard errors of the small group

@@ -56,7 +56,7 @@ class Responses:
         require_memory(BYTES_PER_PAIR * count**2, f"A joint fit of {count:,} responses", advice)
         single = data.layout
         blocks = np.arange(count * single.size).reshape(count, -1)
-        level = float(min(self.levels, key=abs))  # a larger one would cost a small response its digits
+        level = float(self.levels[np.abs(self.levels).argmin()])  # a larger one would cost a small response digits
         intercepts = np.kron(np.eye(count), single.intercepts)
         centre = np.tile(single.centre, count)
         layout = Layout(blocks[:, single.coefficients].T, intercepts, level, centre, n_responses=count)

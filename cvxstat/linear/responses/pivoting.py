@@ -11,7 +11,7 @@ MOST_ROWS = 62  # so that a set of binding rows is one integer
 MOST_PIVOTS = 100
 PATIENCE = 3  # block pivots that do not lessen the wrong rows, after which single pivots ensure an end
 RIDGE = 1e-12  # on a unit diagonal, for rows that depend on each other
-SATISFIED = 1e-13  # of a response's largest slack
+SATISFIED = 1e-13  # of a row's own terms, since one wild response can make another row's huge
 
 
 def multipliers_by_pivoting(M: Floats, slack: Floats, is_equality: Mask) -> Floats:
@@ -24,12 +24,12 @@ def multipliers_by_pivoting(M: Floats, slack: Floats, is_equality: Mask) -> Floa
     binds = (slack < 0) | is_equality
     fewest = np.full(count, m + 1)
     patience = np.full(count, PATIENCE)
-    allowed = SATISFIED * np.abs(slack).max(axis=1, initial=0, keepdims=True)
     waiting = np.arange(count)
     for _ in range(MOST_PIVOTS):
         found = multipliers[waiting] = _on_binding_rows(M, slack[waiting], binds[waiting])
         left = slack[waiting] + found @ M
-        is_wrong = np.where(binds[waiting], found < 0, left < -allowed[waiting]) & ~is_equality
+        allowed = SATISFIED * (np.abs(slack[waiting]) + np.abs(found) @ np.abs(M))
+        is_wrong = np.where(binds[waiting], found < 0, left < -allowed) & ~is_equality
         n_wrong = is_wrong.sum(axis=1)
         waiting, is_wrong, n_wrong = waiting[n_wrong > 0], is_wrong[n_wrong > 0], n_wrong[n_wrong > 0]
         if not len(waiting):
