@@ -5,6 +5,7 @@ import warnings
 from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
+from typing import cast
 
 import numpy as np
 import pandas as pd
@@ -142,7 +143,8 @@ def coverage(samples: int) -> Iterator[dict]:
         covered = (lines["low"] <= TRUTH) & (lines["high"] >= TRUTH)
         yield {"case": name, "covered, %": 100 * covered.mean(), "rejected, %": 100 * (p_values < 0.05).mean()}
     rng = np.random.default_rng(0)
-    curves = pd.concat([_plain(rng).solve().survival_intervals({"x": [1.0]}, 0.5) for _ in range(samples)])
+    fits = [cast(cs.CoxFit, _plain(rng).solve()) for _ in range(samples)]
+    curves = pd.concat([fit.survival_intervals({"x": [1.0]}, 0.5) for fit in fits])
     truth = np.exp(-0.5 * np.exp(TRUTH))
     yield {
         "case": "survival, 100 rows",
