@@ -6,6 +6,7 @@ import inspect
 import runpy
 import subprocess
 import sys
+from collections import Counter
 from functools import cache
 from pathlib import Path
 
@@ -52,6 +53,11 @@ def test_imports_point_down():
 def test_no_files_import_each_other():
     order = graphlib.TopologicalSorter({module: imported_by(module) for module in modules()}).static_order()
     assert len(list(order)) == len(modules())  # a cycle raises an error that lists it
+
+
+def test_no_classes_share_a_name():
+    counts = Counter(node.name for nodes in modules().values() for node in nodes if isinstance(node, ast.ClassDef))
+    assert not [name for name, count in counts.items() if count > 1]
 
 
 @pytest.mark.parametrize("name", cs.__all__)

@@ -45,7 +45,7 @@ class Columns:
 
     @property
     def with_intercept(self) -> tuple[str, ...]:
-        return (INTERCEPT,) * self.has_intercept + self.names
+        return (INTERCEPT, *self.names) if self.has_intercept else self.names
 
     @cached_property
     def term_of(self) -> tuple[str, ...]:

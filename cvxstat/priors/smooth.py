@@ -58,7 +58,7 @@ class SmoothPrior(Prior):
 
     def as_squares(self, theta: Floats) -> tuple[Explicit, Floats]:
         """For a quadratic prior, R and r such that the penalty at ``θ + d`` is ``‖R d + r‖² / 2``."""
-        raise NotImplementedError
+        raise NotImplementedError(f"A named solver needs {type(self).__name__}.as_squares.")
 
     @abstractmethod
     def hessian(self, theta: Floats, damping: float = 0.0) -> Quadratic:

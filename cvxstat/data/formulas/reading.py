@@ -89,7 +89,7 @@ class Formula:
         """
         syntax = parse_formula(text, tuple(columns), tuple(reserved))
         if len(set(syntax.response)) != n_responses or len(syntax.response) != n_responses:
-            advice = " Add columns inside I(...)." * (len(syntax.response) > n_responses > 0)
+            advice = " Add columns inside I(...)." if len(syntax.response) > n_responses > 0 else ""
             shape = _RESPONSE_SHAPES[n_responses] if is_interval or n_responses < 2 else _TIME_AND_EVENT
             raise InputError(f"The formula {text!r} must have {shape}.{advice}")
         if n_responses == 1 and any(term.sources == syntax.response for term in syntax.terms):

@@ -14,7 +14,7 @@ from cvxstat.linear.reporting.prices import prices_of
 from cvxstat.linear.responses.model import Responses
 from cvxstat.linear.responses.result import ResponsesFit
 from cvxstat.linear.responses.separately import Answer, separately
-from cvxstat.linear.responses.splitting import Split
+from cvxstat.linear.responses.splitting import SplitForm
 from cvxstat.linear.routes.snapping import reported_variables
 from cvxstat.problems.problem import Problem
 from cvxstat.problems.run import Run
@@ -39,7 +39,7 @@ class ResponsesProblem(Problem[ResponsesFit]):
 
     def _solve(self, run: Run) -> ResponsesFit:
         responses, constraints = self._responses, self._constraints
-        split = None if run.solver or responses.join_responses else Split.of(constraints.form, len(responses))
+        split = None if run.solver or responses.join_responses else SplitForm.of(constraints.form, len(responses))
         if split is None:
             return self._fit(self._of_joint(self._jointly(run), run), run)
         return self._fit(separately(responses, constraints, split, run), run)

@@ -13,7 +13,7 @@ from cvxstat.linear.estimate import estimate
 from cvxstat.linear.prepared import Prepared
 from cvxstat.linear.responses.least_squares import SharedLeastSquares
 from cvxstat.linear.responses.model import Responses
-from cvxstat.linear.responses.splitting import OwnConstraints, Split
+from cvxstat.linear.responses.splitting import OwnConstraints, SplitForm
 from cvxstat.linear.routes.snapping import reported_variables
 from cvxstat.problems.run import Certificate, Run
 
@@ -31,7 +31,7 @@ class Answer:
     method: str
 
 
-def separately(responses: Responses, constraints: Constraints, split: Split, run: Run) -> Answer:
+def separately(responses: Responses, constraints: Constraints, split: SplitForm, run: Run) -> Answer:
     """Each response's own optimum. One that is not proved puts the whole at an infinite distance."""
     found = _Gathering(responses, split, run)
     with np.errstate(all="ignore"):
@@ -60,7 +60,7 @@ def _typical_sizes(responses: Responses) -> Floats:
 class _Gathering:
     """Gathers each response's answer, in the places that it has in the whole `split` form."""
 
-    def __init__(self, responses: Responses, split: Split, run: Run) -> None:
+    def __init__(self, responses: Responses, split: SplitForm, run: Run) -> None:
         self.responses = responses
         self.split = split
         self.run = run

@@ -18,7 +18,7 @@ from cvxstat.core.types import Floats, Indices
 
 
 @dataclass(frozen=True, eq=False)
-class Split:
+class SplitForm:
     """A `form` in variables × `count` responses, with the response to which each row and each column belongs."""
 
     form: ConicForm
