@@ -194,12 +194,12 @@ def read_matrix(data: Any, argument: str, missing: Missing | None = None) -> Tab
     return table.rows(keep)
 
 
-def read_like(data: Any, argument: str, names: Sequence[str], labelled: bool) -> Table:
+def read_like(data: Any, argument: str, names: Sequence[str], labelled: bool, keeps_gaps: bool = False) -> Table:
     """New rows of a table that was seen before. Columns match by name if both are frames, else by position."""
     frame = as_frame(data, argument, only=names) if labelled else None
     if frame is not None:
         data = named_columns(frame, argument, names)
-    table = read_matrix(data, argument)
+    table = (read_table if keeps_gaps else read_matrix)(data, argument)
     if table.values.shape[1] != len(names):
         raise InputError(f"{argument} must have {len(names)} columns, but it has shape {np.shape(data)}.")
     return table

@@ -11,7 +11,8 @@ from cvxstat.core.arguments import choice, number
 from cvxstat.core.errors import InputError
 from cvxstat.core.types import Floats, Indices
 from cvxstat.data.tables import read_like
-from cvxstat.logdet.factories.sample import Names
+from cvxstat.logdet.factories.sample import Names, rows_with_values
+from cvxstat.logdet.incomplete import IncompleteRows
 from cvxstat.logdet.matrices import diagonal_unit, scaled
 from cvxstat.problems.solution import Solution
 
@@ -113,10 +114,11 @@ class CovarianceFit(Solution):
         n_loadings = self.rank * len(self.names) - self.rank * (self.rank - 1) / 2
         return float(-2 * self.loglik + self.n_edges * per_edge + n_loadings * np.log(self.n_obs))
 
-    def score(self, X: Any) -> float:
+    def score(self, X: Any, *, missing: str = "raise") -> float:
         """The mean Gaussian log-density of new rows, as in scikit-learn. A frame's columns match by name.
 
-        The density is centred at `mean`, or at the new rows' own mean where that is None.
+        The density is centred at `mean`, or at the new rows' own mean where that is None. With
+        ``missing="model"``, a row with gaps has the density of its other values, and an empty one is left out.
 
         Examples
         --------
@@ -124,11 +126,13 @@ class CovarianceFit(Solution):
         >>> round(cs.covariance([[-1.0], [1.0]]).solve().score([[0.0]]), 4)  # -log √(2π)
         -0.9189
         """
-        rows = read_like(X, "X", self.names, self._columns.labelled).values
-        centred = rows - (rows.mean(axis=0) if self.mean is None else self.mean)
-        factor = np.linalg.cholesky(self.precision)
-        distance = np.sum((centred @ factor) ** 2) / len(rows)
-        return float(np.log(factor.diagonal()).sum() - (distance + len(factor) * np.log(2 * np.pi)) / 2)
+        keeps_gaps = choice(missing, "missing", ("raise", "model")) == "model"
+        table = read_like(X, "X", self.names, self._columns.labelled, keeps_gaps)
+        rows = IncompleteRows(table.values[rows_with_values(table)])
+        if not len(rows.values):
+            raise InputError("X has no value at all.")
+        mean = rows.as_if_independent(None)[1] if self.mean is None else self.mean
+        return -float(rows.loss(rows.expected(self.precision, mean).misfit))
 
     def to_frame(self, what: str = "edges") -> pd.DataFrame:
         """The edges, strongest first; or the labelled matrix that `what` names.

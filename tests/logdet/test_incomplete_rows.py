@@ -114,3 +114,14 @@ def test_what_cannot_be_modelled_is_refused():
         cs.covariance(np.r_[X, [[0, np.inf, 0]]], missing="model")
     with pytest.raises(cs.InputError, match="needs the rows"):
         cs.covariance(sample_cov=np.eye(2), missing="model")
+
+
+def test_new_rows_with_gaps_are_scored_on_what_they_hold():
+    X = with_gaps(80, 4, 0.3)
+    fit = cs.covariance(X[:60], l1=0.1, missing="model").solve()
+    new = np.vstack([X[60:], np.full(4, np.nan)])
+    assert fit.score(new, missing="model") == pytest.approx(loglik(X[60:], fit.mean, fit.covariance) / 20)
+    with pytest.raises(cs.InputError, match="missing value"):
+        fit.score(new)
+    with pytest.raises(cs.InputError, match='missing="model"'):
+        cs.covariance(X)

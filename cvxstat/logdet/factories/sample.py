@@ -10,7 +10,7 @@ import pandas as pd
 
 from cvxstat.core.arguments import count, require_memory
 from cvxstat.core.errors import InputError, listed
-from cvxstat.core.types import Floats
+from cvxstat.core.types import Floats, Mask
 from cvxstat.data.tables import Table, as_frame, complete_rows, read_array, read_matrix, read_table, require_enough_left
 from cvxstat.logdet.incomplete import IncompleteRows
 from cvxstat.logdet.matrices import SINGULAR, cholesky, diagonal_unit, scaled
@@ -201,16 +201,29 @@ def _read_rows(X: Any, missing: str) -> tuple[Table, int]:
     """The rows that are used, and the number of the others. To model the gaps is to drop only the empty rows."""
     table = read_table(X, "X")
     if missing == "model":
-        is_missing = np.isnan(table.values)
-        complete_rows({"X": replace(table, values=np.where(is_missing, 0.0, table.values))}, "raise")  # for infinity
-        if (empty := np.flatnonzero(is_missing.all(axis=0))).size:
+        if (empty := np.flatnonzero(np.isnan(table.values).all(axis=0))).size:
             raise InputError(f"X has no value at all for {listed(table.names[j] for j in empty)}.")
-        keep = np.count_nonzero(~is_missing, axis=1) > 0
-    elif (keep := complete_rows({"X": table}, "drop" if missing == "drop" else "raise")) is None:
-        return table, 0
-    else:
+        keep = rows_with_values(table)
+    elif missing == "drop":
+        if (keep := complete_rows({"X": table}, "drop")) is None:
+            return table, 0
         require_enough_left(int(keep.sum()), len(keep), table.n_missing)
+    else:
+        try:
+            complete_rows({"X": table}, "raise")
+        except InputError as error:
+            if not np.isnan(table.values).any():
+                raise
+            raise InputError(f'{error} With missing="model", their other values are used.') from None
+        return table, 0
     return table.rows(keep), int(np.count_nonzero(~keep))
+
+
+def rows_with_values(table: Table) -> Mask:
+    """Those that are not all gaps. Infinity is refused."""
+    is_missing = np.isnan(table.values)
+    complete_rows({"X": replace(table, values=np.where(is_missing, 0.0, table.values))}, "raise")
+    return np.count_nonzero(~is_missing, axis=1) > 0
 
 
 def moments(rows: Floats, mean: Floats | None) -> tuple[Floats, Floats]:
