@@ -111,7 +111,7 @@ class DesignProblem(Problem[Design]):
         time_limit : float, optional
             Seconds after which the best design so far is returned.
         starts : int, optional
-            How many starts to make. By default up to 30, within a few seconds' work, until 12 agree on the best.
+            How many starts to make. By default up to 30, within a few seconds' work, until 6 agree on the best.
             Coordinate exchange anneals this many designs side by side, by default 8 to 64.
         progress : bool, optional
             Whether to show a bar. By default, only on long runs in a terminal or notebook.

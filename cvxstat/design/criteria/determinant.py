@@ -88,4 +88,4 @@ class Determinant(SubsetDeterminant):
 
 def _log_mean_square(triangles: Floats) -> Floats:
     """The logarithm of the geometric mean of the squared diagonal."""
-    return 2 * np.log(np.abs(np.linalg.diagonal(triangles))).mean(axis=-1)
+    return np.log(np.abs(triangles.diagonal(0, -2, -1))).sum(axis=-1) * (2 / triangles.shape[-1])

@@ -13,7 +13,7 @@ from cvxstat.design.exact.walk import Walk
 from cvxstat.design.routes.selection import largest, shortlist
 
 STARTS = 30
-AGREEING = 12
+AGREEING = 6
 AGREEMENT = 1e-5  # starts whose losses are this close have found the same design
 SEARCH_WORK = 4.5e9
 PROOF_WORK = 5e8

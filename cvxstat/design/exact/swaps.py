@@ -6,6 +6,7 @@ identity then need only inner products. A *change* rises with the loss, and equa
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
+from functools import cache
 
 import numpy as np
 
@@ -50,14 +51,19 @@ def position_of(model: DesignModel, roots: Floats, ridges: Floats, spanning: boo
     """
     criterion, n = model.criterion, model.space.n
     triangles = (lapack.dgeqrf(rows)[0][:n] for rows in np.concatenate([roots, ridges], axis=1))
-    inverse_roots = np.triu([lapack.dtrtri(triangle)[0] for triangle in triangles])
-    if (criterion.needs_regular or spanning) and np.sum((ridges @ inverse_roots) ** 2) > 0.5:
+    inverse_roots = np.array([lapack.dtrtri(triangle)[0] for triangle in triangles]) * _upper(n)
+    if (criterion.needs_regular or spanning) and np.square(ridges @ inverse_roots).sum() > 0.5:
         return _Singular(model, inverse_roots, np.inf)
     losses = criterion.triangular_losses(inverse_roots)
     loss = float(model.pooling.loss(losses))
     if len(losses) > 1 or (criterion.is_determinant and criterion.q < n):
         return _PooledPosition(model, inverse_roots, loss, losses)
     return (_ByDeterminant if criterion.is_determinant else _ByTrace)(model, inverse_roots, loss)
+
+
+@cache
+def _upper(n: int) -> Floats:
+    return np.triu(np.ones((n, n)))
 
 
 class _ByDeterminant(Position):

@@ -83,9 +83,8 @@ class Walk:
             if task.proved or (task.run.expired and not mending):
                 return
             idle -= mending
-            self._penalty = np.clip(
-                self._penalty * (0.7 if inside and not refused else 1.3), LEAST_PENALTY / task.n_runs, MOST_PENALTY
-            )
+            self._penalty *= 0.7 if inside and not refused else 1.3
+            self._penalty = min(max(self._penalty, LEAST_PENALTY / task.n_runs), MOST_PENALTY)
             step += 1
             if not self._swap(position, step, refused):
                 return
