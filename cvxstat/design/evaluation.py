@@ -46,9 +46,12 @@ class Evaluation(Summarized, Plottable):
     efficiencies : ndarray
         The same against the best weights for each scenario alone.
     violation : float
-        Of the constraints. It is NaN if there are some, and a run is not one of the candidates.
+        Of the constraints. It is NaN if there are some, and a run is not one of the candidates. In a region, it is
+        the share of the runs that lie outside.
     cov_params : ndarray
         The covariance of the estimated coefficients, ``scale² (XᵀX + prior_information)⁻¹``.
+    target_stderr : float, ndarray or None
+        Under criterion c, the standard error of the target's estimate, in each of several scenarios.
     prediction_variance : ndarray
         That of the fitted mean at each candidate, or on an even sample of a region, summed over its responses.
     df_resid : float
@@ -75,6 +78,7 @@ class Evaluation(Summarized, Plottable):
     efficiencies: Floats
     violation: float
     cov_params: Floats
+    target_stderr: float | Floats | None
     prediction_variance: Floats
     df_resid: float
     variance_ratio: float | None
@@ -170,6 +174,9 @@ class Evaluation(Summarized, Plottable):
             "violation": "unknown, since some runs are not candidates"
             if np.isnan(self.violation)
             else f"{self.violation:.2g}",
+            "target's stderr": None
+            if self.target_stderr is None
+            else ", ".join(f"{error:.6g}" for error in np.ravel(self.target_stderr)),
             "prediction variance": f"mean {variance.mean():.6g}, largest {variance.max():.6g}",
         }
         return f"Evaluation: criterion {self.criterion}", facts, [self.to_frame()]
@@ -223,6 +230,7 @@ def evaluate(
         efficiencies=np.array([efficiency]) if model.local_floors is None else np.exp(model.local_floors - losses),
         violation=_violation(model, runs, weights),
         cov_params=by_scenario(_covariance(space.transform @ errors, model.lost(spectrum))),
+        target_stderr=by_scenario(scale * np.sqrt(np.exp(losses) / n_runs)) if model.name == "c" else None,
         prediction_variance=by_scenario(_prediction_variance(model, spectrum, errors)),
         df_resid=df_resid,
         variance_ratio=variance_ratio,
@@ -265,6 +273,9 @@ def _prediction_variance(model: DesignModel, spectrum: Information, errors: Floa
 
 
 def _violation(model: DesignModel, runs: Runs, weights: Floats) -> float:
+    if (region := model.candidates.region) is not None:
+        is_inside = None if runs.sheet is None else region.holds(runs.sheet)
+        return np.nan if is_inside is None else float(weights[~is_inside].sum())
     if not model.allowed:
         return 0.0
     positions = model.candidates.positions(runs)

@@ -279,3 +279,17 @@ def test_the_mean_over_a_range_is_uniform():
     assert design.to_frame()["t"].tolist() == [0.4]  # the reciprocal of the mean rate
     with pytest.raises(cs.InputError, match="in a list"):
         cs.nonlinear_design("exp(-rate * t)", {"t": [0.5, 1]}, at={"rate": (1, 2, 4)})
+
+
+def test_the_standard_error_of_a_target():
+    problem = cs.nonlinear_design(EMAX, DOSES, at=GUESS, criterion="c", target="9 * ed50 / emax")
+    gradient, X = np.array([0, -225, 9]), emax_gradients(FEW, 25)
+    expected = 0.3 * np.sqrt(gradient @ np.linalg.solve(X.T @ X, gradient))
+    assert problem.evaluate({"dose": FEW}, scale=0.3).target_stderr == pytest.approx(expected)
+
+
+@pytest.mark.parametrize("aim", [{"criterion": "c", "target": "ed50 * 0.2 / (emax - 0.2)"}, {"criterion": "A"}])
+def test_a_variance_has_no_mean_over_its_pole(aim):
+    with pytest.raises(cs.NoEstimateError, match="no mean over the range of 'emax'"):
+        cs.nonlinear_design(EMAX, DOSES, at=GUESS | {"emax": (-0.1, 1), "ed50": (10, 50)}, **aim)
+    assert cs.nonlinear_design(EMAX, DOSES, at=GUESS | {"emax": (0.25, 1)}, **aim).solve().status == "optimal"

@@ -5,9 +5,12 @@ import pickle
 import numpy as np
 import pandas as pd
 import pytest
+from scipy import stats
 
 import cvxstat as cs
 from cvxstat.design.coordinate.hadamard import hadamard
+from cvxstat.design.coordinate.monomials import Monomials, evaluator
+from cvxstat.design.factories.inputs import Candidates
 
 SURFACE = "~ a * b + I(a**2) + I(b**2)"
 SQUARE = cs.region(a=(-1, 1), b=(-1, 1))
@@ -111,3 +114,44 @@ def test_blocks_and_plots_keep_to_the_condition():
 def test_what_cannot_be_done_is_named(call, error, message):
     with pytest.raises(error, match=message):
         call()
+
+
+def test_runs_slide_along_a_budget_to_its_corners():
+    """The largest simplex in a simplex is itself. This one is a 500-millionth of its box."""
+    names = [f"x{j}" for j in range(12)]
+    total = " + ".join(names)
+    region = cs.region(dict.fromkeys(names, (0, 1)), where=f"{total} <= 1")
+    runs = cs.optimal_design(f"~ {total}", region).exact(13, rng=0).runs
+    assert abs(np.linalg.det(np.c_[np.ones(13), runs])) == pytest.approx(1, abs=1e-3)
+    assert region.sample.mean(axis=0) == pytest.approx(stats.beta(1, 12).mean(), rel=0.1)
+    assert region.sample.std(axis=0) == pytest.approx(stats.beta(1, 12).std(), rel=0.1)
+
+
+@pytest.mark.parametrize("ed50", [1e-3, 0.05, 25])
+def test_a_dose_far_below_the_width_of_its_range(ed50):
+    guess = {"e0": 0, "emax": 1, "ed50": ed50}
+    problem = cs.nonlinear_design("e0 + emax * dose / (ed50 + dose)", cs.region(dose=(0, 10_000)), at=guess)
+    middle = ed50 * 10_000 / (10_000 + 2 * ed50)
+    assert sorted(problem.exact(3, rng=0).runs["dose"]) == pytest.approx([0, middle, 10_000], rel=0.02, abs=1e-6)
+
+
+def test_runs_outside_the_region_are_a_violation():
+    region = cs.region(a=(0, 1), b=(0, 1), dose=[1, 2], metal=["Ni", "Pt"], where="a + b <= 1 or metal == 'Pt'")
+    problem = cs.optimal_design("~ a + b + dose + metal", region)
+    inside = problem.exact(7, rng=0).runs
+    outside = pd.DataFrame({"a": [1, -0.1, 0], "b": [1, 0, 0], "dose": [1, 1, 1.5], "metal": "Ni"})
+    assert problem.evaluate(inside).violation == 0
+    assert problem.evaluate(pd.concat([inside, outside])).violation == pytest.approx(0.3)
+
+
+@pytest.mark.parametrize(
+    "formula",
+    ["~ (a + b + metal)**3 + I(a**2)", "~ 0 + poly(a, 3) * C(n) + I((a + b)**2 / 3)", "~ scale(b):np.log(n) + a"],
+)
+def test_monomials_agree_with_the_formula(formula):
+    region = cs.region(a=(300, 400), b=(-1e-3, 5e-3), n=[1, 2, 7], metal=["Ni", "Pd", "Pt"])
+    candidates = Candidates.read(formula, region)
+    monomials, expected = evaluator(candidates), candidates.points.regressors
+    assert isinstance(monomials, Monomials)
+    errors = monomials(region.sample).regressors - expected
+    assert np.all(np.abs(errors) <= 1e-12 * np.abs(expected).max(axis=1))

@@ -91,13 +91,18 @@ def _multiplicative(
     summing = sparse.csr_array((np.ones(space.m), (hard_settings, np.arange(space.m))))
 
     def weighting(weights: Floats) -> _Weighting:
-        relaxed = _two_responses(rows, points, _centres(rows, points, summing, weights, plots)[:, hard_settings], plots)
-        root = weighted_rows(relaxed, weights)
-        squares, vectors = np.linalg.eigh(root.mT @ root + space.prior.mT @ space.prior)
+        root = weighted_rows(rows, weights)
+        information = root.mT @ root + space.prior.mT @ space.prior
+        if plots is not None:
+            centres, sizes = _centres(rows, points, summing, weights, plots)
+            information -= centres.mT @ (sizes * centres)
+        squares, vectors = np.linalg.eigh(information)
         inverse_roots = vectors / np.sqrt(np.maximum(squares, LEAST_INFORMATION))[:, None]
         losses = criterion.losses(inverse_roots)
         factor = inverse_roots @ criterion.spread(inverse_roots) * np.sqrt(pooling.shares(losses))[:, None, None]
-        scores = sensitivity_of(relaxed, factor) + np.sum((space.prior @ factor) ** 2)
+        scores = sensitivity_of(rows, factor) + np.sum((space.prior @ factor) ** 2)
+        if plots is not None:
+            scores += _plot_scores(rows, points, centres, hard_settings, factor, plots)
         return _Weighting(weights, float(pooling.loss(losses)), factor, scores)
 
     exponent = 1.0
@@ -109,19 +114,32 @@ def _multiplicative(
         trial = weighting(weights / weights.sum() + LEAST_INFORMATION / space.m)
         best = max(best, trial, key=lambda one: one.loss - one.gap)
         current, exponent = (trial, exponent * BOLDER) if trial.loss < current.loss else (current, exponent / BOLDER**3)
-    return _centres(points.regressors, points, summing, best.weights, plots), best.factor
+    if plots is None:
+        return np.zeros((len(rows), summing.shape[0], 0)), best.factor
+    return _centres(points.regressors, points, summing, best.weights, plots)[0], best.factor
 
 
 def _centres(
-    rows: Floats, points: Points, summing: sparse.csr_array, weights: Floats, plots: WholePlots | None
-) -> Floats:
-    """Scenarios × hard settings × terms: those at which these weights have the least information."""
-    if plots is None:
-        return np.zeros((len(rows), summing.shape[0], 0))
+    rows: Floats, points: Points, summing: sparse.csr_array, weights: Floats, plots: WholePlots
+) -> tuple[Floats, Floats]:
+    """Scenarios × hard settings × terms: those at which these weights have the least information.
+
+    With them come their sizes s. That information is the runs' own, less ``Σ s c cᵀ``.
+    """
     effects = np.sqrt(plots.variance_ratio) * points.constant[:, :, 0]
     sums = np.array([summing @ scenario for scenario in rows[:, :, 0] * (effects * weights[:, None])])
     sizes = np.array([summing @ scenario for scenario in (effects**2 + 1 / plots.sizes.min()) * weights[:, None]])
-    return sums / sizes
+    return sums / sizes, sizes
+
+
+def _plot_scores(
+    rows: Floats, points: Points, centres: Floats, hard_settings: Indices, factor: Floats, plots: WholePlots
+) -> Floats:
+    """What the `_two_responses` add to the rows' own scores, found without forming them."""
+    effects = np.sqrt(plots.variance_ratio) * points.constant[:, :, 0, 0]
+    images = centres @ factor @ factor.mT
+    own, cross = np.vecdot(images, centres)[:, hard_settings], np.vecdot(images[:, hard_settings], rows[:, :, 0])
+    return np.sum((effects**2 + 1 / plots.sizes.min()) * own - 2 * effects * cross, axis=0)
 
 
 def _two_responses(rows: Floats, points: Points, centres: Floats, plots: WholePlots | None) -> Floats:

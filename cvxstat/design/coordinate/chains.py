@@ -158,9 +158,17 @@ def _replaced(inverse: Floats, trials: Floats, targets: Floats | None = None) ->
 
 
 def _pair_products(first: Floats, second: Floats) -> Floats:
-    """``U Wᵀ`` for each trial, where U holds its `first` rows and then those of trial 0, and W its `second`."""
-    first, second = (np.concatenate(np.broadcast_arrays(rows, rows[:, :, :1]), axis=3) for rows in (first, second))
-    return first @ second.mT
+    """``U Wᵀ`` for each trial, where U holds its `first` rows and then those of trial 0, and W its `second`.
+
+    It must be symmetric, as it is if one is the other times a symmetric matrix.
+    """
+    n_rows = first.shape[3]
+    products = np.empty((*first.shape[:3], 2 * n_rows, 2 * n_rows))
+    products[..., :n_rows, :n_rows] = own = first @ second.mT
+    products[..., n_rows:, n_rows:] = own[:, :, :1]
+    products[..., :n_rows, n_rows:] = cross = first @ second[:, :, :1].mT
+    products[..., n_rows:, :n_rows] = cross.mT
+    return products
 
 
 def _updated(inverse: Floats, both: Floats) -> Floats:

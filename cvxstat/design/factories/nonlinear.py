@@ -5,9 +5,10 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
-from cvxstat.core.errors import InputError
+from cvxstat.core.errors import InputError, NoEstimateError
 from cvxstat.core.types import Floats
 from cvxstat.design.factories.aim import Aim
 from cvxstat.design.factories.inputs import Candidates, read_frame
@@ -18,6 +19,8 @@ from cvxstat.design.nonlinear.scenarios import read_probabilities, read_ranges, 
 from cvxstat.design.problem import DesignProblem
 from cvxstat.likelihoods.binomial import Binomial
 from cvxstat.likelihoods.family import Family
+
+POLE_SHARE = 0.7  # of the mean variance, on two nodes: beside a pole of the lowest order they have 8 / π² or more
 
 
 def nonlinear_design(
@@ -74,6 +77,8 @@ def nonlinear_design(
     ------
     InputError
         If the model, or a derivative, is undefined at a candidate.
+    NoEstimateError
+        If a variance has no mean over a range.
 
     Examples
     --------
@@ -111,7 +116,28 @@ def nonlinear_design(
         return problem_at(scenarios, read_probabilities(weights, scenarios))
     if weights is not None:
         raise InputError("weights are for listed guesses. In a range, every guess counts alike.")
-    return RangeDesignProblem(ranges, problem_at) if robust == "worst" else problem_at(*uniform_prior(at, ranges))
+    if robust == "worst":
+        return RangeDesignProblem(ranges, problem_at)
+    if criterion != "D":  # whose logarithm has a finite mean even over a pole
+        for name in ranges.names:
+            _require_no_pole(problem_at(*uniform_prior(at, ranges, refined=name)), name)
+    return problem_at(*uniform_prior(at, ranges))
+
+
+def _require_no_pole(refined: DesignProblem, name: str) -> None:
+    """A variance with a pole has no mean. A quadrature gives one all the same, nearly all from the nodes beside it."""
+    model = refined._statement.model(1)
+    candidates = model.candidates
+    assert candidates.scenarios is not None
+    shares = model.pooling.shares(
+        model.losses(np.arange(len(candidates)), np.full(len(candidates), 1 / len(candidates)))
+    )
+    if pd.Series(shares).groupby(candidates.scenarios[name].to_numpy()).sum().nlargest(2).sum() > POLE_SHARE:
+        raise NoEstimateError(
+            f"The variance has no mean over the range of {name!r}, or one that a tiny part of the range decides, as "
+            "near a guess at which the target is infinite or a parameter has no effect. Narrow the range, or use "
+            "robust='worst'."
+        )
 
 
 def _problem(

@@ -6,6 +6,7 @@ Inside the package a *setting* is a row of numbers: the value of each range, and
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import product
 from math import prod
 from typing import Any
 
@@ -21,6 +22,9 @@ from cvxstat.design.factories.factors import levels_of, named_factors, read_fact
 
 SAMPLE_SIZE = 2048  # a power of 2, at which Sobol's points are balanced
 MOST_DRAWS = 2**19
+N_SHRINKINGS = 10  # halvings of the box, or of a step in it
+N_SWEEPS = 100
+SAME_SETTING = 1e-9  # of a factor's size: a value this close to an end or a level is at it
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -68,6 +72,11 @@ class DesignRegion:
         """The lowest setting and the highest, whether or not they are allowed."""
         return np.array([self.ranges.get(name) or (0, len(self.levels[name]) - 1) for name in self.names], float).T
 
+    @cached_property
+    def widths(self) -> Floats:
+        """Of each range, and 1 for any other factor."""
+        return np.where(self.is_range, np.ptp(self.ends, axis=0), 1.0)
+
     def frame(self, settings: Floats) -> pd.DataFrame:
         """Settings in the user's own labels."""
         columns = dict(zip(self.names, settings.T, strict=True))
@@ -82,6 +91,22 @@ class DesignRegion:
         labelled = {name: self._labels[name][columns[name].astype(int)] for name in columns if name in self.levels}
         return self._where.holds(columns | labelled)
 
+    def holds(self, sheet: pd.DataFrame) -> Mask | None:
+        """Which runs lie in the region; None if the sheet lacks a factor of the condition."""
+        columns = {name: sheet[name].to_numpy() for name in self.names if name in sheet}
+        if self._where is not None and not set(self._where.factors) <= set(columns):
+            return None
+        is_inside = np.ones(len(sheet), bool) if self._where is None else self._where.holds(columns)
+        for name, values in columns.items():
+            if name in self.ranges:
+                low, high = self.ranges[name]
+                is_inside &= np.abs(values - values.clip(low, high)) <= SAME_SETTING * (high - low)
+            elif isinstance(levels := self.levels[name], np.ndarray) and levels.dtype.kind == "f":
+                is_inside &= np.abs(values[:, None] - levels).min(axis=1) <= SAME_SETTING * np.abs(levels).max()
+            else:
+                is_inside &= pd.Index(values).isin(levels)
+        return is_inside
+
     @cached_property
     def _labels(self) -> dict[str, NDArray[np.generic]]:
         return {name: np.asarray(levels) for name, levels in self.levels.items()}
@@ -89,16 +114,55 @@ class DesignRegion:
     @cached_property
     def sample(self) -> Floats:
         """Allowed settings that are spread evenly, and always the same. If the settings are few, they are all there."""
-        low, high = self.ends
         if not self.ranges and prod(map(len, self.levels.values())) <= 4 * SAMPLE_SIZE:
-            every = crossed([np.arange(end + 1) for end in high])
+            every = crossed([np.arange(end + 1) for end in self.ends[1]])
             return self._require_some(every[self.allows(every)], "none of its settings")
         sobol, found = qmc.Sobol(len(self.names), rng=0), np.zeros((0, len(self.names)))
         while len(found) < SAMPLE_SIZE and sobol.num_generated < MOST_DRAWS:
             shares = sobol.random(sobol.num_generated or SAMPLE_SIZE)
-            drawn = np.where(self.is_range, low + shares * (high - low), np.floor(shares * (high + 1)))
-            found = np.vstack([found, drawn[self.allows(drawn)]])
-        return self._require_some(found, f"none of {MOST_DRAWS:,} evenly spread settings")
+            found = np.vstack([found, self._allowed_among(shares)])
+        if len(found) >= SAMPLE_SIZE:
+            return found
+        if not len(found):  # a budget on many factors leaves only a corner of the box, and a ball its centre
+            boxes = product(0.5 ** np.arange(1, N_SHRINKINGS), (0, 0.5, 1))
+            shares = np.vstack([(1 - size) * centre + size * shares[:SAMPLE_SIZE] for size, centre in boxes])
+            found = self._allowed_among(shares)
+        return self._spread(self._require_some(found, f"none of {MOST_DRAWS:,} evenly spread settings"))
+
+    def _allowed_among(self, shares: Floats) -> Floats:
+        """The settings that lie these shares of the way along each factor."""
+        low, high = self.ends
+        settings = np.where(self.is_range, low + shares * (high - low), np.floor(shares * (high + 1)))
+        return settings[self.allows(settings)]
+
+    def _spread(self, seeds: Floats) -> Floats:
+        """A uniform sample of a small region, by Metropolis steps from a few settings in it.
+
+        One factor moves at a time, on many scales. Between sweeps, a setting moves by the difference of two others,
+        which can follow a thin band (ter Braak, 2006).
+        """
+        rng, (low, high) = np.random.default_rng(0), self.ends
+        settings = seeds[np.arange(SAMPLE_SIZE) % len(seeds)]
+
+        def accept(trials: Floats) -> None:
+            within = trials.clip(low, high)
+            is_taken = np.all(trials == within, axis=1) & self.allows(within)
+            settings[is_taken] = trials[is_taken]
+
+        for _ in range(N_SWEEPS):
+            for j, is_range in enumerate(self.is_range):
+                trials = settings.copy()
+                if is_range and self.is_restricted[j]:
+                    sizes = self.widths[j] * 0.5 ** rng.integers(N_SHRINKINGS, size=SAMPLE_SIZE)
+                    trials[:, j] += sizes * rng.normal(size=SAMPLE_SIZE)
+                elif is_range:
+                    trials[:, j] = rng.uniform(low[j], high[j], SAMPLE_SIZE)
+                else:
+                    trials[:, j] = rng.integers(int(high[j]) + 1, size=SAMPLE_SIZE)
+                accept(trials)
+            differences = rng.permutation(settings) - rng.permutation(settings)
+            accept(settings + self.is_range * differences * rng.random((SAMPLE_SIZE, 1)))
+        return settings
 
     @property
     def extremes(self) -> Floats:
@@ -141,7 +205,7 @@ def region(mapping: Mapping[str, Any] | None = None, /, *, where: str | None = N
     Raises
     ------
     InfeasibleError
-        If the region is empty, or less than about a millionth of its box.
+        If the region is empty, or under a millionth of its box and far from its centre, lowest corner and highest.
 
     Examples
     --------

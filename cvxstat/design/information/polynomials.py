@@ -4,7 +4,7 @@ import ast
 
 from cvxstat.data.formulas.expressions import Expression
 
-AFFINE = ("I", "center", "scale", "standardize")
+AFFINE = ("I", "center", "scale", "standardize", "_as_number")  # the reader puts the last around a sum's operand
 
 
 def degree_in(expression: Expression, variable: str) -> int | None:

@@ -16,6 +16,7 @@ from cvxstat.data.tables import as_frame, read_array, read_matrix
 from cvxstat.design.nonlinear.ranges import GuessRanges
 
 NODES = (16, 8, 4)  # of the quadrature in each of one, two, and more ranges
+REFINEMENT = 4  # times as many nodes, in the rule that looks for a pole
 
 
 def read_ranges(at: Any) -> GuessRanges | None:
@@ -36,15 +37,17 @@ def read_ranges(at: Any) -> GuessRanges | None:
     return GuessRanges(list(ranges), *np.transpose(ends), fixed, list(fixed.columns))
 
 
-def uniform_prior(at: Mapping[str, Any], ranges: GuessRanges) -> tuple[pd.DataFrame, Floats]:
-    """Scenarios and their probabilities, by Gauss and Legendre's rule on each range."""
-    nodes, weights = np.polynomial.legendre.leggauss(NODES[min(len(ranges.names), len(NODES)) - 1])
-    guesses = dict(
-        zip(ranges.names, np.outer(ranges.high - ranges.low, (nodes + 1) / 2) + ranges.low[:, None], strict=True)
-    )
-    masses = [weights if name in guesses else np.ones(np.size(value)) for name, value in at.items()]
-    probabilities = reduce(np.multiply.outer, masses).ravel()
-    return read_scenarios({**at, **guesses}), probabilities / probabilities.sum()
+def uniform_prior(
+    at: Mapping[str, Any], ranges: GuessRanges, refined: str | None = None
+) -> tuple[pd.DataFrame, Floats]:
+    """Scenarios and their probabilities, by Gauss and Legendre's rule on each range. One may be `refined`."""
+    n_nodes = NODES[min(len(ranges.names), len(NODES)) - 1]
+    guesses, masses = dict(at), {name: np.ones(np.size(value)) for name, value in at.items()}
+    for name, low, high in zip(ranges.names, ranges.low, ranges.high, strict=True):
+        nodes, masses[name] = np.polynomial.legendre.leggauss(n_nodes * (REFINEMENT if name == refined else 1))
+        guesses[name] = low + (high - low) * (nodes + 1) / 2
+    probabilities = reduce(np.multiply.outer, masses.values()).ravel()
+    return read_scenarios(guesses), probabilities / probabilities.sum()
 
 
 def read_scenarios(at: Any) -> pd.DataFrame:
