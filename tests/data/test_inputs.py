@@ -77,7 +77,6 @@ def test_every_form_gives_the_clean_answer(form):
         (FRAME.assign(Intercept=1), Y, "named 'Intercept'"),
         (FRAME, Y.iloc[::-1], "index of y"),
         (FRAME, Y.iloc[1:], "39 rows"),
-        (FRAME, FRAME, "y must be one column"),
         (FRAME.iloc[:0], Y.iloc[:0], "no rows"),
         ([[1, 2], [3]], [1, 2], "ragged"),
         (np.ones((40, 2, 2)), Y, "shape"),
@@ -102,6 +101,11 @@ def test_every_form_gives_the_clean_answer(form):
 def test_bad_input_is_named(X, y, message):
     with pytest.raises(cs.InputError, match=message):
         cs.regression(X, y)
+
+
+def test_only_regression_takes_several_responses():
+    with pytest.raises(cs.InputError, match="y must be one column"):
+        cs.poisson(FRAME, FRAME)
 
 
 @pytest.mark.parametrize(
