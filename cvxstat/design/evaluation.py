@@ -23,7 +23,7 @@ from cvxstat.design.model import DesignModel
 from cvxstat.design.power import Alternative, Analysis, PlotVariance, PooledVariance, SandwichVariance
 from cvxstat.design.result import Design, by_scenario
 
-UNSEEN = 1e-18  # a squared share of a candidate outside the design's span that is only rounding error
+OUTSIDE_SPAN = 1e-18  # a squared share of a candidate outside the design's span that is only rounding error
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
@@ -268,7 +268,7 @@ def _prediction_variance(model: DesignModel, spectrum: Information, errors: Floa
         variance[:] = space.sensitivity(errors[[scenario]])
         if spectrum.is_singular:
             unseen = space.sensitivity(spectrum.null[[scenario]])
-            variance[unseen > UNSEEN * space.sensitivity(np.eye(space.n)[None])] = np.inf
+            variance[unseen > OUTSIDE_SPAN * space.sensitivity(np.eye(space.n)[None])] = np.inf
     return variances
 
 

@@ -108,7 +108,7 @@ def _effect(fit: Fit, name: str, ax: "Axes", level: float, label: str | None) ->
     _means(fit, name, np.asarray(values) if is_number else None, table, ax, label)
     if not is_number:
         ax.set_xticks(np.arange(len(values)), [text(value) for value in values])
-    others = ", with the other variables at typical values" * (len(fit._columns.covariate_names) > 1)
+    others = ", with the other variables at typical values" if len(fit._columns.covariate_names) > 1 else ""
     ax.set_title(f"{100 * level:g}% intervals{others}", fontsize="medium")
     if label or fit._responses is not None or len(ax.lines) > 1:
         legend(ax)

@@ -19,9 +19,9 @@ from cvxstat.linalg.arrays import dense
 from cvxstat.linalg.factor import Cholesky
 
 FEW_VARIABLES = 150  # up to this many, dense arithmetic wins whatever the structure
-LARGEST = 10_000_000  # entries of the dense matrix of rows
-RIDGE = 1e-7  # it makes a singular Hessian definite; the answer is then only a start for the other back ends
-FEASIBLE = 1e-12  # DAQP's own 1e-6 would overlook a constraint on a smaller scale than the data
+MOST_ENTRIES = 10_000_000  # entries of the dense matrix of rows
+DEFINITE_RIDGE = 1e-7  # it makes a singular Hessian definite; the answer is then only a start for the other back ends
+PRIMAL_TOLERANCE = 1e-12  # DAQP's own 1e-6 would overlook a constraint on a smaller scale than the data
 STEPS_PER_ROW = 10
 FEW_ENTRIES = 500_000  # a matrix of rows that is no larger goes to DAQP whole
 FEW_ROWS = 10  # and so does one with no more rows than this for each variable
@@ -34,7 +34,7 @@ def suits(program: Program) -> bool:
     form = program.form
     rows, columns = form.A.shape
     is_dense = isinstance(program.hessian.matrix, np.ndarray) and not form.n_auxiliary
-    return form.is_polyhedral and 0 < rows * columns <= LARGEST and (columns <= FEW_VARIABLES or is_dense)
+    return form.is_polyhedral and 0 < rows * columns <= MOST_ENTRIES and (columns <= FEW_VARIABLES or is_dense)
 
 
 def solve(program: Program, multipliers: Floats | None, time_limit: float) -> Proposal | None:
@@ -82,7 +82,7 @@ def _on_working_rows(
                 upper[rows],
                 np.where(kinds == _EQUALITY, upper, -_NO_BOUND)[rows],
                 kinds[rows],
-                primal_tol=FEASIBLE,
+                primal_tol=PRIMAL_TOLERANCE,
                 iter_limit=STEPS_PER_ROW * sum(A.shape),
                 time_limit=max(remaining, SHORTEST_LIMIT) if remaining < np.inf else 0.0,
             )
@@ -90,7 +90,7 @@ def _on_working_rows(
                 return None
             prices[rows] = details["lam"]
         excess = np.where(is_given, 0.0, A @ step - upper)
-        broken = np.flatnonzero(excess > FEASIBLE)
+        broken = np.flatnonzero(excess > PRIMAL_TOLERANCE)
         if not len(broken):
             return step, prices
         is_given[broken[:: len(broken) // size + 1]] = True  # evenly, since neighbouring rows are nearly the same
@@ -104,5 +104,5 @@ def _definite_root(program: Program) -> Floats | None:
     factor = hessian.quick_factor if hessian.norms.all() else None
     if not isinstance(factor, Cholesky) or not hessian.is_well_conditioned:
         squares = np.where(hessian.norms > 0, hessian.norms**2, program.objective_size / program.sizes**2)
-        factor = Cholesky.of(dense(hessian.gram) + np.diag(RIDGE * squares))
+        factor = Cholesky.of(dense(hessian.gram) + np.diag(DEFINITE_RIDGE * squares))
     return None if factor is None else factor.root / np.sqrt(program.objective_size)

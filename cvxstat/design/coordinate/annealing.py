@@ -10,7 +10,7 @@ from cvxstat.core.types import Floats, Indices
 from cvxstat.design.coordinate.chains import SheetModel
 from cvxstat.design.coordinate.lattice import Lattice, ListedLattice
 from cvxstat.design.coordinate.penalty import LimitPenalty
-from cvxstat.design.exact.search import AGREEING, AGREEMENT
+from cvxstat.design.exact.search import AGREEING, SAME_LOSS
 from cvxstat.design.exact.task import IMPROVEMENT
 from cvxstat.problems.run import Run
 
@@ -67,7 +67,7 @@ class Annealing:
 
     def anneal(self, n_sweeps: int) -> None:
         self.descend(FIRST_DESCENTS)
-        if self._penalty is None and np.count_nonzero(self.chains.true_losses() < self.loss + AGREEMENT) >= AGREEING:
+        if self._penalty is None and np.count_nonzero(self.chains.true_losses() < self.loss + SAME_LOSS) >= AGREEING:
             return  # so many descents found the best design by themselves that annealing has nothing to add
         scales = np.array([_typical(costs) for costs in self._step_costs]) * [1, PLOT_COOLING]
         for temperature in np.geomspace(HOTTEST, COLDEST, n_sweeps):

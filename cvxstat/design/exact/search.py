@@ -14,7 +14,7 @@ from cvxstat.design.routes.selection import largest, shortlist
 
 STARTS = 30
 AGREEING = 6
-AGREEMENT = 1e-5  # starts whose losses are this close have found the same design
+SAME_LOSS = 1e-5  # starts whose losses are this close have found the same design
 SEARCH_WORK = 4.5e9
 PROOF_WORK = 5e8
 PATIENCE = 400  # steps without a record, on problems that are neither tiny nor huge
@@ -23,7 +23,7 @@ MOST_RENEWALS = 20
 MOST_PROGRAMMED = 20_000  # candidates in an integer program
 MOST_PROGRAMS = 30
 TIE_BREAK = 1e-9  # noise on the scores, many of which are equal on a symmetric grid
-WHOLE = 1e-6  # a share of the runs this far below a whole number is that number
+RUNS_ROUNDING = 1e-6  # a share of the runs this far below a whole number is that number
 
 
 class ExchangeSearch:
@@ -53,7 +53,7 @@ class ExchangeSearch:
             if start == min(2, self.starts - 1) and not task.proved and not task.run.expired:
                 task.proved = prove(task, PROOF_WORK * max(self.starts / STARTS, 1))
             task.run.step(task.loss - task.dual.loss)
-            agreeing = sum(loss < task.loss + AGREEMENT for loss in self.reached)
+            agreeing = sum(loss < task.loss + SAME_LOSS for loss in self.reached)
             if task.proved or task.run.expired or task.work > self.most_work or agreeing >= self.agreeing:
                 break
         return task.best or self._failed(last)
@@ -84,7 +84,7 @@ class ExchangeSearch:
         each = int(not task.model.criterion.needs_regular and len(relaxed.chosen) <= task.n_runs)
         each *= len(task.limits.sizes) == 1
         shares = (task.n_runs - each * len(relaxed.chosen)) * relaxed.weights
-        counts[np.isin(self.required, relaxed.chosen)] = each + np.floor(shares + WHOLE)
+        counts[np.isin(self.required, relaxed.chosen)] = each + np.floor(shares + RUNS_ROUNDING)
         spare = counts.clip(low, high) - low
         kept = min(spare.sum(), task.n_runs - low.sum())
         if start:

@@ -15,7 +15,7 @@ from cvxstat.core.types import Floats
 from cvxstat.data.tables import as_frame, read_array, read_matrix
 from cvxstat.design.nonlinear.ranges import GuessRanges
 
-NODES = (16, 8, 4)  # of the quadrature in each of one, two, and more ranges
+NODE_COUNTS = (16, 8, 4)  # of the quadrature in each of one, two, and more ranges
 REFINEMENT = 4  # times as many nodes, in the rule that looks for a pole
 
 
@@ -33,7 +33,9 @@ def read_ranges(at: Any) -> GuessRanges | None:
         low = number(value[0], f"The low end of {name!r}")
         ends.append((low, number(value[1], f"The high end of {name!r}", low)))
     fixed = read_scenarios({**at, **{name: value[0] for name, value in ranges.items()}})
-    require_memory(100.0 * fixed.size * NODES[-1] ** len(ranges), "Crossing the ranges", "Pass a frame of scenarios.")
+    require_memory(
+        100.0 * fixed.size * NODE_COUNTS[-1] ** len(ranges), "Crossing the ranges", "Pass a frame of scenarios."
+    )
     return GuessRanges(list(ranges), *np.transpose(ends), fixed, list(fixed.columns))
 
 
@@ -41,7 +43,7 @@ def uniform_prior(
     at: Mapping[str, Any], ranges: GuessRanges, refined: str | None = None
 ) -> tuple[pd.DataFrame, Floats]:
     """Scenarios and their probabilities, by Gauss and Legendre's rule on each range. One may be `refined`."""
-    n_nodes = NODES[min(len(ranges.names), len(NODES)) - 1]
+    n_nodes = NODE_COUNTS[min(len(ranges.names), len(NODE_COUNTS)) - 1]
     guesses, masses = dict(at), {name: np.ones(np.size(value)) for name, value in at.items()}
     for name, low, high in zip(ranges.names, ranges.low, ranges.high, strict=True):
         nodes, masses[name] = np.polynomial.legendre.leggauss(n_nodes * (REFINEMENT if name == refined else 1))

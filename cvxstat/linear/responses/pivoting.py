@@ -10,7 +10,7 @@ from cvxstat.core.types import Floats, Mask
 MOST_ROWS = 62  # so that a set of binding rows is one integer
 MOST_PIVOTS = 100
 PATIENCE = 3  # block pivots that do not lessen the wrong rows, after which single pivots ensure an end
-RIDGE = 1e-12  # on a unit diagonal, for rows that depend on each other
+PIVOTING_RIDGE = 1e-12  # on a unit diagonal, for rows that depend on each other
 SATISFIED = 1e-13  # of a row's own terms, since one wild response can make another row's huge
 
 
@@ -47,6 +47,6 @@ def _on_binding_rows(M: Floats, slack: Floats, binds: Mask) -> Floats:
     m = len(M)
     _, first, pattern = np.unique(binds @ (1 << np.arange(m)), return_index=True, return_inverse=True)
     both = binds[first, :, None] & binds[first, None, :]
-    inverses = (np.linalg.inv(np.where(both, M + RIDGE * np.eye(m), np.eye(m))) * both)[pattern]
+    inverses = (np.linalg.inv(np.where(both, M + PIVOTING_RIDGE * np.eye(m), np.eye(m))) * both)[pattern]
     multipliers = -np.einsum("kij,kj->ki", inverses, slack)
     return multipliers - np.einsum("kij,kj->ki", inverses, slack + multipliers @ M)  # takes the ridge out again
