@@ -204,3 +204,11 @@ def test_intervals_allow_for_the_bias_of_short_levels(is_held):
 def test_a_response_that_the_effects_fit_exactly():
     fit = cs.regression("I(firm / 7 + year / 3) ~ a | firm + year", PANEL).solve()
     assert (fit.status, fit.coef[0]) == ("optimal", pytest.approx(0, abs=1e-12))
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_gamma_response_that_the_effects_fit_exactly(seed):
+    panel = PANEL.sample(300, random_state=seed).eval("cost = 175 + 10 * year")
+    fit = cs.glm("cost ~ a + b | site + year", panel, family=cs.Gamma()).solve()
+    assert fit.status == "optimal"
+    assert_allclose(fit.coef, 0, atol=1e-10)

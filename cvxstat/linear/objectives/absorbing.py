@@ -105,6 +105,7 @@ class Absorbing(InMemory):
         slopes, curvature = smooth.derivatives(data.y, eta)
         distance = 0.0  # how far the slopes have moved along the curvature since then, in the Hessian's norm
         n_corrections = 0
+        uncorrected = 0.0  # the squared slopes before those corrections
         damping = MOST_DAMPING
         for _ in range(MOST_STEPS):
             own = np.atleast_2d(slopes)[0]
@@ -112,6 +113,9 @@ class Absorbing(InMemory):
             squares = weighted_sum(own * own, data.weights)
             if not np.isfinite(squares):
                 break
+            uncorrected = uncorrected if n_corrections else squares
+            if n_corrections and squares <= EPSILON**2 * uncorrected:  # the effects fit exactly
+                own[:] = gradient[:] = 0
             if self._is_cancelled(gradient, own, squares, is_corrected=n_corrections > 0):
                 return _Best(values, eta, slopes, curvature, 0.0 if smooth.is_quadratic else 2 * distance**2)
             if self._run is not None and self._run.expired:
