@@ -24,15 +24,16 @@ def _chebyshev(worst: ChebyshevBound, ax: "Axes") -> None:
         raise InputError(f"The picture of Chebyshev's bound is for one or two variables, and this has {n}.")
     mean = masses @ points
     furthest = np.abs(points[worst.outside] - mean).max(axis=0, initial=0)
+    if worst.matrix is not None and n == 1:  # an end of the interval may touch a face that has no atom
+        furthest = np.maximum(furthest, np.abs(mean - worst.center) + worst.matrix[0] ** -0.5)
     radii = WINDOW * np.maximum(furthest, 2 * np.sqrt(masses @ (points - mean) ** 2))
     axes = [
         np.linspace(middle - radius, middle + radius, GRID_POINTS) for middle, radius in zip(mean, radii, strict=True)
     ]
     grid = np.stack(np.meshgrid(*axes), axis=-1, dtype=float)
     excess = (grid @ A.T - b).max(axis=-1)
-    quadratic = np.ones(excess.shape)
-    if worst.center is not None:
-        quadratic = np.vecdot((grid - worst.center) @ worst.matrix, grid - worst.center)
+    lifted = np.concatenate([grid, np.ones((*excess.shape, 1))], axis=-1)
+    quadratic = np.vecdot(lifted @ worst.quadratic, lifted)
     if n == 1:
         ax.fill_between(axes[0], 1.0 * (excess >= 0), color="0.85", label="outside")
         ax.plot(axes[0], quadratic, label="the quadratic")

@@ -1,17 +1,14 @@
-"""What the two bounds share: the polyhedron, and a variable that is the proof."""
+"""The polyhedron of either bound."""
 
-from collections.abc import Mapping
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
 
-from cvxstat.conic.constraints import ConstraintFunction
 from cvxstat.core.errors import InputError, listed
 from cvxstat.core.types import Floats
 from cvxstat.data.frames import as_frame
 from cvxstat.data.tables import read_array, require_aligned
-from cvxstat.problems.problem import Problem, Result
 
 
 class HalfSpaces(NamedTuple):
@@ -53,18 +50,3 @@ class HalfSpaces(NamedTuple):
     @property
     def labels(self) -> pd.Index:
         return pd.Index([f"x{j}" for j in range(self.A.shape[1])]) if self.names is None else self.names
-
-
-class TailProblem(Problem[Result]):
-    """The search for the best proof of a bound."""
-
-    def subject_to(
-        self, mapping: Mapping[str, ConstraintFunction] | None = None, /, **named: ConstraintFunction
-    ) -> Self:
-        """Not offered: the variable is the proof, and a constraint on it could only weaken the bound."""
-        if not mapping and not named:
-            return self
-        raise InputError(
-            "This bound takes no constraints: its variable is the proof, which they could only weaken. "
-            "To use more of what is known about the law, put the outcomes on a grid and constrain expectation_bound."
-        )

@@ -21,10 +21,12 @@ class ChebyshevBound(Solution):
     points, probabilities : numpy.ndarray
         The atoms of a law with the given mean and covariance, one in each row, and their masses.
     outside : numpy.ndarray
-        Which of them were put on a face or beyond it. Their mass is ``dual_value``.
+        Which of them were put on a face or beyond it. Their mass is ``dual_value``, or less under constraints.
+    quadratic : numpy.ndarray
+        The Q of ``(x, 1) @ Q @ (x, 1)``, which is nowhere negative and at least 1 outside. The bound is its mean.
     center, matrix : numpy.ndarray or None
-        The ellipsoid ``(x - center) @ matrix @ (x - center) <= 1`` lies in the polyhedron, and the bound is the mean
-        of that quadratic. They are None where the bound is 1.
+        That quadratic is below 1 only in the ellipsoid ``(x - center) @ matrix @ (x - center) <= 1``, which lies in the
+        polyhedron. They are None if it is nowhere below 1.
 
     Examples
     --------
@@ -37,6 +39,7 @@ class ChebyshevBound(Solution):
     points: Floats
     probabilities: Floats
     outside: Mask
+    quadratic: Floats
     center: Floats | None
     matrix: Floats | None
     _region: HalfSpaces
@@ -64,8 +67,8 @@ class ChernoffBound(Solution):
     multipliers : numpy.ndarray or None
         u, with one entry for each row of A: how fast the logarithm rises with that entry of b.
     point : numpy.ndarray or None
-        The mean of the law tilted by ``exp(-u @ A @ x)``: the likeliest way for the event to happen. Both are None
-        where the event has no mass, and the bound is 0.
+        The mean of the law tilted by ``exp(-u @ A @ x)``: without constraints, the likeliest way for the event to
+        happen. Both are None where the event has no mass, and the bound is 0.
 
     Examples
     --------

@@ -1,5 +1,6 @@
 import pickle
 
+import cvxpy as cp
 import numpy as np
 import pandas as pd
 import pytest
@@ -118,7 +119,6 @@ def test_every_form_has_the_same_value(problem):
         (lambda: cs.chebyshev_bound([0, 0], COV, A=[1, 2, 3], b=1), "each of the 2 variables"),
         (lambda: cs.chebyshev_bound([0, 0], COV, A=BOX, b=[1, 2]), "each of the 4 rows"),
         (lambda: cs.chebyshev_bound([0, 0], COV, A=[0, 0], b=1), "Row 0 of A"),
-        (lambda: cs.chebyshev_bound(0, 1, A=[1], b=1).subject_to(any=lambda Q: Q >= 0), "expectation_bound"),
         (lambda: cs.chernoff_bound(cs.Huber(), A=[1], b=-1), "no cumulant"),
         (lambda: cs.chernoff_bound(stats.norm(), A=[1], b=-1), "one of cvxstat's"),
         (lambda: cs.chernoff_bound(cs.Gaussian(cov=COV), A=[1], b=-1), "cov of law"),
@@ -128,3 +128,55 @@ def test_every_form_has_the_same_value(problem):
 def test_bad_input_names_its_cause(call, message):
     with pytest.raises(cs.InputError, match=message):
         call()
+
+
+@pytest.mark.parametrize("limit", [3.0, 3e4])
+def test_a_quadratic_without_a_cross_term_needs_only_the_variances(limit):
+    problem = cs.chebyshev_bound([0, 0], COV, A=BOX, b=limit).subject_to(apart=lambda Q: Q[0, 1] == 0)
+    worst = problem.solve()
+    assert (worst.status, worst.binding) == ("optimal", ("apart",))
+    assert worst.bound == pytest.approx(np.trace(COV) / limit**2, rel=1e-7)  # the union of two classical bounds
+    assert_is_a_law(worst, [0, 0], COV)
+    assert worst.probabilities[worst.outside].sum() < worst.bound
+
+
+CHEBYSHEV = cs.chebyshev_bound([1, 0], COV, A=BOX, b=[5, 4, 3, 6])
+CHERNOFF = cs.chernoff_bound(cs.Laplace(scale=2), A=[[-1, -1], [-3, 1]], b=[-20, -35])
+
+
+@pytest.mark.parametrize("solver", [None, "CLARABEL"])
+@pytest.mark.parametrize(
+    ("problem", "constraint"),
+    [
+        (CHEBYSHEV, lambda Q: Q[2, 2] >= 0.3),
+        (CHEBYSHEV, lambda Q: Q[2, 2] >= 1.5),
+        (CHEBYSHEV, lambda Q: cp.norm(Q[0, :2] - [0.2, 0.1]) <= 0.05),
+        (CHEBYSHEV, lambda Q: cp.lambda_max(Q[:2, :2] + COV) <= 2.25),
+        (CHERNOFF, lambda u: u[0] <= 0.1),
+        (CHERNOFF, lambda u: u[1] >= 0.12),
+        (CHERNOFF, lambda u: cp.norm(u) <= 0.1),
+    ],
+)
+def test_constrained_bounds_agree_with_cvxpy(problem, constraint, solver):
+    problem = problem.subject_to(held=constraint)
+    plain, found = problem.to_cvxpy(), problem.solve(solver=solver)
+    assert found.status == "optimal"
+    assert found.primal_value == pytest.approx(plain.solve(solver="CLARABEL"), rel=1e-6)
+    assert found.duals["held"] == pytest.approx(plain.constraints[-1].dual_value, rel=1e-2)
+    if plain.constraints[-1].expr.is_affine():
+        assert problem.to_cvxpy(dual=True).solve(solver="CLARABEL") == pytest.approx(plain.value, rel=1e-6)
+
+
+def test_a_proof_that_breaks_a_constraint_is_named():
+    free = CHEBYSHEV.solve()
+    assert CHEBYSHEV.subject_to(high=lambda Q: Q[2, 2] >= 0.3).certify((free.center, free.matrix)).broken == ("high",)
+    assert CHERNOFF.subject_to(low=lambda u: u <= 0.1).certify(CHERNOFF.solve().multipliers).broken == ("low",)
+
+
+def test_constraints_that_leave_no_proof_are_named():
+    with pytest.raises(cs.InfeasibleError, match="'flat' cannot hold together with a quadratic"):
+        CHEBYSHEV.subject_to(flat=lambda Q: cp.trace(Q) <= 0.01).solve()
+    with pytest.raises(cs.InfeasibleError, match="'steep' cannot hold together with multipliers"):
+        CHERNOFF.subject_to(steep=lambda u: u >= 1).solve()
+    with pytest.raises(cs.NoEstimateError, match="no mass"):
+        cs.chernoff_bound(cs.Exponential(scale=1), A=[1], b=-1).subject_to(low=lambda u: u <= 1).solve()

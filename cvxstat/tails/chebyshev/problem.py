@@ -6,6 +6,7 @@ import cvxpy as cp
 import numpy as np
 import pandas as pd
 
+from cvxstat.conic.constraints import ConstraintCheck, Prices
 from cvxstat.conic.modeling.multipliers import Multipliers
 from cvxstat.conic.modeling.naming import Named
 from cvxstat.core.errors import InputError, listed
@@ -14,17 +15,19 @@ from cvxstat.data.frames import pandas_index
 from cvxstat.data.tables import read_array
 from cvxstat.distributions import Gaussian
 from cvxstat.problems.mathematics import Mathematics
+from cvxstat.problems.problem import Problem
 from cvxstat.problems.run import GIVEN_POINT, Certificate, Run
-from cvxstat.tails.chebyshev.certificate import Atoms, Faces, InnerEllipsoid
-from cvxstat.tails.chebyshev.routes import propose
-from cvxstat.tails.problem import HalfSpaces, TailProblem
+from cvxstat.tails.chebyshev.certificate import Atoms, Faces, InnerEllipsoid, Majorant
+from cvxstat.tails.chebyshev.routes import propose, propose_under
+from cvxstat.tails.problem import HalfSpaces
 from cvxstat.tails.result import ChebyshevBound
 
 
-class ChebyshevProblem(TailProblem[ChebyshevBound]):
+class ChebyshevProblem(Problem[ChebyshevBound]):
     """The choice of a quadratic that is never negative, is at least 1 outside a polyhedron, and has the least mean.
 
-    `certify` takes an ellipsoid, as the pair ``(center, matrix)``.
+    Constraints receive the symmetric Q of ``(x, 1) @ Q @ (x, 1)``. `certify` takes an ellipsoid, as the pair
+    ``(center, matrix)``.
 
     Examples
     --------
@@ -39,6 +42,7 @@ class ChebyshevProblem(TailProblem[ChebyshevBound]):
         assert law.cholesky is not None
         self._mean, self._root, self._region = mean, law.cholesky, region
         self._whitening = law.whiten(np.eye(len(mean)))
+        self._lifted_whitening = np.block([[self._whitening, -self._whitening @ mean[:, None]], [0 * mean, 1]])
         normals = region.A @ self._root
         lengths = np.linalg.norm(normals, axis=1)
         if not lengths.all():
@@ -69,7 +73,7 @@ class ChebyshevProblem(TailProblem[ChebyshevBound]):
         parts = [cp.Variable(M.shape, name=f"Z{i}", PSD=True) for i in range(len(sides))]
         total = sum(parts[1:], parts[0])
         beyond = [cp.trace(H @ Z) >= 0 for H, Z in zip(sides, parts, strict=True)]
-        return cp.trace(E @ total), [M >> total, *beyond]
+        return cp.trace(E @ total), [multipliers.added_to(M, symmetric=True) >> total, *beyond]
 
     def _mathematics(self, slope: str) -> Mathematics:
         return Mathematics(
@@ -77,7 +81,7 @@ class ChebyshevProblem(TailProblem[ChebyshevBound]):
             [r"\operatorname{tr} MQ", r"Q \succeq 0", r"Q \succeq E + \tau_i H_i, \quad \tau_i \ge 0"],
             [
                 r"\sum_i \operatorname{tr} E Z_i",
-                r"\sum_i Z_i \preceq M",
+                rf"\sum_i Z_i \preceq M{slope}",
                 r"\operatorname{tr} H_i Z_i \ge 0, \quad Z_i \succeq 0",
             ],
             r"With $v = (x, 1)$: $M$ is the mean of $v v^\top$, $v^\top E v = 1$, and "
@@ -85,9 +89,7 @@ class ChebyshevProblem(TailProblem[ChebyshevBound]):
         )
 
     def _solve(self, run: Run) -> ChebyshevBound:
-        ellipsoid, atoms = self._propose(run)
-        ellipsoid = ellipsoid if ellipsoid is not None and ellipsoid.bound < 1 else None
-        return self._result(ellipsoid, atoms, "conic" if run.solver else "semidefinite program", run)
+        return self._result(None, "conic" if run.solver else "semidefinite program", run)
 
     def _certify(self, point: Any, run: Run) -> ChebyshevBound:
         n = len(self._mean)
@@ -97,31 +99,47 @@ class ChebyshevProblem(TailProblem[ChebyshevBound]):
         center, matrix = parts
         whitened = self._root.T @ ((matrix + matrix.T) / 2) @ self._root
         ellipsoid = InnerEllipsoid(self._whitening @ (center - self._mean), whitened)
-        return self._result(ellipsoid, self._propose(run)[1], GIVEN_POINT, run)
+        return self._result(Majorant.of(ellipsoid), GIVEN_POINT, run)
 
-    def _propose(self, run: Run) -> tuple[InnerEllipsoid | None, Atoms]:
-        if self._faces.distances.min() <= 0:
-            return None, Atoms(np.zeros((1, len(self._mean))), np.ones(1)).affordable()
-        return propose(self._faces, run)
-
-    def _result(self, ellipsoid: InnerEllipsoid | None, atoms: Atoms, method: str, run: Run) -> ChebyshevBound:
-        """Without an ellipsoid, the quadratic is the constant 1."""
-        bound, crossing, center, matrix = 1.0, 0.0, None, None
-        if ellipsoid is not None:
-            bound, crossing = ellipsoid.bound, 1 - float(ellipsoid.least_beyond(self._faces).min())
+    def _result(self, given: Majorant | None, method: str, run: Run) -> ChebyshevBound:
+        """The bound of the `given` quadratic, or else of the best one."""
+        W, constraints = self._lifted_whitening, self._constraints
+        best, worst_law = propose(self._faces, run)
+        lower, multipliers = float(worst_law.masses.sum()), np.zeros(0)
+        if constraints:
+            best, atoms, multipliers = propose_under(constraints, W, self._faces, run)
+            lower = max(lower, self._lower_bound(atoms, multipliers))
+        majorant = best if given is None else given
+        quadratic, check, prices = W.T @ majorant.Q @ W, ConstraintCheck(), Prices({name: [] for name in constraints})
+        if constraints:
+            lengths = np.linalg.norm(W, axis=0)
+            check = constraints.evaluate(quadratic.ravel(), None, majorant.bound * np.outer(lengths, lengths).ravel())
+            prices = (
+                constraints.exact_prices(multipliers, check) if given is None else Prices(auxiliary=check.auxiliary)
+            )
+        crossing, center, matrix = 0.0, None, None
+        if (ellipsoid := majorant.ellipsoid) is not None:
+            crossing = 1 - float(ellipsoid.least_beyond(self._faces).min())
             center = self._mean + self._root @ ellipsoid.center
             matrix = self._whitening.T @ ellipsoid.matrix @ self._whitening
-        certificate = Certificate.of(bound, float(atoms.masses.sum()), bound, {"inside": crossing})
-        law = atoms.completed()
+        certificate = Certificate.of(majorant.bound, lower, majorant.bound, {"inside": crossing}, check.violations)
+        law = worst_law.completed()
         return ChebyshevBound(
-            **run.conclude(certificate, method),
+            **run.conclude(certificate, method, prices),
             points=self._mean + law.points @ self._root.T,
             probabilities=law.masses,
-            outside=np.arange(len(law.masses)) < len(atoms.masses),
+            outside=np.arange(len(law.masses)) < len(worst_law.masses),
+            quadratic=quadratic,
             center=center,
             matrix=matrix,
             _region=self._region,
         )
+
+    def _lower_bound(self, atoms: Atoms, multipliers: Floats) -> float:
+        W, minorant = self._lifted_whitening, self._constraints.form.minorant(multipliers)
+        assert minorant is not None  # a set always has one
+        slope = W @ minorant.slope.reshape(W.shape) @ W.T
+        return atoms.lower_bound((slope + slope.T) / 2, minorant.offset)
 
 
 def chebyshev_bound(mean: Any, cov: Any, /, *, A: Any, b: Any) -> ChebyshevProblem:

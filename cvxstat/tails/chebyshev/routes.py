@@ -5,27 +5,50 @@ import numpy as np
 from scipy import sparse
 
 from cvxstat.conic.cones import Nonnegative, Semidefinite
+from cvxstat.conic.constraints import Constraints
 from cvxstat.conic.embedding import Embedded
 from cvxstat.conic.form import ConicForm
 from cvxstat.conic.subproblem import minimize_quadratic
 from cvxstat.core.arguments import require_memory
 from cvxstat.core.types import Floats
 from cvxstat.problems.run import Run
-from cvxstat.tails.chebyshev.certificate import Atoms, Faces, InnerEllipsoid
+from cvxstat.tails.chebyshev.certificate import Atoms, Faces, InnerEllipsoid, Majorant
 
-CENTRE_RIDGE = 1e-9  # of the quadratic's trace: along a flatter direction, a solver does not know the centre
 BYTES_PER_CONE_ENTRY = 60  # of the square block that an interior-point solver keeps for each matrix inequality
 
 
-def propose(faces: Faces, run: Run) -> tuple[InnerEllipsoid | None, Atoms]:
-    """An ellipsoid inside the faces, if one was found, and atoms beyond them. The mean must lie inside."""
+def propose(faces: Faces, run: Run) -> tuple[Majorant, Atoms]:
+    """The best quadratic that was found, and atoms beyond the faces that the moments can afford."""
+    n = faces.normals.shape[1]
+    constant = Majorant.constant(n)
+    if faces.distances.min() <= 0:
+        return constant, Atoms(np.zeros((1, n)), np.ones(1)).affordable()
     basis = np.linalg.qr(faces.normals.T).Q  # other directions do not matter
     program = _ChebyshevProgram(Faces(faces.normals @ basis, faces.distances))
-    x, multipliers = program.solve(run)
-    ellipsoid, atoms = program.ellipsoid(x), program.atoms(multipliers)
+    x, multipliers = program.solve(program.form, run)
+    ellipsoid, atoms = program.majorant(x).ellipsoid, program.atoms(multipliers)
+    best = constant
     if ellipsoid is not None:
-        ellipsoid = InnerEllipsoid(basis @ ellipsoid.center, basis @ ellipsoid.matrix @ basis.T)
-    return ellipsoid, Atoms(atoms.points @ basis.T, atoms.masses).affordable()
+        best = Majorant.of(InnerEllipsoid(basis @ ellipsoid.center, basis @ ellipsoid.matrix @ basis.T))
+    return best if best.bound < 1 else constant, Atoms(atoms.points @ basis.T, atoms.masses).affordable()
+
+
+def propose_under(constraints: Constraints, W: Floats, faces: Faces, run: Run) -> tuple[Majorant, Atoms, Floats]:
+    """The same under constraints on ``W.T @ Q @ W``, with their multipliers, which add to what the atoms may spend."""
+    program = _ChebyshevProgram(faces)
+    images = np.array([W.T @ program.cone.matrix(one) @ W for one in np.eye(program.cone.rows)])
+    # cvxpy states a matrix's symmetry in rows of its own, which rounding error would turn into constraints.
+    entries = (images + images.mT).reshape(len(images), -1).T / 2
+    to_stated = np.pad(entries / program.level, [(0, 0), (0, len(faces.distances))])
+
+    def whole(stated: ConicForm) -> ConicForm:
+        return ConicForm.stack(program.form, stated.substitute(to_stated))
+
+    constraints.require_feasible(
+        whole, "a quadratic that is nowhere negative, and at least 1 outside the polyhedron", run.remaining
+    )
+    x, multipliers = program.solve(whole(constraints.form), run)
+    return program.majorant(x), program.atoms(multipliers), multipliers[program.form.rows :] / program.level
 
 
 class _ChebyshevProgram:
@@ -39,11 +62,12 @@ class _ChebyshevProgram:
         self.units = np.maximum(faces.distances, 1)
         self.level = self.units.min() ** 2
         self.cone = Semidefinite(faces.normals.shape[1] + 1)
-
-    def solve(self, run: Run) -> tuple[Floats, Floats]:
         size = BYTES_PER_CONE_ENTRY * (len(self.units) + 1) * self.cone.rows**2
         require_memory(size, "So many half-spaces in so many variables", "Bound the chance of smaller groups of them.")
-        form = self._form()
+        self.form = self._form()
+
+    def solve(self, form: ConicForm, run: Run) -> tuple[Floats, Floats]:
+        """The point and the multipliers, for its own form or one with further rows."""
         if not run.solver:
             run.step()
             found = minimize_quadratic(None, None, form, time_limit=run.remaining)
@@ -69,16 +93,8 @@ class _ChebyshevProgram:
         cost = np.r_[cone.interior(), np.zeros(count)]
         return ConicForm.of(len(cost), A, b, [*[cone] * (count + 1), Nonnegative(count)], cost)
 
-    def ellipsoid(self, x: Floats) -> InnerEllipsoid | None:
-        Q = self.cone.matrix(self.cone.into_dual(x[: self.cone.rows])) / self.level
-        P, q = Q[:-1, :-1], Q[:-1, -1]
-        if not np.trace(P) > 0:
-            return None
-        center = -np.linalg.solve(P + CENTRE_RIDGE * np.trace(P) * np.eye(len(P)), q)
-        floor = Q[-1, -1] + q @ center
-        if floor >= 1 or (self.faces.normals @ center >= self.faces.distances).any():
-            return None
-        return InnerEllipsoid(center, P / (1 - floor)).inside(self.faces)
+    def majorant(self, x: Floats) -> Majorant:
+        return Majorant.near(self.cone.matrix(self.cone.into_dual(x[: self.cone.rows])) / self.level, self.faces)
 
     def atoms(self, multipliers: Floats) -> Atoms:
         """Each face's multiplier holds the moments of the mass beyond it. An atom at its mean needs no more."""

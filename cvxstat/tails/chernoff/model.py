@@ -3,6 +3,7 @@
 For independent standard entries z with the cumulant function k, and any u >= 0, the chance of ``G @ z <= h`` is at most
 ``exp(h @ u + Σ k(-G.T @ u))``. Take any tilt t whose law has its mean ``y = k'(t)`` in the event. Since k lies above
 its tangent at t, no exponent is below ``Σ k(t) - t @ y``, which is minus the rate function at y.
+Constraints on u add the slope of their multipliers to h.
 See Boyd and Vandenberghe (2004), section 7.4.2.
 """
 
@@ -52,15 +53,18 @@ class Exponent:
         """The error in the value."""
         return GRADIENT_ROUNDING * float(point.u @ (np.abs(self.h) + np.abs(self.G) @ np.abs(point.means)))
 
-    def lower_bound(self, point: Tilted) -> float:
-        """The best of the point's own tilt, and of those that Newton's method moves towards the binding faces."""
+    def lower_bound(self, point: Tilted, slope: Floats | float = 0.0) -> float:
+        """The best of the point's own tilt, and of those that Newton's method moves towards the binding faces.
+
+        It bounds the exponent plus ``slope @ u``.
+        """
         tilt, binds, bound = -(point.u @ self.G), point.u > 0, -np.inf
         for _ in range(TILT_CORRECTIONS):
             values, means, variances = self._cumulants(tilt)
             if not np.isfinite(values).all():
                 break
-            slack = self.h - self.G @ means
-            terms = np.abs(self.h) + np.abs(self.G) @ (np.abs(means) + variances * np.abs(tilt))
+            slack = self.h + slope - self.G @ means
+            terms = np.abs(self.h) + np.abs(slope) + np.abs(self.G) @ (np.abs(means) + variances * np.abs(tilt))
             if (slack >= -ON_FACE * terms).all():
                 outside = point.u @ np.maximum(-slack, 0)
                 bound = max(bound, float(values.sum() - tilt @ means - outside) - self.rounding(point))
@@ -68,6 +72,22 @@ class Exponent:
             roots = np.sqrt(variances)
             tilt = tilt + np.linalg.lstsq(self.G[binds] * roots, slack[binds])[0] / positive(roots)
         return bound
+
+    def lower_bound_in(self, stated: ConicForm, point: Tilted, multipliers: Floats) -> float:
+        """The same for u in the `stated` set, from a guess at its multipliers."""
+        if not stated.rows:
+            return self.lower_bound(point)
+        minorant = stated.minorant(multipliers)
+        assert minorant is not None  # a set always has one
+        return self.lower_bound(point, minorant.slope) + minorant.offset
+
+    @property
+    def domain(self) -> ConicForm:
+        """The closure of the set of u >= 0 at which the exponent is finite."""
+        low, high = self.law.slope_range
+        count, n = self.G.shape
+        A, b = np.r_[-np.eye(count), self.G.T, -self.G.T], np.r_[np.zeros(count), np.repeat([-low, high], n)]
+        return ConicForm.inequalities(A[np.isfinite(b)], b[np.isfinite(b)])
 
     def _cumulants(self, tilt: Floats) -> Floats:
         """Each entry's cumulant function, mean and variance. The first is infinite outside its domain."""

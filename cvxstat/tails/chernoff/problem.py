@@ -4,27 +4,31 @@ from typing import Any
 
 import cvxpy as cp
 import numpy as np
+from scipy import sparse
 
 from cvxstat.conic.cones.base import positive
+from cvxstat.conic.constraints import ConstraintCheck, Prices
+from cvxstat.conic.form import ConicForm
 from cvxstat.conic.modeling.multipliers import Multipliers
 from cvxstat.conic.modeling.naming import Named
-from cvxstat.core.errors import InputError
+from cvxstat.core.errors import InputError, NoEstimateError
 from cvxstat.core.types import Floats
 from cvxstat.data.tables import read_array
 from cvxstat.distributions import Gaussian, Law
 from cvxstat.problems.mathematics import Mathematics
+from cvxstat.problems.problem import Problem
 from cvxstat.problems.run import GIVEN_POINT, Certificate, Run
 from cvxstat.tails.chernoff.dual import cumulant_expression, rate_expression
 from cvxstat.tails.chernoff.model import Exponent, Tilted
-from cvxstat.tails.chernoff.routes import by_named_solver, by_newton
-from cvxstat.tails.problem import HalfSpaces, TailProblem
+from cvxstat.tails.chernoff.routes import TiltProposal, by_named_solver, by_newton
+from cvxstat.tails.problem import HalfSpaces
 from cvxstat.tails.result import ChernoffBound
 
 
-class ChernoffProblem(TailProblem[ChernoffBound]):
+class ChernoffProblem(Problem[ChernoffBound]):
     """The choice of multipliers u >= 0 on the rows of A. Its objective is the logarithm of the bound.
 
-    `certify` takes such multipliers.
+    Constraints receive them, and `certify` takes them.
 
     Examples
     --------
@@ -60,37 +64,64 @@ class ChernoffProblem(TailProblem[ChernoffBound]):
 
     def _dual(self, multipliers: Multipliers) -> tuple[cp.Expression, list[cp.Constraint]]:
         z, rate = rate_expression(self._law, self._G.shape[1])
-        return -rate, [Named("G", self._G) @ z <= Named("h", self._h)]
+        return -rate, [Named("G", self._G) @ z <= multipliers.added_to(Named("h", self._h))]
 
     def _mathematics(self, slope: str) -> Mathematics:
         return Mathematics(
             "u",
             [r"h^\top u + K(-G^\top u)", r"u \ge 0"],
-            [r"-K^*(z)", r"G z \le h"],
+            [r"-K^*(z)", rf"G z \le h{slope}"],
             r"$G z \le h$ is the event in standard variables $z$. $K(t) = \log \mathbb{E}\, e^{t^\top z}$ is their "
             r"cumulant function, and its conjugate $K^*$ is the rate function.",
         )
 
     def _solve(self, run: Run) -> ChernoffBound:
         if run.solver:
-            return self._result(by_named_solver(self._exponent, run), by_newton(self._exponent, run), "conic", run)
-        best = by_newton(self._exponent, run)
-        return self._result(best, best, "Newton", run)
+            point = by_named_solver(self._exponent, self._standardized(self._constraints.form), run)
+            return self._result(point, self._best(run), "conic", run)
+        best = self._best(run)
+        return self._result(best and best.point, best, "Newton", run)
+
+    def _standardized(self, form: ConicForm) -> ConicForm:
+        """The form in the multipliers of rows of length 1."""
+        return form.substitute(sparse.diags_array(1 / self._lengths))
+
+    def _best(self, run: Run) -> TiltProposal | None:
+        exponent, constraints = self._exponent, self._constraints
+        free = by_newton(exponent, ConicForm.everywhere(len(self._h)), run)
+        if not constraints:
+            return free
+        if free is None:
+            raise NoEstimateError("The event has no mass, so its bound is 0 with no multipliers to constrain.")
+        constraints.require_feasible(
+            lambda form: ConicForm.stack(exponent.domain, self._standardized(form)),
+            "multipliers that are not negative, and at which the law's cumulant function is finite",
+            run.remaining,
+        )
+        return by_newton(exponent, self._standardized(constraints.form), run)
 
     def _certify(self, point: Any, run: Run) -> ChernoffBound:
         u = np.atleast_1d(read_array(point, "point"))
         if u.shape != self._h.shape or u.min() < 0:
             raise InputError(f"point must hold {len(self._h)} multipliers, one for each row of A and none negative.")
-        return self._result(self._exponent.at(u * self._lengths), by_newton(self._exponent, run), GIVEN_POINT, run)
+        return self._result(self._exponent.at(u * self._lengths), self._best(run), GIVEN_POINT, run)
 
-    def _result(self, point: Tilted | None, best: Tilted | None, method: str, run: Run) -> ChernoffBound:
+    def _result(self, point: Tilted | None, best: TiltProposal | None, method: str, run: Run) -> ChernoffBound:
         """The bound at `point`, judged by the `best` one. None stands for an event that has no mass."""
-        lower = -np.inf if best is None else self._exponent.lower_bound(best)
+        constraints = self._constraints
+        lower = -np.inf if best is None else self._exponent.lower_bound_in(self._standardized(constraints.form), *best)
+        check, prices = ConstraintCheck(), Prices({name: [] for name in constraints})
+        if constraints and point is not None and best is not None:
+            check = constraints.evaluate(point.u / self._lengths, None, max(best.point.u.max(), 1.0) / self._lengths)
+            is_given = method == GIVEN_POINT
+            prices = (
+                Prices(auxiliary=check.auxiliary) if is_given else constraints.exact_prices(best.multipliers, check)
+            )
         value = -np.inf if point is None else point.value
         # A gap in the logarithm is the bound's relative error, which rounding limits only where the bound underflows.
         unit = 1.0 if np.exp(min(value, 0)) > 0 else -value
         status = "optimal" if point is None else None
-        conclusion = run.conclude(Certificate.of(value, lower, unit), method, status=status)
+        conclusion = run.conclude(Certificate.of(value, lower, unit, check.violations), method, prices, status=status)
         return ChernoffBound(
             **conclusion,
             multipliers=None if point is None else point.u / self._lengths,

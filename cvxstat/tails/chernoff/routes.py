@@ -1,11 +1,14 @@
 """Newton's method on Chernoff's exponent, and the same problem for a named solver."""
 
 from functools import partial
+from typing import NamedTuple
 
 import cvxpy as cp
 import numpy as np
+from scipy import sparse
 
 from cvxstat.conic.cones.base import positive
+from cvxstat.conic.embedding import Embedded
 from cvxstat.conic.form import ConicForm
 from cvxstat.conic.subproblem import Subproblem
 from cvxstat.core.types import Floats
@@ -21,13 +24,25 @@ FINAL_STEPS = 2  # after which only rounding error changes
 TILT_RIDGE = 1e-14  # on a Hessian of unit diagonal, which is singular if there are more rows than variables
 
 
-def by_newton(exponent: Exponent, run: Run) -> Tilted | None:
-    """None if the event provably has no mass."""
+class TiltProposal(NamedTuple):
+    """A point, and the multipliers of the user's constraints there."""
+
+    point: Tilted
+    multipliers: Floats
+
+
+def by_newton(exponent: Exponent, stated: ConicForm, run: Run) -> TiltProposal | None:
+    """The least exponent in the `stated` set. None if the event provably has no mass.
+
+    It starts from 0, which the set may not hold. The first full step enters it.
+    """
     if exponent.misses_support():
         return None
     count = len(exponent.h)
-    subproblem = Subproblem(ConicForm.inequalities(-np.eye(count), np.zeros(count)))
-    point, final_steps = exponent.at(np.zeros(count)), 0
+    signs = ConicForm.inequalities(-np.eye(count), np.zeros(count))
+    subproblem = Subproblem(signs)
+    point, multipliers, final_steps = exponent.at(np.zeros(count)), np.zeros(stated.rows), 0
+    is_feasible = not stated.rows
     for _ in range(MOST_TILTING_STEPS):
         if final_steps == FINAL_STEPS or run.expired:
             break
@@ -35,17 +50,21 @@ def by_newton(exponent: Exponent, run: Run) -> Tilted | None:
         gradient, root = exponent.gradient(point), (exponent.G * np.sqrt(point.variances)).T
         sizes = 1 / positive(np.linalg.norm(root, axis=0))
         quadratic = Quadratic(root=root * sizes, diagonal=np.full(count, TILT_RIDGE))
+        if stated.rows:
+            subproblem = Subproblem(ConicForm.stack(signs, stated.substitute(sparse.diags_array(sizes))))
         found = subproblem.minimize(quadratic, gradient * sizes, point.u / sizes, time_limit=run.remaining)
-        step = np.maximum(found.x, 0) * sizes - point.u
+        step, multipliers = np.maximum(found.x, 0) * sizes - point.u, found.multipliers[count:]
         decrement = -float(gradient @ step)
-        is_final = abs(decrement) <= max(SMALL_DECREMENT, exponent.rounding(point))
-        accepted = backtrack(partial(_attempt, exponent, point, step, None if is_final else decrement))
+        is_final = is_feasible and abs(decrement) <= max(SMALL_DECREMENT, exponent.rounding(point))
+        must_fall = is_feasible and not is_final
+        is_feasible = is_feasible or np.isfinite(exponent.at(point.u + step).value)
+        accepted = backtrack(partial(_attempt, exponent, point, step, decrement if must_fall else None))
         if accepted is None:
             break
         point, final_steps = accepted, final_steps + is_final
         if exponent.only_touches_support(point.u):
             return None
-    return point
+    return TiltProposal(point, multipliers)
 
 
 def _attempt(exponent: Exponent, point: Tilted, step: Floats, decrement: float | None, length: float) -> Tilted | None:
@@ -54,9 +73,11 @@ def _attempt(exponent: Exponent, point: Tilted, step: Floats, decrement: float |
     return trial if falls and np.isfinite(trial.value) else None
 
 
-def by_named_solver(exponent: Exponent, run: Run) -> Tilted:
+def by_named_solver(exponent: Exponent, stated: ConicForm, run: Run) -> Tilted:
     """The solver's multipliers, or 0 if it gives none."""
     u = cp.Variable(len(exponent.h))
     objective = exponent.h @ u + cumulant_expression(exponent.law, -exponent.G.T @ u)
-    run.call_solver(cp.Problem(cp.Minimize(objective), [u >= 0]))
+    run.call_solver(
+        cp.Problem(cp.Minimize(objective), [u >= 0, *(Embedded(stated, u).constraints if stated.rows else [])])
+    )
     return exponent.at(np.zeros(u.size) if u.value is None else np.maximum(np.asarray(u.value), 0))
