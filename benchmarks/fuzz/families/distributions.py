@@ -38,7 +38,7 @@ def make(rng: np.random.Generator) -> Case:
     if draw in (_expectation, _mixture):
         x[1:] *= rng.random(n - 1) < min(0.6, 10 / n)
     x *= (log_uniform(rng, 1e-2, 1e10) if draw is _calibration else 1) / x.sum()
-    M = _functionals(rng, n, 50 if draw is _mixture else 300)  # a mixture that ties hundreds of weights is slow
+    M = _functionals(rng, n)
     scale = np.abs(M) @ np.full(n, x.mean())
     entries = partial(_times, M)
     planted = planting.plant(rng, M @ x, scale, count=int(rng.integers(4)), entries=entries)
@@ -67,12 +67,12 @@ def _times(M: Floats, x: Any) -> Any:
     return M @ x
 
 
-def _functionals(rng: np.random.Generator, n: int, most: int) -> Floats:
-    """Some entries, or up to the `most` of them; a few powers of a grid; or a few random sums in any units."""
+def _functionals(rng: np.random.Generator, n: int) -> Floats:
+    """Some entries, or up to 300 of them; a few powers of a grid; or a few random sums in any units."""
     count = int(rng.integers(1, min(n, 7)))
     kind = rng.integers(4)
     if kind < 2:
-        return 1.0 * (rng.permutation(n)[: min(n, most) if kind else count, None] == np.arange(n))
+        return 1.0 * (rng.permutation(n)[: min(n, 300) if kind else count, None] == np.arange(n))
     if kind == 2:
         return np.linspace(rng.choice([-1, 0]), 1, n) ** np.arange(1, count + 1)[:, None]
     return rng.normal(size=(count, n)) * matrices.units(rng, count, 1e6)[:, None]

@@ -8,7 +8,9 @@ from functools import partial
 
 import numpy as np
 from scipy import sparse
+from scipy.linalg import lapack
 
+from cvxstat.conic.backends.dual_active_set import FEW_VARIABLES
 from cvxstat.conic.form import ConicForm
 from cvxstat.conic.subproblem import ConicPoint, Subproblem
 from cvxstat.core.arguments import require_memory
@@ -28,6 +30,9 @@ KEPT_LIKELIHOOD = 0.1  # of a row's, in one step: Newton's method only doubles o
 GAP_GOAL = 1e-4  # of the gap that "optimal" allows
 IDLE_STEPS = 4  # in which only rounding error changes, before the route stops
 MIXTURE_RIDGE = 1e-12  # on a Hessian of unit diagonal: neighbouring components are dependent to rounding error
+TRACE_WEIGHT = 0.1  # of the rate at which a weight would raise the objective, per row
+NO_CURVATURE = 1e-14  # on that Hessian: a pivot that is rounding error
+THIN_ROOT = 0.5  # rows for each component, up to which a root is the quicker form
 HESSIAN_COPIES = 6  # that a step holds at once
 
 
@@ -42,18 +47,20 @@ def by_mixture_newton(problem: ConstrainedModel, run: Run) -> MassProposal | Non
     auxiliary, multipliers = np.zeros(form.n_auxiliary), np.zeros(form.rows)
     is_feasible = not problem.stated.rows
     goal = GAP_GOAL * min(run.tol * likelihood.size, MOST_DISTANCE**2 / 2)
-    kept, idle = KEPT_LIKELIHOOD, 0
+    kept, idle, length = KEPT_LIKELIHOOD, 0, 0.0
     best, least_gap = None, np.inf
     for _ in range(MOST_MIXTURE_STEPS):
         gradient = likelihood.gradient(fitted)
         reduced = gradient + (multipliers @ form.matrix)[: form.n]
-        gap = gradient @ x - reduced.min() + form.b @ multipliers if is_feasible else np.inf
+        gap = abs(gradient @ x - reduced.min() + form.b @ multipliers) if is_feasible else np.inf
         if gap <= least_gap:
             best, least_gap = MassProposal(x, auxiliary, multipliers), gap
         if gap <= goal or idle >= IDLE_STEPS or run.expired or not np.isfinite(gradient).all():
             break
         if is_feasible:
-            working.keep(x > 0)
+            # An interior point leaves a trace on every component. After a full step, its price tells it from a weight.
+            excess = np.maximum(reduced - reduced @ x, 0) / likelihood.size
+            working.keep(x > (TRACE_WEIGHT * excess if length == 1 else 0))
         has_grown = working.admit(reduced, reduced @ x - PRICE_ROUNDING * likelihood.size)
         target = working.solve(partial(_newton_step, likelihood, x, fitted, gradient, run))
         if target is None:
@@ -105,11 +112,29 @@ def _newton_step(
         require_memory(size, "Constraints on so many single components", "Use a coarser grid, or a sparse L.")
     hessian = compact(likelihood.hessian(fitted, columns)) / likelihood.size
     sizes = 1 / np.sqrt(np.maximum(hessian.diagonal(), 1))
-    quadratic = Quadratic(hessian).scaled(sizes) + Quadratic(diagonal=np.full(len(columns), MIXTURE_RIDGE))
+    quadratic = _curvature(Quadratic(hessian).scaled(sizes), form)
     subproblem = Subproblem(form.substitute(sparse.diags_array(sizes)))
+    traces = x.copy()
+    traces[columns] = 0
+    if traces.any():  # the model's gradient where they have gone
+        shares = likelihood.fitted(traces) / fitted
+        gradient = gradient - (likelihood.weights / fitted * shares) @ likelihood.likelihoods
     slope = gradient[columns] / likelihood.size + 1  # on the simplex the 1 changes nothing, and it makes this small
     found = subproblem.minimize(quadratic, sizes * slope, x[columns] / sizes, time_limit=run.remaining)
     return ConicPoint(found.status, sizes * found.x, found.auxiliary, likelihood.size * found.multipliers)
+
+
+def _curvature(hessian: Quadratic, form: ConicForm) -> Quadratic:
+    """The Hessian, or a thin root of it. Neighbouring components are nearly dependent, so its rank is often low.
+
+    An interior-point step then costs the components times the rank squared, and not the components cubed.
+    """
+    count = form.n
+    if isinstance(hessian.matrix, np.ndarray) and (count > FEW_VARIABLES or not form.is_polyhedral):
+        factor, pivots, rank, _ = lapack.dpstrf(hessian.matrix, tol=NO_CURVATURE)  # ty: ignore[missing-attribute]
+        if rank <= THIN_ROOT * count:
+            return Quadratic(root=np.triu(factor[:rank])[:, np.argsort(pivots)])
+    return hessian + Quadratic(diagonal=np.full(count, MIXTURE_RIDGE))
 
 
 def _step_length(likelihood: MixtureLikelihood, ratios: Floats, longest: float) -> tuple[float, bool]:
