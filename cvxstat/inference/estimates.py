@@ -273,7 +273,8 @@ class Estimates(Solution):
     def _criterion(self, price: float) -> float | None:
         if self.loglik is None or self.n_params is None:
             return None
-        if not self._sample.weights_are_relative.value:
+        rescaled = self._sample.rescaled_loglik.value
+        if rescaled is None:
             return price * self.n_params - 2 * self.loglik
         # A parameter's chance gain in the log-likelihood is its variance over the model's: the design effect.
         mean_weight = self._sample.mean_weight
@@ -283,7 +284,7 @@ class Estimates(Solution):
             design_effect = np.mean(weights**2) / np.mean(weights) ** 2
         else:
             design_effect = law.meat.diagonal().mean() / mean_weight
-        return float(price * design_effect * self.n_params - 2 * self.loglik / mean_weight)
+        return float(price * design_effect * self.n_params - 2 * rescaled)
 
     def _coefficients(self, chosen: Indices | slice, level: float, tests: bool) -> pd.DataFrame:
         found = self._inference.of_contrasts(self._inference.unit_contrasts()[: self._n_shown][chosen], level)

@@ -40,8 +40,8 @@ UNDETERMINED = (
     "range that the constraints allow."
 )
 NEGATIVE = (
-    "A variance from two ways of clustering is a difference, and here one is negative, so it has no standard error. "
-    "The default errors are never less than either way alone would give."
+    "A variance from two ways of clustering is a difference, and here one is negative. The greater of the two "
+    "ways' own variances takes its place."
 )
 CONTRADICTION = "The data contradict the constraints, so the intervals may be far too narrow. See test_constraint()."
 
@@ -114,7 +114,7 @@ class Inference:
             INEQUALITIES: self.region is not None,
             CONTRADICTION: self.region is not None and self._is_contradicted(law),
             UNDETERMINED: not law.is_estimable(contrasts).all(),
-            NEGATIVE: np.isnan(law.variances(law.directions(contrasts))).any(),
+            NEGATIVE: bool(law.fallbacks) and law.is_negative(law.directions(contrasts)).any(),
         }
         return (*law.notes, *(note for note, applies in notes.items() if applies))
 
@@ -186,7 +186,7 @@ class Inference:
         law = law.outer or law
         stderr = np.sqrt(np.abs(law.meat.diagonal()).mean())
         moves = stderr * np.hstack([law.loadings, law.blind])
-        projection = Projection(self._in_params(self._names).substitute(moves, law.centre), len(law.meat))
+        projection = Projection(self._in_params(self._names).substitute(moves, law.centre - law.skew), len(law.meat))
         try:
             return projection.divergence(projection.nearest(np.zeros(len(law.meat))))
         except NoEstimateError:
@@ -265,7 +265,7 @@ class Inference:
         """Whether the inequalities moved some parameter further than Scheffé's bound allows, if they are true."""
         law = law.outer or law
         contrasts = self.unit_contrasts()
-        moves = self.params - law.centre
+        moves = self.params - (law.centre - law.skew)
         variances = law.variances(law.directions(contrasts))
         usable = np.flatnonzero(law.is_estimable(contrasts) & (variances > 0))
         if law.is_shrunk or not len(usable):

@@ -79,8 +79,8 @@ class Sample:
         The numbers in the model matrix, if the rows can be pickled.
     are_rows_fixed : bool
         Whether averages speak of these rows alone, as they do under ``errors="model"``.
-    weights_are_relative : Later
-        Whether the log-likelihood grows with the size of the weights, although that has no meaning.
+    rescaled_loglik : Later
+        The log-likelihood with the weights scaled to a mean of 1; None unless their size has no meaning.
     spread : Later
         The noise's variance as a function of the model's columns, up to a factor; None if it is even.
     checks : Later
@@ -100,7 +100,7 @@ class Sample:
     counts_rows: bool = False
     clusters: tuple[Indices, ...] = ()
     are_rows_fixed: bool = False
-    weights_are_relative: Later[bool] = field(default_factory=lambda: Later.known(False))
+    rescaled_loglik: Later[float | None] = field(default_factory=lambda: Later.known(None))
     spread: Later[Spread | None] = field(default_factory=lambda: Later.known(None))
     checks: Later[tuple[Check, ...]] = field(default_factory=lambda: Later.known(()))
     smoothing: Later[Smoothing | None] = field(default_factory=lambda: Later.known(None))
@@ -111,7 +111,7 @@ class Sample:
             residuals=Later.known(self.residuals.value),
             loglik=Later.known(self.loglik.value),
             goodness=Later.known(self.goodness.value),
-            weights_are_relative=Later.known(self.weights_are_relative.value),
+            rescaled_loglik=Later.known(self.rescaled_loglik.value),
             spread=Later.known(self.spread.value),
             checks=Later.known(self.checks.value),
             smoothing=Later.known(self.smoothing.value),

@@ -29,6 +29,7 @@ MODELS = {
     "Tweedie": lambda **options: cs.glm(X, np.maximum(Y, 0), family=cs.Tweedie(power=1.5), **options),
     "ordinal": lambda **options: cs.ordinal(X, GRADES, **options),
     "multinomial": lambda **options: cs.multinomial(X, GRADES, **options),
+    "Cox": lambda **options: cs.cox(X, np.c_[np.exp(Y), X[:, 1] < 1], **options),
 }
 TRIAL = {"x": np.repeat([0, 1], 60), "y": np.arange(120) < 12}
 
@@ -112,11 +113,13 @@ def test_one_treated_cluster_is_judged_against_the_changes_of_the_others(effects
     assert row["high"] - row["estimate"] == pytest.approx(expected, rel=0.05)
 
 
-def test_a_negative_two_way_variance_says_why_and_the_default_has_none():
+def test_a_negative_two_way_variance_gives_way_to_the_greater_single_way():
     a, b = np.indices((4, 4)).reshape(2, -1)
     data = {"y": (-1.0) ** (a + b), "a": a, "b": b}
     assert "here one is negative" in repr(cs.regression("y ~ 1", data, cluster=["a", "b"], errors="HC1").solve())
     data["y"] = data["y"] + a / 10
+    both, one = (cs.regression("y ~ 1", data, cluster=ways, errors="HC1").solve() for ways in (["a", "b"], "a"))
+    assert both.cov_params == pytest.approx(one.cov_params)
     assert cs.regression("y ~ 1", data, cluster=["a", "b"]).solve().cov_params[0, 0] > 0
 
 
@@ -151,3 +154,63 @@ def test_a_bound_does_not_decide_the_test_of_a_separated_class(factory):
     near, far = (fit.to_frame(tests=True)["p_value"].iloc[-1] for fit in fits)
     assert near == pytest.approx(far, rel=0.01)
     assert far < 0.01
+
+
+def test_matched_pairs_that_all_agree_have_the_log_odds_with_a_half_added():
+    pairs = {"case": np.tile([1, 0], 12), "x": np.tile([1, 0], 12), "pair": np.arange(24) // 2}
+    for bound in (4, 10):
+        problem = cs.logistic("case ~ x | pair", pairs).subject_to(held=lambda b, bound=bound: b <= bound)
+        row = problem.solve().to_frame(tests=True).loc["x"]
+        assert row["statistic"] * row["stderr"] == pytest.approx(np.log(12.5 / 0.5), rel=1e-3)
+
+
+def test_a_group_with_no_events_has_a_hazard_test_that_does_not_depend_on_its_bound():
+    trial = {"time": np.exp(Y[:120]), "event": TRIAL["y"], "x": TRIAL["x"]}
+    problem = cs.cox("time + event ~ x", trial)
+    fits = [problem.subject_to(held=lambda b, bound=bound: b >= -bound).solve() for bound in (4, 10, 20)]
+    p_values = [fit.test("x = 0").p_value for fit in fits]
+    assert p_values == pytest.approx([p_values[0]] * 3, rel=1e-3)
+    assert p_values[0] < 0.05
+
+
+@pytest.mark.filterwarnings("ignore:.*proportional hazards")
+def test_cox_intervals_with_many_columns_are_centred_near_the_truth():
+    rng = np.random.default_rng(1)
+    estimates, centres = [], []
+    for _ in range(8):
+        columns = rng.normal(size=(300, 40))
+        times = rng.exponential(size=300) / np.exp(columns[:, :8].sum(axis=1))
+        table = cs.cox(columns, np.c_[times, np.ones(300)]).solve().to_frame(tests=True)[:8]
+        estimates.append(table["estimate"])
+        centres.append(table["statistic"] * table["stderr"])
+    assert abs(np.mean(centres) - 1) < (np.mean(estimates) - 1) / 2
+
+
+def test_a_wide_prior_gives_an_interval_that_holds_the_skewed_posterior():
+    x = np.linspace(-1, 1, 20)
+    grid = np.linspace(-10, 60, 2000)
+    density = special.softmax(special.log_expit(np.outer(grid, np.abs(x))).sum(axis=1) - grid**2 / 200)
+    row = cs.logistic(x[:, None], x > 0, intercept=False, prior=cs.Gaussian(scale=10)).solve().to_frame().iloc[0]
+    assert density[(row["low"] <= grid) & (grid <= row["high"])].sum() > 0.95
+
+
+def test_censoring_with_absorbed_effects_does_not_trust_the_shrunken_scale():
+    data = {"low": Y, "high": np.where(np.arange(150) == 0, np.inf, Y), "x": X[:, 0], "unit": np.arange(150) // 3}
+    censored = cs.interval_regression("low + high ~ x | unit", data).solve()
+    exact = cs.regression("low ~ x | unit", data, cluster="unit").solve()
+    assert censored.cov_params == pytest.approx(exact.cov_params, rel=0.1)
+
+
+def test_a_panel_with_time_alone_also_clusters_by_its_absorbed_units():
+    unit, year = np.indices((15, 10)).reshape(2, -1)
+    data = {"y": Y.reshape(15, 10).cumsum(axis=1).ravel(), "x": X[:, 1] + year * (unit < 7), "unit": unit, "year": year}
+    alone, both = (cs.regression("y ~ x | unit + year", data, time="year", cluster=way) for way in (None, "unit"))
+    assert_allclose(alone.solve().to_frame(), both.solve().to_frame())
+
+
+def test_lags_give_a_short_stretch_of_time_few_degrees_of_freedom():
+    data = {"y": Y, "late": 1.0 * (np.arange(150) >= 130), "t": np.arange(150)}
+    lagged = cs.regression("y ~ late", data, time="t", lags=9).solve()
+    blocked = cs.regression("y ~ late", data, cluster=np.arange(150) // 10).solve()
+    assert lagged.test("late").df == pytest.approx(blocked.test("late").df)
+    assert lagged.test("late").df[1] < 2

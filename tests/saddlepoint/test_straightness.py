@@ -40,3 +40,13 @@ def test_ranks_are_not_taken_for_amounts(codes):
     edges = [0, 2, 3, 4, 6, np.inf] if len(codes) == 5 else [0, 1.5, 2.5, 6, 9, np.inf]
     with pytest.raises(cs.InputError, match=r"'x0'.*look like codes"):
         cs.aml(np.tile(codes, 20), np.arange(20.0 * len(codes)), operator=cs.Banded(edges))
+
+
+@pytest.mark.parametrize(("response", "bends"), [(np.positive, False), (np.log, True)])
+def test_closed_bands_show_a_bend_that_errors_in_their_means_do_not_explain(response, bends):
+    rng = np.random.default_rng(0)
+    income = rng.gamma(3, size=20_000)
+    edges = np.array([0, 1, 2, 3, 4, 6, np.inf])
+    y = response(income) + 0.1 * rng.normal(size=len(income))
+    fit = cs.aml(edges[np.digitize(income, edges) - 1], y, operator=cs.Banded(edges)).solve()
+    assert (fit.assumptions["straight response"].p_value < 0.001) == bends

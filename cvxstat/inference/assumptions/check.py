@@ -38,6 +38,7 @@ def score_test(
     hessian: Explicit,
     clusters: tuple[Indices, ...] = (),
     counts: Weights = 1.0,
+    systematic: tuple[Floats, Floats] | None = None,
 ) -> HypothesisTest:
     """Whether some added parameters are 0, by Neyman's (1959) C(α) test, which needs no fit of the larger model.
 
@@ -51,17 +52,24 @@ def score_test(
         As in `Evidence`. The way with the fewest clusters counts.
     counts
         The rows' frequencies.
+    systematic : pair of matrices, optional
+        For each error that all the rows share, what one standard deviation adds to the sums of `added` and of `scores`.
     """
     hessian = dense(hessian)
     norms = without_zeros(np.sqrt(np.abs(hessian.diagonal())))[:, None]
     explained = linalg.lstsq(hessian / norms / norms.T, cross / norms, LEAST_VARIANCE_LEFT)[0] / norms
     counts = np.broadcast_to(counts, len(added))
-    efficient = (added - scores @ explained) / without_zeros(np.sqrt(counts @ added**2))
+    units = without_zeros(np.sqrt(counts @ added**2))
+    efficient = (added - scores @ explained) / units
     if clusters:
         codes = min(clusters, key=np.max)
         efficient = sparse.csr_array((counts, (codes, np.arange(len(codes))))) @ efficient
         counts = np.ones(len(efficient))
-    return chi_squared(counts @ efficient, (efficient.T * counts) @ efficient)
+    variance = (efficient.T * counts) @ efficient
+    if systematic is not None:
+        shared = (systematic[0] - systematic[1] @ explained) / units
+        variance += shared.T @ shared
+    return chi_squared(counts @ efficient, variance)
 
 
 def chi_squared(score: Floats, variance: Floats) -> HypothesisTest:

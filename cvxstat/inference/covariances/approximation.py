@@ -33,6 +33,8 @@ class Approximation:
         See `variance_components`.
     floors : tuple of ndarray
         Other meats, below which no variance may fall.
+    fallbacks : tuple of ndarray
+        Floors that hold only where a variance would be negative.
     influences : tuple of Influence
         What each contrast's own degrees of freedom come from. None has more than `df`.
     modelled : ndarray or None
@@ -56,6 +58,7 @@ class Approximation:
     local: sparse.csr_array | None
     components: tuple[Floats, ...]
     floors: tuple[Floats, ...]
+    fallbacks: tuple[Floats, ...]
     influences: tuple[Influence, ...]
     modelled: Floats | None
     lone: Floats | None
@@ -80,10 +83,15 @@ class Approximation:
         return np.linalg.norm(contrasts @ self.blind, axis=1) <= BLIND_COSINE * (abs(contrasts) @ self.sizes)
 
     def variances(self, directions: Floats) -> Floats:
-        """NaN where a two-way difference is negative."""
         variances = np.max([_forms(directions, meat) for meat in (self.meat, *self.floors)], axis=0)
-        rounding = FIXED_CONTRAST * np.square(directions).sum(axis=1) * np.abs(self.meat.diagonal()).max(initial=0.0)
-        return np.where(variances < -rounding, np.nan, np.maximum(variances, 0) + self._borrowed(directions, variances))
+        if self.fallbacks:
+            greatest = np.max([variances, *(_forms(directions, meat) for meat in self.fallbacks)], axis=0)
+            variances = np.where(self.is_negative(directions), greatest, variances)
+        return np.maximum(variances, 0) + self._borrowed(directions, variances)
+
+    def is_negative(self, directions: Floats) -> Mask:
+        """Whether the `meat` gives no variance, as a two-way difference may not."""
+        return _forms(directions, self.meat) < 0
 
     def local_variances(self, contrasts: Explicit) -> Floats:
         """What the eliminated levels add to the `variances` of the contrasts' directions."""

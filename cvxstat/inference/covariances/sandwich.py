@@ -49,6 +49,7 @@ class Sandwich:
     df: float
     influences: tuple[Influence, ...] = ()
     floors: tuple[Floats, ...] = ()
+    fallbacks: tuple[Floats, ...] = ()
 
 
 def approximate(evidence: Evidence, params: Floats, equalities: Explicit) -> Approximation:
@@ -117,6 +118,7 @@ def approximate(evidence: Evidence, params: Floats, equalities: Explicit) -> App
         local=None if bread.local is None else sparse.csr_array(jacobian @ bread.local) * prior_factor**0.5,
         components=variance_components(evidence.terms, bread),
         floors=tuple(floor + added for floor in floors),
+        fallbacks=tuple(meat + added for meat in sandwich.fallbacks),
         influences=sandwich.influences,
         modelled=modelled if modelled.any() else None,
         lone=sandwich.saturated if has_lone_cluster and errors is None else None,
@@ -180,12 +182,17 @@ def _of_series(evidence: Evidence, bread: Bread, periods: Indices, lags: int, re
     meat = newey_west(evidence, bread, periods, lags)
     if evidence.errors != "HC0":
         meat *= evidence.sample_size / residual_df
-    rows = _of_units(evidence, bread, None, POWERS[evidence.errors])
-    df = residual_df if evidence.has_dispersion else np.inf
-    if evidence.errors is None:  # Tukey's, for Bartlett's weights
-        n_periods = len(np.unique(periods))
-        df = min(residual_df, n_periods - 1, 1.5 * n_periods / (lags + 1))
-    return replace(rows, meat=meat, label=f"Newey and West's, with lags={lags}", df=df)
+    label = f"Newey and West's, with lags={lags}"
+    if evidence.errors is not None:
+        rows = _of_units(evidence, bread, None, POWERS[evidence.errors])
+        return replace(rows, meat=meat, label=label, df=residual_df if evidence.has_dispersion else np.inf)
+    # Bartlett's weights average over all blocks of lags + 1 periods. One partition into such blocks shows what an
+    # effect of a short stretch of time costs, in leverage and in degrees of freedom.
+    distinct, ranks = np.unique(periods, return_inverse=True)
+    count = max(len(distinct) // (lags + 1), 2)
+    blocks = _clustered(replace(evidence, clusters=(ranks * count // len(distinct),)), bread, residual_df)
+    label += f", and no less than CR2 on {count:,} blocks of time"
+    return replace(blocks, meat=meat, floors=(blocks.meat,), label=label, df=min(blocks.df, residual_df))
 
 
 def _clustered(evidence: Evidence, bread: Bread, residual_df: float) -> Sandwich:
@@ -220,10 +227,10 @@ def _clustered(evidence: Evidence, bread: Bread, residual_df: float) -> Sandwich
         return replace(parts[0], meat=meats[0], label=label, df=df)
     # The difference can be too small, or even negative. So the default takes no less than either way alone would
     # (MacKinnon, Nielsen and Webb, 2024).
-    floors = tuple(meats[:2]) if evidence.errors is None else ()
+    floors, fallbacks = (tuple(meats[:2]), ()) if evidence.errors is None else ((), tuple(meats[:2]))
     saturated = parts[0].saturated + parts[1].saturated - parts[2].saturated
     influences = parts[0].influences + parts[1].influences
-    return Sandwich(meats[0] + meats[1] - meats[2], saturated, label, df, influences, floors)
+    return Sandwich(meats[0] + meats[1] - meats[2], saturated, label, df, influences, floors, fallbacks)
 
 
 def _of_units(evidence: Evidence, bread: Bread, clusters: Indices | None, power: float) -> Sandwich:

@@ -1,9 +1,11 @@
 """Firth's (1993) estimate, about which intervals hold where the maximum likelihood estimate is biased or infinite.
 
 It minimises ``loss - ½ log det(information)``. That removes the first-order bias of logistic and Poisson regression,
-and is finite under separation for the other links too (Kosmidis and Firth, 2021).
+and is finite under separation for the other links too (Kosmidis and Firth, 2021) and for Cox's partial likelihood
+(Heinze and Schemper, 2001).
 """
 
+from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from functools import cached_property, partial
 
@@ -14,8 +16,11 @@ from cvxstat.core.types import Floats
 from cvxstat.inference.covariances.bread import Bread
 from cvxstat.likelihoods.base import SmoothLikelihood
 from cvxstat.likelihoods.family import LogLinear
+from cvxstat.likelihoods.joint.base import JointExpansion, JointLikelihood, JointLoss
+from cvxstat.likelihoods.joint.cox import Cox
 from cvxstat.linalg.arrays import Explicit, dense, weighted_sum
 from cvxstat.linalg.descent import NewtonModel, minimize_by_newton
+from cvxstat.linalg.matrix import Dense
 from cvxstat.linalg.quadratic import Quadratic
 from cvxstat.priors.smooth import SmoothPrior
 from cvxstat.rows.observations import Observations, Rows
@@ -25,7 +30,7 @@ SETTLED = 1e-8  # the squared length of a step, in standard errors
 
 
 @dataclass(frozen=True, eq=False)
-class PenalizedLikelihood:
+class PenalizedLikelihood(ABC):
     """A smooth loss, its Gaussian priors and Jeffreys' penalty, where ``equalities @ θ`` is as at `theta`."""
 
     rows: Rows
@@ -34,24 +39,49 @@ class PenalizedLikelihood:
     equalities: Floats
     dispersion: float
 
-    def bias(self) -> float:
-        """The first-order bias at `theta`, in standard errors, of the entry of θ for which that is greatest."""
-        information = self._sums(self.theta)[2]
-        try:
-            inverse = self._inverse(linalg.cholesky(information))
-        except linalg.LinAlgError:
-            return np.inf
-        biases = inverse @ self.rows.at(self.theta).total(partial(_penalty_slope, inverse))
-        variances = inverse.diagonal()
-        return float(
-            np.sqrt(self.dispersion * np.max(biases[variances > 0] ** 2 / variances[variances > 0], initial=0))
-        )
+    @abstractmethod
+    def _null(self) -> Floats:
+        """The θ of the fit with no coefficients."""
 
-    def minimizer(self) -> Floats:
+    @abstractmethod
+    def _plain_gram(self) -> Explicit:
+        """A matrix that is singular only along the moves that no row sees."""
+
+    @abstractmethod
+    def _loss_sums(self, theta: Floats) -> tuple[float, Floats, Explicit]:
+        """The loss, its gradient and its information."""
+
+    @abstractmethod
+    def _penalty_slope(self, whitening: Floats, theta: Floats) -> Floats:
+        """The gradient of Jeffreys' penalty, where the inverse information is ``whitening @ whitening.T``."""
+
+    @abstractmethod
+    def _penalty_sums(self, whitening: Floats, theta: Floats) -> tuple[Floats, Explicit]:
+        """That gradient, and roughly the curvature: a row's leverage acts as that much of a further trial."""
+
+    def _further_slope(self, whitening: Floats, theta: Floats) -> Floats:
+        """The information times that part of the first-order bias which the penalty does not remove."""
+        return np.zeros(len(theta))
+
+    def bias(self) -> tuple[float, Floats | None]:
+        """The greatest first-order bias of an entry of `theta`, in standard errors, and the penalty's gradient."""
+        try:
+            whitening = self._whitening(linalg.cholesky(self._sums(self.theta)[2]))
+        except linalg.LinAlgError:
+            return np.inf, None
+        slope = self._penalty_slope(whitening, self.theta)
+        further = self._further_slope(whitening, self.theta)
+        biases = whitening @ ((slope + further / self.dispersion) @ whitening)
+        variances = np.square(whitening).sum(axis=1)
+        greatest = np.max(biases[variances > 0] ** 2 / variances[variances > 0], initial=0)
+        return float(np.sqrt(self.dispersion * greatest)), self.dispersion * slope
+
+    def corrected(self) -> Floats:
         """From the fit with no coefficients, since `theta` may be far out, where there is next to no curvature."""
-        null = self.rows.parts.total(_weighted_start) / self.rows.total_weight
-        start = self._basis.T @ (self._metric @ (null - self.theta))
-        return self.theta + self._basis @ minimize_by_newton(self._model, start, SETTLED * self.dispersion)
+        start = self._basis.T @ (self._metric @ (self._null() - self.theta))
+        theta = self.theta + self._basis @ minimize_by_newton(self._model, start, SETTLED * self.dispersion)
+        whitening = self._whitening(linalg.cholesky(self._sums(theta)[2]))
+        return theta - whitening @ (self._further_slope(whitening, theta) @ whitening)
 
     @cached_property
     def _prior_hessian(self) -> Floats:
@@ -60,23 +90,22 @@ class PenalizedLikelihood:
 
     @cached_property
     def _metric(self) -> Floats:
-        return dense(self.rows.parts.total(_plain_gram)) + self._prior_hessian
+        return dense(self._plain_gram()) + self._prior_hessian
 
     @cached_property
     def _basis(self) -> Floats:
         """Orthonormal moves that the equalities allow and the rows or priors see."""
         return Bread.of(Quadratic(matrix=self._metric), self.equalities).whitening
 
-    def _inverse(self, root: Floats) -> Floats:
-        whitening = linalg.solve_triangular(root, self._basis.T, trans="T")
-        return whitening.T @ whitening
+    def _whitening(self, root: Floats) -> Floats:
+        return linalg.solve_triangular(root, self._basis.T, trans="T").T
 
     def _in_basis(self, information: Explicit) -> Floats:
         return self._basis.T @ (dense(information) + self._prior_hessian) @ self._basis
 
     def _sums(self, theta: Floats) -> tuple[float, Floats, Floats]:
         """The value and the gradient without Jeffreys' penalty, and the information in the basis."""
-        value, gradient, information = self.rows.at(theta).total(_loss_sums)
+        value, gradient, information = self._loss_sums(theta)
         value += sum(prior.value(theta) for prior in self.priors)
         gradient = gradient + sum(prior.gradient(theta) for prior in self.priors)
         return value, gradient, self._in_basis(information)
@@ -90,14 +119,86 @@ class PenalizedLikelihood:
             return NewtonModel(np.inf, lambda: (point, np.inf))
 
         def direction() -> tuple[Floats, float]:
-            sums = partial(_penalty_sums, self._inverse(root))
-            penalty_slope, penalty_curvature = self.rows.at(theta).total(sums)
+            penalty_slope, penalty_curvature = self._penalty_sums(self._whitening(root), theta)
             slope = self._basis.T @ (gradient + self.dispersion * penalty_slope)
             curvature = information + self.dispersion * self._basis.T @ (penalty_curvature @ self._basis)
             step = -np.linalg.solve(curvature, slope)
             return step, float(-slope @ step)
 
         return NewtonModel(value - self.dispersion * np.log(root.diagonal()).sum(), direction)
+
+
+class PenalizedRows(PenalizedLikelihood):
+    """For a loss that is a sum over rows."""
+
+    def _null(self) -> Floats:
+        return self.rows.parts.total(_weighted_start) / self.rows.total_weight
+
+    def _plain_gram(self) -> Explicit:
+        return self.rows.parts.total(_plain_gram)
+
+    def _loss_sums(self, theta: Floats) -> tuple[float, Floats, Explicit]:
+        return self.rows.at(theta).total(_loss_sums)
+
+    def _penalty_slope(self, whitening: Floats, theta: Floats) -> Floats:
+        return self.rows.at(theta).total(partial(_penalty_slope, whitening @ whitening.T))
+
+    def _penalty_sums(self, whitening: Floats, theta: Floats) -> tuple[Floats, Explicit]:
+        return self.rows.at(theta).total(partial(_penalty_sums, whitening @ whitening.T))
+
+
+class PenalizedJoint(PenalizedLikelihood):
+    """For a loss that compares rows with each other."""
+
+    rows: Observations
+
+    @cached_property
+    def _loss(self) -> JointLoss:
+        assert isinstance(self.rows.likelihood, JointLikelihood)
+        return self.rows.likelihood.loss_of(self.rows)
+
+    @cached_property
+    def _columns(self) -> Floats:
+        return self._loss.within_sets(self.rows.predictor.indices[0].matrix)
+
+    def _at(self, theta: Floats) -> JointExpansion:
+        return self._loss.at(self._columns @ theta + self.rows.predictor.offset)
+
+    def _null(self) -> Floats:
+        return np.zeros(len(self.theta))
+
+    def _plain_gram(self) -> Explicit:
+        return Dense(self._columns).gram(self.rows.weights)
+
+    def _loss_sums(self, theta: Floats) -> tuple[float, Floats, Explicit]:
+        loss = self._at(theta)
+        return loss.value, loss.slopes @ self._columns, loss.gram(self._columns)
+
+    def _penalty_slope(self, whitening: Floats, theta: Floats) -> Floats:
+        return -self._at(theta).trace_slopes(self._columns @ whitening) @ self._columns / 2
+
+    def _penalty_sums(self, whitening: Floats, theta: Floats) -> tuple[Floats, Explicit]:
+        roots = self._at(theta).shares(self._columns)[1]
+        leverages = np.square(roots @ whitening).sum(axis=1)
+        return self._penalty_slope(whitening, theta), Dense(roots).gram(leverages)
+
+
+class PenalizedCox(PenalizedJoint):
+    """A row's information grows with its time at risk, and so is correlated with its score (Cox and Snell, 1968)."""
+
+    def _further_slope(self, whitening: Floats, theta: Floats) -> Floats:
+        scores, roots = self._at(theta).shares(self._columns)
+        products = np.einsum("ij,ij->i", roots @ whitening, scores @ whitening)
+        likelihood = self.rows.likelihood
+        assert isinstance(likelihood, Cox)
+        return products / (self.rows.weights if likelihood.counts_rows else 1.0) @ roots
+
+
+def penalized_kind(rows: Rows) -> type[PenalizedLikelihood]:
+    """The class that suits these rows' likelihood."""
+    if isinstance(rows.likelihood, Cox):
+        return PenalizedCox
+    return PenalizedJoint if isinstance(rows.likelihood, JointLikelihood) else PenalizedRows
 
 
 def _weighted_start(data: Observations) -> Floats:
@@ -155,7 +256,6 @@ def _penalty_slope(inverse: Floats, data: Observations, eta: Floats) -> Floats:
 
 
 def _penalty_sums(inverse: Floats, data: Observations, eta: Floats) -> tuple[Floats, Explicit]:
-    """The penalty's gradient, and roughly its curvature: a row's leverage acts as that much of a further trial."""
     covariances = _eta_covariances(inverse, data)
     information = _information(data, eta)
     leverages = np.einsum("ijn,ijn->n", covariances, information)

@@ -10,13 +10,13 @@ import numpy as np
 from cvxstat.conic.form import ConicForm
 from cvxstat.core.errors import NoEstimateError
 from cvxstat.core.types import Floats, Indices
-from cvxstat.data.sampling import Sampling
+from cvxstat.data.sampling import Sampling, TimeSeries
 from cvxstat.inference.evidence.base import Errors, Evidence
-from cvxstat.inference.evidence.bias_reduction import PenalizedLikelihood
+from cvxstat.inference.evidence.bias_reduction import penalized_kind
 from cvxstat.inference.evidence.incidental import without_incidental_bias
 from cvxstat.inference.evidence.joint import joint_evidence
 from cvxstat.inference.evidence.partitioned import PartitionedEvidence
-from cvxstat.inference.evidence.rows import is_model_trusted, row_evidence
+from cvxstat.inference.evidence.rows import has_shrunken_scale, is_model_trusted, panel_units, row_evidence
 from cvxstat.inference.evidence.skewness import laplace_gradient
 from cvxstat.likelihoods.base import SmoothLikelihood
 from cvxstat.likelihoods.family import Family
@@ -34,6 +34,7 @@ MOST_REDUCED = 2000  # parameters times indices, for Firth's estimate
 AMPLE_ROWS = 50  # times the parameters' number squared: with more rows, a free logistic fit has no bias that matters
 BIASED = 0.55  # standard errors, at which 95% intervals cover 91%
 BIASED_IF_HELD = 0.25  # a bound keeps a separated estimate short, which hides some of its bias
+SKEWED = 0.15  # standard errors between a posterior's mode and its mean
 
 REDUCED = (
     "The estimates are biased away from 0, or held only by a bound or a prior. So standard errors, intervals and tests "
@@ -117,6 +118,17 @@ class Optimum:
     def _terms(self) -> tuple[TermPrior, ...]:
         return tuple(prior for prior in self.priors if isinstance(prior, TermPrior))
 
+    @property
+    def _ways(self) -> tuple[Indices, ...]:
+        """Those of clustering. A panel's blocks of time are short, so by default its absorbed units are a way too."""
+        rows, sampling = self.data, self.sampling
+        if self.errors is not None or not isinstance(sampling, TimeSeries) or len(self.clusters) != 1:
+            return self.clusters
+        factors = [] if rows.effects is None else [factor.codes for factor in rows.effects.factors.codes]
+        if isinstance(rows.likelihood, JointLikelihood):
+            factors = [rows.likelihood.strata]
+        return (*panel_units(factors, self.clusters[0]), *self.clusters) if sampling.lags is None else self.clusters
+
     def _within_levels(self, evidence: Evidence, rows: Rows, theta: Floats, equalities: ConicForm) -> Evidence:
         """The evidence without the bias that absorbed effects give."""
         if self.errors is not None or not isinstance(rows, Observations) or rows.effects is None:
@@ -127,7 +139,7 @@ class Optimum:
     def _bias_reduced(
         self, evidence: Evidence, theta: Floats, equalities: ConicForm, believed: tuple[SmoothPrior, ...], is_held: bool
     ) -> Evidence | None:
-        """The evidence at Firth's estimate, if that is far from the θ of this `evidence`.
+        """The evidence at Firth's estimate, if that is far from the θ of this `evidence`; or with a posterior's skew.
 
         `is_held` if an inequality or a prior may be keeping θ finite.
         """
@@ -136,23 +148,26 @@ class Optimum:
         size = rows.layout.size
         if self.errors is not None or rows.effects is not None or size * rows.n_indices > MOST_REDUCED:
             return None
-        if not isinstance(family, Family | Multinomial | Ordinal) or self._terms:
+        compares = isinstance(family, Multinomial | Ordinal | JointLikelihood)
+        if not (compares or isinstance(family, Family)) or self._terms or not size:
             return None
-        is_doubtful = is_held or (family.has_trials and evidence.sample_size < AMPLE_ROWS * size**2)
+        is_doubtful = is_held or ((compares or family.has_trials) and evidence.sample_size < AMPLE_ROWS * size**2)
         if not is_doubtful or not rows.parts.total(_may_recede, max):
             return None
         dispersion = 1.0 if evidence.errors == "model" else evidence.pearson() / evidence.sample_size
         in_theta = dense(equalities.A[:, self.order] @ evidence.jacobian)
-        penalized = PenalizedLikelihood(rows, theta, believed, in_theta, dispersion)
-        bias = penalized.bias()
+        penalized = penalized_kind(rows)(rows, theta, believed, in_theta, dispersion)
+        bias, slope = penalized.bias()
         may_be_hidden = is_held and not believed and bias > BIASED_IF_HELD
+        # A posterior's mean lies as far beyond its mode as Firth's estimate lies short of it, to first order.
+        outer = replace(evidence, may_be_separated=True, skew=-slope if believed and slope is not None else None)
         if not (bias > BIASED or (may_be_hidden and self._may_be_separated(equalities, ()))):
-            return None
-        centre = penalized.minimizer()
+            return replace(outer, skew=None, outer=outer) if believed and bias > SKEWED else None
+        centre = penalized.corrected()
         return replace(
             self._evidence(rows, centre, believed, is_stationary=True),
             params=rows.layout.variables(centre)[self.order],
-            outer=replace(evidence, may_be_separated=True) if is_held else None,
+            outer=outer if is_held else None,
             holds_estimate=not evidence.is_shrunk,
             may_be_separated=is_held,
             notes=(REDUCED,),
@@ -180,6 +195,7 @@ class Optimum:
             is_trusted = rows.parts.total(
                 partial(is_model_trusted, self.counts_rows, len(self.priors) > len(self._terms)), min
             )
+            is_trusted &= not has_shrunken_scale(rows)
             errors = "model" if is_trusted else None if rows.effects is None else "HC1"
         prior = None
         if believed:
@@ -195,7 +211,7 @@ class Optimum:
             "is_stationary": is_stationary,
         }
         of_rows = joint_evidence if isinstance(rows.likelihood, JointLikelihood) else row_evidence
-        of_part = partial(of_rows, theta, self.counts_rows, self.errors is None, self.clusters, self.sampling, shared)
+        of_part = partial(of_rows, theta, self.counts_rows, self.errors is None, self._ways, self.sampling, shared)
         if isinstance(rows, Observations):
             return of_part(rows)
         dispersed = rows.likelihood.has_dispersion

@@ -10,16 +10,18 @@ from cvxstat.core.types import Floats, Indices
 from cvxstat.data.sampling import Sampling
 from cvxstat.inference.evidence.base import Evidence
 from cvxstat.likelihoods.family import Family
+from cvxstat.likelihoods.interval import Interval
 from cvxstat.likelihoods.parts.working import Working
 from cvxstat.linalg.arrays import Explicit, Selection, Weights, weighted_sum
 from cvxstat.linalg.quadratic import Quadratic
 from cvxstat.rows.effects import Effects
 from cvxstat.rows.hessians import Hessians
-from cvxstat.rows.observations import Observations
+from cvxstat.rows.observations import Observations, Rows
 from cvxstat.rows.predictor import of_rows
 
 FEW_LEVELS = 10
 FEW_ROWS = 20  # in an absorbed level, beyond which its effect no longer ties their scores together
+FEW_BLOCKS = 1.5  # of time, in the mean level of a factor that is no mere period
 
 SMOOTHED = "The response has ties, so intervals are the interpolated quantile's, stretched to hold the estimates."
 
@@ -129,6 +131,23 @@ def is_model_trusted(counts_rows: bool, has_prior: bool, data: Observations) -> 
     return data.likelihood.is_trusted(data.y, is_weighted, has_prior)
 
 
+def has_shrunken_scale(rows: Rows) -> bool:
+    """Whether absorbed effects take up part of the noise whose scale the likelihood may estimate."""
+    return rows.effects is not None and isinstance(rows.likelihood, Interval)
+
+
+def panel_units(factors: list[Indices], blocks: Indices) -> tuple[Indices, ...]:
+    """Of the factors with many levels that span several `blocks` of time, that with the most; if there is one."""
+    n_blocks = int(blocks.max()) + 1
+    lasting = []
+    for codes in factors:
+        n_levels = int(codes.max()) + 1
+        n_cells = np.count_nonzero(np.bincount(codes * n_blocks + blocks))
+        if n_levels >= FEW_LEVELS and n_cells >= FEW_BLOCKS * n_levels:
+            lasting.append(codes)
+    return (max(lasting, key=np.max),) if lasting else ()
+
+
 def _observed_information(data: Observations, eta: Floats, working: Working) -> Weights | None:
     """The curvature itself, where a family's differs from its expectation.
 
@@ -167,6 +186,8 @@ def row_evidence(
         shared = shared | {"is_stationary": False, "holds_estimate": True, "notes": (SMOOTHED,)}
     if data.effects is not None and is_default and (observed := _observed_information(data, eta, working)) is not None:
         working = replace(working, information=observed)
+        clusters = clusters or _small_levels(data.effects)
+    if data.effects is not None and is_default and has_shrunken_scale(data):
         clusters = clusters or _small_levels(data.effects)
     absorbed = nested = 0
     if (effects := data.effects) is not None:

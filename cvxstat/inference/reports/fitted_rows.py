@@ -1,6 +1,7 @@
 """The figures of a linear model that need its rows, each worked out on first use."""
 
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -26,10 +27,11 @@ def sample_of(optimum: Optimum, offset: Weights, mixing: Floats | None, n_estima
     rows, theta, counts_rows = optimum.data, optimum.theta, optimum.counts_rows
     is_here = isinstance(rows, Observations)
     n_absorbed = 0 if rows.effects is None else rows.effects.n_parameters()
+    loglik = Later(partial(_log_likelihood, rows, theta, counts_rows, mixing))
     return Sample(
         size=rows.total_weight if counts_rows else len(rows),
         residuals=Later(partial(_residuals, rows, theta, mixing)) if is_here else Later.known(None),
-        loglik=Later(partial(_log_likelihood, rows, theta, counts_rows, mixing)),
+        loglik=loglik,
         goodness=Later(partial(Goodness.of, rows, theta, counts_rows)),
         weights=rows.weights if is_here else 1.0,
         offset=offset,
@@ -40,10 +42,20 @@ def sample_of(optimum: Optimum, offset: Weights, mixing: Floats | None, n_estima
         counts_rows=counts_rows,
         clusters=optimum.clusters,
         are_rows_fixed=optimum.errors == "model",
-        weights_are_relative=Later(partial(_weights_are_relative, optimum)),
+        rescaled_loglik=Later(partial(_rescaled_loglik, optimum, loglik)),
         spread=Later(partial(_spread, optimum)) if is_here and mixing is None else Later.known(None),
         checks=Later(partial(_checks, optimum)),
     )
+
+
+def _rescaled_loglik(optimum: Optimum, loglik: Later[float | None]) -> float | None:
+    rows = optimum.data
+    if loglik.value is None or not _weights_are_relative(optimum):
+        return None
+    mean_weight = rows.total_weight / len(rows)
+    if isinstance(rows, Observations) and isinstance(rows.likelihood, Cox):  # whose logarithms hold the weights too
+        return _log_likelihood(replace(rows, weights=rows.weights / mean_weight), optimum.theta, False, None)
+    return loglik.value / mean_weight
 
 
 def _weights_are_relative(optimum: Optimum) -> bool:

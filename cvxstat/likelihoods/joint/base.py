@@ -47,6 +47,10 @@ class JointExpansion(ABC):
         """``columns.T @ H @ columns``, for the Hessian H in η."""
 
     @abstractmethod
+    def trace_slopes(self, columns: Floats) -> Floats:
+        """The gradient in η of the trace of their `gram`."""
+
+    @abstractmethod
     def shares(self, columns: Floats) -> tuple[Floats, Floats]:
         """Each row's share in the gradient along these columns, and a row z whose ``z.T @ z`` is about its share in H.
 

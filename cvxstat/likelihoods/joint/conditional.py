@@ -27,6 +27,7 @@ from cvxstat.rows.predictor import Predictor
 
 NEGLIGIBLE_EXPONENT = 45.0  # minus the logarithm of a term that is below rounding error
 MOST_STEPS = 200
+STEP = 1e-3  # in η, of a second difference
 # How far a stratum's expected count may be from the observed one, as a share of 1 plus its standard deviation.
 NEAR, BALANCED = 1e-2, 1e-10
 
@@ -159,6 +160,7 @@ class Spectra(JointExpansion):
 
     def __init__(self, sets: MatchedSets, eta: Floats) -> None:
         self.sets = sets
+        self._eta = eta
         self._p, self._q = special.expit(eta), special.expit(-eta)
         self._variances = self._p * self._q
         self._choose_frequencies(np.nan_to_num(sets.sums(sets.trials * self._variances)))
@@ -231,6 +233,15 @@ class Spectra(JointExpansion):
                     sparse.coo_array((part, (frequency.places, numbers[rows])), (len(strata), len(columns))) @ columns
                 )
                 total += sign * (sums.T @ sums)
+        return total
+
+    def trace_slopes(self, columns: Floats) -> Floats:
+        """The sum of the slopes' second differences along each column."""
+        total = np.zeros(len(columns))
+        for column in columns.T:
+            step = STEP / (np.abs(column).max() or 1.0)
+            above, below = (Spectra(self.sets, self._eta + sign * step * column).slopes for sign in (1, -1))
+            total += (above - 2 * self.slopes + below) / step**2
         return total
 
     def shares(self, columns: Floats) -> tuple[Floats, Floats]:

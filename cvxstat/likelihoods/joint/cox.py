@@ -244,6 +244,25 @@ class RiskSums(JointExpansion):
         of_means = Dense(at_risk).gram(self.moment(2, 0)) + Dense(leaving).gram(self.moment(2, 2)[tied])
         return Dense(columns).gram(self._expected) - of_means + mixed + mixed.T
 
+    def trace_slopes(self, columns: Floats) -> Floats:
+        """A row adds its chance in each term, times its squared distance from the mean less the mean of those."""
+        squares = np.einsum("ij,ij->i", columns, columns)
+        means, mean_squares = self._means(columns), self._means(squares[:, None])
+        (at_risk, leaving), tied = means, self.risk.tied
+        own, mixed, left = np.zeros((3, len(self.sums)))
+        own[:] = np.einsum("ij,ij->i", at_risk, at_risk)
+        mixed[tied] = np.einsum("ij,ij->i", at_risk[tied], leaving)
+        left[tied] = np.einsum("ij,ij->i", leaving, leaving)
+
+        def constants(power: int) -> Floats:
+            of_means = self.moment(3, power) * own - 2 * self.moment(3, power + 1) * mixed
+            of_means += self.moment(3, power + 2) * left
+            return (2 * of_means - self._mean_sums(mean_squares, 1, power)[:, 0]) / self.sums
+
+        centres = self._exposed(*(self._mean_sums(means, 1, power) / self.sums[:, None] for power in (0, 1)))
+        products = np.einsum("ij,ij->i", columns, centres)
+        return self._expected * squares - 2 * products + self._exposed(constants(0), constants(1))
+
     def shares(self, columns: Floats) -> tuple[Floats, Floats]:
         """Lin and Wei's (1989) score residuals. The roots leave out how the means move while a row is at risk."""
         risk, means = self.risk, self._means(columns)

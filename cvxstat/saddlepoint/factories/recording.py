@@ -32,7 +32,7 @@ class Records:
     grids: dict[str, Grid] = field(default_factory=dict)
     bandings: dict[str, Banding] = field(default_factory=dict)
     steps: dict[str, float] = field(default_factory=dict)
-    at_limit: dict[str, Mask] = field(default_factory=dict)  # the rows of each `Clipped` one that reaches a limit
+    at_limit: dict[str, Mask] = field(default_factory=dict)  # each one's rows at a limit or in an open band
 
     @property
     def uncertain(self) -> list[str]:
@@ -146,6 +146,9 @@ class Banded(Recording):
                 )
             self._refuse_codes(column, name)
             records.bandings[name] = Banding(self.edges, index, np.ones(len(self.edges) - 1, bool), column)
+            is_open = np.isinf(np.diff(self.edges))[index]
+            if is_open.any() and len(np.unique(index[~is_open])) > 2:  # two closed bands cannot show a bend
+                records.at_limit[name] = is_open
 
     def _refuse_codes(self, column: Floats, name: str) -> None:
         """A column with no more values than there are bands has one for each. If two share a band, they are codes."""
