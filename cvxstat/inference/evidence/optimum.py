@@ -32,6 +32,7 @@ from cvxstat.rows.observations import Observations, Rows
 
 MOST_REDUCED = 2000  # parameters times indices, for Firth's estimate
 AMPLE_ROWS = 50  # times the parameters' number squared: with more rows, a free logistic fit has no bias that matters
+AMPLE_COMPARED = 10  # the same where levels, classes or rows are compared, so that each row says more
 BIASED = 0.55  # standard errors, at which 95% intervals cover 91%
 BIASED_IF_HELD = 0.25  # a bound keeps a separated estimate short, which hides some of its bias
 SKEWED = 0.15  # standard errors between a posterior's mode and its mean
@@ -151,7 +152,8 @@ class Optimum:
         compares = isinstance(family, Multinomial | Ordinal | JointLikelihood)
         if not (compares or isinstance(family, Family)) or self._terms or not size:
             return None
-        is_doubtful = is_held or ((compares or family.has_trials) and evidence.sample_size < AMPLE_ROWS * size**2)
+        ample = AMPLE_COMPARED if compares else AMPLE_ROWS * family.has_trials
+        is_doubtful = is_held or evidence.sample_size < ample * size**2
         if not is_doubtful or not rows.parts.total(_may_recede, max):
             return None
         dispersion = 1.0 if evidence.errors == "model" else evidence.pearson() / evidence.sample_size
