@@ -20,7 +20,14 @@ from cvxstat.design.factories.inputs import Runs
 from cvxstat.design.information.spectrum import Information, residuals
 from cvxstat.design.information.whitening import flattened, weighted_rows
 from cvxstat.design.model import DesignModel
-from cvxstat.design.power import Alternative, Analysis, PlotVariance, PooledVariance, SandwichVariance
+from cvxstat.design.power import (
+    Alternative,
+    Analysis,
+    PlotSandwichVariance,
+    PlotVariance,
+    PooledVariance,
+    SandwichVariance,
+)
 from cvxstat.design.result import Design, by_scenario
 
 OUTSIDE_SPAN = 1e-18  # a squared share of a candidate outside the design's span that is only rounding error
@@ -102,8 +109,9 @@ class Evaluation(Summarized, Plottable):
 
         It is that of the analysis which cvxstat makes by default, if the noise is Gaussian and has one variance. The
         sandwich errors of a regression have fewer degrees of freedom than `df_resid` where a coefficient rests on few
-        runs, and so less power. In whole plots they are Satterthwaite's. For a nonlinear model the power holds in
-        large samples, at the guess. What the design cannot estimate, or cannot test, has the power 0.
+        runs, and so less power. In whole plots the fit is that with ``(1 | whole_plot)``. For a nonlinear model the
+        power holds in large samples, at the guess.
+        What the design cannot estimate, or cannot test, has the power 0.
 
         Parameters
         ----------
@@ -206,9 +214,10 @@ def evaluate(
         errors: [PooledVariance(df_resid)] * len(rows) for errors in (None, "model")
     }
     if variance_ratio is not None:
-        parts = zip(whitened.points.regressors[:, :, 0], space.transform, effects, strict=True)
-        analyses[None] = [PlotVariance(*part, variance_ratio) for part in parts]
-        analyses["model"] = analyses[None]
+        parts = list(zip(whitened.points.regressors[:, :, 0], space.transform, effects, strict=True))
+        default = PlotSandwichVariance if candidates.has_sandwich_errors else PlotVariance
+        analyses[None] = [default(*part, variance_ratio) for part in parts]
+        analyses["model"] = [PlotVariance(*part, variance_ratio) for part in parts]
         within = decorrelated(whitened, variance_ratio) / np.sqrt(n_runs)
     elif candidates.has_sandwich_errors and not space.prior.size:
         counts = np.repeat(n_runs * weights, space.responses)

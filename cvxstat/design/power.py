@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy import stats
+from scipy import linalg, stats
 
 from cvxstat.core.arguments import number
 from cvxstat.core.errors import InputError, listed
@@ -161,27 +161,63 @@ class PlotVariance(Analysis):
     variance_ratio: float
 
     @cached_property
-    def _fit(self) -> tuple[Floats, Information]:
-        """Each run's influence on the coefficients, and the information on the two variances."""
+    def _fit(self) -> tuple[Floats, Floats]:
+        """Each run's influence on the coefficients, and the map to the residuals that the plots' effects leave."""
         shared = self.effects @ self.effects.T
         whitening = np.linalg.inv(np.linalg.cholesky(np.eye(len(shared)) + self.variance_ratio * shared))
         inverse_root = Information.of(whitening @ self.rows).inverse_root
         spanned = whitening.T @ (whitening @ self.rows @ inverse_root)
-        projection = whitening.T @ whitening - spanned @ spanned.T
-        residual = root_of(projection)
-        parts = np.column_stack([(residual.T @ residual).ravel(), (residual.T @ shared @ residual).ravel()])
-        return spanned @ (self.transform @ inverse_root).T, Information.of(parts / np.sqrt(2), UNIDENTIFIED)
+        return spanned @ (self.transform @ inverse_root).T, whitening.T @ whitening - spanned @ spanned.T
+
+    @cached_property
+    def _information(self) -> Information:
+        """On the two variances."""
+        residual = root_of(self._fit[1])
+        of_plots = self.effects.T @ residual
+        parts = np.column_stack([(residual.T @ residual).ravel(), (of_plots.T @ of_plots).ravel()])
+        return Information.of(parts / np.sqrt(2), UNIDENTIFIED)
 
     def df(self, columns: list[int]) -> float:
         """The least among the coefficients' principal combinations. It is 0 if their variance has no estimate."""
-        influence, information = self._fit
-        influence = np.linalg.qr(influence[:, columns]).Q
+        influence, information = np.linalg.qr(self._fit[0][:, columns]).Q, self._information
         between = np.linalg.svd(self.effects.T @ influence, compute_uv=False) ** 2
         slopes = np.column_stack([np.ones(len(between)), between])
         if not information.estimable(slopes, np.sqrt(UNIDENTIFIED)).all():
             return 0.0
         variances = 1 + self.variance_ratio * between
         return float(np.min(2 * variances**2 / np.sum((slopes @ information.inverse_root) ** 2, axis=1)))
+
+
+@dataclass(frozen=True)
+class PlotSandwichVariance(PlotVariance):
+    """As a fit with ``(1 | whole_plot)`` has by default: REML between the plots, and HC2 within them."""
+
+    def df(self, columns: list[int]) -> float:
+        """The least among the coefficients. The reciprocals of each part's degrees of freedom add up."""
+        if not super().df(columns):
+            return 0.0
+        influence, residuals = self._fit[0][:, columns], self._fit[1]
+        between = np.sum((self.effects.T @ influence) ** 2, axis=0)
+        variances = np.sum(influence**2, axis=0) + self.variance_ratio * between
+        weights = influence**2 / variances / np.maximum(residuals.diagonal(), 1 - FULL_LEVERAGE)[:, None]
+        of_runs = np.vecdot(weights, residuals**2 @ weights, axis=0)
+        on_plots = np.sum((self.effects.T @ residuals @ self.effects) ** 2)
+        of_plots = (between / variances) ** 2 * (
+            (1 / on_plots if on_plots > UNIDENTIFIED**2 else 0) + self.variance_ratio**2 / residuals.trace()
+        )
+        return float(np.clip(1 / np.max(of_runs + of_plots), 1, residuals.trace()))
+
+    def power(self, columns: list[int], values: Floats, covariance: Floats, alpha: float) -> float:
+        """A joint test within the plots has no more power than it would have if their effects were fixed."""
+        power = super().power(columns, values, covariance, alpha)
+        basis = linalg.orth(np.hstack([self.rows, self.effects]))
+        influence = self._fit[0]
+        within = influence[:, columns] - self.effects @ np.linalg.lstsq(self.effects, influence[:, columns])[0]
+        is_within = np.linalg.norm(within) ** 2 > np.linalg.norm(influence[:, columns]) ** 2 / 2
+        if len(columns) == 1 or not is_within or basis.shape[1] == len(basis):
+            return power
+        fixed = SandwichVariance(basis, influence, np.ones(len(basis)))
+        return min(power, fixed.power(columns, values, covariance, alpha))
 
 
 @dataclass(frozen=True)

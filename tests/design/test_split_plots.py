@@ -88,9 +88,23 @@ def test_a_balanced_split_plot_has_the_classical_tests():
     score = cs.optimal_design(MODEL, GRID).evaluate(runs, variance_ratio=2, scale=3)
     np.testing.assert_allclose(score.cov_params, 9 * np.linalg.inv(of_sheet(runs, 2)), atol=1e-12)
     for term, df, variance in ("w", 6 - 2, 9 * (1 + 4 * 2) / 24), ("s", 24 - 6 - 2, 9 / 24):
-        assert score.power(2)[term] == pytest.approx(stats.ncf.sf(stats.f.isf(0.05, 1, df), 1, df, 4 / variance))
+        assert score.power(2, errors="model")[term] == pytest.approx(
+            stats.ncf.sf(stats.f.isf(0.05, 1, df), 1, df, 4 / variance)
+        )
     two_plots = cs.optimal_design(MODEL, GRID).evaluate(runs.assign(whole_plot=runs["w"]))
     assert two_plots.power(2)["w"] == 0 < two_plots.power(2)["s"]
+
+
+def test_power_has_the_degrees_of_freedom_of_the_default_fit():
+    problem = cs.optimal_design(MODEL, GRID)
+    runs, rng = problem.exact(16, whole_plots=8, hard=["w"], rng=0).runs, np.random.default_rng(0)
+    runs["y"] = np.repeat(rng.normal(scale=2, size=8), 2) + rng.normal(size=16)
+    fit = cs.regression(f"y {MODEL} + (1 | whole_plot)", runs).solve()
+    score = problem.evaluate(runs.drop(columns="y"), variance_ratio=1 / fit.smoothing["strength"].iloc[0])
+    for term in ("w", "s"):
+        df, effect = fit.test(term).df[1], 3 * score.to_frame()["stderr"][term]
+        expected = stats.ncf.sf(stats.f.isf(0.05, 1, df), 1, df, 9)
+        assert score.power({term: effect})[term] == pytest.approx(expected, abs=0.02)
 
 
 def test_a_generalised_linear_model_has_its_plot_effects_in_eta():
