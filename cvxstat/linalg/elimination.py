@@ -21,7 +21,7 @@ from cvxstat.linalg.wrappers import lapack
 
 CROWDED = 100  # entries for each column, from which a sparse matrix's factor may fill in
 FILLED = 0.05  # of a dense factorisation's operations, beyond which a sparse one is slower
-LARGEST_FILLED = 12_000  # columns: their dense factor takes some ten seconds, and a few GiB
+LARGEST_FILLED = 10_000  # columns: their dense factor takes some ten seconds, and a few GiB
 LEAST_ELIMINATED = 100  # columns: a smaller block is not worth a stage of its own
 LEAST_SHARE = 0.2  # of the columns, for the same
 DENSE_COPIES = 4  # of what is not eliminated
@@ -122,7 +122,9 @@ class SparseCholesky:
         unit = sparse.csr_array(inverse @ gram @ inverse + LEAST_RIDGE * sparse.eye_array(len(scale)))
         # SuperLU's ordering would find the same stages, but beside a dense row it takes quadratic time.
         stages, rest = eliminate(unit, np.ones(len(scale), bool))
-        rest = _as_affordable(rest)
+        if _fills_in(rest):
+            require_factorable(rest)
+            rest = dense(rest)
         last = Cholesky.of(rest) if isinstance(rest, np.ndarray) else None
         if last is None:
             options = {"SymmetricMode": True}
@@ -135,21 +137,25 @@ class SparseCholesky:
         return (_solved(self.stages, self.last, (right.T / self.scale).T).T / self.scale).T
 
 
-def _as_affordable(gram: Explicit) -> Explicit:
-    """A matrix whose factor would fill in is made dense, which is far quicker. One too large for that is refused."""
-    size = gram.shape[0]
-    if isinstance(gram, np.ndarray) or gram.nnz < CROWDED * size:
-        return gram
-    operations = factor_operations(gram)
-    if operations < FILLED * size**3 / 3:
-        return gram
-    if size > LARGEST_FILLED:
+def require_factorable(gram: Explicit) -> None:
+    """Refuse the Gram matrix of sparse columns, if it or its factor fills in beyond what can be waited for."""
+    if not isinstance(gram, np.ndarray):
+        gram = eliminate(gram, np.ones(gram.shape[0], bool))[1]
+    if gram.shape[0] > LARGEST_FILLED and _fills_in(gram):
         raise InputError(
-            f"This problem needs a factorisation of {size:,} sparse columns that would fill in, and run for minutes "
-            "with nothing to stop it. A Gaussian or Laplace prior, with no constraints but bounds, needs none. Or drop "
-            "the rarest columns."
+            f"This problem needs a factorisation of {gram.shape[0]:,} sparse columns that would fill in, and run for "
+            "minutes with nothing to stop it. A Gaussian or Laplace prior needs none, under bounds or a few other "
+            "constraints. Or drop the rarest columns."
         )
-    return dense(gram)
+
+
+def _fills_in(gram: Explicit) -> bool:
+    if isinstance(gram, np.ndarray):
+        return True
+    size = gram.shape[0]
+    if gram.nnz < CROWDED * size:
+        return False
+    return factor_operations(sparse.csr_array(gram + sparse.eye_array(size))) > FILLED * size**3 / 3
 
 
 def eliminate(gram: Explicit, allowed: Mask) -> tuple[tuple[Stage, ...], Explicit]:

@@ -10,7 +10,7 @@ import numpy as np
 from scipy import linalg, sparse
 
 from cvxstat.core.types import Array, Floats, Indices
-from cvxstat.linalg.arrays import Explicit, Selection, Weights, compact, dense, middle, product
+from cvxstat.linalg.arrays import FEW_COLUMNS, Explicit, Selection, Weights, compact, dense, middle, product
 from cvxstat.linalg.blocks import row_blocks
 
 
@@ -215,7 +215,23 @@ class Sparse(Matrix):
         return self.values.nnz
 
     def times(self, v: Floats) -> Floats:
+        if v.ndim == 1 and "transposed" in vars(self):
+            used = np.flatnonzero(v != 0)
+            if len(used) < FEW_COLUMNS * len(v):
+                return v[used] @ self.transposed[used]
         return self.values @ v
+
+    @cached_property
+    def transposed(self) -> sparse.csr_array:
+        """A copy by columns. Once there is one, `times` reads only those that its vector uses."""
+        return sparse.csr_array(self.values.T)
+
+    def copy(self) -> "Sparse":
+        """With the narrowest positions that serve, since products are limited by the speed of memory."""
+        values = self.values
+        kind = np.int32 if max(values.nnz, *values.shape) <= np.iinfo(np.int32).max else np.int64
+        parts = values.data.copy(), values.indices.astype(kind), values.indptr.astype(kind)
+        return Sparse(sparse.csr_array(parts, values.shape))
 
     def transposed_times(self, v: Floats) -> Floats:
         return self.values.T @ v

@@ -8,7 +8,10 @@ import numpy as np
 
 from cvxstat.core.types import Floats, Indices, Mask
 from cvxstat.distributions.piecewise_linear import PiecewiseLinear
+from cvxstat.linalg.arrays import FEW_COLUMNS
 from cvxstat.priors.smooth import LawPrior
+
+LEAST_SPARSE = 3000  # entries, from which it pays to pick out the few that are not 0
 
 
 @dataclass(frozen=True, eq=False)
@@ -73,6 +76,13 @@ class Kinks:
 
     def subdifferential(self, theta: Floats) -> tuple[Floats, Floats]:
         """The same, but infinite at a bound."""
+        if len(theta) < LEAST_SPARSE or len(used := np.flatnonzero(theta != 0)) > FEW_COLUMNS * len(theta):
+            return self._subdifferential(theta)
+        left, right = (side.copy() for side in self.at_zero)
+        left[used], right[used] = self.on(used)._subdifferential(theta[used])
+        return left, right
+
+    def _subdifferential(self, theta: Floats) -> tuple[Floats, Floats]:
         left, right = self.slopes(theta)
         return np.where(theta <= self.floor, -np.inf, left), np.where(theta >= self.ceiling, np.inf, right)
 
@@ -86,7 +96,7 @@ class Kinks:
     @cached_property
     def at_zero(self) -> tuple[Floats, Floats]:
         """The `subdifferential` at 0."""
-        return self.subdifferential(np.zeros(len(self.low)))
+        return self._subdifferential(np.zeros(len(self.low)))
 
     @cached_property
     def may_vanish(self) -> Mask:

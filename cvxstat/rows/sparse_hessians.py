@@ -9,6 +9,7 @@ from scipy import sparse
 
 from cvxstat.core.types import Floats, Indices
 from cvxstat.linalg.arrays import Weights
+from cvxstat.linalg.elimination import LARGEST_FILLED, require_factorable
 from cvxstat.linalg.implicit import DENSE_SPEED, LARGEST_FACTOR, ImplicitQuadratic, LinearMap, Products
 from cvxstat.linalg.matrix import Codes, Matrix, SideBySide, Sparse
 from cvxstat.linalg.quadratic import Quadratic
@@ -26,6 +27,7 @@ class SparseColumns:
 
     def __init__(self, matrix: Matrix) -> None:
         self.matrix = matrix
+        self._is_factorable = min(matrix.shape) <= LARGEST_FILLED
 
     @property
     def _blocks(self) -> tuple[Matrix, ...]:
@@ -49,13 +51,15 @@ class SparseColumns:
             return np.inf
         return (PAIR_COST * stored**2 / len(self.matrix) + order**3 / 3 / DENSE_SPEED) / (2 * stored)
 
-    @cached_property
-    def by_rows(self) -> sparse.csr_array:
-        return sparse.csr_array(self.matrix.explicit())
+    def require_factorable(self) -> None:
+        if not self._is_factorable:
+            require_factorable(self.matrix.gram(1.0))
+            self._is_factorable = True
 
     @cached_property
     def transposed(self) -> sparse.csr_array:
-        return sparse.csr_array(self.by_rows.T)
+        parts = [block.transposed if isinstance(block, Sparse) else block.explicit().T for block in self._blocks]
+        return sparse.vstack([sparse.csr_array(part) for part in parts], format="csr")
 
 
 @dataclass(frozen=True, eq=False)
@@ -94,6 +98,7 @@ class SparseProducts(Products):
         return (self.columns.transposed[rows] @ weighted.T).toarray()
 
     def formed(self) -> Quadratic:
+        self.columns.require_factorable()
         return self.explicit()
 
 

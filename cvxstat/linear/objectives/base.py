@@ -155,7 +155,12 @@ class Objective(ABC):
         """Its Hessian, and whether that is exact.
 
         No row's curvature is taken as less than `damping` times its secant's. If `rough`, a sample of rows may serve.
+        With any damping, so may the Hessian of a point close by, such as the last one on a path.
         """
+
+    def recent_hessian(self, expansion: Expansion) -> Quadratic | None:
+        """One that is at hand, if it is within a factor of 2 of this expansion's in every direction."""
+        return None
 
     def pearson_residuals(self, expansion: Expansion) -> Floats:
         """Each row's slope over the root of its curvature, both weighted. There are none if the rows are elsewhere."""

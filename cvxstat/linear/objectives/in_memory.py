@@ -16,6 +16,8 @@ from cvxstat.rows.observations import Fitted, Observations
 from cvxstat.rows.sparse_hessians import by_products
 
 ENOUGH_CURVED = 5000  # rows: with so many, the Hessian needs no help from the secants of the others
+LEAST_REUSED = 100  # parameters, from which a Hessian costs several passes over the rows
+REUSED = 1.25  # the factor by which no row's curvature may have changed, for the last Hessian to serve another step
 STRAIGHT = 1e-6  # of the largest curvature
 
 
@@ -40,6 +42,7 @@ class InMemory(Objective):
         self.hinges = data.likelihood.hinges(data)
         self.start = data.likelihood.start(data) if start is None else start
         self._last: RowExpansion | None = None
+        self._recent: tuple[Floats, Quadratic] | None = None  # the last Hessian, after its curvature
         self._expected: list[RowExpansion] = []
         if self.smooth is None:
             self.hessians = Hessians(self.residuals.predictor, 1.0, self.residuals.curvature(1.0))
@@ -135,10 +138,23 @@ class InMemory(Objective):
     def hessian(self, expansion: Expansion, damping: float = 0.0, rough: bool = False) -> tuple[Quadratic, bool]:
         assert isinstance(expansion, RowExpansion)
         damped = self.damped_curvature(expansion, damping)
-        if damped is not None:
-            return self._hessian_at(damped), False
-        sampled = self._rough_hessian(expansion.curvature) if rough else None
-        return (self._hessian_at(expansion.curvature), True) if sampled is None else (sampled, False)
+        curvature = expansion.curvature if damped is None else damped
+        if damping and (recent := self._recent_within(curvature, 2 if rough else REUSED)) is not None:
+            return recent, False
+        if damped is None and rough and (sampled := self._rough_hessian(curvature)) is not None:
+            return sampled, False
+        self._recent = None  # frees its memory first
+        hessian = self._hessian_at(curvature)
+        if len(self.start) >= LEAST_REUSED and np.ndim(curvature) in (1, 2):
+            self._recent = np.asarray(curvature), hessian
+        return hessian, damped is None
+
+    def recent_hessian(self, expansion: Expansion) -> Quadratic | None:
+        assert isinstance(expansion, RowExpansion)
+        return self._recent_within(expansion.curvature, 2)
+
+    def _recent_within(self, curvature: Weights, factor: float) -> Quadratic | None:
+        return self._recent[1] if self._recent is not None and _are_within(self._recent[0], curvature, factor) else None
 
     def damped_curvature(self, expansion: RowExpansion, damping: float) -> Floats | None:
         """Each row's curvature, but no less than `damping` times its secant's; None if there is no need of that."""
@@ -170,11 +186,15 @@ class InMemory(Objective):
         one, other = first.curvature, second.curvature
         if np.ndim(one) == 3:
             one, other = np.diagonal(one), np.diagonal(other)
-        return bool(np.all(one <= 2 * other) and np.all(other <= 2 * one))
+        return _are_within(one, other, 2)
 
     def hinge_hessian(self, rates: Floats) -> Quadratic:
         assert self.hinges is not None
         return self.hessians.at(self.hinges.curvature(rates) / self.hessians.weights)
+
+
+def _are_within(one: Weights, other: Weights, factor: float) -> bool:
+    return bool(np.all(one <= factor * other) and np.all(other <= factor * one))
 
 
 def _is_mostly_curved(curvature: Floats) -> bool:

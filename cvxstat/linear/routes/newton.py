@@ -34,6 +34,7 @@ SLOW = 0.5  # even down the side of an exponential, exact steps give 1/e
 ALL_DIGITS = 1e-3  # a Hessian with this reciprocal condition number gives 13 digits in one step
 CANCELLED = 1e-4  # of the squared slopes at the start
 MOST_STALLS = 3
+MOST_EXACT_STALLS = 10  # of steps that no conic solver has blurred
 TRUSTED, TOLERABLE = 3.0, 1e3  # times the curvature of the model, on the way to the feasible set
 MOST_DAMPING, LEAST_DAMPING = 1e-2, 1e-8
 SHORT_STEP = 0.1  # calls for more damping
@@ -59,7 +60,7 @@ def newton(smooth: Smooth, step: Step, start: Floats, run: Run, most_steps: int 
         is_wide_quadratic = smooth.is_quadratic and smooth.objective.hessians.is_wide
         if run.expired or not tangent.is_finite or is_wide_quadratic or _needs_no_refinement(smooth, tangent):
             return proposal
-    history = _History()
+    history = _History(smooth.is_quadratic)
     for _ in range(most_steps):
         hessian = history.hessian_at(smooth, tangent)
         proposal = step.minimize(hessian, tangent.gradient, tangent.theta, tangent.noise)
@@ -69,7 +70,7 @@ def newton(smooth: Smooth, step: Step, start: Floats, run: Run, most_steps: int 
         scale = tangent.slope_squares
         if decrement <= max(CONVERGED * scale, (EPSILON * hessian.norms @ np.abs(tangent.theta)) ** 2):
             return _without_last_step(proposal, tangent)
-        if history.is_last(decrement, scale):
+        if history.is_last(decrement, scale, MOST_STALLS if proposal.multipliers.size else MOST_EXACT_STALLS):
             return proposal
 
         is_model_exact = smooth.is_quadratic or decrement <= QUADRATIC_PHASE * scale
@@ -89,8 +90,9 @@ def newton(smooth: Smooth, step: Step, start: Floats, run: Run, most_steps: int 
 class _History:
     """What the steps so far say about the next: whether it is the last, and which Hessian it needs."""
 
+    is_quadratic: bool
     decrement: float = np.inf
-    stalls: int = 0  # steps whose decrement did not fall
+    stalls: int = 0  # steps whose decrement did not fall, though the model was all but exact
     damping: float = MOST_DAMPING
     may_sample: bool = True
     hessian: Quadratic | None = None
@@ -101,14 +103,14 @@ class _History:
             self.hessian = smooth.hessian(tangent, self.damping, rough=is_far and self.may_sample)
         return self.hessian
 
-    def is_last(self, decrement: float, scale: float) -> bool:
+    def is_last(self, decrement: float, scale: float, most_stalls: int) -> bool:
         """Whether the step after this one would be negligible, or only more of the same error."""
         if self.decrement == np.inf:
             return False
         ratio = decrement / self.decrement
         if decrement <= QUADRATIC_PHASE * scale:
             return ratio > SLOW or ratio * decrement <= SURELY_CONVERGED * scale
-        return decrement <= SUBPROBLEM_ERROR * scale and ratio >= 1 and self.stalls + 1 >= MOST_STALLS
+        return decrement <= SUBPROBLEM_ERROR * scale and ratio >= 1 and self.stalls + 1 >= most_stalls
 
     def record(self, decrement: float, scale: float, length: float) -> None:
         is_first = self.decrement == np.inf
@@ -116,7 +118,7 @@ class _History:
             self.hessian = None
         # A sample misses small groups of rows, and those whose curvature is far from the others'.
         self.may_sample &= decrement <= SLOW * self.decrement
-        self.stalls += decrement >= self.decrement
+        self.stalls += decrement >= self.decrement and (self.is_quadratic or decrement <= SUBPROBLEM_ERROR * scale)
         self.decrement = decrement
         factor = 0.1 if length > SHORT_STEP else 10.0
         self.damping = min(max(factor * self.damping, LEAST_DAMPING), MOST_DAMPING)

@@ -132,7 +132,10 @@ class Smooth(Term):
             known, hessian = self._exact
             if known.rows is None or tangent.rows is None or self.objective.curves_alike(known.rows, tangent.rows):
                 return hessian
-        return self.hessian(tangent)
+        recent = None if tangent.rows is None or self.is_quadratic else self.objective.recent_hessian(tangent.rows)
+        if recent is None:
+            return self.hessian(tangent)
+        return sum((prior.hessian(tangent.theta) for prior in self.priors), recent)
 
 
 class TangentPlane(Plane):
