@@ -19,6 +19,7 @@ LEAST_COLUMNS = 1000
 LEAST_PATIENCE = 100  # products: a factor that costs less is always the better choice
 FEW_IN_ROW = 4  # entries: such rows code a few factors or the edges of a graph, and elimination suits those
 NARROW = 0.1  # of the columns: rows that span no more give a banded Gram matrix, as a blur's do
+SAMPLED_PAIRS = 200  # of entries that share a row, for each column
 PAIR_COST = 5  # of a pair of entries in a sparse Gram matrix, over that of an entry in a product
 
 
@@ -27,7 +28,6 @@ class SparseColumns:
 
     def __init__(self, matrix: Matrix) -> None:
         self.matrix = matrix
-        self._is_factorable = min(matrix.shape) <= LARGEST_FILLED
 
     @property
     def _blocks(self) -> tuple[Matrix, ...]:
@@ -52,9 +52,12 @@ class SparseColumns:
         return (PAIR_COST * stored**2 / len(self.matrix) + order**3 / 3 / DENSE_SPEED) / (2 * stored)
 
     def require_factorable(self) -> None:
-        if not self._is_factorable:
-            require_factorable(self.matrix.gram(1.0))
-            self._is_factorable = True
+        """Refuse at once what a sample of the rows shows to fill in, since more rows can only add to that."""
+        X = self.matrix
+        if min(X.shape) > LARGEST_FILLED:
+            stride = max(X.stored**2 // len(X) // (SAMPLED_PAIRS * X.shape[1]), 1)
+            sample = sparse.csr_array(X.rows(slice(None, None, stride)).explicit())
+            require_factorable(sparse.csr_array(sample.T @ sample))
 
     @cached_property
     def transposed(self) -> sparse.csr_array:

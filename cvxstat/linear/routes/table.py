@@ -16,6 +16,7 @@ from cvxstat.linear.routes.groups import by_group_newton
 from cvxstat.linear.routes.hinged.simplex import can_pivot
 from cvxstat.linear.routes.hinged.working_set import capacity
 from cvxstat.linear.routes.newton import MOST_STEPS
+from cvxstat.linear.routes.range_space import by_range_space, has_few_normals
 from cvxstat.linear.routes.subproblems import by_conic_newton, by_simplex, by_working_set
 from cvxstat.linear.terms.groups import GroupTerm
 from cvxstat.linear.terms.hinges import HingeTerm
@@ -82,6 +83,12 @@ def _groups_may_vanish(prepared: Prepared) -> bool:
     return is_separable and groups is not None and bool(prepared.may_vanish[groups.positions].all())
 
 
+def _ridge_and_few_normals(prepared: Prepared) -> bool:
+    if prepared.smooth.ridge is None or prepared.kinked_priors or prepared.hinges is not None:
+        return False
+    return prepared.form is not None and has_few_normals(prepared.form)
+
+
 def _few_plain_hinges(prepared: Prepared) -> bool:
     hinges = prepared.hinges
     if hinges is None or not prepared.has_only(HingeTerm):
@@ -104,6 +111,7 @@ ROUTES = (
     Route("Newton", (_only_smooth,), by_active_set),
     Route("active set", (_smooth_loss, _more_than_smooth, _only_kinks), by_active_set),
     Route("conjugate gradients", (_only_kinks, _by_products), partial(by_active_set, to_rounding=True)),
+    Route("range space", (_smooth_loss, _by_products, _ridge_and_few_normals), by_range_space),
     Route("group Newton", (_smooth_loss, _groups_may_vanish), by_group_newton),
     Route("constrained Newton", (_smooth_loss, _more_than_smooth), by_conic_newton),
     Route("constrained Newton", (_smooth_loss, _not_separable, _few_parameters), partial(by_conic_newton, whiten=True)),
