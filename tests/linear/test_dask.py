@@ -144,3 +144,15 @@ def test_small_data_are_read_once_for_all_steps_and_again_under_another_schedule
     with dask.config.set(scheduler="threads"):
         assert_allclose(fit.to_frame(), cs.poisson("count ~ a + b", DATA[:600]).solve().to_frame())
     assert len(reads) > 5
+
+
+@pytest.mark.parametrize("noise", [cs.Huber(scale=1), cs.Logistic(scale=1)])
+def test_a_noisy_group_borrows_no_information_from_other_rows(noise):
+    noisy = np.arange(4000) >= 2000
+    frame = pd.DataFrame({"noisy": noisy, "y": np.random.default_rng(0).normal(size=4000) * np.where(noisy, 20, 1)})
+    in_memory, spread = (
+        cs.regression("y ~ noisy", rows, noise=noise).solve().to_frame()["stderr"]
+        for rows in (frame, dd.from_pandas(frame, npartitions=2))
+    )
+    assert_allclose(spread, in_memory, rtol=1e-4)
+    assert_allclose(in_memory["noisy"], 20 * np.sqrt(np.pi / 2 / 2000), rtol=0.25)  # nearly that of a median

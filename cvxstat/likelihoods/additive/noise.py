@@ -18,11 +18,13 @@ from cvxstat.likelihoods.parts.density import density_at_zero, quantile_working
 from cvxstat.likelihoods.parts.existence import Existence
 from cvxstat.likelihoods.parts.reporting import Reporting
 from cvxstat.likelihoods.parts.scale import ScaleSearch
-from cvxstat.likelihoods.parts.working import Scatter, Working, evened
+from cvxstat.likelihoods.parts.working import Scatter, Working
 from cvxstat.linalg.arrays import Selection, Weights, middle, weighted_sum
 from cvxstat.linalg.matrix import Matrix
 from cvxstat.rows.hinges import Hinges
 from cvxstat.rows.observations import Fitted, Observations
+
+LEAST_INFORMATION = 0.05  # of a row's secant curvature, so that a small group in the tails never has none
 
 
 class Additive(Likelihood, Reporting):
@@ -173,7 +175,8 @@ class SmoothNoise(Noise, SmoothLikelihood):
         if self.is_quadratic:
             return super().working(data, eta, counts)
         slopes, curvature = self.law.derivatives(self.z(data.y, eta))
-        return Working(slopes * self.gain, evened(curvature, counts) * self.gain**2)
+        least = LEAST_INFORMATION * self.secant_curvature(data.y, eta, slopes * self.gain)
+        return Working(slopes * self.gain, np.maximum(curvature * self.gain**2, least))
 
     def response_quantile(self, probability: float, mean: Floats, scatter: Scatter) -> Floats | None:
         if not self.is_quadratic or self.law.shape:

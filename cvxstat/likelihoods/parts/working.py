@@ -56,9 +56,3 @@ class Scatter:
     df: float
     scale: float | None
     residuals: Callable[[], Floats | None]
-
-
-def evened(information: Floats, counts: Weights) -> Floats:
-    """A rough estimate of each row's information, drawn a little towards their mean."""
-    mean = np.average(information, weights=np.broadcast_to(counts, len(information)))
-    return (1 - EVEN_SHARE) * information + EVEN_SHARE * mean
