@@ -1,5 +1,7 @@
 """From a route's multipliers to the prices that a result reports."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 
@@ -20,7 +22,7 @@ def prices_of(
     model = problem.model
     multipliers = _with_bounds_priced(problem, proposal)
     own, stated = np.split(multipliers, [len(model.totals)])
-    prices = Prices({name: [] for name in constraints})
+    prices = Prices({name: [] for name in constraints}, auxiliary=at.auxiliary)
     if constraints:
         largest = dense(problem.form.magnitudes.max(axis=1)).ravel()[len(own) :]
         matters = np.abs(stated) * largest > IDLE_PRICE * model.objective.size / model.mass
@@ -30,6 +32,14 @@ def prices_of(
     shifted = problem.offsets != 0
     own = own - model.grand_total_rows * (multipliers[shifted] @ problem.offsets[shifted])
     return prices.with_imposed(totals=_against_first_levels(own, model.total_labels))
+
+
+def with_idle(prices: Prices, idle: Constraints, every: Constraints) -> Prices:
+    """With a price of 0 for each constraint that the answer meets without being held to it."""
+    if not idle:
+        return prices
+    duals = prices.duals | idle.exact_prices(np.zeros(idle.form.rows), None).duals
+    return replace(prices, duals={name: duals[name] for name in every})
 
 
 def _with_bounds_priced(problem: ConstrainedModel, proposal: MassProposal) -> Floats:

@@ -8,17 +8,18 @@ from typing import Any, TypeVar
 import cvxpy as cp
 import pandas as pd
 
-from cvxstat.conic.constraints import ConstraintCheck, Prices
+from cvxstat.conic.constraints import ConstraintCheck, Constraints, Prices
 from cvxstat.conic.modeling.multipliers import Multipliers
 from cvxstat.core.types import Floats
 from cvxstat.data.variables import NamedVariable
 from cvxstat.probability.certificate import lower_bound, offset_violations, own_violations
-from cvxstat.probability.constrained import ConstrainedModel, MassProposal
+from cvxstat.probability.constrained import ConstrainedModel
 from cvxstat.probability.dual import Stated, dual_form, mathematics, primal_form
-from cvxstat.probability.existence import conflict, require_likelihood
+from cvxstat.probability.existence import require_likelihood
 from cvxstat.probability.factories.reading import by_label
 from cvxstat.probability.model import MassModel
-from cvxstat.probability.prices import prices_of
+from cvxstat.probability.prices import prices_of, with_idle
+from cvxstat.probability.routes.relaxation import Relaxation, by_relaxation
 from cvxstat.probability.routes.table import route_for
 from cvxstat.probability.routes.whole import by_named_solver
 from cvxstat.problems.mathematics import Mathematics
@@ -68,48 +69,50 @@ class DistributionProblem(Problem[Result]):
         return mathematics(self._masses, slope)
 
     def _solve(self, run: Run) -> Result:
-        problem = ConstrainedModel(self._masses, self._constraints.form)
+        constraints = self._constraints
         if run.solver:
-            method, proposal = "conic", by_named_solver(problem, run)
+            whole = ConstrainedModel(self._masses, constraints.form)
+            method, found = "conic", Relaxation(constraints, constraints.only([]), whole, by_named_solver(whole, run))
         else:
-            method, proposal = route_for(self._masses.objective).name, self._proposal(problem, run)
-        evaluation = self._evaluate(proposal.x, proposal.auxiliary)
+            method, found = route_for(self._masses.objective).name, by_relaxation(self._masses, constraints, run)
+        imposed, left_out, problem, proposal = found
+        evaluation = self._evaluate(imposed, proposal.x, proposal.auxiliary)
+        checks = evaluation, self._evaluate(left_out, proposal.x, None)
         bound = lower_bound(problem, proposal)
-        certificate = self._certificate(problem, proposal.x, bound, evaluation)
+        certificate = self._certificate(problem, imposed, proposal.x, bound, *checks)
         if run.solver and not certificate.meets(run.tol) and not run.expired:
             # A solver's point is often better than its multipliers show, and its claim of infeasibility is no proof.
-            own = self._proposal(problem, run)
-            certificate = self._certificate(problem, proposal.x, max(bound, lower_bound(problem, own)), evaluation)
+            certificate = self._certificate(problem, imposed, proposal.x, max(bound, self._own_bound(run)), *checks)
         if not certificate.meets(run.tol) and not run.expired:
-            require_likelihood(problem, proposal.x, list(self._constraints), run)
-        prices = prices_of(problem, self._constraints, proposal, evaluation)
+            require_likelihood(problem, proposal.x, list(imposed), run)
+        prices = with_idle(prices_of(problem, imposed, proposal, evaluation), left_out, constraints)
         return self._result(proposal.x, run.conclude(certificate, method, prices))
 
     def _certify(self, point: Any, run: Run) -> Result:
-        x = by_label(point, "point", self._masses.labels)
-        problem = ConstrainedModel(self._masses, self._constraints.form)
-        evaluation = self._evaluate(x, None)
-        certificate = self._certificate(problem, x, lower_bound(problem, self._proposal(problem, run)), evaluation)
+        x, constraints = by_label(point, "point", self._masses.labels), self._constraints
+        problem = ConstrainedModel(self._masses, constraints.form)
+        evaluation = self._evaluate(constraints, x, None)
+        certificate = self._certificate(problem, constraints, x, self._own_bound(run), evaluation)
         return self._result(x, run.conclude(certificate, GIVEN_POINT, Prices(auxiliary=evaluation.auxiliary)))
 
-    def _proposal(self, problem: ConstrainedModel, run: Run) -> MassProposal:
-        proposal = route_for(self._masses.objective).propose(problem, run)
-        if proposal is None:
-            raise conflict(self._masses, self._constraints, run)
-        return proposal
+    def _own_bound(self, run: Run) -> float:
+        found = by_relaxation(self._masses, self._constraints, run)
+        return lower_bound(found.problem, found.proposal)
 
-    def _evaluate(self, x: Floats, auxiliary: Floats | None) -> ConstraintCheck:
-        return self._constraints.evaluate(x, auxiliary, self._masses.sizes) if self._constraints else ConstraintCheck()
+    def _evaluate(self, constraints: Constraints, x: Floats, auxiliary: Floats | None) -> ConstraintCheck:
+        if not constraints:
+            return ConstraintCheck(auxiliary=constraints.parameters)
+        return constraints.evaluate(x, auxiliary, self._masses.sizes)
 
     def _certificate(
-        self, problem: ConstrainedModel, x: Floats, bound: float, evaluation: ConstraintCheck
+        self, problem: ConstrainedModel, imposed: Constraints, x: Floats, bound: float, *checks: ConstraintCheck
     ) -> Certificate:
         objective = self._masses.objective
         value, constant, unit = objective.value(x), objective.constant, objective.likelihood_unit
         violations = (
             own_violations(self._masses, x),
-            evaluation.violations,
-            offset_violations(problem, self._constraints, x),
+            *(check.violations for check in checks),
+            offset_violations(problem, imposed, x),
         )
         certificate = Certificate.of(value + constant, bound + constant, objective.gap_unit(x), *violations)
         return certificate if unit is None else replace(certificate, distance=math.sqrt(2 * abs(value - bound) / unit))

@@ -191,3 +191,26 @@ def test_a_large_offset_in_a_moment_changes_nothing(name, solver):
     assert (fit.status, fit.binding) == ("optimal", ("mean",))
     assert (fit.primal_value, fit.duals) == (pytest.approx(plain.primal_value), pytest.approx(plain.duals, rel=1e-3))
     assert problem.certify(PROBLEMS[name].solve().probabilities).broken == ("mean",)
+
+
+def test_a_curved_constraint_with_slack_changes_nothing():
+    faces, radius = np.arange(6), cp.Parameter(value=0.9)
+    die = cs.max_entropy(6).subject_to(ball=lambda p: cp.norm(p) <= radius, cap=lambda p: cp.square(p) <= 0.5)
+    alone = die.solve()
+    assert (alone.status, alone.duals["ball"], alone.value(radius)) == ("optimal", 0, 0.9)
+    assert alone.duals["cap"].tolist() == [0] * 6
+    tilted = die.subject_to(mean=lambda p: faces @ p == 3.5)
+    assert list(tilted.solve().duals) == ["ball", "cap", "mean"]
+    radius.value = 0.474
+    found = tilted.solve()
+    assert (found.status, found.binding) == ("optimal", ("ball", "mean"))
+    assert found.primal_value == pytest.approx(tilted.to_cvxpy().solve(solver="CLARABEL"), abs=1e-6)
+
+
+def test_a_mixture_of_many_counts_is_exact_under_a_curved_constraint_on_many_weights():
+    rng = np.random.default_rng(0)
+    grid = np.linspace(-4, 4, 800)
+    L = np.exp(-((rng.normal(size=(60, 1)) * 1.5 - grid) ** 2) / 2)
+    problem = cs.mixture(L, weights=np.full(60, 1e6)).subject_to(spread=lambda p: cp.norm(p[::4]) <= 1e-2)
+    found = problem.subject_to(used=lambda p: cp.sum(p[::4]) >= 0.1).solve()
+    assert (found.status, found.binding) == ("optimal", ("spread", "used"))

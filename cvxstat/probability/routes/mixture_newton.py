@@ -8,7 +8,6 @@ from functools import partial
 
 import numpy as np
 from scipy import sparse
-from scipy.linalg import lapack
 
 from cvxstat.conic.backends.dual_active_set import FEW_VARIABLES
 from cvxstat.conic.form import ConicForm
@@ -18,6 +17,7 @@ from cvxstat.core.types import Floats, Indices
 from cvxstat.linalg.arrays import compact
 from cvxstat.linalg.descent import backtrack, falls_enough
 from cvxstat.linalg.quadratic import Quadratic
+from cvxstat.linalg.wrappers import lapack
 from cvxstat.probability.constrained import ConstrainedModel, MassProposal
 from cvxstat.probability.objectives import MixtureLikelihood
 from cvxstat.probability.routes.working_set import PRICE_ROUNDING, OutcomeSet
@@ -131,7 +131,7 @@ def _curvature(hessian: Quadratic, form: ConicForm) -> Quadratic:
     """
     count = form.n
     if isinstance(hessian.matrix, np.ndarray) and (count > FEW_VARIABLES or not form.is_polyhedral):
-        factor, pivots, rank, _ = lapack.dpstrf(hessian.matrix, tol=NO_CURVATURE)  # ty: ignore[missing-attribute]
+        factor, pivots, rank, _ = lapack.dpstrf(hessian.matrix, tol=NO_CURVATURE)
         if rank <= THIN_ROOT * count:
             return Quadratic(root=np.triu(factor[:rank])[:, np.argsort(pivots)])
     return hessian + Quadratic(diagonal=np.full(count, MIXTURE_RIDGE))
