@@ -200,7 +200,7 @@ class PlotSandwichVariance(PlotVariance):
         between = np.sum((self.effects.T @ influence) ** 2, axis=0)
         variances = np.sum(influence**2, axis=0) + self.variance_ratio * between
         weights = influence**2 / variances / np.maximum(residuals.diagonal(), 1 - FULL_LEVERAGE)[:, None]
-        of_runs = np.vecdot(weights, residuals**2 @ weights, axis=0)
+        of_runs = np.sum(weights * (residuals**2 @ weights), axis=0)
         on_plots = np.sum((self.effects.T @ residuals @ self.effects) ** 2)
         of_plots = (between / variances) ** 2 * (
             (1 / on_plots if on_plots > UNIDENTIFIED**2 else 0) + self.variance_ratio**2 / residuals.trace()

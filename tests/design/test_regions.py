@@ -9,7 +9,7 @@ from scipy import stats
 
 import cvxstat as cs
 from cvxstat.design.coordinate.hadamard import hadamard
-from cvxstat.design.coordinate.monomials import Monomials, evaluator
+from cvxstat.design.coordinate.monomials import with_monomials
 from cvxstat.design.factories.inputs import Candidates
 
 SURFACE = "~ a * b + I(a**2) + I(b**2)"
@@ -151,7 +151,12 @@ def test_runs_outside_the_region_are_a_violation():
 def test_monomials_agree_with_the_formula(formula):
     region = cs.region(a=(300, 400), b=(-1e-3, 5e-3), n=[1, 2, 7], metal=["Ni", "Pd", "Pt"])
     candidates = Candidates.read(formula, region)
-    monomials, expected = evaluator(candidates), candidates.points.regressors
-    assert isinstance(monomials, Monomials)
+    monomials, expected = with_monomials(candidates).shortcut, candidates.points.regressors
     errors = monomials(region.sample).regressors - expected
     assert np.all(np.abs(errors) <= 1e-12 * np.abs(expected).max(axis=1))
+
+
+def test_a_condition_on_names_with_spaces():
+    region = cs.region({"feed rate": (0, 1), "b": (0, 1)}, where="`feed rate` + b <= 1")
+    runs = cs.optimal_design("~ `feed rate` + b", region).exact(3, rng=0).runs
+    assert sorted(runs.to_numpy().tolist()) == [[0, 0], [0, 1], [1, 0]]

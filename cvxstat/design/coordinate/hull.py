@@ -11,7 +11,7 @@ import numpy as np
 from scipy.interpolate import BSpline
 
 from cvxstat.core.types import Floats, Indices
-from cvxstat.design.coordinate.monomials import MOST_DEGREE, evaluator
+from cvxstat.design.coordinate.monomials import MOST_DEGREE
 from cvxstat.design.factories.inputs import Candidates
 from cvxstat.design.factories.region import crossed
 from cvxstat.design.information.points import Points
@@ -44,7 +44,7 @@ def hull(candidates: Candidates, hard: Collection[str]) -> tuple[Points, Indices
             maps[j] = _control_map(degrees[name], pieces)
         axes.append(np.linspace(low, high, degrees[name] + 1) if name in degrees else np.arange(high + 1))
     settings = crossed(axes)
-    regressors = (evaluator(candidates) if len(settings) > FINE_HULL else candidates.at)(settings).regressors[0]
+    regressors = candidates.at(settings).regressors[0]
     varying = [j for j, axis in enumerate(axes) if len(axis) > 1]
     controls = regressors.reshape(*(len(axes[j]) for j in varying), -1)
     for place, j in enumerate(varying):

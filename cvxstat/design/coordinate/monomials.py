@@ -1,6 +1,7 @@
 """A polynomial model as a matrix on monomials, which is far quicker to evaluate than its formula."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
+from dataclasses import replace
 from functools import reduce
 from itertools import product
 from math import prod
@@ -17,18 +18,18 @@ MOST_DEGREE = 6
 NEGLIGIBLE = 1e-14  # of a column's largest coefficient: the interpolation's rounding error
 
 
-def evaluator(candidates: Candidates) -> Callable[[Floats], Points]:
-    """The quickest way from settings in the region to their points."""
+def with_monomials(candidates: Candidates) -> Candidates:
+    """With that shortcut, if they are a region and the model is a polynomial in its ranges."""
     region, model = candidates.region, candidates.model
-    assert region is not None
-    assert model is not None
+    if region is None or model is None or not region.ranges:
+        return candidates
     degrees = model.degrees(region.ranges)
-    if degrees is None or max(degrees.values(), default=0) > MOST_DEGREE:
-        return candidates.at
+    if degrees is None or max(degrees.values()) > MOST_DEGREE:
+        return candidates
     sizes = {name: degrees[name] + 1 if name in degrees else len(region.levels[name]) for name in region.names}
     if max(prod(sizes[name] for name in names) for names in model.factors_by_column) > MOST_IN_TERM:
-        return candidates.at
-    return Monomials(candidates, sizes)
+        return candidates
+    return replace(candidates, shortcut=Monomials(candidates, sizes))
 
 
 class Monomials:

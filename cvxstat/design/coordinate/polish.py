@@ -4,7 +4,6 @@ import numpy as np
 
 from cvxstat.core.types import Floats, Mask
 from cvxstat.design.coordinate.chains import Chains, SheetModel
-from cvxstat.design.coordinate.monomials import evaluator
 from cvxstat.design.coordinate.steps import Stepper
 from cvxstat.problems.run import Run
 
@@ -24,8 +23,7 @@ def polished(sheet: SheetModel, designs: Floats, is_hard: Mask, rng: np.random.G
     assert candidates.model is not None
     stepper = Stepper(region, candidates.model.degrees(region.ranges) is not None, rng)
     designs = stepper.shaken(designs, sheet.groups, is_hard)
-    points_at = evaluator(candidates)
-    chains = sheet.chains(points_at(designs.reshape(-1, designs.shape[2])), len(designs))
+    chains = sheet.chains(candidates.at(designs.reshape(-1, designs.shape[2])), len(designs))
     each_run = [slice(place, place + 1) for place in range(designs.shape[1])]
     best, least, step = designs[0].copy(), chains.true_losses()[0], LONGEST_STEP
     n_idle = 0
@@ -34,7 +32,7 @@ def polished(sheet: SheetModel, designs: Floats, is_hard: Mask, rng: np.random.G
         for units, free in (each_run, region.is_range & ~is_hard), (sheet.group_runs, region.is_range & is_hard):
             if free.any() and not run.expired:
                 trials = stepper.trials(designs, units, free, step)
-                points = points_at(trials.reshape(-1, trials.shape[3]))
+                points = candidates.at(trials.reshape(-1, trials.shape[3]))
                 _sweep(
                     chains, designs, units, trials, sheet.rows(points, np.broadcast_to(sheet.groups, trials.shape[:3]))
                 )

@@ -14,6 +14,7 @@ from cvxstat.design.coordinate.chains import SheetModel
 from cvxstat.design.coordinate.hadamard import hadamard_starts
 from cvxstat.design.coordinate.lattice import Lattice, ListedLattice, RegionLattice
 from cvxstat.design.coordinate.listing import proved_by_listing
+from cvxstat.design.coordinate.monomials import with_monomials
 from cvxstat.design.coordinate.penalty import LimitPenalty
 from cvxstat.design.coordinate.polish import polished
 from cvxstat.design.exact.limits import Limits
@@ -38,7 +39,8 @@ def sheet_by_coordinates(
     statement: DesignStatement, request: SheetRequest, rng: np.random.Generator, run: Run, given: ExactDesign | None
 ) -> ExactDesign:
     """The best sheet found, or the `given` one as this statement scores it."""
-    candidates, plots = statement.candidates, request.plots
+    candidates, plots = statement.candidates, request.plots  # the sheet is scored by the model itself
+    statement = replace(statement, candidates=with_monomials(candidates))
     plain = statement.model(request.n_runs, request.cap, prior=request.known(statement.prior))
     if not plain.criterion.is_smooth:
         raise InputError("Split plots and regions take the criteria D, A, I and c, but not E.")

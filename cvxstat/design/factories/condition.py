@@ -2,6 +2,7 @@
 
 import ast
 import io
+import re
 import tokenize
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
@@ -17,6 +18,7 @@ from cvxstat.core.errors import InputError, listed
 from cvxstat.core.types import Mask
 
 FUNCTIONS = {name: getattr(np, name) for name in ("abs", "sqrt", "exp", "log", "log10", "minimum", "maximum")}
+QUOTED = re.compile("`([^`]*)`")
 WORDS = {"&": "and", "|": "or", "~": "not"}  # these bind as loosely as the words do, as in pandas' query
 
 
@@ -71,12 +73,19 @@ def _require_meaningful(comparison: ast.Compare, ranges: Collection[str], levels
 
 
 def _parsed(text: str) -> ast.Expression:
+    """A name in backticks may be any text."""
+    aliases = {name: f"_quoted{j}" for j, name in enumerate(QUOTED.findall(text))}
     try:
-        tokens = tokenize.generate_tokens(io.StringIO(f"({text}\n)").readline)
-        words = (WORDS.get(token.string, token.string) for token in tokens)
-        return ast.parse(" ".join(words), mode="eval")
+        plain = QUOTED.sub(lambda found: aliases[found[1]], text)
+        tokens = tokenize.generate_tokens(io.StringIO(f"({plain}\n)").readline)
+        tree = ast.parse(" ".join(WORDS.get(token.string, token.string) for token in tokens), mode="eval")
     except (SyntaxError, tokenize.TokenError) as error:
         raise InputError(f"where={text!r} is not a Python expression: {error.args[0]}.") from None
+    names = {alias: name for name, alias in aliases.items()}
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Name):
+            node.id = names.get(node.id, node.id)
+    return tree
 
 
 @cache

@@ -1,6 +1,6 @@
 """Reading candidates, and the arguments that refer to them: prior information and designs made elsewhere."""
 
-from collections.abc import Generator, Mapping
+from collections.abc import Callable, Generator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
@@ -68,6 +68,8 @@ class Candidates:
         Whether the fit that follows has them by default.
     region : DesignRegion or None
         If there is one, the candidates are only an even sample of it.
+    shortcut : callable or None
+        A quicker way than the model's from settings in the region to their points.
     """
 
     points: Points
@@ -81,6 +83,7 @@ class Candidates:
     has_known_variance: bool = False
     has_sandwich_errors: bool = True
     region: DesignRegion | None = None
+    shortcut: Callable[[Floats], Points] | None = None
 
     @classmethod
     def read(cls, V: Any, frame: Any) -> Self:
@@ -145,6 +148,8 @@ class Candidates:
 
     def at(self, settings: Floats) -> Points:
         """Settings in the region."""
+        if self.shortcut is not None:
+            return self.shortcut(settings)
         assert self.model is not None
         assert self.region is not None
         with _in_region():

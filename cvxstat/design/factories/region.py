@@ -194,7 +194,8 @@ def region(mapping: Mapping[str, Any] | None = None, /, *, where: str | None = N
     Parameters
     ----------
     mapping : dict, optional
-        Factors whose names are not Python identifiers, or are those of other arguments.
+        Factors whose names are not Python identifiers, or are those of other arguments. `where` takes them in
+        backticks, as a formula does.
     where : str, optional
         What an allowed setting satisfies: comparisons joined by ``and``, ``or`` and ``not``. They may use arithmetic,
         ``in``, ``abs``, ``sqrt``, ``exp``, ``log``, ``log10``, ``minimum`` and ``maximum``. It is code, so take none
