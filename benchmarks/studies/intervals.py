@@ -279,6 +279,46 @@ def _series(is_trend: bool, rng: np.random.Generator) -> tuple[float, float]:
     return _line(cs.regression(time / 200 if is_trend else x, y, time=time), 0)
 
 
+def _late_change(rng: np.random.Generator) -> tuple[float, float]:
+    y = signal.lfilter([1], [1, -0.8], rng.normal(size=250))[100:]
+    time = np.arange(150)
+    return _line(cs.regression(1.0 * (time >= 135), y, time=time, lags=10), 0)
+
+
+def _short_panel(rng: np.random.Generator) -> tuple[float, float]:
+    unit, year = np.indices((25, 12)).reshape(2, -1)
+    y = signal.lfilter([1], [1, -0.8], rng.normal(size=(25, 62)))[:, 50:].ravel()
+    data = {"y": y, "treated": 1.0 * ((unit < 8) & (year >= 6)), "unit": unit, "year": year}
+    return _line(cs.regression("y ~ treated | unit + year", data, time="year"), 0, row=0)
+
+
+def _censored_panel(rng: np.random.Generator) -> tuple[float, float]:
+    unit = np.arange(450) // 3
+    effects = rng.normal(size=150)[unit]
+    x = rng.normal(effects / 2)
+    y = rng.normal(x + effects)
+    data = {"low": np.where(y > 0, y, -np.inf), "high": np.maximum(y, 0), "x": x, "unit": unit}
+    return _line(cs.interval_regression("low + high ~ x | unit", data), 1, row=0)
+
+
+def _many_hazards(rng: np.random.Generator) -> tuple[float, float]:
+    X = rng.normal(size=(400, 40))
+    times, ends = rng.exponential(np.exp(-0.7 * X[:, :3].sum(axis=1))), rng.exponential(size=400)
+    return _judged(cs.cox(X, np.c_[np.minimum(times, ends), times < ends]).solve().to_frame()[:3], 0.7)
+
+
+def _many_levels(rng: np.random.Generator) -> tuple[float, float]:
+    X = rng.normal(size=(300, 40))
+    grades = np.digitize(rng.logistic(0.8 * X[:, :6].sum(axis=1)), [-1, 1])
+    return _judged(cs.ordinal(X, grades).solve().to_frame()[2:8], 0.8)
+
+
+def _wide_prior(rng: np.random.Generator) -> tuple[float, float]:
+    X, slopes = rng.normal(size=(60, 8)), rng.normal(0, 3, 8)
+    fit = cs.logistic(X, rng.logistic(X @ slopes) > 0, prior=cs.Gaussian(scale=3)).solve()
+    return _judged(fit.to_frame()[1:], slopes)
+
+
 def _banded_survey(rng: np.random.Generator) -> tuple[float, float]:
     x = rng.normal(size=300)
     bands = np.floor(rng.normal(x))[:, None] + [0, 1]
@@ -320,6 +360,12 @@ HARD = {
     "the same, absorbed": partial(_one_treated, "| unit + year"),
     "200 rows of AR(0.8), with time=": partial(_series, False),
     "the same, for a trend": partial(_series, True),
+    "a change in the last 15 of 150 such rows, with lags=10": _late_change,
+    "25 absorbed units over 12 such periods, with time= alone": _short_panel,
+    "Tobit, three rows for each absorbed level": _censored_panel,
+    "Cox, 400 × 40, half censored": _many_hazards,
+    "ordinal, 300 × 40": _many_levels,
+    "logistic, 60 × 8, with slopes from a Gaussian prior of scale 3": _wide_prior,
     "interval regression with survey weights": _banded_survey,
     "a new response where the noise is greatest": partial(_new_response, False),
     "the same, for overdispersed counts": partial(_new_response, True),

@@ -186,6 +186,14 @@ def test_cox_intervals_with_many_columns_are_centred_near_the_truth():
     assert abs(np.mean(centres) - 1) < (np.mean(estimates) - 1) / 2
 
 
+def test_the_size_of_weights_does_not_move_a_corrected_cox_interval():
+    columns = np.random.default_rng(2).normal(size=(150, 30))
+    response = np.c_[np.exp(Y - 2 * columns[:, 0]), np.ones(150)]
+    first, second = (cs.cox(columns, response, weights=size * WEIGHTS).solve() for size in (1, 1000))
+    assert "Firth" in repr(first)
+    assert_allclose(second.to_frame(), first.to_frame(), atol=1e-4)
+
+
 def test_a_wide_prior_gives_an_interval_that_holds_the_skewed_posterior():
     x = np.linspace(-1, 1, 20)
     grid = np.linspace(-10, 60, 2000)

@@ -136,13 +136,29 @@ def as_piecewise(functions: Functions, observed: Floats, knots: Floats, suspects
     """
     low, high = observed[0], observed[-1]
     edges = np.unique([low, high, *knots[(knots > low) & (knots < high)]])
-    values = functions(np.concatenate([[low, high], observed, edges, np.linspace(low, high, N_PROBES)]))
+    spans = list(itertools.pairwise(edges))
+    resolution = 4 * _EPSILON * max(abs(low), abs(high))
+    probes = np.concatenate([[low, high], observed, edges, np.linspace(low, high, N_PROBES)])
+    # A call costs far more than a point, so one serves the first try at every span, which is a spline's only one.
+    points = [probes, *(_sample_points(*span, observed, resolution) for span in spans)]
+    values, *of_spans = np.split(functions(np.concatenate(points)), np.cumsum([len(part) for part in points])[:-1])
     size = np.abs(values).max(axis=0)
-    fitter = _Fitter(functions, observed, suspects, size, 4 * _EPSILON * max(abs(low), abs(high)))
-    pieces = [piece for span in itertools.pairwise(edges) for piece in fitter.merged(fitter.split(*span))]
+    fitter = _Fitter(functions, observed, suspects, size, resolution)
+    pieces = [
+        piece for span, own in zip(spans, of_spans, strict=True) for piece in fitter.merged(fitter.split(*span, own))
+    ]
     if not pieces:
         raise NotPiecewiseSmoothError
     return Piecewise(pieces, values[:2], size)
+
+
+def _sample_points(
+    low: float, high: float, observed: Floats, resolution: float, also: tuple[float, ...] = ()
+) -> Floats:
+    """An interval's ends, its nodes, and then the points at which a piece is checked."""
+    inside = observed[(observed > low) & (observed < high)]
+    nodes = (low + high) / 2 + (high - low) / 2 * _NODES
+    return np.concatenate([[low, high], nodes, [low + resolution, high - resolution], also, inside])
 
 
 @dataclass
@@ -156,11 +172,11 @@ class _Fitter:
     resolution: float
     n_fits: int = 0
 
-    def split(self, low: float, high: float) -> Iterator[Piece]:
+    def split(self, low: float, high: float, values: Floats | None = None) -> Iterator[Piece]:
         """Pieces that cover an interval, but for gaps of a few floats at jumps."""
         if high - low <= 4 * self.resolution:
             return
-        found = self.fit(low, high)
+        found = self.fit(low, high, values=values)
         if isinstance(found, Piece):
             yield found
             return
@@ -179,16 +195,16 @@ class _Fitter:
                 kept.append(piece)
         return kept
 
-    def fit(self, low: float, high: float, *also: float) -> Piece | float:
-        """One piece for the interval, or else a point at which to split it."""
+    def fit(self, low: float, high: float, *also: float, values: Floats | None = None) -> Piece | float:
+        """One piece for the interval, or else a point at which to split it. `values` are at its `_sample_points`."""
         self.n_fits += 1
         if self.n_fits > MOST_FITS:
             raise NotPiecewiseSmoothError
         middle = (low + high) / 2
         radius = (high - low) / 2
-        inside = self.observed[(self.observed > low) & (self.observed < high)]
-        checks = np.concatenate([[low + self.resolution, high - self.resolution], also, inside])
-        values = self.functions(np.concatenate([[low, high], middle + radius * _NODES, checks]))
+        points = _sample_points(low, high, self.observed, self.resolution, also)
+        checks = points[2 + len(_NODES) :]
+        values = self.functions(points) if values is None else values
         ends, at_nodes, at_checks = np.split(values, [2, 2 + len(_NODES)])
         from_rounding = np.ptp(at_nodes, axis=0) * self.resolution / radius
         error = np.minimum(INTERPOLATION_ERROR * self.size + from_rounding, WORST_ACCURACY * self.size)

@@ -11,7 +11,7 @@ from cvxstat.priors.terms import TermPrior
 from cvxstat.rows.observations import Observations
 
 MOST_COLUMNS = 200
-EVENTS_PER_COLUMN = 5  # with fewer, the statistic is far from its χ² law
+EVENTS_PER_COLUMN = 10  # with fewer, the statistic is far from its χ² law
 
 ADVICE = (
     "Each hazard ratio is then an average over the follow-up, and survival curves may be wrong. Put a factor after the "

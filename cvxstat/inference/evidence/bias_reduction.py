@@ -180,7 +180,7 @@ class PenalizedJoint(PenalizedLikelihood):
     def _penalty_sums(self, whitening: Floats, theta: Floats) -> tuple[Floats, Explicit]:
         roots = self._at(theta).shares(self._columns)[1]
         leverages = np.square(roots @ whitening).sum(axis=1)
-        return self._penalty_slope(whitening, theta), Dense(roots).gram(leverages)
+        return self._penalty_slope(whitening, theta), Dense(roots).gram(leverages / self.rows.weights)
 
 
 class PenalizedCox(PenalizedJoint):
