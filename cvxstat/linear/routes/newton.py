@@ -25,14 +25,14 @@ CONVERGED = 1e-26  # the step changes the fit by 1e-13 of its residuals
 SURELY_CONVERGED = 1e-28  # the same for a decrement that is only predicted
 QUADRATIC_PHASE = 1e-14  # the model is exact to rounding, and no line search is needed
 SUBPROBLEM_ERROR = 1e-8  # what an interior-point solver's error can look like
-FAR = 1e-3  # a Hessian from a sample of the rows does as well as the exact one
+FAR_DECREMENT = 1e-3  # a Hessian from a sample of the rows does as well as the exact one
 
 # Ratios of one decrement to the last.
 STALE = 1e-3  # up to this, an old Hessian serves
 SLOW = 0.5  # even down the side of an exponential, exact steps give 1/e
 
 ALL_DIGITS = 1e-3  # a Hessian with this reciprocal condition number gives 13 digits in one step
-CANCELLED = 1e-4  # of the squared slopes at the start
+LEAST_SQUARES_LEFT = 1e-4  # of the squared slopes at the start
 MOST_STALLS = 3
 MOST_EXACT_STALLS = 10  # of steps that no conic solver has blurred
 TRUSTED, TOLERABLE = 3.0, 1e3  # times the curvature of the model, on the way to the feasible set
@@ -100,7 +100,7 @@ class _History:
 
     def hessian_at(self, smooth: Smooth, tangent: Tangent) -> Quadratic:
         if self.hessian is None:
-            is_far = self.decrement > FAR * tangent.slope_squares
+            is_far = self.decrement > FAR_DECREMENT * tangent.slope_squares
             self.hessian = smooth.hessian(tangent, self.damping, rough=is_far and self.may_sample)
         return self.hessian
 
@@ -131,7 +131,7 @@ def _needs_no_refinement(smooth: Smooth, tangent: Tangent) -> bool:
         return False
     hessian = smooth.hessian(tangent)
     factor = hessian.quick_factor if hessian.root is None and not hessian.is_implicit else None
-    has_cancelled = tangent.slope_squares < CANCELLED * smooth.objective.at_start.slope_squares
+    has_cancelled = tangent.slope_squares < LEAST_SQUARES_LEFT * smooth.objective.at_start.slope_squares
     return factor is not None and factor.rcond > ALL_DIGITS and not has_cancelled
 
 
