@@ -67,6 +67,37 @@ def test_other_noise_under_a_prior(prior, penalty):
     assert (fit.status, fit.primal_value) == ("optimal", pytest.approx(plain(cp.abs, lambda b: [b >= 0], penalty)[0]))
 
 
+@pytest.mark.parametrize("name", ["none", "shares", "own caps"])
+@pytest.mark.parametrize(
+    ("prior", "penalty"),
+    [
+        (cs.Gaussian(loc=0.1, scale=2), lambda b: cp.sum_squares(b - 0.1) / 8),
+        (cs.Gaussian(cov=np.eye(4) + 1), lambda b: cp.sum_squares((np.eye(4) - (1 - 5**-0.5) / 4) @ b) / 2),
+        (cs.Laplace(loc=0.1, scale=[2, 3, 4, np.inf]), lambda b: cp.sum(1 / np.arange(2, 5) @ cp.abs(b[:3] - 0.1))),
+        ([cs.Laplace(scale=3), cs.Gaussian(scale=1)], lambda b: cp.sum(cp.abs(b)) / 3 + cp.sum_squares(b) / 2),
+    ],
+    ids=["ridge", "correlated", "lasso", "elastic net"],
+)
+def test_ridge_and_lasso_are_solved_in_one_batch(name, prior, penalty):
+    constraint, _ = CONSTRAINTS[name]
+    value, params, _ = plain(lambda r: cp.square(r) / 2, constraint, penalty)
+    problem = cs.regression(X, Y, noise=cs.Gaussian(scale=1), prior=prior, weights=WEIGHTS, offset=OFFSET)
+    fit = problem.subject_to(limits=constraint).solve()
+    assert (fit.status, fit.iterations) == ("optimal", 1)
+    assert_allclose([fit.primal_value, fit.dual_value], value, rtol=1e-6)
+    assert_allclose(fit.params, params, atol=2e-4)
+
+
+@pytest.mark.parametrize("noise", [0, 1e-3])
+def test_collinear_spectra_are_unmixed_in_one_batch(noise):
+    draws = np.random.default_rng(1)
+    spectra = np.exp(-np.square(np.linspace(0, 1, 50)[:, None] - np.linspace(0, 1, 5)))
+    pixels = spectra @ draws.normal(size=(5, 100)).clip(0) + noise * draws.normal(size=(50, 100))
+    fit = cs.regression(spectra, pixels, intercept=False).subject_to(signs=lambda b: b >= 0).solve()
+    assert (fit.status, fit.iterations) == ("optimal", 1)
+    assert_allclose(fit.coef, np.transpose([optimize.nnls(spectra, y)[0] for y in pixels.T]), atol=1e-6)
+
+
 def test_a_faint_response_does_not_hide_behind_bright_ones():
     scaled = Y * np.geomspace(1e-12, 1e12, 6)
     fit = cs.regression(X, scaled, intercept=False).subject_to(signs=lambda b: b >= 0).solve()

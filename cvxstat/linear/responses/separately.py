@@ -79,10 +79,10 @@ class _Gathering:
         if rows is None or shared is None:
             return False
         variables = self.point.reshape(-1, len(self.responses))
-        for chosen in self._batches(max(len(self.responses.data), rows.shape[1] ** 2)):
-            batch = shared.solve(chosen, self.split.form.b[rows[chosen]], self.run.tol)
-            variables[:, chosen] = batch.variables.T
-            self.multipliers[rows[chosen]] = batch.multipliers
+        for chosen in self._batches(max(len(self.responses.data), len(shared.A) ** 2)):
+            own, batch = shared.solve(chosen, self.split.form.b[rows[chosen]], self.run.tol)
+            variables[:, chosen] = own.T
+            self.multipliers[rows[chosen]] = batch.multipliers[:, : rows.shape[1]]
             self.values[chosen] = batch.values
             self.bounds[chosen] = batch.values - batch.gaps
             self.distances[chosen] = batch.distances

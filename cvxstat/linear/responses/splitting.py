@@ -1,7 +1,7 @@
 """The constraints on all the responses, as a set for each, where they treat each response alone."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Self
 
@@ -52,6 +52,11 @@ class SplitForm:
     def _columns(self) -> tuple[Indices, Indices]:
         return _grouped(self.of_column, self.count)
 
+    @cached_property
+    def _kinds(self) -> Indices:
+        """The position of each row's cone among the form's."""
+        return np.repeat(np.arange(len(self.form.cones)), [cone.rows for cone in self.form.cones])
+
     def rows(self, k: int) -> Indices:
         """Those of one response."""
         order, starts = self._rows
@@ -63,8 +68,14 @@ class SplitForm:
         return order[starts[k] : starts[k + 1]]
 
     def own_form(self, k: int) -> ConicForm:
-        own = self.form.only(self.of_row == k)
-        return ConicForm.of(self.form.n // self.count, own.A[:, self.columns(k)], own.b, own.cones)
+        """One response's constraints, in a time that does not grow with the number of responses."""
+        form, rows, columns = self.form, self.rows(k), self.columns(k)
+        own = form.A[rows]
+        A = sparse.csr_array((own.data, np.searchsorted(columns, own.indices), own.indptr), (len(rows), len(columns)))
+        kinds, counts = np.unique(self._kinds[rows], return_counts=True)
+        cones = [form.cones[kind] for kind in kinds]
+        cones = [replace(cone, count=int(n) // cone.dimension) for cone, n in zip(cones, counts, strict=True)]
+        return ConicForm.of(form.n // self.count, A, form.b[rows], cones)
 
     def shared_rows(self) -> Indices | None:
         """Responses × rows, if the rows are linear and differ between responses only in their constants."""
@@ -77,8 +88,7 @@ class SplitForm:
         if (lengths != lengths[0]).any():
             return None
         parts = A.data.reshape(self.count, -1), A.indices.reshape(self.count, -1) // self.count
-        kinds = np.repeat(np.arange(len(form.cones)), [cone.rows for cone in form.cones])[rows]
-        return rows if all((part == part[0]).all() for part in (*parts, kinds)) else None
+        return rows if all((part == part[0]).all() for part in (*parts, self._kinds[rows])) else None
 
 
 def _grouped(owners: Indices, count: int) -> tuple[Indices, Indices]:
