@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from cvxstat.conic.backends import dual_active_set, interior_point, polish, primal_active_set, simplex
+from cvxstat.conic.backends import dual_active_set, interior_point, isotonic, polish, primal_active_set, simplex
 from cvxstat.conic.backends.interior_point import LONG_STEPS, SHORT_STEPS
 from cvxstat.conic.backends.program import FLOOR, Program, Proposal, Status
 from cvxstat.conic.cones import Zero
@@ -100,6 +100,7 @@ class _Backends:
         is_small = primal_active_set.suits(program)  # a large linear program is first given to Clarabel
         # Each back end, with the error above which it is worth running.
         plan: list[tuple[Callable[[], Proposal | None], float]] = [
+            (self._isotonic, EXACT),
             (self._dual_active_set, EXACT),
             (self._earlier_answer, EXACT),
             (self._simplex if is_small else _skipped, pivoting),
@@ -160,6 +161,9 @@ class _Backends:
         if error <= min(max(self.error, EXACT), worst):
             self.best = found
             self.error = error
+
+    def _isotonic(self) -> Proposal | None:
+        return isotonic.solve(self.program) if isotonic.suits(self.program) else None
 
     def _dual_active_set(self) -> Proposal | None:
         if not dual_active_set.suits(self.program):

@@ -36,7 +36,7 @@ def other_duals(prepared: Prepared, candidate: Candidate, run: Run) -> Iterator[
     form = prepared.form
     if form is None or prepared.is_separable or not len(candidate.multipliers):
         return
-    if prepared.smooth.at(candidate.theta).is_finite:
+    if prepared.smooth.at(candidate.theta).is_finite and not run.expired:
         for minorant in _cancelling_minorants(prepared, form, candidate, run):
             if minorant is not None:
                 yield replace(candidate, multipliers=minorant.multipliers)
