@@ -56,11 +56,14 @@ class Quadratic:
         matrices = [part for part in (self.matrix, other.matrix) if part is not None]
         roots = [part for part in (self.root, other.root) if part is not None]
         diagonals = [part for part in (self.diagonal, other.diagonal) if part is not None]
-        return Quadratic(
+        total = Quadratic(
             sum(matrices[1:], matrices[0]) if matrices else None,
             stacked(roots) if len(roots) > 1 else next(iter(roots), None),
             sum(diagonals[1:], diagonals[0]) if diagonals else None,
         )
+        if roots and not matrices and diagonals:  # spares a pass over the root, which each ridge of a path shares
+            vars(total)["norms"] = np.sqrt(self.norms**2 + other.norms**2)
+        return total
 
     @property
     def explicit(self) -> "Quadratic":

@@ -76,7 +76,7 @@ class Kinks:
 
     def subdifferential(self, theta: Floats) -> tuple[Floats, Floats]:
         """The same, but infinite at a bound."""
-        if len(theta) < LEAST_SPARSE or len(used := np.flatnonzero(theta != 0)) > FEW_COLUMNS * len(theta):
+        if (used := _few_used(theta)) is None:
             return self._subdifferential(theta)
         left, right = (side.copy() for side in self.at_zero)
         left[used], right[used] = self.on(used)._subdifferential(theta[used])
@@ -125,6 +125,14 @@ class Kinks:
         touch = np.where(is_finite, touch, theta)
         shortfall = self.values(theta) - self.values(touch) - slopes * (theta - touch)
         return np.where(is_finite, shortfall, np.inf)
+
+
+def _few_used(theta: Floats) -> Indices | None:
+    """The entries that are not 0, if it pays to pick them out."""
+    if len(theta) < LEAST_SPARSE:
+        return None
+    used = np.flatnonzero(theta != 0)
+    return used if len(used) < FEW_COLUMNS * len(theta) else None
 
 
 class KinkedPrior(LawPrior):

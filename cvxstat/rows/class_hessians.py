@@ -12,20 +12,23 @@ from scipy import linalg
 
 from cvxstat.core.arguments import require_memory
 from cvxstat.core.types import Floats, Indices
-from cvxstat.linalg.arrays import Weights, dense, without_zeros
+from cvxstat.linalg.arrays import Weights, dense, weighted_sum, without_zeros
 from cvxstat.linalg.blocks import row_blocks
-from cvxstat.linalg.factor import Cholesky
+from cvxstat.linalg.factor import LEAST_RIDGE, Cholesky
 from cvxstat.linalg.implicit import LARGEST_FACTOR, MOST_KNOWN, ImplicitQuadratic, LinearMap, Products
-from cvxstat.linalg.matrix import Matrix, as_matrix
+from cvxstat.linalg.matrix import Matrix
 from cvxstat.linalg.quadratic import Quadratic
 from cvxstat.rows.hessians import Hessians
 from cvxstat.rows.layout import FIXED
 from cvxstat.rows.predictor import Predictor, of_rows
 
 WIDEST_KRONECKER = 1000  # columns: beyond this, the preconditioner takes them as orthogonal
+ROWS_PER_COLUMN = 40  # of the sample on which the preconditioner rests
 LEAST_CURVATURE = 1e-10  # of the diagonal, so that the preconditioner exists for collinear columns too
+NEARLY_CERTAIN = 1 - 1e-4
 ELEMENTWISE = 60  # multiplications in a matrix product that take as long as weighing one entry of η
 BLOCK_COST = 300  # products: a block of the Hessian that costs no more is worked out
+SQUARED_ENTRIES = 100_000
 BLOCK_ENTRIES = 500_000
 COPIES = 4  # of a dense Hessian, on the way to its factor
 
@@ -42,11 +45,6 @@ class ClassColumns:
         """Where each entry of θ lies among the flattened slots."""
         slots = self.slots.ravel()
         return np.argsort(slots)[np.count_nonzero(slots == FIXED) :]
-
-    @cached_property
-    def squared(self) -> Matrix:
-        entries = self.matrix.explicit()
-        return as_matrix(entries * entries)
 
     def by_class(self, vector: Floats) -> Floats:
         """A vector over θ, by class and column."""
@@ -66,8 +64,12 @@ class ClassProducts(Products):
     """At these `probabilities`, by class and row. A single column of them stands for every row."""
 
     columns: ClassColumns
-    weights: Weights
+    of_one_class: Hessians
     probabilities: Floats
+
+    @property
+    def weights(self) -> Weights:
+        return self.of_one_class.weights
 
     @cached_property
     def _weighted(self) -> Floats:
@@ -79,7 +81,11 @@ class ClassProducts(Products):
         X, p = self.columns.matrix, self.probabilities
         if p.shape[1] == 1:
             return self.columns.in_theta(p * (1 - p) * X.square_sums(self.weights))
-        return self.columns.in_theta(self.columns.squared.transposed_times((self._weighted * (1 - p)).T).T)
+        total = np.zeros(self.columns.slots.shape)
+        for part in row_blocks(len(X), X.stored // len(X), SQUARED_ENTRIES):
+            entries = X.rows(part).explicit()
+            total += (of_rows(self.weights, part) * _variances(p[:, part])) @ (entries * entries)
+        return self.columns.in_theta(total)
 
     @property
     def patience(self) -> float:
@@ -113,18 +119,20 @@ class ClassProducts(Products):
         other_classes, other = np.divmod(self.columns.places[columns], X.shape[1])
         is_square = np.array_equal(rows, columns)
         used, places = np.unique(np.concatenate([own, other]), return_inverse=True)
+        places, other_places = places[: len(rows)], places[len(rows) :]
         picked = X.columns(used)
         block = np.zeros((len(rows), len(columns)))
         for part in row_blocks(len(X), len(rows), BLOCK_ENTRIES):
             values = picked.rows(part).to_dense().T * np.sqrt(of_rows(self.weights, part))
             values = np.ascontiguousarray(values)
             p = np.broadcast_to(self.probabilities, self._shape)[:, part]
-            left = values[places[: len(rows)]] * p[classes]
-            right = left if is_square else values[places[len(rows) :]] * p[other_classes]
-            block -= left @ right.T
-            for k in np.unique(other_classes):
+            left = values[places] * p[classes]
+            right = left if is_square else values[other_places] * p[other_classes]
+            own_class = np.zeros(block.shape)
+            for k, variances in enumerate(_variances(p)):
                 first, second = np.flatnonzero(classes == k), np.flatnonzero(other_classes == k)
-                block[np.ix_(first, second)] += left[first] @ values[places[len(rows) + second]].T
+                own_class[np.ix_(first, second)] = (values[places[first]] * variances) @ values[other_places[second]].T
+            block += np.where(classes[:, None] == other_classes, own_class, -(left @ right.T))
         return block
 
     def formed(self) -> Quadratic:
@@ -143,10 +151,11 @@ class ClassProducts(Products):
         weighted = np.broadcast_to(self._weighted, self._shape)
         totals = weighted.sum(axis=1)
         sizes, vectors = np.linalg.eigh(np.diag(totals) - weighted @ p.T + totals.sum() * np.ones((len(p), len(p))))
-        sizes, vectors = np.maximum(sizes[:-1], LEAST_CURVATURE * sizes[-2]), vectors[:, :-1]  # the last is constant
-        spreads = self.weights * (1 - np.einsum("km,km->m", p, p))
+        sizes, vectors = np.maximum(sizes[:-1], LEAST_RIDGE * sizes[-1]), vectors[:, :-1]  # the last is constant
+        spreads = np.maximum(1 - np.einsum("km,km->m", p, p), LEAST_RIDGE)
+        spreads *= sizes.mean() / weighted_sum(spreads, self.weights)
         ridges = columns.by_class(ridge)[1:].mean(axis=0)
-        basis, shares = _common_basis(columns.matrix, spreads * (sizes.mean() / spreads.sum()), ridges)
+        basis, shares = _common_basis(self.of_one_class, spreads, ridges)
         curvatures = 1 + np.outer(sizes / sizes.mean() - 1, shares)
         of_mean = np.divide(1, ridges, out=np.zeros(len(ridges)), where=~is_fixed & (ridges > 0))
 
@@ -165,13 +174,25 @@ class ClassProducts(Products):
         return len(self.probabilities), len(self.columns.matrix)
 
 
-def _common_basis(X: Matrix, weights: Floats, ridges: Floats) -> tuple[Floats, Floats]:
-    """A basis in which X's Gram matrix plus the ridges is I, and the former's diagonal there. It may be a diagonal."""
-    squares = X.square_sums(weights)
-    scale = without_zeros(np.sqrt(squares + ridges))
+def _variances(p: Floats) -> Floats:
+    """``p (1 - p)``. For a row's likeliest class, the others' sum keeps the digits that the difference would lose."""
+    if p.max() < NEARLY_CERTAIN:
+        return p * (1 - p)
+    is_likeliest = p >= NEARLY_CERTAIN
+    return p * np.where(is_likeliest, np.sum(p, axis=0, where=~is_likeliest), 1 - p)
+
+
+def _common_basis(hessians: Hessians, curvature: Floats, ridges: Floats) -> tuple[Floats, Floats]:
+    """A basis in which a Hessian plus the ridges is I, and the former's diagonal there. It may be a diagonal."""
+    X, weights = hessians.predictor.indices[0].matrix, hessians.weights * curvature
     if X.shape[1] > WIDEST_KRONECKER:
+        squares = X.square_sums(weights)
+        scale = without_zeros(np.sqrt(squares + ridges))
         return 1 / scale, squares / scale**2
-    gram = dense(X.gram(weights)) / scale / scale[:, None]
+    rough = hessians.rough(curvature, ROWS_PER_COLUMN)
+    gram = dense(X.gram(weights) if rough is None else rough.gram)
+    scale = without_zeros(np.sqrt(gram.diagonal() + ridges))
+    gram = gram / scale / scale[:, None]
     shares, basis = linalg.eigh(gram, gram + np.diag(ridges / scale**2 + LEAST_CURVATURE), check_finite=False)
     return basis / scale[:, None], np.clip(shares, 0, 1)
 
@@ -192,10 +213,10 @@ class ClassHessians(Hessians):
 
     def at(self, curvature: Weights) -> Quadratic:
         return ImplicitQuadratic(
-            products=ClassProducts(self.columns, self.weights, np.asarray(curvature), alarm=self.alarm)
+            products=ClassProducts(self.columns, self.of_one_class, np.asarray(curvature), alarm=self.alarm)
         )
 
-    def rough(self, curvature: Weights) -> None:
+    def rough(self, curvature: Weights, rows_per_column: int = 0) -> None:
         """Products with a sample of the rows would give poor steps."""
 
     @cached_property

@@ -81,10 +81,10 @@ class Hessians(ColumnSpace):
             return hessian
         return Quadratic(root=triangular_factor([dense(predictor.root(self.weights * curvature))], predictor.size))
 
-    def rough(self, curvature: Weights) -> Quadratic | None:
+    def rough(self, curvature: Weights, rows_per_column: int = ROWS_PER_COLUMN) -> Quadratic | None:
         """An estimate of the Hessian from a sample of the rows; None where that would save little."""
         widest = max(index.matrix.shape[1] for index in self.predictor.indices)
-        stride = self.predictor.n_rows // (ROWS_PER_COLUMN * widest)
+        stride = self.predictor.n_rows // (rows_per_column * widest)
         if stride < 3 or self.flat.matrix is None or self.multiple_of_typical(curvature) is not None:
             return None
         sample = slice(None, None, stride)

@@ -120,7 +120,7 @@ class SparseHessians(Hessians):
     def at(self, curvature: Weights) -> Quadratic:
         return self.flat if self.multiple_of_typical(curvature) == 1 else self._implicit(curvature)
 
-    def rough(self, curvature: Weights) -> None:
+    def rough(self, curvature: Weights, rows_per_column: int = 0) -> None:
         """A sample of the rows would miss the rare columns."""
 
     def _implicit(self, curvature: Weights) -> Quadratic:

@@ -53,6 +53,7 @@ class Objective(ABC):
     """
 
     _run: Run | None = None
+    _null: tuple[Indices, Floats] | None = None
     start: Floats
     hinges: Hinges | None = None
 
@@ -105,7 +106,9 @@ class Objective(ABC):
 
     def null_space(self, positions: Indices) -> Floats:
         """As columns, the directions of θ, within these entries, along which no row's loss changes."""
-        return self.hessians.null_space(positions, self.rows.layout.centre)
+        if self._null is None or not np.array_equal(positions, self._null[0]):  # each fit of a path asks the same
+            self._null = positions, self.hessians.null_space(positions, self.rows.layout.centre)
+        return self._null[1]
 
     def settled(self, theta: Floats) -> Rows:
         """The rows, with any absorbed effects at their best values for θ."""

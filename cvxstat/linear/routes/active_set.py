@@ -66,6 +66,7 @@ class ActiveSet:
         self.run = run
         self.is_repeated = is_repeated
         self._last = near
+        self._held: tuple[Floats, Floats] | None = None  # the gradients between which 0 holds firmly
 
     def contains(self, theta: Floats) -> bool:
         return self.kinks is None or bool(((self.kinks.floor <= theta) & (theta <= self.kinks.ceiling)).all())
@@ -75,7 +76,7 @@ class ActiveSet:
         kinks = self.kinks
         if kinks is None:
             return Candidate(theta + hessian.step(gradient, self.slackness * noise, self.forcing))
-        point = np.clip(theta if self._last is None else self._last, kinks.floor, kinks.ceiling)
+        point = np.minimum(np.maximum(theta if self._last is None else self._last, kinks.floor), kinks.ceiling)
         noise = self.slackness * noise
         working = self._working(kinks, gradient, theta, point)
         if working is not None:
@@ -96,12 +97,15 @@ class ActiveSet:
         return Candidate(point, multipliers=self.bounds.multipliers(point, prices), is_exact=True)
 
     def _working(self, kinks: Kinks, gradient: Floats, theta: Floats, point: Floats) -> Indices | None:
-        """The coordinates that are free or nearly so, if they are few."""
+        """The coordinates that are not firmly held at 0, if they are few."""
         if len(theta) < LEAST_SCREENED:
             return None
-        left, right = kinks.subdifferential(point)
-        slack = np.minimum(-gradient - left, gradient + right)
-        working = np.flatnonzero((slack <= LEAST_KINK_SLACK * (kinks.up - kinks.down)) | (point != theta))
+        if self._held is None:
+            left, right = kinks.at_zero
+            margin = LEAST_KINK_SLACK * (kinks.up - kinks.down)
+            self._held = margin - right, -left - margin
+        least, most = self._held
+        working = np.flatnonzero((gradient <= least) | (gradient >= most) | (point != 0) | (theta != 0))
         return working if 0 < len(working) < FEW_COLUMNS * len(theta) else None
 
     def _rounds(

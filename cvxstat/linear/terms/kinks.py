@@ -58,7 +58,9 @@ class KinkPlane(Plane):
         if not is_open.any():
             return left
         # A line that touches at a kink or a bound close by serves as well, as when a solver stops just short of one.
-        costs = self.kinks.shortfall(-total, self.theta)
+        costs = np.zeros(len(total))
+        places = np.flatnonzero(is_open)
+        costs[places] = self.kinks.on(places).shortfall(-total[places], self.theta[places])
         is_close = is_open & (costs <= budget)
         self._slopes = np.where(is_close, -total, self._slopes)
         self._cost = float(costs[is_close].sum())
