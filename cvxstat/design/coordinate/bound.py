@@ -34,7 +34,7 @@ CLOSE_ENOUGH = 1e-3  # of the bound to the relaxation's optimum
 
 
 @dataclass(frozen=True)
-class Relaxation:
+class RelaxedSheet:
     """A `model` that no sheet can beat, its bound, and its best weights if they have prices."""
 
     model: DesignModel
@@ -46,7 +46,7 @@ class Relaxation:
         return replace(model, pooling=self.model.pooling, local_floors=self.model.local_floors)
 
 
-def relaxation(model: DesignModel, plots: WholePlots | None, robust: str, run: Run) -> Relaxation:
+def relaxation(model: DesignModel, plots: WholePlots | None, robust: str, run: Run) -> RelaxedSheet:
     """For a `model` without effects. Fixed blocks only take information away, so this bounds them too."""
     candidates, hard = model.candidates, plots.hard if plots else ()
     if candidates.region is None:
@@ -55,15 +55,15 @@ def relaxation(model: DesignModel, plots: WholePlots | None, robust: str, run: R
         listed = hull(candidates, hard)
     if listed is None:
         floors = np.full(candidates.n_scenarios, -np.inf) if candidates.n_scenarios > 1 else None
-        return Relaxation(replace(model, local_floors=floors), _additive_bound(model, plots))
+        return RelaxedSheet(replace(model, local_floors=floors), _additive_bound(model, plots))
     points, hard_settings = listed
     centres, factor = _multiplicative(model.on(points.regressors), points, hard_settings, plots, run)
     relaxed = model.on(_two_responses(points.regressors, points, centres[:, hard_settings], plots))
     relaxed = with_local_optima(relaxed, robust, run)
     if relaxed.allowed or isinstance(relaxed.pooling, WorstCase):
         proposal, dual = relax(relaxed, run)
-        return Relaxation(relaxed, dual, proposal)
-    return Relaxation(relaxed, bound(relaxed, ProposedDesign(np.zeros(0, int), np.zeros(0), factor)))
+        return RelaxedSheet(relaxed, dual, proposal)
+    return RelaxedSheet(relaxed, bound(relaxed, ProposedDesign(np.zeros(0, int), np.zeros(0), factor)))
 
 
 class _Weighting(NamedTuple):

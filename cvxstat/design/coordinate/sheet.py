@@ -9,7 +9,7 @@ from cvxstat.core.errors import InfeasibleError, InputError, NoEstimateError, li
 from cvxstat.core.types import Floats, Indices
 from cvxstat.design.certificate import certify, check_constraints, prices_of_relaxation
 from cvxstat.design.coordinate.annealing import SWEEPS, Annealing
-from cvxstat.design.coordinate.bound import Relaxation, relaxation
+from cvxstat.design.coordinate.bound import RelaxedSheet, relaxation
 from cvxstat.design.coordinate.chains import SheetModel
 from cvxstat.design.coordinate.hadamard import hadamard_starts
 from cvxstat.design.coordinate.lattice import Lattice, ListedLattice, RegionLattice
@@ -93,7 +93,12 @@ def _require_enough_plots(statement: DesignStatement, request: SheetRequest, pla
 
 
 def _searched(
-    sheet: SheetModel, lattice: Lattice, relaxed: Relaxation, request: SheetRequest, rng: np.random.Generator, run: Run
+    sheet: SheetModel,
+    lattice: Lattice,
+    relaxed: RelaxedSheet,
+    request: SheetRequest,
+    rng: np.random.Generator,
+    run: Run,
 ) -> Indices:
     """Designs × runs × factors: the best allowed design, and then the last population from its best to its worst."""
     n_trials = lattice.run_trials(lattice.pool[:1], rng).shape[1]
@@ -113,7 +118,7 @@ def _searched(
     return ranked if search.best is None else np.concatenate([search.best[None], ranked])
 
 
-def _penalty(relaxed: Relaxation, request: SheetRequest, n_designs: int) -> LimitPenalty | None:
+def _penalty(relaxed: RelaxedSheet, request: SheetRequest, n_designs: int) -> LimitPenalty | None:
     model = relaxed.model
     if not model.allowed:
         return None
@@ -129,7 +134,7 @@ def _penalty(relaxed: Relaxation, request: SheetRequest, n_designs: int) -> Limi
 
 
 def _in_region(
-    sheet: SheetModel, relaxed: Relaxation, request: SheetRequest, rng: np.random.Generator, run: Run
+    sheet: SheetModel, relaxed: RelaxedSheet, request: SheetRequest, rng: np.random.Generator, run: Run
 ) -> Floats:
     """The setting of each run."""
     lattice = RegionLattice(sheet.model.candidates, request.plots.hard if request.plots else ())
@@ -155,7 +160,7 @@ def _result(
     sheet: SheetModel,
     candidates: Candidates,
     order: Indices,
-    relaxed: Relaxation,
+    relaxed: RelaxedSheet,
     request: SheetRequest,
     is_proved: bool,
     run: Run,
