@@ -166,13 +166,15 @@ class Columns:
             return rows[name]
         return pd.Series(rows.columns(np.array([self.names.index(name)])).to_dense()[:, 0], name=name)
 
-    def changed(self, name: str, values: Any) -> Matrix:
-        """The model matrix of the fitted rows, with a variable set to one value, or to one for each row."""
+    def changed(self, name: str, values: Any, known: dict | None = None) -> Matrix:
+        """The model matrix of the fitted rows, with a variable set to one value, or to one for each row.
+
+        Calls that share a dict as `known` read the other variables only once.
+        """
         self.require_covariate(name)
         rows = self._fitted_rows()
-        return self._changed(
-            rows, name, pd.Series(values.array if isinstance(values, pd.Series) else values, range(len(rows)))
-        )
+        column = pd.Series(values.array if isinstance(values, pd.Series) else values, range(len(rows)))
+        return self._changed(rows, name, column, known)
 
     def typical(self, name: str, values: Any) -> Matrix:
         """The model matrix at some `values` of one variable, with the others at their median or commonest level."""
@@ -206,10 +208,10 @@ class Columns:
         is_number = holds_numbers(column) and self.covariate(name).kind == "number"
         return pd.Series([column.median()]) if is_number else column.mode().head(1)
 
-    def _changed(self, rows: pd.DataFrame | Matrix, name: str, column: pd.Series) -> Matrix:
+    def _changed(self, rows: pd.DataFrame | Matrix, name: str, column: pd.Series, known: dict | None = None) -> Matrix:
         if isinstance(rows, pd.DataFrame):
             assert self.terms is not None
-            return self.terms.changed(rows, name, column)
+            return self.terms.changed(rows, name, column, {} if known is None else known)
         j = self.names.index(name)
         new = Dense(column.to_numpy(float)[:, None])
         return side_by_side([rows.columns(slice(j)), new, rows.columns(slice(j + 1, None))])

@@ -110,11 +110,21 @@ class Terms:
         readings, _ = self._read_new([f for term in self.absorbed for f in term.factors], data, argument)
         return tuple(term.codes(readings, argument) for term in self.absorbed)
 
-    def changed(self, frame: pd.DataFrame, name: str, values: pd.Series) -> Matrix:
-        """The model matrix of some fitted rows, with other values of one variable."""
+    def changed(self, frame: pd.DataFrame, name: str, values: pd.Series, known: dict[Coding, Reading]) -> Matrix:
+        """The model matrix of some fitted rows, with other values of one variable.
+
+        What the other variables give is taken from `known`, and added to it.
+        """
         self.require_row_wise(self.codings, f"so the effect of {name!r} cannot be worked out")
-        frame = frame.assign(**{name: self.conformed(name, values, "the changed rows")})
-        return assemble(self.blocks, read_codings(self.codings, frame, "the changed rows"), len(frame))
+        argument = "the changed rows"
+        own = [coding for coding in self.codings if name in coding.expression.variables]
+        known |= read_codings((one for one in self.codings if one not in own and one not in known), frame, argument)
+        columns = {other: frame[other] for other in variables_of(own)} | {name: self.conformed(name, values, argument)}
+        return assemble(self.blocks, known | read_codings(own, frame_of(columns, len(frame)), argument), len(frame))
+
+    def is_linear_in(self, name: str) -> bool:
+        """Whether a variable enters only as itself, alone or times others."""
+        return all(coding.expression.is_column for coding in self.codings if name in coding.expression.variables)
 
     def require_row_wise(self, codings: Iterable[Coding], consequence: str) -> None:
         for coding in codings:

@@ -1,7 +1,7 @@
 """Average marginal effects, through every term that holds a variable."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 from scipy import sparse
@@ -45,6 +45,7 @@ class MarginalEffects:
     means: Means
     sample: Sample
     weights: Floats  # they sum to 1
+    _known: dict = field(default_factory=dict)  # what has been read of the variables as they were fitted
 
     def intervals(self, name: str, inference: Inference, level: float) -> Iterator[tuple[str, Floats, Intervals]]:
         """For a number's slope, or each level's difference: its label, and its value and interval for each response."""
@@ -102,7 +103,7 @@ class MarginalEffects:
         self, name: str, levels: tuple[object, ...], labels: list[str], params: Floats
     ) -> Iterator[MarginalEffect]:
         def at(level: object) -> tuple[Floats, Floats, Floats]:
-            X = self.columns.changed(name, level)
+            X = self.columns.changed(name, level, self._known)
             there = self.means.linearized(params, X, self.sample.offset)
             return there.means, there.total_gradient(X, self.weights), X.transposed_times(self.weights)
 
@@ -112,7 +113,7 @@ class MarginalEffects:
 
     def _slope(self, name: str, values: Floats, low: float, high: float, params: Floats) -> MarginalEffect:
         """By the chain rule, since the columns need a far shorter step than the link does."""
-        X = self.columns.changed(name, values)
+        X = self.columns.changed(name, values, self._known)
         offset = self.sample.offset
         there = self.means.linearized(params, X, offset)
         slopes = self._column_slopes(name, values, low, high)
@@ -136,19 +137,20 @@ class MarginalEffects:
         """None where the variable acts through a step, such as ``I(x > 3)``, since that has no slope."""
         if low == high:
             return None
+        if self.columns.terms is None or self.columns.terms.is_linear_in(name):
+            one, zero = (self.columns.changed(name, end, self._known).explicit() for end in (1.0, 0.0))
+            slopes = one - zero
+            return as_matrix(slopes) if (self.weights @ abs(slopes)).any() else None
         spread = np.abs(values - np.median(values)).mean()
         steps = np.clip(SLOPE_STEP * np.abs(values), 0 if low > 0 else LEAST_STEP * spread, GREATEST_STEP * spread)
 
         def differenced(steps: Weights) -> Explicit:
             above = np.minimum(values + steps, high)
             below = np.maximum(values - steps, low)
-            upper, lower = (self.columns.changed(name, ends).explicit() for ends in (above, below))
+            upper, lower = (self.columns.changed(name, ends, self._known).explicit() for ends in (above, below))
             return as_matrix(upper - lower).scaled(1 / (above - below))
 
         slopes = differenced(steps)
         sizes = self.weights @ abs(slopes)
-        is_smooth = (
-            self.columns.terms is None
-            or (self.weights @ abs(differenced(2 * steps) - slopes) <= SLOPE_JUMP * sizes).all()
-        )
+        is_smooth = (self.weights @ abs(differenced(2 * steps) - slopes) <= SLOPE_JUMP * sizes).all()
         return as_matrix(slopes) if is_smooth and sizes.any() else None
