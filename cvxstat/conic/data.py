@@ -89,8 +89,9 @@ class ConicData:
 
     def touched(self) -> Indices:
         """The indices of the entries of x on which the form depends."""
-        used = np.union1d(self.entries[1], np.flatnonzero(self.c))
-        return used[used < self.n]
+        is_used = self.c != 0
+        is_used[self.entries[1]] = True
+        return np.flatnonzero(is_used[: self.n])
 
     def slack(self, point: Floats) -> Floats:
         return self.b - self.matrix @ point

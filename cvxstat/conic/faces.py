@@ -45,7 +45,7 @@ def dimension(form: SizedData, point: Floats, multipliers: Floats) -> int:
         last = np.full(form.rows, -1)
         np.maximum.at(last, row[is_held], column[is_held])
         last = last[last >= 0]
-        if len(np.unique(last)) == len(last):  # rows in echelon form, as those of an order are, are independent
+        if np.bincount(last).max(initial=0) <= 1:  # rows in echelon form, as those of an order are, are independent
             return form.n - len(last)
     return free_directions(form, point, multipliers).shape[1]
 

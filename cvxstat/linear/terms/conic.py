@@ -52,7 +52,8 @@ class ConicTerm(Term):
     def corners(self) -> list[Floats]:
         coefficients = self.objective.rows.layout.coefficients
         zeros = np.full(self.form.n, np.inf)
-        zeros[np.intersect1d(self.form.touched(), coefficients)] = 0
+        touched = self.form.touched()
+        zeros[touched[np.isin(touched, coefficients)]] = 0
         return [zeros]
 
 
