@@ -70,7 +70,7 @@ class Family(SmoothLikelihood, Existence, Reporting):
 
     def start(self, data: Observations) -> Floats:
         theta = np.zeros(data.predictor.size)
-        if len(data.layout.intercepts):
+        if data.layout.n_intercepts:
             theta[-1] = self.null_intercept(data)
         return theta
 

@@ -92,7 +92,7 @@ class Interval(SmoothLikelihood, Existence, Reporting):
             spread = max(np.sqrt(np.mean(np.square(points))), np.abs(points).max() / 5)
             widths = np.diff(data.y, axis=1)
             theta[-1] = 1 / (spread or widths[np.isfinite(widths)].max(initial=0.0) or 1.0)
-        elif len(data.layout.intercepts):
+        elif data.layout.n_intercepts:
             z = np.nan_to_num(_points(data.y)) / self.law.unit
             theta[-1] = self.law.harmless_shift(z) * self.law.unit.max()
         return theta

@@ -66,7 +66,7 @@ class Multinomial(SmoothLikelihood, Existence, Reporting):
     def start(self, data: Observations) -> Floats:
         theta = np.zeros(data.predictor.size)
         totals = np.bincount(data.y, np.broadcast_to(data.weights, len(data)), self.n_classes)
-        if len(data.layout.intercepts) and totals.all():
+        if data.layout.n_intercepts and totals.all():
             intercepts = [index.positions[-1] for index in data.predictor.indices[1 - self.n_classes :]]
             theta[intercepts] = np.log(totals[1:] / totals[0])
         return theta

@@ -126,7 +126,7 @@ def _positive_means(data: Observations) -> Floats:
     typical = weighted_sum(data.y, data.weights) / data.total_weight or 1.0
     offset = np.broadcast_to(predictor.offset, len(data))
     has_events = data.y > 0
-    if len(data.layout.intercepts):
+    if data.layout.n_intercepts:
         return np.append(np.zeros(predictor.size - 1), max(typical - offset.mean(), typical / 2 - offset.min()))
     sums = predictor.change(np.ones(predictor.size))
     if sums.min() >= 0 and offset.min() >= 0 and sums.any() and (sums + offset)[has_events].all():

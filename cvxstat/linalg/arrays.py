@@ -37,6 +37,20 @@ def stacked(blocks: list[Explicit]) -> Explicit:
     return compact([[block] for block in blocks])
 
 
+def row_products(fast: sparse.csr_array, slow: sparse.csr_array) -> sparse.csr_array:
+    """The Kronecker product of each pair of rows."""
+    n_fast = np.diff(fast.indptr).astype(np.int64)
+    counts = n_fast * np.diff(slow.indptr)
+    starts = np.concatenate([[0], np.cumsum(counts)])
+    row = np.repeat(np.arange(len(counts)), counts)
+    in_slow, in_fast = np.divmod(np.arange(starts[-1]) - starts[row], n_fast[row])
+    in_slow += slow.indptr[row]
+    in_fast += fast.indptr[row]
+    columns = fast.indices[in_fast] + fast.shape[1] * slow.indices[in_slow].astype(np.int64)
+    shape = (len(counts), fast.shape[1] * slow.shape[1])
+    return sparse.csr_array((fast.data[in_fast] * slow.data[in_slow], columns, starts), shape=shape)
+
+
 def column_squares(matrix: Explicit) -> Floats:
     """The sum of squares of each column."""
     if isinstance(matrix, np.ndarray):

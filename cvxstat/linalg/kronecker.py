@@ -7,7 +7,7 @@ import numpy as np
 from scipy import sparse
 
 from cvxstat.core.types import Floats, Indices
-from cvxstat.linalg.arrays import LARGE, Explicit, Selection, Weights, compact, dense
+from cvxstat.linalg.arrays import LARGE, Explicit, Selection, Weights, compact, dense, row_products
 from cvxstat.linalg.matrix import Matrix, as_matrix
 
 MOST_PRODUCTS = 4_000_000  # entries: up to this, the products of each pair of columns are kept
@@ -15,14 +15,14 @@ MOST_PRODUCTS = 4_000_000  # entries: up to this, the products of each pair of c
 
 @dataclass(frozen=True, eq=False)
 class Kronecker(Matrix):
-    """``kron(combinations, X)``, which is never formed. Each of its few `combinations` has a block of X's rows."""
+    """``kron(combinations, X)``, which is never formed. Each of its `combinations` has a block of X's rows."""
 
-    combinations: Floats
+    combinations: Explicit
     X: Matrix
 
     @property
     def shape(self) -> tuple[int, int]:
-        return len(self.combinations) * len(self.X), self.combinations.shape[1] * self.X.shape[1]
+        return self.combinations.shape[0] * len(self.X), self.combinations.shape[1] * self.X.shape[1]
 
     @property
     def stored(self) -> int:
@@ -46,11 +46,10 @@ class Kronecker(Matrix):
     def rows(self, selection: Selection) -> Matrix:
         combination, row = np.divmod(np.arange(len(self))[selection], len(self.X))
         own = sparse.csr_array(self.X.rows(row).explicit())
-        factors = self.combinations[combination]
-        if factors.size * self.X.shape[1] <= LARGE:
+        if len(row) * self.shape[1] <= LARGE:
+            factors = dense(self.combinations[combination])
             return as_matrix((factors[:, :, None] * own.toarray()[:, None]).reshape(len(row), self.shape[1]))
-        whole = sparse.hstack([sparse.diags_array(column) @ own for column in factors.T], format="csr")
-        return as_matrix(compact(whole))
+        return as_matrix(compact(row_products(own, sparse.csr_array(self.combinations)[combination])))
 
     def explicit(self) -> Explicit:
         return compact(sparse.kron(self.combinations, sparse.csr_array(self.X.explicit()), format="csr"))
@@ -75,7 +74,8 @@ class Kronecker(Matrix):
 
     @cached_property
     def _pairs(self) -> tuple[Indices, ...]:
-        return np.nonzero(np.abs(self.combinations.T) @ np.abs(self.combinations))
+        sizes = abs(sparse.csr_array(self.combinations))
+        return sparse.csr_array(sizes.T @ sizes).sorted_indices().nonzero()
 
     def _grams(self, weights: Weights) -> Floats:
         """X's own for each combination, each flattened to a row."""

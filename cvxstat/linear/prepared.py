@@ -24,6 +24,7 @@ from cvxstat.priors.base import Prior
 from cvxstat.priors.group import GroupPrior
 from cvxstat.priors.kinked import KinkedPrior, Kinks
 from cvxstat.priors.smooth import SmoothPrior
+from cvxstat.problems.run import Run
 
 
 class Restrictions:
@@ -111,8 +112,8 @@ class Prepared:
         return set(map(type, self.terms)).issubset(kinds)
 
     @classmethod
-    def of(cls, model: Model, constraints: Constraints) -> "Prepared":
-        return cls(model, Restrictions(constraints, model))
+    def of(cls, model: Model, constraints: Constraints, run: Run | None = None) -> "Prepared":
+        return cls(model, Restrictions(constraints, model), objective_of(model.observations, run))
 
     def with_likelihood(self, likelihood: Likelihood) -> "Prepared":
         return Prepared(self.model.with_likelihood(likelihood), self.restrictions)

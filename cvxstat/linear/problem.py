@@ -112,7 +112,7 @@ class LinearProblem(Problem[Fit]):
         return replace(fit, _auxiliary={**fit._auxiliary, **self._penalty_parameters})
 
     def _estimate(self, run: Run) -> Estimate:
-        return estimate(Prepared.of(self._linear_model, self._constraints), run)
+        return estimate(Prepared.of(self._linear_model, self._constraints, run), run)
 
     def _solve(self, run: Run) -> Fit:
         return self._fit(self._estimate(run), run)

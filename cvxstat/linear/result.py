@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
 
@@ -33,7 +34,9 @@ def fit_of(found: Estimate, shown: Presentation, run: Run) -> Fit:
     """The result of a solve."""
     model, objective = found.prepared.model, found.prepared.objective
     likelihood = model.reporting
-    with np.errstate(all="ignore"):  # an answer that is not certified can be anything
+    is_cut_short = run.expired and not found.certificate.meets(run.tol)
+    limit = objective.limited_by(run) if is_cut_short else nullcontext()
+    with np.errstate(all="ignore"), limit:  # an answer that is not certified can be anything
         rows = objective.settled(found.theta)
         scale = None if shown.mixing is not None else likelihood.scale(objective.fitted(found.theta), shown.counts_rows)
         variables = reported_variables(found.prepared, found.theta)
@@ -52,8 +55,10 @@ def fit_of(found: Estimate, shown: Presentation, run: Run) -> Fit:
     if model.term_priors:
         smoothing = Later(partial(smoothing_of, model, found.theta, binding_normals(found), n_nuisance))
         sample = replace(sample, smoothing=smoothing)
-        scale = _restricted_scale(found, scale, sample, bool(prices.binding))
-        if not all(prior.is_settled for prior in model.term_priors):
+        is_settled = all(prior.is_settled for prior in model.term_priors)
+        if is_settled or not run.expired:  # the degrees of freedom cost as much as a round of the search
+            scale = _restricted_scale(found, scale, sample, bool(prices.binding))
+        if not is_settled:
             warnings.warn(UNSETTLED, AccuracyWarning, stacklevel=5)
     return _kind_of_fit(rows, found.theta, shown.counts_rows)(
         **certified,

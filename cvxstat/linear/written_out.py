@@ -34,7 +34,7 @@ class WrittenOut:
         own = np.setdiff1d(np.arange(size), added)
         head, *others = (Index(index.matrix, own[index.positions]) for index in data.predictor.indices)
         head = Index(side_by_side([head.matrix, effects.matrix]), np.append(head.positions, added))
-        intercepts = np.zeros((len(layout.intercepts), size))
+        intercepts = np.zeros((layout.n_intercepts, size))
         intercepts[:, own] = layout.intercepts
         centre = np.zeros(size)
         centre[own] = layout.centre

@@ -18,6 +18,8 @@ from cvxstat.data.tables import read_array
 from cvxstat.linalg.quadratic import Quadratic
 from cvxstat.priors.base import Prior
 
+LARGEST_BLOCK = 500  # members of a group
+
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class GroupLaplace:
@@ -121,12 +123,17 @@ class GroupPrior(Prior):
         return theta * self._spread(self.strength * self.rates * self._inverse_lengths(theta))
 
     def hessian(self, theta: Floats) -> Quadratic:
-        """Of the groups that are not 0. Each curves only across its own direction."""
+        """Of the groups that are not 0. Each curves only across its own direction.
+
+        That takes a dense block, so a very large group has an upper bound, which curves in its own direction too.
+        """
         inverse = self._inverse_lengths(theta)
         curvature = self.strength * self.rates * inverse
         positions = self.positions.ravel()
-        entries = theta[positions] * (inverse * np.sqrt(curvature))[self.groups]
+        is_small = np.bincount(self.groups) <= LARGEST_BLOCK
+        entries = theta[positions] * (inverse * np.sqrt(curvature) * is_small)[self.groups]
         radial = sparse.csr_array((entries, (self.groups, positions)), (len(inverse), self.size))
+        radial.eliminate_zeros()
         return Quadratic(matrix=sparse.csr_array(sparse.diags_array(self._spread(curvature)) - radial.T @ radial))
 
     @cached_property

@@ -11,7 +11,7 @@ from scipy import linalg, sparse
 from cvxstat.conic.form import ConicForm
 from cvxstat.core.errors import InputError
 from cvxstat.core.types import Floats, Indices
-from cvxstat.linalg.arrays import LARGE, Explicit
+from cvxstat.linalg.arrays import LARGE, Explicit, dense
 
 FIXED = -1  # the position of a coefficient that is 0 by convention, as a reference class's are
 
@@ -26,7 +26,7 @@ class Layout:
     ----------
     coefficients : ndarray of int, of shape (p,) or (p, outputs)
         The position in θ of each coefficient, or `FIXED`.
-    intercepts : ndarray of shape (intercepts, size)
+    intercepts : ndarray or sparse array of shape (intercepts, size)
         The user's intercepts, or an ordinal model's thresholds, are ``intercepts @ θ + level``.
     level : float
         What was subtracted from the response.
@@ -41,7 +41,7 @@ class Layout:
     """
 
     coefficients: Indices
-    intercepts: Floats
+    intercepts: Explicit
     level: float
     centre: Floats
     is_perspective: bool = False
@@ -62,8 +62,12 @@ class Layout:
         return len(self.centre)
 
     @property
+    def n_intercepts(self) -> int:
+        return self.intercepts.shape[0]
+
+    @property
     def n_variables(self) -> int:
-        return self.coefficients.size + len(self.intercepts)
+        return self.coefficients.size + self.n_intercepts
 
     @property
     def last_output(self) -> Indices:
@@ -85,15 +89,15 @@ class Layout:
     @property
     def order(self) -> Indices:
         """Where each of a fit's ``params``, which begin with the intercepts, lies among the variables."""
-        return (np.arange(self.n_variables) - len(self.intercepts)) % self.n_variables
+        return (np.arange(self.n_variables) - self.n_intercepts) % self.n_variables
 
     def from_params(self, params: Floats) -> Floats:
         """The variables of these ``params``, which may follow another convention for a reference class.
 
         Where the first class's coefficient is 0 by convention, it is subtracted from every class's.
         """
-        variables = np.roll(params, -len(self.intercepts))
-        has_reference = (self.coefficients == FIXED).any() or not self.intercepts.any(axis=1).all()
+        variables = np.roll(params, -self.n_intercepts)
+        has_reference = (self.coefficients == FIXED).any() or not abs(self.intercepts).sum(axis=1).all()
         if not has_reference:
             return variables
         by_class = variables.reshape(-1, self.coefficients.shape[1])
@@ -119,7 +123,7 @@ class Layout:
     @property
     def origin(self) -> Floats:
         """The variables where the coefficients and the centred intercepts are 0."""
-        return np.concatenate([np.zeros(self.coefficients.size), np.full(len(self.intercepts), self.level)])
+        return np.concatenate([np.zeros(self.coefficients.size), np.full(self.n_intercepts, self.level)])
 
     def jacobian(self, theta: Floats) -> Explicit:
         """The derivative of the variables in θ."""
@@ -137,7 +141,7 @@ class Layout:
         theta[self.coefficients[free]] = coefficients[free]
         own = self._intercept_positions
         theta[own] = 0
-        theta[own] = np.linalg.lstsq(self.intercepts[:, own], intercepts - self.intercepts @ theta)[0]
+        theta[own] = np.linalg.lstsq(dense(self.intercepts[:, own]), intercepts - self.intercepts @ theta)[0]
         return theta
 
     def to_cvxpy(self, variables: cp.Expression) -> tuple[cp.Expression, list[cp.Constraint]]:
@@ -156,8 +160,8 @@ class Layout:
         own = self._intercept_positions
         if len(own):
             rest = variables[count:] - self.level - self.intercepts @ theta
-            theta = theta + identity[:, own] @ (np.linalg.pinv(self.intercepts[:, own]) @ rest)
-            unreached = linalg.null_space(self.intercepts[:, own].T)
+            theta = theta + identity[:, own] @ (np.linalg.pinv(dense(self.intercepts[:, own])) @ rest)
+            unreached = linalg.null_space(dense(self.intercepts[:, own]).T)
             conventions += [unreached.T @ rest == 0] if unreached.size else []
         extra = np.setdiff1d(np.arange(self.size), [*positions, *own])
         if len(extra):
@@ -166,7 +170,7 @@ class Layout:
 
     @property
     def _intercept_positions(self) -> Indices:
-        return np.setdiff1d(np.flatnonzero(self.intercepts.any(axis=0)), self.coefficients)
+        return np.setdiff1d(np.flatnonzero(abs(self.intercepts).sum(axis=0)), self.coefficients)
 
     def restated(self, form: ConicForm) -> ConicForm:
         """A set of variables, as a set of θ."""

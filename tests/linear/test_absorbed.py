@@ -201,6 +201,16 @@ def test_intervals_allow_for_the_bias_of_short_levels(is_held):
     assert default["high"] >= default["estimate"] == textbook["estimate"]
 
 
+def test_a_time_limit_stops_the_first_fit_of_the_effects():
+    rng = np.random.default_rng(0)
+    frame = {"x": rng.normal(size=300), "a": rng.integers(9, size=300), "b": rng.integers(7, size=300)}
+    problem = cs.poisson("y ~ x | a + b", frame | {"y": rng.poisson(np.exp(frame["a"] / 3 + frame["b"] / 3))})
+    with pytest.warns(cs.AccuracyWarning):
+        hurried = problem.solve(time_limit=0)
+    assert hurried.status == "inaccurate"
+    assert hurried.dual_value <= problem.solve().primal_value < hurried.primal_value
+
+
 def test_a_response_that_the_effects_fit_exactly():
     fit = cs.regression("I(firm / 7 + year / 3) ~ a | firm + year", PANEL).solve()
     assert (fit.status, fit.coef[0]) == ("optimal", pytest.approx(0, abs=1e-12))

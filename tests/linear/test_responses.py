@@ -8,6 +8,7 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 from scipy import optimize, sparse
+from sklearn.linear_model import MultiTaskLasso
 
 import cvxstat as cs
 
@@ -96,6 +97,16 @@ def test_collinear_spectra_are_unmixed_in_one_batch(noise):
     fit = cs.regression(spectra, pixels, intercept=False).subject_to(signs=lambda b: b >= 0).solve()
     assert (fit.status, fit.iterations) == ("optimal", 1)
     assert_allclose(fit.coef, np.transpose([optimize.nnls(spectra, y)[0] for y in pixels.T]), atol=1e-6)
+
+
+def test_a_group_lasso_across_hundreds_of_responses():
+    many = np.tile(Y, 150) * np.linspace(1, 2, 900)
+    prior = cs.GroupLaplace(scale=0.05, groups=range(4))
+    problem = cs.regression(X, many, noise=cs.Gaussian(scale=1), prior=prior)
+    fit, expected = problem.solve(), MultiTaskLasso(20 / len(X), tol=1e-14).fit(X, many)
+    assert fit.status == "optimal"
+    assert_allclose(fit.params, np.vstack([expected.intercept_, expected.coef_.T]), atol=1e-6)
+    assert problem.certify(fit.params * (1 + 1e-8)).status == "optimal"
 
 
 def test_a_faint_response_does_not_hide_behind_bright_ones():

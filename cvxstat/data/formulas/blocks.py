@@ -15,6 +15,7 @@ from cvxstat.core.types import Array, Floats, Indices
 from cvxstat.data.formulas.codings import Coding, Factor, Numeric
 from cvxstat.data.formulas.formulaic_adapter import full_rank_layout
 from cvxstat.data.formulas.sources import Product, Source
+from cvxstat.linalg.arrays import row_products
 from cvxstat.linalg.blocks import row_blocks
 from cvxstat.linalg.matrix import Codes, Dense, Matrix, Sparse, side_by_side
 
@@ -95,7 +96,7 @@ class ColumnBlock:
         return reduce(_dense_products, (part.dense(readings[part.coding][rows]) for part in self.parts))
 
     def sparse(self, readings: Readings) -> csr_array:
-        return reduce(_sparse_products, (part.sparse(readings[part.coding]) for part in self.parts))
+        return reduce(row_products, (part.sparse(readings[part.coding]) for part in self.parts))
 
     def compact(self, readings: Readings) -> Matrix:
         """The block without its zeros."""
@@ -125,20 +126,6 @@ class ColumnBlock:
 
 def _dense_products(fast: Floats, slow: Floats) -> Floats:
     return (slow[:, :, None] * fast[:, None, :]).reshape(len(fast), -1)
-
-
-def _sparse_products(fast: csr_array, slow: csr_array) -> csr_array:
-    """The Kronecker product of each pair of rows."""
-    n_fast = np.diff(fast.indptr).astype(np.int64)
-    counts = n_fast * np.diff(slow.indptr)
-    starts = np.concatenate([[0], np.cumsum(counts)])
-    row = np.repeat(np.arange(len(counts)), counts)
-    in_slow, in_fast = np.divmod(np.arange(starts[-1]) - starts[row], n_fast[row])
-    in_slow += slow.indptr[row]
-    in_fast += fast.indptr[row]
-    columns = fast.indices[in_fast] + fast.shape[1] * slow.indices[in_slow].astype(np.int64)
-    shape = (len(counts), fast.shape[1] * slow.shape[1])
-    return csr_array((fast.data[in_fast] * slow.data[in_slow], columns, starts), shape=shape)
 
 
 def assemble(blocks: Sequence[ColumnBlock], readings: Readings, n_rows: int) -> Matrix:

@@ -30,7 +30,7 @@ def with_peak(rows: Rows) -> Observations:
     data = rows.in_memory("A minimax fit cannot be found")
     assert isinstance(data.likelihood, Noise)
     old = data.layout
-    layout = Layout.single(old.centre[: len(old.coefficients)], len(old.intercepts) > 0, old.level, n_extra=1)
+    layout = Layout.single(old.centre[: len(old.coefficients)], old.n_intercepts > 0, old.level, n_extra=1)
     layout = replace(layout, n_auxiliary=1)
     peak = Index(Dense(np.ones((len(data), 1))), np.array([old.size]))
     predictor = Predictor((*data.predictor.indices, peak), layout.size)

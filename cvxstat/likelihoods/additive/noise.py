@@ -153,7 +153,7 @@ class SmoothNoise(Noise, SmoothLikelihood):
 
     def start(self, data: Observations) -> Floats:
         theta = np.zeros(data.predictor.size)
-        if len(data.layout.intercepts) and not self.is_quadratic:
+        if data.layout.n_intercepts and not self.is_quadratic:
             theta[-1] = self.law.harmless_shift(self.z(data.y, np.zeros(len(data)))) * self.law.unit.max()
         return theta
 

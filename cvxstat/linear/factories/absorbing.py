@@ -108,7 +108,7 @@ def with_effects(observations: Observations, data: ModelData) -> Observations:
     likelihood = observations.likelihood
     if likelihood.hinges(observations) is not None:
         raise InputError(f"Effects cannot be absorbed where the likelihood restricts the predictor. {ALTERNATIVE}")
-    spans_constant = not len(observations.layout.intercepts)
+    spans_constant = not observations.layout.n_intercepts
     codes = [renumbered(factor.codes).astype(np.intp, copy=False) for factor in data.absorbed]
     factors = Factors(tuple(Codes(own, int(own.max()) + spans_constant) for own in codes), spans_constant)
     values = np.zeros(factors.matrix.shape[1])

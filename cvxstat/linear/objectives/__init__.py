@@ -7,17 +7,21 @@ from cvxstat.linear.objectives.in_memory import InMemory
 from cvxstat.linear.objectives.joint import Joint
 from cvxstat.linear.objectives.many_classes import ManyClasses, has_many_classes
 from cvxstat.linear.objectives.on_partitions import OnPartitions
+from cvxstat.problems.run import Run
 from cvxstat.rows.observations import Observations, Rows
 from cvxstat.rows.partitioned import Partitioned
 
 
-def objective_of(rows: Rows) -> Objective:
-    """The kind of objective that suits where the rows lie, whether they are independent, and any absorbed effects."""
+def objective_of(rows: Rows, run: Run | None = None) -> Objective:
+    """The kind of objective that suits where the rows lie, whether they are independent, and any absorbed effects.
+
+    The first fit of absorbed effects gives up when the time of the `run` is out.
+    """
     if isinstance(rows, Partitioned):
         return OnPartitions(rows)
     assert isinstance(rows, Observations)
     if isinstance(rows.likelihood, JointLikelihood):
         return Joint(rows)
     if rows.effects is not None:
-        return Absorbing(rows)
+        return Absorbing(rows, run)
     return ManyClasses(rows) if has_many_classes(rows) else InMemory(rows)

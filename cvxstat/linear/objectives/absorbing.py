@@ -16,6 +16,7 @@ from cvxstat.linalg.descent import backtrack, falls_enough
 from cvxstat.linalg.levels import RESIDUAL, NormalEquations
 from cvxstat.linalg.quadratic import Quadratic
 from cvxstat.linear.objectives.in_memory import InMemory, RowExpansion
+from cvxstat.problems.run import Run
 from cvxstat.rows.hessians import Hessians
 from cvxstat.rows.observations import Observations
 
@@ -41,6 +42,11 @@ class _Best:
 
 class Absorbing(InMemory):
     """Its columns are their residuals on the factors, so that the best effects hardly move with θ."""
+
+    def __init__(self, data: Observations, run: Run | None = None) -> None:
+        self._run = run
+        super().__init__(data)
+        self._run = None
 
     def _begin(self) -> None:
         data = self.rows

@@ -5,11 +5,13 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
+from scipy import sparse
 
 from cvxstat.core.arguments import require_memory
 from cvxstat.core.errors import InputError
 from cvxstat.core.types import Floats
 from cvxstat.likelihoods.parts.scale import ScaleSearch
+from cvxstat.linalg.arrays import compact
 from cvxstat.linalg.kronecker import Kronecker
 from cvxstat.linear.model import Model
 from cvxstat.priors.reading import StatedPrior
@@ -17,7 +19,7 @@ from cvxstat.rows.layout import Layout
 from cvxstat.rows.observations import Observations
 from cvxstat.rows.predictor import Predictor
 
-BYTES_PER_PAIR = 64  # of responses, in a joint problem's combinations
+BYTES_PER_ENTRY = 100  # of a joint problem's responses, and of its Hessian's blocks
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,16 +55,18 @@ class Responses:
         if isinstance(data.likelihood, ScaleSearch) and data.likelihood.pilot() is not None:
             raise InputError("Responses that are fitted jointly need the noise's scale, as in Huber(scale=1).")
         advice = "Use the default route, with constraints and priors that treat each response alone."
-        require_memory(BYTES_PER_PAIR * count**2, f"A joint fit of {count:,} responses", advice)
+        needed = BYTES_PER_ENTRY * count * (len(data) + data.layout.size**2)
+        require_memory(needed, f"A joint fit of {count:,} responses", advice)
+        each = sparse.eye_array(count, format="csr")
         single = data.layout
         blocks = np.arange(count * single.size).reshape(count, -1)
         level = float(self.levels[np.abs(self.levels).argmin()])  # a larger one would cost a small response digits
-        intercepts = np.kron(np.eye(count), single.intercepts)
+        intercepts = compact(sparse.kron(each, single.intercepts, format="csr"))
         centre = np.tile(single.centre, count)
         layout = Layout(blocks[:, single.coefficients].T, intercepts, level, centre, n_responses=count)
         observations = Observations(
             data.likelihood,
-            Predictor.single(Kronecker(np.eye(count), data.predictor.indices[0].matrix)),
+            Predictor.single(Kronecker(compact(each), data.predictor.indices[0].matrix)),
             layout,
             (self.Y + (self.levels - level)[:, None]).ravel(),
             np.tile(data.weights, count) if isinstance(data.weights, np.ndarray) else data.weights,

@@ -171,6 +171,8 @@ class Search:
         """The best point found, and whether the search ended because it could gain no more."""
         here = start
         for _ in range(MOST_STEPS):
+            if run.expired:
+                break
             step, decrement = self._newton(here)
             there = None if decrement <= LEAST_DECREMENT or run.expired else self._descended(here, step)
             if there is None:

@@ -60,6 +60,8 @@ def choose_strengths(prepared: Prepared, pilot: Likelihood | None, start: Floats
     damping = _Damping(len(ladder.start))
     dispersion, is_settled = 1.0, False
     for count in range(MOST_ROUNDS):
+        if run.expired:
+            break
         move = 0.0
         if isinstance(likelihood, ScaleSearch) and pilot is not None:
             trial, ratio = _rescaled(trial, likelihood, theta)
@@ -70,6 +72,8 @@ def choose_strengths(prepared: Prepared, pilot: Likelihood | None, start: Floats
         try:
             found = _Round(trial, theta, ladder, run)
         except (NoEstimateError, np.linalg.LinAlgError):  # the fit itself will say why, if it has no answer
+            break
+        if run.expired:
             break
         step = damping.applied(np.log(found.best.strengths / found.first.strengths))
         move += np.minimum(found.edf, AMPLE_EDF) @ step**2 / 2 + found.distance
