@@ -7,9 +7,10 @@ import statsmodels.api as sm
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
-from scipy import stats
+from scipy import optimize, stats
 
 import cvxstat as cs
+from cvxstat.inference.intervals.region import _beyond_cone
 
 CONSTRAINTS = {
     "signs": (lambda b: b >= 0, 0, np.inf),
@@ -171,3 +172,12 @@ def test_what_cannot_be_tested_is_refused_with_its_cause():
         fit.test("x0 = 1")
     with pytest.raises(cs.NoEstimateError, match="Test fewer"):
         fit.test("Intercept = 0, x1 = 0, x2 = 0, x3 = 0")
+
+
+def test_a_few_normals_at_a_time_leave_what_all_of_them_do():
+    rng = np.random.default_rng(0)
+    normals = np.vander(np.linspace(0, 1, 500), 6).T
+    normals /= np.linalg.norm(normals, axis=0)
+    for direction in [*rng.normal(size=(5, 6)), normals[:, 7] + normals[:, 301]]:
+        expected = direction - normals @ optimize.nnls(normals, direction, maxiter=10_000)[0]
+        assert _beyond_cone(normals, direction) == pytest.approx(expected, abs=1e-7)

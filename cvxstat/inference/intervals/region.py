@@ -17,6 +17,7 @@ from cvxstat.linalg.arrays import Explicit, dense, without_zeros
 ZERO_COMBINATION = 1e-10  # a combination of unit rows that is this small is 0
 VAST = 1e3  # times the size of a set: no scale is larger, or a solver would take the set for a point
 SMALL_CONE = 100  # parameters, up to which least squares finds a range sooner than a linear program does
+TRIED = 4  # normals for each parameter, which join that least squares problem at a time
 NNLS_STEPS = 1_000_000  # the method is finite, so this is never reached
 # of a contrast's scale: the accuracy of a range that a conic solver finds; an end this near 0 is 0
 RANGE_ACCURACY = 1e-7
@@ -142,7 +143,7 @@ class Region:
         """How far each row has risen where `direction` is greatest: NaN if the solver does not find that point."""
         if self._cone is not None:
             # By Farkas' lemma, a direction is a sum of the normals and greatest at the apex, or what is left is a ray.
-            ray = direction - self._cone @ optimize.nnls(self._cone, direction, maxiter=NNLS_STEPS)[0]
+            ray = _beyond_cone(self._cone, direction)
             if np.linalg.norm(ray) > RANGE_ACCURACY:
                 return _unbounded(rows, ray)
             return rows @ (-self.estimate / without_zeros(self._scale))
@@ -167,6 +168,22 @@ class Region:
     @cached_property
     def _standardized(self) -> ConicForm:
         return self.form.substitute(sparse.diags_array(self._scale, format="csr"), self.estimate)
+
+
+def _beyond_cone(normals: Floats, direction: Floats) -> Floats:
+    """What no sum of these columns holds of a direction. A shape's are many and alike, so few are tried at a time."""
+    size, count = normals.shape
+    is_tried = np.zeros(count, bool)
+    is_tried[:: max(count // (TRIED * size), 1)] = True
+    while True:
+        tried = normals[:, is_tried]
+        rest = direction - tried @ optimize.nnls(tried, direction, maxiter=NNLS_STEPS)[0]
+        length = np.linalg.norm(rest)
+        gains = np.where(is_tried, 0.0, rest @ normals)
+        helpful = np.flatnonzero(gains > ZERO_COMBINATION * length)
+        if length <= ZERO_COMBINATION or not len(helpful):
+            return rest
+        is_tried[helpful[np.argsort(-gains[helpful])[: TRIED * size]]] = True
 
 
 def _unbounded(rows: Floats, ray: Floats) -> Floats:
