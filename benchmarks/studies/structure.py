@@ -81,7 +81,10 @@ def against_scikit_learn(shrink: int, repeats: int) -> Iterator[dict]:
     yield compare("multinomial, digits", ours, PEER, partial(logistic.fit, X / 16, y), 1, repeats)
 
     X, y = _ames()
-    lasso = partial(cs.regression, X, y, noise=UNIT, prior=LASSO)
+
+    def lasso() -> cs.LinearProblem:
+        return cs.regression(X, y, noise=UNIT, prior=LASSO)
+
     theirs = partial(LassoCV(alphas=lasso().path().strengths / len(X), tol=1e-7).fit, X, y)
     name = "lasso with five folds, Ames, {:,} × {}".format(*X.shape)
     yield compare(name, lambda: lasso().path().best, "LassoCV, tol 1e-7", theirs, 0.7, repeats)

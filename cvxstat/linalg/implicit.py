@@ -58,6 +58,10 @@ class Products(ABC):
     def formed(self) -> Quadratic:
         """A itself."""
 
+    def rough_times(self, d: Floats) -> Floats:
+        """``A @ d`` to a few digits, if that is quicker."""
+        return self.times(d)
+
     def form(self, d: Floats) -> float:
         """``d @ A @ d``."""
         return max(float(d @ self.times(d)), 0.0)
@@ -248,10 +252,11 @@ class ImplicitQuadratic(Quadratic):
             if self.products.alarm.is_due():
                 raise TimeoutError
 
+        times = self.products.rough_times if forcing else self.products.times
         inverse = self.products.preconditioner(self._rest.norms**2)
         try:
             _, unfinished = cg(
-                _operator(len(step), lambda d: self.times(d / scale) / scale),
+                _operator(len(step), lambda d: (times(d / scale) + self._rest.times(d / scale)) / scale),
                 -gradient / scale,
                 rtol=max(forcing, LEAST_REDUCTION),
                 atol=float(np.median(noise / scale)),

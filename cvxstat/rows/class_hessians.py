@@ -11,12 +11,12 @@ import numpy as np
 from scipy import linalg
 
 from cvxstat.core.arguments import require_memory
-from cvxstat.core.types import Floats, Indices
+from cvxstat.core.types import Array, Floats, Indices
 from cvxstat.linalg.arrays import Weights, dense, weighted_sum, without_zeros
 from cvxstat.linalg.blocks import row_blocks
 from cvxstat.linalg.factor import LEAST_RIDGE, Cholesky
 from cvxstat.linalg.implicit import LARGEST_FACTOR, MOST_KNOWN, ImplicitQuadratic, LinearMap, Products
-from cvxstat.linalg.matrix import Matrix
+from cvxstat.linalg.matrix import Dense, Matrix
 from cvxstat.linalg.quadratic import Quadratic
 from cvxstat.rows.hessians import Hessians
 from cvxstat.rows.layout import FIXED
@@ -26,6 +26,7 @@ WIDEST_KRONECKER = 1000  # columns: beyond this, the preconditioner takes them a
 ROWS_PER_COLUMN = 40  # of the sample on which the preconditioner rests
 LEAST_CURVATURE = 1e-10  # of the diagonal, so that the preconditioner exists for collinear columns too
 NEARLY_CERTAIN = 1 - 1e-4
+SINGLE_RCOND = 1e-4  # the reciprocal condition number of a Gram matrix down to which single precision serves
 ELEMENTWISE = 60  # multiplications in a matrix product that take as long as weighing one entry of η
 BLOCK_COST = 300  # products: a block of the Hessian that costs no more is worked out
 SQUARED_ENTRIES = 100_000
@@ -45,6 +46,16 @@ class ClassColumns:
         """Where each entry of θ lies among the flattened slots."""
         slots = self.slots.ravel()
         return np.argsort(slots)[np.count_nonzero(slots == FIXED) :]
+
+    @property
+    def is_narrow_and_dense(self) -> bool:
+        return isinstance(self.matrix, Dense) and self.matrix.shape[1] <= WIDEST_KRONECKER
+
+    @cached_property
+    def single(self) -> tuple[Array, Floats]:
+        """The matrix in single precision with columns of length 1, and their lengths before."""
+        sizes = without_zeros(np.sqrt(self.matrix.square_sums(1.0)))
+        return np.divide(self.matrix.to_dense(), sizes, out=np.empty(self.matrix.shape, np.float32)), sizes
 
     def by_class(self, vector: Floats) -> Floats:
         """A vector over θ, by class and column."""
@@ -108,6 +119,28 @@ class ClassProducts(Products):
         change = self._centred_change(d)
         change *= self._weighted
         return self.columns.in_theta(self.columns.matrix.transposed_times(change.T).T)
+
+    def rough_times(self, d: Floats) -> Floats:
+        """In single precision, where the columns are so well conditioned that this leaves several digits."""
+        factor = self.of_one_class.flat_gram.quick_factor if self.columns.is_narrow_and_dense else None
+        if factor is None or factor.rcond < SINGLE_RCOND:
+            return self.times(d)
+        X, sizes = self.columns.single
+        p, weighted, weight = self._single
+        by_class = self.columns.by_class(d) * sizes
+        by_class -= by_class.mean(axis=0)  # a move that only a ridge resists must stay exactly unseen
+        length = np.abs(by_class).max() or 1.0
+        change = (by_class / length).astype(np.float32) @ X.T
+        change -= np.einsum("km,km->m", p, change)
+        change *= weighted
+        image = (change @ X) * (sizes * length * weight)
+        return self.columns.in_theta(image - image.mean(axis=0))
+
+    @cached_property
+    def _single(self) -> tuple[Array, Array, float]:
+        """The probabilities, and the weighted ones over the largest weight, in single precision; and that weight."""
+        p, weight = self.probabilities.astype(np.float32), float(np.max(self.weights))
+        return p, (self._weighted / weight).astype(np.float32) if np.ndim(self.weights) else p, weight
 
     def form(self, d: Floats) -> float:
         change = self._centred_change(d)
