@@ -150,6 +150,12 @@ def formulas(rows: int | None) -> Iterator[Job]:
     yield job("two curves", partial(cs.logistic, curve, d), "bam", bam)
     pooled = f"{spent} + (1 | commune)"
     yield job("pooled", partial(cs.regression, pooled, d), "lmer", InR("lme4", f"summary(lmer({pooled}, d))", d))
+    weighted = f"summary(svyglm({spent}, svydesign(~commune, strata = ~I(commune %% 5), weights = ~spent, data = d)))"
+    design = {"weights": "spent", "cluster": "commune", "strata": d["commune"] % 5}
+    yield job("a survey", partial(squares, **design), "svyglm", InR("survey", weighted, d))
+    sets = d.assign(set=np.arange(len(d)) // 5)
+    clogit = InR("survival", f"summary(clogit({went} + strata(set), d))", sets)
+    yield job("conditional logistic", partial(cs.logistic, f"{went} | set", sets), "clogit", clogit)
     spline = "lnhhexp ~ bs(age, df=8) + sex + educ"
     yield job(
         "a monotone spline",
@@ -164,6 +170,9 @@ def formulas(rows: int | None) -> Iterator[Job]:
     hazards = "Surv(futime, status) ~ age + male + bmi"
     cox = partial(cs.cox, "futime + status ~ age + male + bmi", lives)
     yield job("Cox", cox, "coxph", InR("survival", f"summary(coxph({hazards}, d))", lives))
+    curves = InR("survival", f"survfit(coxph({hazards}, d), d[1:100, ])", lives)
+    times = np.unique(lives["futime"][lives["status"] == 1])
+    yield Job("Cox, 100 curves", lambda: cox().solve().survival_intervals(lives[:100], times), "survfit", curves)
     weibull = partial(cs.interval_regression, "low + high ~ age + male + bmi", lives, noise=cs.Gumbel(tail="left"))
     yield job("Weibull", weibull, "survreg", InR("survival", f"summary(survreg({hazards}, d))", lives))
 
@@ -236,6 +245,14 @@ def arrays(rows: int | None) -> Iterator[Job]:
         lambda: cs.regression(pure, mixed[:, :SMALL], noise=unit, prior=cs.Laplace(scale=1)).solve(),
         "scikit-learn",
         lambda: lasso_of_few.fit(pure, mixed[:, :SMALL]),
+    )
+    outcomes = d[["lnhhexp", "pharvis", "actdays", "injury"]].to_numpy(float)
+    together = cs.GroupLaplace(scale=100 / len(y), groups=range(X.shape[1]))
+    yield Job(
+        "four responses, group lasso",
+        lambda: cs.regression(X, outcomes, noise=unit, prior=together).solve(),
+        "scikit-learn",
+        lambda: linear_model.MultiTaskLasso(0.01, tol=TOL).fit(X, outcomes),
     )
 
 
@@ -328,7 +345,7 @@ def refits(rows: int | None) -> Iterator[Job]:
 
 
 def other_families(rows: int | None) -> Iterator[Job]:
-    """Covariances, weights and designs."""
+    """Covariances, distributions, detectors and designs."""
     hotel = _data("modeldata", "hotel_rates", rows).select_dtypes("number")
     Z = _standardized(hotel.to_numpy(float))
     glasso = covariance.GraphicalLasso(0.05, tol=1e-6, enet_tol=TOL)
@@ -360,6 +377,21 @@ def other_families(rows: int | None) -> Iterator[Job]:
         cp.Problem(cp.Maximize(repeats / len(d) @ cp.log(L @ p)), [cp.sum(p) == 1]).solve(solver="CLARABEL")
 
     yield Job("mixing weights", lambda: cs.mixture(L, weights=repeats).solve(), "plain cvxpy", plain_mixture)
+
+    P = pd.crosstab(d["illdays"], d["often"], normalize="columns")
+    candidates = np.unique(sm.add_constant(_columns("age + educ + illness", d[:2000])), axis=0)
+    ages = np.unique(d["age"])
+    for name, problem in [
+        ("a minimax detector", partial(cs.minimax_detector, P)),
+        ("a D-optimal design", partial(cs.optimal_design, candidates)),
+        ("maximum entropy", lambda: cs.max_entropy(ages).subject_to(mean=lambda p: ages @ p == d["age"].mean())),
+    ]:
+        yield Job(
+            name,
+            lambda stated=problem: stated().solve(),
+            "plain cvxpy",
+            lambda stated=problem: stated().to_cvxpy().solve(solver="CLARABEL"),
+        )
 
 
 GROUPS = {
