@@ -79,6 +79,8 @@ class Kronecker(Matrix):
 
     def _grams(self, weights: Weights) -> Floats:
         """X's own for each combination, each flattened to a row."""
+        if not np.ndim(weights):
+            return np.tile(dense(self.X.gram(weights)).ravel(), (self.combinations.shape[0], 1))
         by_combination = np.broadcast_to(weights, len(self)).reshape(-1, len(self.X))
         if self.X.dense_entries * self.X.shape[1] <= MOST_PRODUCTS:
             return by_combination @ self._products

@@ -100,7 +100,7 @@ class GroupNewton:
                 break
             previous = error
             slopes = -self._rates * excess * (excess + 2) / 2
-            step = self._newton_step(block, here, slopes)
+            step = self._newton_step(block, here, slopes, excess)
             there = backtrack(
                 partial(self._tried, model, here, step, 0.0 if error < NEARLY_BALANCED else slopes @ step)
             )
@@ -153,9 +153,15 @@ class GroupNewton:
         value += kinks.values(answer).sum()
         return _Ridge(lengths, answer, residual, float(value), used[free], system.restricted(free))
 
-    def _newton_step(self, block: Quadratic, here: _Ridge, slopes: Floats) -> Floats:
-        """The step in the lengths, which keeps them from being negative."""
-        entries = here.residual[self._grouped] / self._rates[self._groups]
+    def _newton_step(self, block: Quadratic, here: _Ridge, slopes: Floats, excess: Floats) -> Floats:
+        """The step in the lengths, which keeps them from being negative.
+
+        Newton's own step would lengthen a far too short group by only a half. So its curvature is lowered, to where the
+        step is exact for orthogonal columns, and is Newton's on the reciprocal of the residual's length.
+        """
+        ratios = 1 + np.maximum(excess, 0)
+        lowering = np.sqrt((ratios + 1) / 2) / ratios
+        entries = here.residual[self._grouped] * (lowering / self._rates)[self._groups]
         directions = sparse.csr_array((entries, (self._groups, self._grouped)), (len(slopes), len(here.residual)))
         factor = _factor(here.system)
         if isinstance(factor, Woodbury) and block.root is not None and block.diagonal is None:
