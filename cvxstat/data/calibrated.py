@@ -23,12 +23,15 @@ class CalibratedWeights:
         Rows by totals: what each row adds to each total, at a weight of 1.
     index : pandas.Index or None
         The sample's row labels, if it had any.
+    offsets : numpy.ndarray or None
+        For each total, a large constant that all its rows share and that other totals account for, or else 0.
     """
 
     weights: Floats
     design_weights: Floats
     margins: sparse.csr_array
     index: pd.Index | None
+    offsets: Floats | None = None
 
     def residual_scores(self, scores: Floats) -> Floats:
         """The part of weighted scores, rows by parameters, that the totals do not fix (Deville and Särndal, 1992).
@@ -38,9 +41,18 @@ class CalibratedWeights:
         """
         weights = self.weights[:, None]
         unweighted = np.divide(scores, weights, out=np.zeros(scores.shape), where=weights != 0)
-        weighted_margins = sparse.diags_array(self.design_weights) @ self.margins
-        gram = (weighted_margins.T @ self.margins).toarray()
+        margins = self._centred_margins()
+        weighted_margins = sparse.diags_array(self.design_weights) @ margins
+        gram = (weighted_margins.T @ margins).toarray()
         norms = np.sqrt(np.diag(gram))
         norms[norms == 0] = 1
         inverse = np.linalg.pinv(gram / np.outer(norms, norms), COLLINEAR, hermitian=True) / np.outer(norms, norms)
-        return scores - weights * (self.margins @ (inverse @ (weighted_margins.T @ unweighted)))
+        return scores - weights * (margins @ (inverse @ (weighted_margins.T @ unweighted)))
+
+    def _centred_margins(self) -> sparse.csr_array:
+        """The same span. Beside a factor, a column such as a timestamp would pass for the constant."""
+        if self.offsets is None or not self.offsets.any():
+            return self.margins
+        margins = self.margins.copy()
+        margins.data -= self.offsets[margins.indices]
+        return margins

@@ -12,6 +12,7 @@ from cvxstat.core.types import Floats
 from cvxstat.data.calibrated import CalibratedWeights
 from cvxstat.linalg.arrays import Explicit
 from cvxstat.probability.factories.reading import by_label
+from cvxstat.probability.centring import large_offsets
 from cvxstat.probability.model import MassModel
 from cvxstat.probability.objectives import Distance, Expectation
 from cvxstat.problems.solution import Solution
@@ -176,6 +177,7 @@ class Calibration(Solution, CalibratedWeights):
             design_weights=model.objective.reference,
             margins=sparse.csr_array(model.margins.T),
             index=index,
+            offsets=large_offsets(model.form) if model.grand_total_rows.any() else None,
             totals=pd.Series(model.totals, model.total_labels, name="total"),
         )
 

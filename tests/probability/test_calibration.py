@@ -129,3 +129,14 @@ def test_a_large_offset_in_a_column_changes_only_the_grand_totals_price():
 def test_a_column_of_zeros_has_no_other_total():
     with pytest.raises(cs.InfeasibleError, match="'none'"):
         cs.calibrate(SAMPLE.assign(none=0), {"none": 1}).solve()
+
+
+def test_a_fits_errors_count_a_total_whatever_its_offset():
+    rng = np.random.default_rng(0)
+    hours = rng.normal(size=200)
+    errors = []
+    for offset in (0, 1e9):
+        sample = pd.DataFrame({"time": hours + offset, "y": hours + np.arange(200) % 3 / 10, "g": np.arange(200) % 2})
+        raked = cs.calibrate(sample, {"g": {0: 500, 1: 500}, "time": 1000 * (offset + 0.1)}).solve()
+        errors.append(cs.regression("y ~ 1", sample, weights=raked).solve().to_frame()["stderr"].iloc[0])
+    assert errors[1] == pytest.approx(errors[0], rel=1e-4)
