@@ -43,6 +43,10 @@ class MixtureLikelihood(MassObjective):
     def gradient(self, fitted: Floats) -> Floats:
         return -((self.weights / fitted) @ self.likelihoods)
 
+    def model_gradient(self, fitted: Floats, ratios: Floats) -> Floats:
+        """That of the quadratic model at `fitted`, where each row's likelihood is `ratios` times as large."""
+        return -((self.weights / fitted * (2 - ratios)) @ self.likelihoods)
+
     def hessian(self, fitted: Floats, columns: Indices) -> Explicit:
         """The second derivatives among these components."""
         roots = np.sqrt(self.weights) / fitted

@@ -47,7 +47,7 @@ def by_mixture_newton(problem: ConstrainedModel, run: Run) -> MassProposal | Non
     auxiliary, multipliers = np.zeros(form.n_auxiliary), np.zeros(form.rows)
     is_feasible = not problem.stated.rows
     goal = GAP_GOAL * min(run.tol * likelihood.size, MOST_DISTANCE**2 / 2)
-    kept, idle, length = KEPT_LIKELIHOOD, 0, 0.0
+    kept, idle, floors = KEPT_LIKELIHOOD, 0, 0.0
     best, least_gap = None, np.inf
     for _ in range(MOST_MIXTURE_STEPS):
         gradient = likelihood.gradient(fitted)
@@ -58,9 +58,7 @@ def by_mixture_newton(problem: ConstrainedModel, run: Run) -> MassProposal | Non
         if gap <= goal or idle >= IDLE_STEPS or run.expired or not np.isfinite(gradient).all():
             break
         if is_feasible:
-            # An interior point leaves a trace on every component. After a full step, its price tells it from a weight.
-            excess = np.maximum(reduced - reduced @ x, 0) / likelihood.size
-            working.keep(x > (TRACE_WEIGHT * excess if length == 1 else 0))
+            working.keep(x > floors)
         has_grown = working.admit(reduced, reduced @ x - PRICE_ROUNDING * likelihood.size)
         target = working.solve(partial(_newton_step, likelihood, x, fitted, gradient, run))
         if target is None:
@@ -74,6 +72,7 @@ def by_mixture_newton(problem: ConstrainedModel, run: Run) -> MassProposal | Non
         else:  # constraints may leave a row very little, so each step that falls short is bolder than the last
             length, is_feasible = longest, longest == 1 and ratios.min() > 0
             kept = KEPT_LIKELIHOOD if is_feasible else kept**2
+        floors = _trace_floors(likelihood, form, target, fitted, ratios) if length == 1 and problem.stated.rows else 0.0
         x = (1 - length) * x + length * target.x
         auxiliary = (1 - length) * auxiliary + length * target.auxiliary
         multipliers = target.multipliers
@@ -116,12 +115,19 @@ def _newton_step(
     subproblem = Subproblem(form.substitute(sparse.diags_array(sizes)))
     traces = x.copy()
     traces[columns] = 0
-    if traces.any():  # the model's gradient where they have gone
-        shares = likelihood.fitted(traces) / fitted
-        gradient = gradient - (likelihood.weights / fitted * shares) @ likelihood.likelihoods
+    if traces.any():
+        gradient = likelihood.model_gradient(fitted, 1 - likelihood.fitted(traces) / fitted)
     slope = gradient[columns] / likelihood.size + 1  # on the simplex the 1 changes nothing, and it makes this small
     found = subproblem.minimize(quadratic, sizes * slope, x[columns] / sizes, time_limit=run.remaining)
     return ConicPoint(found.status, sizes * found.x, found.auxiliary, likelihood.size * found.multipliers)
+
+
+def _trace_floors(
+    likelihood: MixtureLikelihood, form: ConicForm, target: MassProposal, fitted: Floats, ratios: Floats
+) -> Floats:
+    """An interior point leaves a trace on every component. Unlike a weight, a trace is small beside its own price."""
+    reduced = likelihood.model_gradient(fitted, ratios) + (target.multipliers @ form.matrix)[: form.n]
+    return TRACE_WEIGHT * np.maximum(reduced - reduced @ target.x, 0) / likelihood.size
 
 
 def _curvature(hessian: Quadratic, form: ConicForm) -> Quadratic:
