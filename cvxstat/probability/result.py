@@ -11,8 +11,8 @@ from cvxstat.core.errors import InputError
 from cvxstat.core.types import Floats
 from cvxstat.data.calibrated import CalibratedWeights
 from cvxstat.linalg.arrays import Explicit
-from cvxstat.probability.factories.reading import by_label
 from cvxstat.probability.centring import large_offsets
+from cvxstat.probability.factories.reading import by_label
 from cvxstat.probability.model import MassModel
 from cvxstat.probability.objectives import Distance, Expectation
 from cvxstat.problems.solution import Solution
