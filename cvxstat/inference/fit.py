@@ -188,6 +188,7 @@ class Fit(Estimates):
             self._columns,
             self._shapes,
             math.prod(self.coef.shape[1:]),
+            isinstance(self._likelihood, Quantiles),
             variable,
             values,
             base,
@@ -309,12 +310,12 @@ class Fit(Estimates):
         self._require_no_effects("an interval for the mean")
         choice(simultaneous, "simultaneous", (False, True))
         unseen = self._unseen_variances(X)
+        band = ShapedBand() if variables is None else ShapedBand.of(self._shapes, self._columns, variables)
         if self._responses is not None:
             if np.any(unseen):
                 raise InputError("With several classes or quantiles, a new pooled level has no interval. Use predict.")
-            table = several_means(self._inference, self._means, X, offset, level, simultaneous)
+            table = several_means(self._inference, self._means, X, offset, level, simultaneous, band)
             return {name: self._in_order(values) for name, values in table.items()}
-        band = ShapedBand() if variables is None else ShapedBand.of(self._shapes, self._columns, variables)
         table = single_means(self._inference, self._means, X, offset, level, simultaneous, band, unseen)
         return {name: self._not_negative(values, warns=name == "mean") for name, values in table.items()}
 

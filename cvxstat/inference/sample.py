@@ -18,7 +18,8 @@ Value = TypeVar("Value")
 
 UNSETTLED = (
     "The search for the strengths of the smooth and pooled terms did not settle, so the fit is certified at the last "
-    "ones that it tried. The data may be separated or fitted exactly. Give s(x) a strength, or use fewer terms."
+    "ones that it tried. Unless the time limit stopped it, the data may be separated or fitted exactly: give s(x) a "
+    "strength, or use fewer terms."
 )
 
 

@@ -24,7 +24,7 @@ FILLED = 0.05  # of a dense factorisation's operations, beyond which a sparse on
 LARGEST_FILLED = 10_000  # columns: their dense factor takes some ten seconds, and a few GiB
 LEAST_ELIMINATED = 100  # columns: a smaller block is not worth a stage of its own
 LEAST_SHARE = 0.2  # of the columns, for the same
-DENSE_COPIES = 4  # of what is not eliminated
+DENSE_COPIES = 4  # of the inverse's root, which has a column for each one that is not eliminated
 # a singular value of unit equalities, from their Gram matrix, below which one repeats the others
 REDUNDANT_IN_GRAM = 1e-6
 
@@ -84,11 +84,8 @@ class Elimination:
     @classmethod
     def of(cls, gram: Explicit) -> Self:
         """For a semidefinite matrix. Where that is singular, it has a ridge at the level of rounding."""
-        stages, gram = eliminate(gram, np.ones(gram.shape[0], bool))
-        size = gram.shape[0]
-        advice = "Pool fewer levels in the factors that cross the largest."
-        require_memory(8 * DENSE_COPIES * size**2, f"A dense factor of {size:,} coefficients", advice)
-        return cls(stages, Cholesky.ridged(dense(gram)))
+        stages, rest = eliminate_within_memory(gram)
+        return cls(stages, Cholesky.ridged(dense(rest)))
 
     @property
     def log_determinant(self) -> float:
@@ -170,6 +167,16 @@ def eliminate(gram: Explicit, allowed: Mask) -> tuple[tuple[Stage, ...], Explici
         gram = compact(gram[rest][:, rest] - compact(coupling.T @ multipliers))
         allowed = allowed[rest]
     return tuple(stages), gram
+
+
+def eliminate_within_memory(gram: Explicit) -> tuple[tuple[Stage, ...], Explicit]:
+    """`eliminate` among all the columns, or a refusal if the inverse's root would not fit in memory."""
+    size = gram.shape[0]
+    stages, rest = eliminate(gram, np.ones(size, bool))
+    what = f"Crossing {rest.shape[0]:,} coefficients with {size - rest.shape[0]:,} others"
+    advice = "Pool fewer levels in the factors that cross the largest."
+    require_memory(8 * DENSE_COPIES * size * rest.shape[0], what, advice)
+    return stages, rest
 
 
 def lifted(stages: tuple[Stage, ...], moves: Floats) -> Floats:

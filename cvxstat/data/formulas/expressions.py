@@ -22,6 +22,7 @@ from cvxstat.data.frames import holds_numbers, no_such_column
 
 # A function imported from one of these, such as math.log or patsy.bs, is not meant to replace the formula's own.
 _LIBRARIES = ("math", "cmath", "numpy", "mpmath", "sympy", "cvxpy", "patsy", "formulaic")
+_RISING = ("log", "log1p", "log2", "log10", "sqrt")
 _BYTES_PER_BASIS_VALUE = 24  # for the basis and its copies
 _HINTS = {  # for the habits of R
     "name 'offset'": "Pass an offset as offset=.",
@@ -36,11 +37,15 @@ _HINTS = {  # for the habits of R
 
 @dataclass(frozen=True)
 class Curve:
-    """A call of ``s``, named without its options, and the strength that it fixes."""
+    """A call of ``s``, named without its options, and the strength that it fixes.
+
+    Its argument may be a column, or some other function that plainly rises with one, such as ``log(x + 1)``.
+    """
 
     name: str
     strength: float | None
     is_of_column: bool
+    is_of_rising: bool
 
 
 @dataclass(frozen=True)
@@ -126,7 +131,7 @@ class Expression:
         assert isinstance(call, ast.Call)
         *_, outermost = self.learners()
         variable = source_of(call.args[0], stand_ins)
-        return Curve(f"s({variable.code})", outermost.state["strength"], variable.is_name)
+        return Curve(f"s({variable.code})", outermost.state["strength"], variable.is_name, _rises(call.args[0]))
 
     def learners(self) -> Iterator[Learner]:
         """The calls of transforms that learn from the rows, each after those in its arguments."""
@@ -270,3 +275,12 @@ def _require_backticks(tree: ast.expr, columns: Collection[str]) -> None:
         if isinstance(node, ast.Attribute) and (name := ast.unparse(node)) in columns:
             written = ast.unparse(tree).replace(name, f"`{name}`")
             raise InputError(f"Inside a function, the column {name!r} needs backticks. Write {written}.")
+
+
+def _rises(node: ast.expr) -> bool:
+    match node:
+        case ast.Call(func=ast.Name(id=name) | ast.Attribute(attr=name), args=[inner]) if name in _RISING:
+            return _rises(inner)
+        case ast.BinOp(left=inner, op=ast.Add() | ast.Sub() | ast.Div(), right=ast.Constant()):
+            return _rises(inner)
+    return isinstance(node, ast.Name)

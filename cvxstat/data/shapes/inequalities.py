@@ -70,6 +70,15 @@ class ShapeRows:
         rows.eliminate_zeros()
         return rows[np.diff(rows.indptr) > 0]
 
+    def holds_beyond(self) -> bool:
+        """Whether a number's shape on its observed range is then its shape everywhere."""
+        if self.over is not None or any(len(block.parts) > 1 for block in self._own_blocks):
+            return False
+        first, *others = (coding.expression for coding in self._own)
+        if all(map(self._ends_straight, (first, *others))):
+            return True
+        return self.derivative == 1 and not others and first.curve is not None and first.curve.is_of_rising
+
     def _for_new_levels(self, rows: sparse.csr_array) -> sparse.csr_array:
         """The conditions at a level that the fit has not seen, whose pooled slope is 0."""
         n_shared = sum(block.width for block in self.terms.blocks if not block.is_pooled)

@@ -33,8 +33,18 @@ class Shape:
                 raise InputError(f"order is for a factor in a formula, but {name!r} is a plain column.")
             # A plain column enters as a straight line, which is both convex and concave.
             return [sign * b[name] >= 0] if derivative == 1 else []
-        rows = ShapeRows(columns.terms, name, derivative, self.order, self.over, columns.fitted is not None).rows()
+        rows = self._rows(columns).rows()
         return [b.times(sign * rows) >= 0] if rows.shape[0] else []
+
+    def holds_beyond(self, columns: Columns) -> bool:
+        """Whether a number's shape goes on beyond the data, as that of an ``s`` curve does."""
+        return columns.terms is not None and self._rows(columns).holds_beyond()
+
+    def _rows(self, columns: Columns) -> ShapeRows:
+        assert columns.terms is not None
+        derivative = _DERIVATIVE_AND_SIGN[self.kind][0]
+        name = self._name(columns)
+        return ShapeRows(columns.terms, name, derivative, self.order, self.over, columns.fitted is not None)
 
     def _name(self, columns: Columns) -> str:
         name = str(self.variable)

@@ -17,6 +17,7 @@ from cvxstat.inference.reports.shaped import ShapedBand
 from cvxstat.linalg.arrays import compact
 
 MOST_VALUES = 11  # of a number, by default
+TIED = 9  # digits to which quantiles that touch agree, so that rounding does not swap them
 
 
 def compared_values(columns: Columns, name: str, at: Any, base: Any) -> tuple[list[Hashable], Hashable]:
@@ -44,18 +45,30 @@ def contrast_limits(
     columns: Columns,
     shapes: tuple[Shape, ...],
     n_outputs: int,
+    is_sorted: bool,
     name: str,
     values: list[Hashable],
     base: Hashable,
     level: float,
     simultaneous: bool,
 ) -> dict[str, Floats]:
-    """For each of the values and each output in turn, η there less η at `base`."""
+    """For each of the values and each output in turn, η there less η at `base`.
+
+    `is_sorted` if predictions put the outputs in order, as they do with quantiles.
+    """
     rows = sparse.csr_array(columns.typical(name, [base, *values]).explicit())  # a pooled factor can be very wide
+    slopes = sparse.kron(rows, np.eye(n_outputs))
+    n_intercepts = len(inference.params) - slopes.shape[1]
+    intercepts = sparse.kron(np.ones((rows.shape[0], 1)), sparse.eye_array(n_outputs, n_intercepts))
+    predictors = sparse.csr_array(sparse.hstack([intercepts, slopes]))
+    lines = np.arange(predictors.shape[0]).reshape(-1, n_outputs)
+    if is_sorted:
+        etas = (predictors @ inference.params)[lines]
+        rounded = (etas / (np.abs(etas).max() or 1.0)).round(TIED)
+        lines = np.take_along_axis(lines, np.argsort(rounded, kind="stable"), axis=1)
     differs = np.array([value != base for value in values])
-    differences = sparse.kron(rows[differs * np.arange(1, len(values) + 1)] - rows[0 * differs], np.eye(n_outputs))
-    intercepts = sparse.csr_array((differences.shape[0], len(inference.params) - differences.shape[1]))
-    contrasts = compact(sparse.hstack([intercepts, differences], format="csr"))
+    at_values, at_base = lines[differs * np.arange(1, len(values) + 1)], lines[0 * differs]
+    contrasts = compact(predictors[at_values.ravel()] - predictors[at_base.ravel()])
     if simultaneous:
         level = pointwise_level(inference.law, [contrasts], level)
     found = inference.of_contrasts(contrasts, level)

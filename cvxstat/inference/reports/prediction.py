@@ -50,7 +50,7 @@ def single_means(
 
 
 def several_means(
-    inference: Inference, means: Means, X: Matrix, offset: Weights, level: float, simultaneous: bool
+    inference: Inference, means: Means, X: Matrix, offset: Weights, level: float, simultaneous: bool, band: ShapedBand
 ) -> dict[str, Floats]:
     """Each of shape (rows, responses). A probability gets the delta method on its log odds."""
     estimates = means.at(inference.params, X, offset)
@@ -77,6 +77,10 @@ def several_means(
         found = inference.of_functions(gradients, values[0], values[1] + gradients @ move, level, means.is_linear)
         limits = np.array([found.low, found.high])
         low[place], high[place] = limits if means.is_linear else special.expit(limits)
+    if means.is_linear:  # a class's probability does not have the shape of its η
+        for limits, side in ((low, -1), (high, 1)):
+            for each in limits.T:
+                each[:] = band.conformed(each - offset, side, simultaneous) + offset
     return {"mean": estimates, "low": low, "high": high}
 
 

@@ -17,12 +17,16 @@ SIGNS = {"increasing": 1, "decreasing": -1, "concave": 1, "convex": -1}
 
 @dataclass(frozen=True, eq=False)
 class ShapedCurve:
-    """Some `rows` that differ only in a shape's variable. Each is at one of the distinct and rising `places`."""
+    """Some `rows` that differ only in a shape's variable. Each is at one of the distinct and rising `places`.
+
+    Those `within` the shape's range may have others on each side, where the curve goes on beyond the data.
+    """
 
     kind: str
     rows: Indices
     places: Floats
     place_of: Indices
+    within: slice
 
     def conformed(self, limits: Floats, side: int, is_simultaneous: bool) -> Floats:
         """These rows' lower limits if `side` is -1, or their upper ones if it is 1."""
@@ -37,8 +41,8 @@ class ShapedCurve:
             values = _concave_majorant(self.places, values) if is_lower and is_simultaneous else values
         elif is_simultaneous:
             values = np.maximum.accumulate(values) if is_lower else np.minimum.accumulate(values[::-1])[::-1]
-        else:  # the greatest of many limits that each hold 95% of the time holds less often, but their mean does not
-            values = optimize.isotonic_regression(values).x
+        else:
+            values = _rising(values, self.within)
         return sign * values[self.place_of]
 
 
@@ -73,9 +77,10 @@ def _curves(shape: Shape, columns: Columns, frame: pd.DataFrame) -> Iterator[Sha
     if covariate.kind == "number":
         places = frame[name].to_numpy(float)
         low, high = shape.over or (covariate.low, covariate.high)
-        inside = np.flatnonzero((low <= places) & (places <= high))
+        inside = np.flatnonzero(((low <= places) & (places <= high)) | shape.holds_beyond(columns))
     elif shape.kind in ("increasing", "decreasing") and shape.over is None:
         places = pd.Index(shape.order or covariate.levels).get_indexer(frame[name])
+        low, high = 0, np.inf
         inside = np.flatnonzero(places >= 0)
     else:
         return
@@ -86,7 +91,23 @@ def _curves(shape: Shape, columns: Columns, frame: pd.DataFrame) -> Iterator[Sha
     for rows in np.split(inside[order], 1 + np.flatnonzero(np.diff(groups[order]))):
         distinct, place_of = np.unique(places[rows], return_inverse=True)
         if len(distinct) > 1:
-            yield ShapedCurve(shape.kind, rows, distinct, place_of)
+            within = slice(np.searchsorted(distinct, low), np.searchsorted(distinct, high, side="right"))
+            yield ShapedCurve(shape.kind, rows, distinct, place_of, within)
+
+
+def _rising(values: Floats, within: slice) -> Floats:
+    """Pointwise limits that never fall.
+
+    The greatest of many limits that each hold 95% of the time holds less often, but their mean does not. Those beyond
+    the data can be far wider, so they follow their neighbours and are left out of the means.
+    """
+    values = values.copy()
+    if within.stop > within.start:
+        values[within] = optimize.isotonic_regression(values[within]).x
+    last = max(within.stop - 1, 0)
+    values[last:] = np.maximum.accumulate(values[last:])
+    values[within.start :: -1] = np.minimum.accumulate(values[within.start :: -1])
+    return values
 
 
 def _concave_majorant(places: Floats, values: Floats) -> Floats:

@@ -17,6 +17,7 @@ from cvxstat.inference.intervals.region import as_constraints, equalities
 from cvxstat.likelihoods.base import Likelihood
 from cvxstat.likelihoods.parts.scale import ScaleSearch
 from cvxstat.linalg.arrays import dense, without_zeros
+from cvxstat.linalg.elimination import eliminate_within_memory
 from cvxstat.linalg.quadratic import Quadratic
 from cvxstat.linear.candidate import Infeasible, Unbounded
 from cvxstat.linear.prepared import Prepared, Restrictions
@@ -37,6 +38,7 @@ LEAST_START = 1e-6  # of the largest curvature
 # of Pearson's statistic: with less left, a quadratic model has lost the digits of its minimum
 LEAST_PEARSON_SHARE = 1e-6
 PROBE = 1e-3  # the change of a variance, as a share, over which the Hessian is differenced
+FEW_LEVELS = 5000  # in all, which fit in memory however they cross
 INDEPENDENT = 1e-9  # a pivot of unit equalities below which one repeats the others
 
 
@@ -53,6 +55,7 @@ def choose_strengths(prepared: Prepared, pilot: Likelihood | None, start: Floats
     """Choose the open strengths. If the likelihood has a scale to find, the first fit is its `pilot`'s."""
     likelihood = prepared.model.likelihood
     trial = _without_inequalities(prepared if pilot is None else prepared.with_likelihood(pilot))
+    _require_memory(trial)
     ladder = _Ladder.of(trial)
     trial = _at(trial, ladder.start)
     theta = _fit(trial, start, run)
@@ -225,6 +228,14 @@ class _Damping:
         self.shares = np.where(swings, self.shares / 2, self.shares)
         self._last = step
         return self.shares * step
+
+
+def _require_memory(trial: Prepared) -> None:
+    """Refuse crossed factors that the search could not hold, before the first fit spends minutes on them."""
+    ranks = [prior.term.rank for prior in trial.model.pooled_priors]
+    if len(ranks) > 1 and sum(ranks) > FEW_LEVELS:
+        flat = trial.objective.flat
+        eliminate_within_memory((flat + Quadratic(diagonal=without_zeros(flat.norms) ** 2)).gram)
 
 
 def _is_open(prior: object) -> bool:

@@ -8,15 +8,18 @@ import numpy as np
 from scipy import sparse
 
 from cvxstat.core.types import Floats, Indices
-from cvxstat.inference.evidence.rows import counted_rows, pearson
+from cvxstat.inference.evidence.rows import counted_rows, pearson, squared_residuals
 from cvxstat.likelihoods.family import Family
-from cvxstat.linalg.arrays import Explicit, compact, dense, without_zeros
+from cvxstat.likelihoods.parts.working import Working
+from cvxstat.linalg.arrays import Explicit, compact, dense, weighted_sum, without_zeros
 from cvxstat.linalg.quadratic import Quadratic
+from cvxstat.linear.model import Model
 from cvxstat.linear.objectives.sizes import exact_fit_value, loss_of_residuals
 from cvxstat.linear.prepared import Prepared
 from cvxstat.rows.observations import Observations
 
 LEAST_DISPERSION = 1e-300  # that of a response which is 0 throughout
+THIN = 0.25  # of the mean information, below which a row counts in proportion towards the dispersion
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,8 +47,53 @@ class WorkingLoss:
         information = objective.hessian(objective.at(theta))[0]
         if least == most:
             return cls(information, 0.0, n_rows, dispersions)
-        working = model.reporting.working(data, objective.fitted(theta).total(lambda _, eta: eta), 1.0)
+        eta = objective.fitted(theta).total(lambda _, eta: eta)
+        working = model.reporting.working(data, eta, 1.0)
+        if isinstance(model.reporting, Family):
+            return cls(information, _family_squares(model.reporting, model, data, eta, working), n_rows, dispersions)
         return cls(information, pearson(data, working), n_rows, dispersions)
+
+
+def _family_squares(family: Family, model: Model, data: Observations, eta: Floats, working: Working) -> float:
+    """Pearson's statistic, made fit for rare and skewed responses.
+
+    A row of little information, such as a policy of one day, says almost nothing of any term, yet one claim on it can
+    double the plain statistic. So such rows count for less.
+    """
+    information = np.broadcast_to(working.information, len(data))
+    counts, precisions = (data.weights, 1.0) if model.counts_rows else (1.0, data.weights)
+    counts = np.broadcast_to(counts, len(data))
+    curvature = precisions * information
+    squares = precisions * squared_residuals(working)
+    if model.pooled_priors:
+        moves = _pooled_leverages(model, data, curvature, counts) * -working.slopes / without_zeros(information)
+        squares *= _own_growth(family, eta, moves)
+    shares = np.minimum(curvature / (THIN * np.average(curvature, weights=counts) or 1.0), 1)
+    return weighted_sum(squares * shares, counts) / (np.average(shares, weights=counts) or 1.0)
+
+
+def _own_growth(family: Family, eta: Floats, moves: Floats) -> Floats:
+    """The factor by which each row's own move of the fit has raised its mean, or for a share μ(1 − μ).
+
+    A rare large claim raises its level's effect, and with it the variance by which its square is divided. Unless that
+    is undone, the dispersion falls and the effects rise further, until they hold the noise. For counts and log odds the
+    factor is the variance's own. For amounts it is less, since their variance without the row is too noisy to use.
+    """
+    here, without = family.mean_slope(eta), family.mean_slope(eta - moves)
+    return np.divide(here, without, out=np.ones(len(eta)), where=without != 0)
+
+
+def _pooled_leverages(model: Model, data: Observations, curvature: Floats, counts: Floats) -> Floats:
+    """Each row's leverage on its own levels' effects, if the terms acted one after another."""
+    predictor = data.predictor
+    remainder = np.ones(len(data))
+    for prior in model.pooled_priors:
+        is_own = np.zeros(predictor.size)
+        is_own[prior.positions] = 1
+        entries = predictor.change(is_own)  # a row has one among the term's columns
+        precisions = predictor.gradient(counts * curvature * entries) + prior.strength
+        remainder *= 1 - curvature * entries * predictor.change(is_own / np.where(is_own, precisions, 1))
+    return 1 - remainder
 
 
 def _of_robust_loss(data: Observations, theta: Floats, counts_rows: bool) -> tuple[Quadratic, float]:
