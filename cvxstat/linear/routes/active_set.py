@@ -78,14 +78,14 @@ class ActiveSet:
             return Candidate(theta + hessian.step(gradient, self.slackness * noise, self.forcing))
         point = np.minimum(np.maximum(theta if self._last is None else self._last, kinks.floor), kinks.ceiling)
         noise = self.slackness * noise
-        working = self._working(kinks, gradient, theta, point)
+        is_dear = hessian.is_implicit or hessian.root is not None  # a product with all the columns
+        working = self._working(kinks, gradient, theta, point) if is_dear else None
         if working is not None:
             block, own = _Block(hessian, working), point[working]
             self._rounds(block, kinks.on(working), gradient[working], theta[working], own, noise[working])
             point[working] = own
             self._last = point
-            is_dear = hessian.is_implicit or hessian.root is not None
-            if self.is_repeated and is_dear and self.bounds is None:  # a bound's price needs its slope
+            if self.is_repeated and self.bounds is None:  # a bound's price needs its slope
                 return Candidate(point, is_exact=True)
         whole = _Block(hessian, np.arange(len(theta)))
         slope, rounding = self._rounds(whole, kinks, gradient, theta, point, noise)

@@ -8,7 +8,7 @@ import numpy as np
 
 from cvxstat.core.types import Floats
 from cvxstat.linalg.arrays import GRADIENT_ROUNDING
-from cvxstat.linalg.quadratic import NewtonStep, Quadratic
+from cvxstat.linalg.quadratic import NewtonStep, Quadratic, QuickFactor
 from cvxstat.linear.candidate import Candidate
 from cvxstat.linear.objectives.base import Expansion, Objective
 from cvxstat.linear.terms.base import Plane, Term
@@ -161,19 +161,32 @@ class TangentPlane(Plane):
         self._absorbed_length = 0.0
 
     def absorb(self, total: Floats, rounding: Floats, budget: Floats) -> Floats:
-        """A ridge takes any slope, by a step in its own term alone. That needs no factorisation."""
+        """A ridge takes any slope, by a step in its own term alone. So do squares whose factor is at hand."""
         self._absorbed, self._absorbed_length, self.absorbs = 0.0, 0.0, np.False_
         ridge = self.smooth.ridge
-        if ridge is None:
+        is_offered = budget > 0
+        if ridge is not None:
+            is_offered &= ridge > 0
+            squares = float(np.sum(np.square(total[is_offered]) / ridge[is_offered]))
+        elif is_offered.all() and (np.abs(total) > rounding).any() and (factor := self._factor_at_hand()) is not None:
+            squares = abs(float(total @ factor.solve(total)))
+        else:
             return total
-        is_offered = (ridge > 0) & (budget > 0)
-        squares = float(np.sum(np.square(total[is_offered]) / ridge[is_offered]))
         if not squares / 2 <= budget[is_offered].sum():
             return total
         self._absorbed = np.where(is_offered, -total, 0.0)
         self._absorbed_length = squares**0.5
         self.absorbs = is_offered
         return total + self._absorbed
+
+    def _factor_at_hand(self) -> QuickFactor | None:
+        """That of least squares on well-conditioned columns, which the search for collinearity has made."""
+        smooth = self.smooth
+        if not smooth.is_quadratic or not smooth.objective.is_smooth:
+            return None
+        flat = smooth.objective.flat
+        is_dense_gram = isinstance(flat.matrix, np.ndarray) and smooth.hessian(self.tangent) is flat
+        return flat.quick_factor if is_dense_gram and flat.is_well_conditioned else None
 
     def hessian(self) -> Quadratic:
         self._hessian = self.smooth.hessian_near(self.tangent)
