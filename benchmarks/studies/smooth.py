@@ -32,6 +32,7 @@ def run(settings: Settings) -> Iterator[tuple[str, pd.DataFrame]]:
     yield "Smooth and pooled terms: growth from a tenth of the size", growth(100 if settings.quick else 1)
     yield "Coverage of 95% bands, on average along a curve", curves(1 if settings.quick else 100)
     yield "Coverage of 95% intervals beside a pooled factor", groups(1 if settings.quick else 200)
+    yield "Rare large claims on thin levels", thin_levels(1 if settings.quick else 20)
     yield "Error of a quantile curve at multiples of its chosen strength", quantile_errors(1 if settings.quick else 50)
 
 
@@ -50,6 +51,15 @@ def levels(n_levels: int) -> pd.DataFrame:
     x, noise = rng.normal(size=(2, len(g)))
     eta = 0.3 * x + rng.normal(0, 0.5, n_levels)[g] + rng.normal(0, 0.3, n_levels)[g // 10]
     return pd.DataFrame({"x": x, "g": g, "h": g // 10, "y": eta + noise, "count": rng.poisson(np.exp(eta))})
+
+
+def crossing(n_levels: int) -> pd.DataFrame:
+    """Fifty rows at each level of h, on average, which crosses three times as many levels of g at random."""
+    rng = np.random.default_rng(0)
+    g, h = rng.integers([3 * n_levels, n_levels], size=(50 * n_levels, 2)).T
+    x, noise = rng.normal(size=(2, len(g)))
+    eta = 0.3 * x + rng.normal(0, 0.5, 3 * n_levels)[g] + rng.normal(0, 0.3, n_levels)[h]
+    return pd.DataFrame({"x": x, "g": g, "h": h, "y": eta + noise})
 
 
 def _monotone(frame: pd.DataFrame) -> cs.Fit:
@@ -93,6 +103,7 @@ def growth(divisor: int) -> pd.DataFrame:
         ("(1 | g), by levels", levels, 100_000, partial(_solved, cs.regression, "y ~ x + (1 | g)")),
         ("(1 | h/g), by levels", levels, 100_000, partial(_solved, cs.regression, "y ~ x + (1 | h/g)")),
         ("Poisson (1 | g), by levels", levels, 100_000, partial(_solved, cs.poisson, "count ~ x + (1 | g)")),
+        ("crossed, by the smaller's levels", crossing, 2000, partial(_solved, cs.regression, "y ~ x + (1|g) + (1|h)")),
     ]
     rows = []
     for name, data, size, solve in cases:
@@ -163,6 +174,22 @@ def groups(n_samples: int) -> pd.DataFrame:
         rows.append([name, n_levels, size, *np.mean(results, axis=0)])
     headings = ["model", "levels", "rows in each", "intercept", "within", "between", "mean scale"]
     return pd.DataFrame(rows, columns=pd.Index(headings))
+
+
+def thin_levels(n_samples: int) -> pd.DataFrame:
+    """300 levels of 8 policies, with a claim on one in ten, whose amount is log-normal."""
+    rows = []
+    g = np.arange(2400) % 300
+    for family, deviation in product((cs.Tweedie(power=1.5), cs.Poisson()), (0.0, 0.4, 1.0)):
+        rng, results = np.random.default_rng(0), []
+        for _ in range(n_samples):
+            effects, x = rng.normal(0, deviation, 300), rng.normal(size=len(g))
+            y = rng.poisson(0.1 * np.exp(0.3 * x + effects[g])) * rng.lognormal(7, 1, len(g))
+            fit = cs.glm("y ~ x + (1 | g)", {"y": y, "x": x, "g": g}, family=family).solve()
+            error = np.std(fit.effects["g"] - effects)
+            results.append([fit.smoothing["scale"].item(), error, _holds(fit.to_frame(), 0.3)[1]])
+        rows.append([type(family).__name__, deviation, *np.mean(results, axis=0)])
+    return pd.DataFrame(rows, columns=pd.Index(["family", "deviation", "mean scale", "effects' error", "slope"]))
 
 
 def quantile_errors(n_samples: int) -> pd.DataFrame:
