@@ -17,10 +17,12 @@ from cvxstat.core.types import Floats, Indices
 from cvxstat.inference.covariances.bread import Bread
 from cvxstat.inference.covariances.influence import Influence, InfluentialUnits
 from cvxstat.inference.evidence.base import UnitBlock
-from cvxstat.linalg.arrays import Explicit, dense
+from cvxstat.linalg.arrays import Explicit, column_squares, dense
+from cvxstat.linalg.blocks import row_blocks
 from cvxstat.linalg.matrix import as_matrix
 
 SATURATED = 1 - 1e-6  # a leverage above this is 1 but for rounding, and leaves no residual to learn from
+NARROW = 64  # columns beside the eliminated levels, up to which whitened rows are cheap to keep
 ALL_BUT_SATURATED = 0.9  # the same for a cluster, where absorbed effects across the clusters may hold the rest
 
 
@@ -108,12 +110,17 @@ class Adjustment:
         return self.bread.whitening @ self.bread.whitening.T
 
     def _single_rows(self, scores: Explicit, roots: Explicit, counts: Floats) -> Sums:
-        if isinstance(roots, np.ndarray) or self.bread.local is not None:
-            rows = roots @ self.bread.whitening
+        whitening = self.bread.whitening
+        if isinstance(roots, np.ndarray) or (self.bread.local is not None and self.bread.rank <= NARROW):
+            rows = roots @ whitening
             leverages = np.einsum("ij,ij->i", rows, rows)
-        else:
+        elif self.bread.local is None:
             rows = roots
             leverages = as_matrix(roots).row_quadratic(self._inverse)
+        else:  # the inverse is too large to form, and so are the whitened rows if factors cross
+            rows = roots
+            blocks = row_blocks(roots.shape[0], self.bread.rank)
+            leverages = np.concatenate([column_squares((roots[block] @ whitening).T) for block in blocks])
         is_saturated = leverages > self.saturation
         factors = self._factors(leverages + self.bread.local_leverages(roots))
         meat = Gram.of(scores, counts * factors**2, self.bread)
