@@ -65,6 +65,8 @@ def _smooth_dispersion(prepared: Prepared, theta: Floats) -> float:
 
 def _kinked_dispersion(prepared: Prepared, theta: Floats) -> float:
     objective = prepared.objective
+    if prepared.model.layout.n_auxiliary:  # a minimax fit, whose one scale is its largest residual
+        return abs(float(theta[-1]))
     spread = _spread(_without_ties(prepared, theta, objective.first_residual)) or objective.first_residual
     return _loss_of_one(prepared, spread)
 

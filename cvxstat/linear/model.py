@@ -107,7 +107,7 @@ class Model:
         is_moving = np.append(moves.any(axis=1), False)[layout.coefficients]
         names = [name for name, moving in zip(self.columns.names, is_moving, strict=True) if moving.any()]
         # The intercept at the centre may move while the user's stays, and the other way round.
-        terms = np.abs(layout.intercepts) @ np.abs(moves)
+        terms = abs(layout.intercepts) @ np.abs(moves)
         if (np.abs(layout.intercepts @ moves) > NEGLIGIBLE_MOVE * terms).any():
             names.append(INTERCEPT if self.columns.has_intercept else "the thresholds")
         if layout.is_perspective and moves[-1].any():

@@ -63,5 +63,5 @@ def _variable_sizes(prepared: Prepared, theta: Floats) -> Floats:
     """Typical sizes of the variables of the user's constraints, from their columns."""
     layout = prepared.model.layout
     sizes = typical_sizes(prepared.objective)
-    sizes = np.concatenate([sizes[layout.coefficients.ravel()], np.abs(layout.intercepts) @ sizes])
+    sizes = np.concatenate([sizes[layout.coefficients.ravel()], abs(layout.intercepts) @ sizes])
     return sizes / abs(theta[-1]) if layout.is_perspective else sizes

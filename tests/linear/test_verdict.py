@@ -87,3 +87,10 @@ def test_the_residuals_of_a_group_in_small_units_are_not_ties(taus):
     fit = problem.solve()
     assert fit.status == "optimal"
     assert problem.certify(fit.params - 0.5).status == "inaccurate"  # about four standard errors of the small group
+
+
+def test_a_minimax_fit_is_decided_by_its_wild_row():
+    x = np.tile([0.0, 1.0, 2.0], 100)
+    y = np.r_[1e50, np.sin(np.arange(299))]
+    fit = cs.regression(np.c_[x, x**2], y, noise=cs.Uniform()).solve()
+    assert (fit.status, fit.primal_value) == ("optimal", pytest.approx(5e49))

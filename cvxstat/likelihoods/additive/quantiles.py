@@ -12,7 +12,7 @@ from cvxstat.likelihoods.base import Likelihood
 from cvxstat.likelihoods.parts.density import quantile_working
 from cvxstat.likelihoods.parts.reporting import Reporting
 from cvxstat.likelihoods.parts.working import Working
-from cvxstat.linalg.arrays import Weights, middle
+from cvxstat.linalg.arrays import Weights, dense, middle
 from cvxstat.linalg.kronecker import Kronecker
 from cvxstat.linalg.matrix import Matrix
 from cvxstat.rows.hinges import Hinges
@@ -42,7 +42,7 @@ class Quantiles(Likelihood, Reporting):
         count = len(self.taus)
         blocks = np.arange(count * single.layout.size).reshape(count, -1)
         indices = tuple(Index(single.predictor.indices[0].matrix, block) for block in blocks)
-        intercepts = np.kron(np.eye(count), single.layout.intercepts)
+        intercepts = np.kron(np.eye(count), dense(single.layout.intercepts))
         layout = Layout(blocks[:, : X.shape[1]].T, intercepts, level, np.tile(single.layout.centre, count))
         return Observations(self, Predictor(indices, blocks.size), layout, single.y, weights)
 

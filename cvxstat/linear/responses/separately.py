@@ -53,7 +53,7 @@ def _typical_sizes(responses: Responses) -> Floats:
     """The size that each variable would have if its column alone explained its response."""
     layout = responses.first.layout
     inverse = 1 / without_zeros(np.sqrt(responses.data.predictor.indices[0].matrix.square_sums(1.0)))
-    per_unit = np.append(inverse[layout.coefficients], np.abs(layout.intercepts) @ inverse)
+    per_unit = np.append(inverse[layout.coefficients], abs(layout.intercepts) @ inverse)
     return np.outer(per_unit, without_zeros(np.sqrt(column_squares(responses.Y.T)))).ravel()
 
 

@@ -51,7 +51,7 @@ def reported_variables(prepared: Prepared, theta: Floats) -> Floats:
         return variables
     bounds = prepared.restrictions.stated_bounds
     terms = np.abs(variables)
-    terms[layout.coefficients.size :] = abs(layout.level) + np.abs(layout.intercepts) @ np.abs(theta) / (
+    terms[layout.coefficients.size :] = abs(layout.level) + abs(layout.intercepts) @ np.abs(theta) / (
         abs(theta[-1]) if layout.is_perspective else 1
     )
     for edge in (bounds.floor, bounds.ceiling):
