@@ -189,6 +189,7 @@ class Fit(Estimates):
             self._shapes,
             math.prod(self.coef.shape[1:]),
             isinstance(self._likelihood, Quantiles),
+            lambda term: self.smoothing.loc[term.name, "scale"],
             variable,
             values,
             base,

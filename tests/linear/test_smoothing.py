@@ -318,3 +318,18 @@ def test_crossed_factors_that_cannot_fit_in_memory_are_refused_before_any_fit(mo
     data = {"a": rng.integers(20_000, size=60_000), "b": rng.integers(2000, size=60_000), "y": rng.poisson(1, 60_000)}
     with pytest.raises(cs.InputError, match="Pool fewer levels"):
         cs.poisson("y ~ (1 | a) + (1 | b)", data).solve()
+
+
+def test_nested_factors_have_the_same_tables_however_they_are_written():
+    data = DATA.assign(h=DATA.g // 3, y=DATA.y + DATA.g // 3)
+    nested, plain = (cs.regression(f"y ~ z + {terms}", data).solve() for terms in ("(1 | h/g)", "(1 | h) + (1 | g)"))
+    for name in "gh":
+        assert_allclose(nested.contrasts(name), plain.contrasts(name), atol=1e-6)
+
+
+def test_a_contrast_with_a_new_level_has_the_levels_variance():
+    fit = cs.regression("y" + RIGHT, DATA).solve()
+    low, estimate, high = fit.contrasts("g", at=[98], base=99)[["low", "estimate", "high"]].iloc[0]
+    assert estimate == 0
+    assert 1.95 < high / (2**0.5 * fit.smoothing["scale"].iloc[-1]) < 2.3
+    assert low == pytest.approx(-high)

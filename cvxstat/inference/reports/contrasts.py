@@ -1,6 +1,6 @@
 """How the linear predictor differs between values of one variable: a rating table, or a dose-response table."""
 
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from typing import Any
 
 import numpy as np
@@ -10,6 +10,7 @@ from scipy import sparse
 from cvxstat.core.errors import InputError
 from cvxstat.core.types import Floats
 from cvxstat.data.columns import Columns
+from cvxstat.data.formulas.penalized import Penalized, compared_levels
 from cvxstat.data.shapes.shape import Shape
 from cvxstat.inference.inference import Inference
 from cvxstat.inference.intervals.simultaneous import pointwise_level
@@ -46,6 +47,7 @@ def contrast_limits(
     shapes: tuple[Shape, ...],
     n_outputs: int,
     is_sorted: bool,
+    scales: Callable[[Penalized], float],
     name: str,
     values: list[Hashable],
     base: Hashable,
@@ -54,9 +56,11 @@ def contrast_limits(
 ) -> dict[str, Floats]:
     """For each of the values and each output in turn, η there less η at `base`.
 
-    `is_sorted` if predictions put the outputs in order, as they do with quantiles.
+    `is_sorted` if predictions put the outputs in order, as they do with quantiles. `scales` gives each pooled term's.
     """
-    rows = sparse.csr_array(columns.typical(name, [base, *values]).explicit())  # a pooled factor can be very wide
+    pooled = [term for term in columns.penalized if term.kind == "pooled"]
+    X, squares = compared_levels(columns.typical(name, [base, *values]), pooled, name, [base, *values])
+    rows = sparse.csr_array(X.explicit())  # a pooled factor can be very wide
     slopes = sparse.kron(rows, np.eye(n_outputs))
     n_intercepts = len(inference.params) - slopes.shape[1]
     intercepts = sparse.kron(np.ones((rows.shape[0], 1)), sparse.eye_array(n_outputs, n_intercepts))
@@ -69,9 +73,11 @@ def contrast_limits(
     differs = np.array([value != base for value in values])
     at_values, at_base = lines[differs * np.arange(1, len(values) + 1)], lines[0 * differs]
     contrasts = compact(predictors[at_values.ravel()] - predictors[at_base.ravel()])
+    unseen = sum(scales(term) ** 2 * each[1:] for term, each in zip(pooled, squares, strict=True) if each.any())
+    unseen = np.repeat(differs * unseen, n_outputs)
     if simultaneous:
-        level = pointwise_level(inference.law, [contrasts], level)
-    found = inference.of_contrasts(contrasts, level)
+        level = level ** (1 / len(unseen)) if unseen.any() else pointwise_level(inference.law, [contrasts], level)
+    found = inference.of_contrasts(contrasts, level, variances=unseen)
     band = ShapedBand.of(shapes, columns, pd.DataFrame({name: values}))
     table = {"estimate": contrasts @ inference.params}
     for heading, limits, side in (("low", found.low, -1), ("high", found.high, 1)):
