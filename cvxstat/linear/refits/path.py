@@ -18,6 +18,7 @@ from cvxstat.linear.estimate import estimate
 from cvxstat.linear.model import Model
 from cvxstat.linear.objectives import objective_of
 from cvxstat.linear.prepared import Prepared, Restrictions
+from cvxstat.linear.refits.batched import mean_losses, path_in_batches
 from cvxstat.linear.refits.resampling import require_exchangeable
 from cvxstat.linear.reporting.presentation import Presentation
 from cvxstat.linear.result import fit_of
@@ -123,8 +124,12 @@ class PenalisedRegression(PathModel[Fit]):
         training = data.rows(self.splits[fold].training(len(data)))
         held_out = data.rows(self.splits[fold].held_out)
         prepared = Prepared(replace(self.model, observations=training), self.restrictions)
-        held_out_loss = self._held_out_loss(prepared, self.splits[fold])
         share = training.total_weight / data.total_weight  # keeps the penalty for each row the same
+        thetas = path_in_batches(prepared.model, prepared.constraints, share * strengths, self.tol)
+        if thetas is not None:
+            yield from mean_losses(held_out, thetas)
+            return
+        held_out_loss = self._held_out_loss(prepared, self.splits[fold])
         for found, _ in along(prepared, share * strengths, None, self._new_run):
             with np.errstate(all="ignore"):
                 loss = held_out_loss(found.theta) if found.scale is None else _surprise(found, held_out)

@@ -6,7 +6,7 @@ is a quadratic with the Hessian H. If its gradient at θ is r, its least value l
 lasso's penalty plus ``λ (b - A θ) + r H⁻¹ r / 2``. That is each response's gap.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple, Self
 
@@ -50,6 +50,9 @@ class SharedLeastSquares:
     The Gaussian priors cost ``‖prior_rows θ + prior_residuals‖² / 2``. The rows of `A` are the constraints' and then
     the lasso's, whose constants are its `kinks`, and their multipliers lie from `low` to `high`. H⁻¹ is the square
     ``inverse_root @ inverse_root.T``.
+
+    Along a path, each response has the priors times its own entry of `strengths`, which is a column. Then the columns
+    of `inverse_root` are orthogonal under the Gaussian priors too, which have these `prior_shares` of their curvature.
     """
 
     responses: Responses
@@ -62,6 +65,8 @@ class SharedLeastSquares:
     low: Floats
     high: Floats
     inverse_root: Floats
+    strengths: Floats | float = 1.0
+    prior_shares: Floats | float = 0.0
 
     @classmethod
     def of(cls, responses: Responses, form: ConicForm) -> Self | None:
@@ -99,6 +104,16 @@ class SharedLeastSquares:
         A, constants = np.vstack(rows), np.concatenate(kinks)
         return cls(responses, form, weights, prior_rows, prior_residuals, A, constants, low, high, inverse_root)
 
+    def along(self, strengths: Floats) -> Self | None:
+        """With a strength for each response; None if the pivots would then need another matrix for each."""
+        if not len(self.prior_rows):
+            return replace(self, strengths=strengths[:, None])
+        if len(self.A):
+            return None
+        _, values, turn = np.linalg.svd(self.prior_rows @ self.inverse_root)
+        shares = np.pad(values**2, (0, len(turn) - len(values)))
+        return replace(self, strengths=strengths[:, None], prior_shares=shares, inverse_root=self.inverse_root @ turn.T)
+
     def solve(self, chosen: slice, limits: Floats, tol: float) -> tuple[Floats, Batch]:
         """The variables of the `chosen` responses, whose rows have the constants `limits`, and their proofs."""
         layout, X = self.responses.first.layout, self.responses.data.predictor.indices[0].matrix
@@ -107,15 +122,18 @@ class SharedLeastSquares:
         b = np.hstack([limits - origins @ self.form.matrix.T, np.tile(self.kinks, (len(Y), 1))])
         M, scale = self._dual_hessian
 
-        free = self._newton_steps(self.prior_residuals @ self.prior_rows - X.transposed_times((Y * self.weights).T).T)
+        of_priors = self.strengths * self.prior_residuals @ self.prior_rows
+        free = self._newton_steps(of_priors - X.transposed_times((Y * self.weights).T).T)
+        low, high = self._limits
         slack = b - free @ self.A.T
-        multipliers = multipliers_by_pivoting(M, slack / scale, self.low * scale, self.high * scale) / scale
+        multipliers = multipliers_by_pivoting(M, slack / scale, low * scale, high * scale) / scale
         batch = self._judged(Y, b, free + self._newton_steps(multipliers @ self.A), multipliers, tol)
         for _ in range(REFINEMENTS):  # collinear columns and exact fits need more digits than one step gives
             if not len(left := np.flatnonzero(~batch.is_proved)):
                 break
-            refined = self._refined(b[left], batch.theta[left], batch.multipliers[left], batch.gradients[left])
-            for whole, part in zip(batch, self._judged(Y[left], b[left], *refined, tol), strict=True):
+            own = replace(self, strengths=self.strengths[left]) if isinstance(self.strengths, np.ndarray) else self
+            refined = own._refined(b[left], batch.theta[left], batch.multipliers[left], batch.gradients[left])
+            for whole, part in zip(batch, own._judged(Y[left], b[left], *refined, tol), strict=True):
                 whole[left] = part
         return layout.moves(batch.theta.T).T + origins, batch
 
@@ -126,12 +144,23 @@ class SharedLeastSquares:
         scale = np.exp2(np.log2(without_zeros(np.linalg.norm(whitened, axis=1))).round())
         return whitened @ whitened.T / np.outer(scale, scale), scale
 
+    @cached_property
+    def _limits(self) -> tuple[Floats, Floats]:
+        """Of each response's multipliers."""
+        return self.strengths * self.low, self.strengths * self.high
+
+    @cached_property
+    def _curvatures(self) -> Floats | float:
+        """Of each response's objective, along the columns of `inverse_root`."""
+        return 1 + (self.strengths - 1) * self.prior_shares
+
     def _newton_steps(self, gradients: Floats) -> Floats:
-        return -gradients @ self.inverse_root @ self.inverse_root.T
+        return (-gradients @ self.inverse_root / self._curvatures) @ self.inverse_root.T
 
     def _binds(self, slack: Floats, multipliers: Floats) -> Mask:
         """The rows whose multiplier is at no limit, and the constraints with no slack."""
-        return ((self.low < multipliers) & (multipliers < self.high)) | ((slack <= 0) & np.isinf(self.high))
+        low, high = self._limits
+        return ((low < multipliers) & (multipliers < high)) | ((slack <= 0) & np.isinf(self.high))
 
     def _refined(self, b: Floats, theta: Floats, multipliers: Floats, gradients: Floats) -> tuple[Floats, Floats]:
         """θ and the multipliers after a Newton step on the rows that bind."""
@@ -143,7 +172,7 @@ class SharedLeastSquares:
 
     def _judged(self, Y: Floats, b: Floats, theta: Floats, multipliers: Floats, tol: float) -> Batch:
         X, A = self.responses.data.predictor.indices[0].matrix, self.A
-        multipliers = np.clip(multipliers, self.low, self.high)
+        multipliers = np.clip(multipliers, *self._limits)
         theta = _on_bounds(theta, A, b, self._binds(b - theta @ A.T, multipliers))
         slack = b - theta @ A.T
         is_constraint = np.isinf(self.high)
@@ -151,11 +180,12 @@ class SharedLeastSquares:
         residuals = X.times(theta.T).T - Y
         weighted = residuals * self.weights
         of_priors = theta @ self.prior_rows.T + self.prior_residuals
-        lasso = np.abs(slack) @ np.where(is_constraint, 0.0, self.high)
-        values = (np.einsum("ki,ki->k", weighted, residuals) + np.vecdot(of_priors, of_priors)) / 2 + lasso
-        gradients = X.transposed_times(weighted.T).T + of_priors @ self.prior_rows + multipliers @ A
+        lasso = (self.strengths * np.abs(slack)) @ np.where(is_constraint, 0.0, self.high)
+        slopes = self.strengths * of_priors
+        values = (np.einsum("ki,ki->k", weighted, residuals) + np.vecdot(slopes, of_priors)) / 2 + lasso
+        gradients = X.transposed_times(weighted.T).T + slopes @ self.prior_rows + multipliers @ A
         whitened = gradients @ self.inverse_root
-        gaps = lasso + np.vecdot(multipliers, slack) + np.vecdot(whitened, whitened) / 2
+        gaps = lasso + np.vecdot(multipliers, slack) + np.vecdot(whitened / self._curvatures, whitened) / 2
         gaps = np.minimum(gaps, values)  # 0 is a lower bound too
 
         precise = min(PRECISE, tol)

@@ -23,16 +23,17 @@ def multipliers_by_pivoting(M: Floats, slack: Floats, low: Floats, high: Floats)
     """
     count, m = slack.shape
     multipliers = np.zeros((count, m))
+    low, high = np.broadcast_to(low, slack.shape), np.broadcast_to(high, slack.shape)
     binds = (slack < 0) | (low < 0)
     fewest = np.full(count, m + 1)
     patience = np.full(count, PATIENCE)
     waiting = np.arange(count)
     for _ in range(MOST_PIVOTS):
-        own_slack, own_binds = slack[waiting], binds[waiting]
+        own_slack, own_binds, own_high = slack[waiting], binds[waiting], high[waiting]
         at_limits = np.where(own_binds, 0.0, multipliers[waiting])
         found = at_limits + closing_multipliers(M, own_slack + at_limits @ M, own_binds)
-        multipliers[waiting] = limited = np.clip(found, low, high)
-        left = (own_slack + found @ M) * np.where(found == high, -1, 1)
+        multipliers[waiting] = limited = np.clip(found, low[waiting], own_high)
+        left = (own_slack + found @ M) * np.where(found == own_high, -1, 1)
         allowed = SATISFIED * (np.abs(own_slack) + np.abs(found) @ np.abs(M))
         is_wrong = np.where(own_binds, found != limited, left < -allowed)
         n_wrong = is_wrong.sum(axis=1)
