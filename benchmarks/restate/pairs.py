@@ -109,7 +109,8 @@ def _polars(frame: pd.DataFrame) -> pl.DataFrame:
 FRAMES: dict[str, Callable[[pd.DataFrame], Any]] = {
     "a dict of series": dict,
     "a dict of arrays": lambda frame: {name: column.values for name, column in frame.items()},
-    "nullable columns": lambda frame: frame.convert_dtypes(),
+    # pandas tries the infinite ends of intervals as integers.
+    "nullable columns": np.errstate(invalid="ignore")(pd.DataFrame.convert_dtypes),
     "a frame with repeated labels": lambda frame: frame.set_axis(np.arange(len(frame))[::-1] // 2),
     "a polars frame": _polars,
     "a dict of polars series": lambda frame: _polars(frame).to_dict(),

@@ -156,3 +156,12 @@ def test_a_noisy_group_borrows_no_information_from_other_rows(noise):
     )
     assert_allclose(spread, in_memory, rtol=1e-4)
     assert_allclose(in_memory["noisy"], 20 * np.sqrt(np.pi / 2 / 2000), rtol=0.25)  # nearly that of a median
+
+
+@pytest.mark.parametrize("factory", [cs.ordinal, cs.multinomial])
+def test_errors_of_several_indices_do_not_depend_on_the_partitions(factory):
+    rng = np.random.default_rng(5)
+    x = np.sort(rng.normal(size=60))
+    frame = pd.DataFrame({"x": x, "y": np.digitize(3 * x + rng.logistic(size=60), [-2, 2]), "w": rng.uniform(1, 3, 60)})
+    whole, parts = (factory("y ~ x", rows, weights="w").solve() for rows in (frame, dd.from_pandas(frame, 3)))
+    np.testing.assert_allclose(parts.to_frame()["stderr"], whole.to_frame()["stderr"], rtol=1e-6)

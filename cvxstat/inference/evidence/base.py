@@ -124,6 +124,10 @@ class Evidence(ABC):
     def pearson(self) -> float:
         """The sum of the rows' squared scores, each divided by its information."""
 
+    def pearson_divisor(self) -> float:
+        """The mean over the rows by which `pearson` was divided, if any. Partitions must share theirs."""
+        return 1.0
+
     @abstractmethod
     def stepped(self, step: Floats) -> Self:
         """The same, with the scores that the information predicts after this step in θ."""

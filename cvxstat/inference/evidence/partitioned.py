@@ -22,7 +22,7 @@ class PartitionedEvidence(Evidence):
     nominal: bool
 
     @cached_property
-    def _sums(self) -> tuple[int, float, Quadratic, Floats, float]:
+    def _sums(self) -> tuple[int, float, Quadratic, Floats, float, float]:
         return self.parts.total(_sums)
 
     @property
@@ -43,7 +43,7 @@ class PartitionedEvidence(Evidence):
         return self._sums[3]
 
     def pearson(self) -> float:
-        return self._sums[4]
+        return self._sums[4] * self.n_rows / self._sums[5]
 
     @property
     def has_dispersion(self) -> bool:
@@ -73,8 +73,10 @@ class PartitionedEvidence(Evidence):
         raise NotImplementedError("Only a partition holds single rows.")
 
 
-def _sums(part: Evidence) -> tuple[int, float, Quadratic, Floats, float]:
-    return part.n_rows, part.sample_size, Quadratic(matrix=part.gram()), part.gradient(), part.pearson()
+def _sums(part: Evidence) -> tuple[int, float, Quadratic, Floats, float, float]:
+    divisor = part.pearson_divisor()
+    gram = Quadratic(matrix=part.gram())
+    return part.n_rows, part.sample_size, gram, part.gradient(), part.pearson() * divisor, part.n_rows * divisor
 
 
 def _root(part: Evidence) -> SumOfRoots:

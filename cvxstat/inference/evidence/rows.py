@@ -41,13 +41,17 @@ def counted_rows(data: Observations, counts_rows: bool) -> tuple[Observations, S
 
 def pearson(data: Observations, working: Working) -> float:
     """The weighted sum of the squared slopes, each over its information."""
-    squares = working.slopes**2
-    information = working.information
+    shared = _shared_information(data, working)
+    if shared is None:
+        return weighted_sum(squared_residuals(working), data.weights)
+    return weighted_sum(np.atleast_2d(working.slopes**2).sum(axis=0), data.weights) / shared
+
+
+def _shared_information(data: Observations, working: Working) -> float | None:
+    """The rows' mean information, where a single row's is a matrix or too rough to divide by."""
     if not data.predictor.is_single:
-        return weighted_sum(squares.sum(axis=0), data.weights) / float(np.trace(information).mean())
-    if data.likelihood.is_robust:  # whose information in a single row is too rough to divide by
-        return weighted_sum(squares, data.weights) / float(np.mean(information))
-    return weighted_sum(squared_residuals(working), data.weights)
+        return float(np.trace(working.information).mean())
+    return float(np.mean(working.information)) if data.likelihood.is_robust else None
 
 
 def squared_residuals(working: Working) -> Floats:
@@ -99,6 +103,9 @@ class RowEvidence(Evidence):
 
     def pearson(self) -> float:
         return pearson(self.data, self.working)
+
+    def pearson_divisor(self) -> float:
+        return _shared_information(self.data, self.working) or 1.0
 
     def stepped(self, step: Floats) -> Self:
         changes = self.working.information * self.data.predictor.change(step)

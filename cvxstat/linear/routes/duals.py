@@ -20,7 +20,7 @@ from cvxstat.linear.terms.conic import ConicTerm
 from cvxstat.linear.terms.groups import GroupTerm
 from cvxstat.problems.run import Run
 
-SHRINKAGES = (1e-10, 1e-8)  # of the dual variables, which the bound then loses in about the same share
+SHRINKAGES = (1e-10, 1e-8, 1e-7)  # of the dual variables, which the bound then loses in about the same share
 NEAR_KINK = 1e-9  # of a coefficient's typical size: how far short of a kink or a bound a solver may stop
 
 
