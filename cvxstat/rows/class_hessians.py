@@ -122,7 +122,7 @@ class ClassProducts(Products):
 
     def rough_times(self, d: Floats) -> Floats:
         """In single precision, where the columns are so well conditioned that this leaves several digits."""
-        factor = self.of_one_class.flat_gram.quick_factor if self.columns.is_narrow_and_dense else None
+        factor = self.of_one_class.reference_gram.quick_factor if self.columns.is_narrow_and_dense else None
         if factor is None or factor.rcond < SINGLE_RCOND:
             return self.times(d)
         X, sizes = self.columns.single
@@ -241,7 +241,7 @@ class ClassHessians(Hessians):
         self.of_one_class = Hessians(Predictor.single(columns.matrix), weights, 1.0)
 
     @cached_property
-    def flat(self) -> Quadratic:
+    def reference_hessian(self) -> Quadratic:
         return self.at(self.shares)
 
     def at(self, curvature: Weights) -> Quadratic:

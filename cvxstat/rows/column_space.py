@@ -18,7 +18,7 @@ ROUGHLY_COLLINEAR = 1e-9  # as nearly as a Gram matrix finds a direction that th
 
 
 class ColumnSpace(ABC):
-    """The columns in the metric of the *flat* Hessian: the loss's Hessian at a curvature that is nowhere 0.
+    """The columns in the metric of the *reference* Hessian: the loss's Hessian at a curvature that is nowhere 0.
 
     `removed` is for columns from which something has been subtracted inexactly. It adds to their sizes.
     """
@@ -32,7 +32,7 @@ class ColumnSpace(ABC):
 
     @property
     @abstractmethod
-    def flat(self) -> Quadratic: ...
+    def reference_hessian(self) -> Quadratic: ...
 
     @property
     @abstractmethod
@@ -46,15 +46,17 @@ class ColumnSpace(ABC):
 
     @abstractmethod
     def root_along(self, directions: Floats) -> Floats:
-        """From the data themselves, a root of ``directions.T @ flat @ directions``."""
+        """From the data themselves, a root of ``directions.T @ reference @ directions``."""
 
     def column_sizes(self, centre: Floats) -> Floats:
         """The columns' lengths. The digits that an offset took from a column are no evidence that it differs."""
-        return without_zeros(self.flat.norms + OFFSET_SHARE * self.length_of_constant * np.abs(centre) + self.removed)
+        return without_zeros(
+            self.reference_hessian.norms + OFFSET_SHARE * self.length_of_constant * np.abs(centre) + self.removed
+        )
 
     def null_space(self, positions: Indices, centre: Floats) -> Floats:
-        """As columns, the directions of θ, within these entries, that the flat Hessian does not see."""
-        part = self.flat.restricted(positions).explicit
+        """As columns, the directions of θ, within these entries, that the reference Hessian does not see."""
+        part = self.reference_hessian.restricted(positions).explicit
         sizes = self.column_sizes(centre)[positions]
         if not len(positions) or (part.is_well_conditioned and (part.norms > KEPT_DIGITS * sizes).all()):
             return np.zeros((len(centre), 0))

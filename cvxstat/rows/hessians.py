@@ -17,14 +17,14 @@ LARGEST_COPY = 20_000_000  # entries: a sparse matrix beyond this is never made 
 LARGEST_ROOT = 2_000_000  # entries, for a QR factorisation at each step
 LOST_DIGITS = 1e-13  # the reciprocal condition number at which a Gram matrix gives no more than 3 digits
 ROWS_PER_COLUMN = 200  # a sample of so many rows gives a Hessian to about 15%
-SAMPLED_SHARE = 0.9  # of a rough Hessian; the rest is the flat one, which sees the rows that the sample missed
+SAMPLED_SHARE = 0.9  # of a rough Hessian; the rest is the reference one, which sees the rows that the sample missed
 
 
 class Hessians(ColumnSpace):
     """The Hessians in θ of ``Σ weights loss(η)``, for any curvature of the loss.
 
-    The *flat* Hessian is the one at the curvature `typical`. If it is ill-conditioned, each matrix is factorised once
-    as ``Q R``, and a Hessian is kept as a root: that of its small, well-conditioned counterpart on Q, times R.
+    The *reference* Hessian is the one at the curvature `typical`. If it is ill-conditioned, each matrix is factorised
+    once as ``Q R``, and a Hessian is kept as a root: that of its small, well-conditioned counterpart on Q, times R.
     """
 
     def __init__(self, predictor: Predictor, weights: Weights, typical: Weights) -> None:
@@ -42,7 +42,7 @@ class Hessians(ColumnSpace):
         return positions if self.predictor.ridged is None else np.delete(positions, self.predictor.ridged)
 
     @cached_property
-    def flat_gram(self) -> Quadratic:
+    def reference_gram(self) -> Quadratic:
         return Quadratic(matrix=self.predictor.gram(self.weights * self.typical))
 
     @cached_property
@@ -52,21 +52,21 @@ class Hessians(ColumnSpace):
             return True
         matrices = [index.matrix for index in self.predictor.indices]
         affordable = all(X.dense_entries <= max(X.stored, LARGEST_COPY) for X in matrices)
-        return affordable and not self.flat_gram.restricted(self._unridged).is_well_conditioned
+        return affordable and not self.reference_gram.restricted(self._unridged).is_well_conditioned
 
     @cached_property
-    def flat(self) -> Quadratic:
-        return Quadratic(root=self._root(self.typical)) if self.keeps_roots else self.flat_gram
+    def reference_hessian(self) -> Quadratic:
+        return Quadratic(root=self._root(self.typical)) if self.keeps_roots else self.reference_gram
 
     def at(self, curvature: Weights) -> Quadratic:
         """The Hessian at this curvature."""
         ratio = self.multiple_of_typical(curvature)
         if ratio == 1:
-            return self.flat
+            return self.reference_hessian
         if self.keeps_roots:
             return Quadratic(root=self._root(curvature))
-        if ratio is not None and self.flat.matrix is not None:
-            return Quadratic(matrix=ratio * self.flat.matrix)
+        if ratio is not None and self.reference_hessian.matrix is not None:
+            return Quadratic(matrix=ratio * self.reference_hessian.matrix)
         return Quadratic(matrix=self.predictor.gram(self.weights * curvature))
 
     def accurately_at(self, curvature: Weights) -> Quadratic:
@@ -74,7 +74,7 @@ class Hessians(ColumnSpace):
         hessian = self.at(curvature)
         predictor = self.predictor
         is_small = predictor.n_rows * len(predictor.indices) * predictor.size <= LARGEST_ROOT
-        if not is_small or not isinstance(hessian.matrix, np.ndarray) or hessian is self.flat:
+        if not is_small or not isinstance(hessian.matrix, np.ndarray) or hessian is self.reference_hessian:
             return hessian
         factor = hessian.restricted(self._unridged).quick_factor
         if not np.isfinite(hessian.matrix).all() or (factor is not None and factor.rcond > LOST_DIGITS):
@@ -85,12 +85,14 @@ class Hessians(ColumnSpace):
         """An estimate of the Hessian from a sample of the rows; None where that would save little."""
         widest = max(index.matrix.shape[1] for index in self.predictor.indices)
         stride = self.predictor.n_rows // (rows_per_column * widest)
-        if stride < 3 or self.flat.matrix is None or self.multiple_of_typical(curvature) is not None:
+        if stride < 3 or self.reference_hessian.matrix is None or self.multiple_of_typical(curvature) is not None:
             return None
         sample = slice(None, None, stride)
         sampled = self.predictor.rows(sample).gram(of_rows(self.weights, sample) * of_rows(curvature, sample))
         ratio = _mean_size(curvature) / _mean_size(self.typical)
-        return Quadratic(matrix=SAMPLED_SHARE * stride * sampled + (1 - SAMPLED_SHARE) * ratio * self.flat.matrix)
+        return Quadratic(
+            matrix=SAMPLED_SHARE * stride * sampled + (1 - SAMPLED_SHARE) * ratio * self.reference_hessian.matrix
+        )
 
     @cached_property
     def length_of_constant(self) -> float:
@@ -117,12 +119,12 @@ class Hessians(ColumnSpace):
         return triangular_root(np.transpose([self._weighted_change(direction) for direction in directions.T]))
 
     def _weighted_change(self, direction: Floats) -> Floats:
-        """A vector whose squared length is the flat Hessian's along the direction."""
+        """A vector whose squared length is the reference Hessian's along the direction."""
         change = self.predictor.change(direction)
         if self.predictor.is_single:
             return np.sqrt(self.weights * self.typical) * change
-        pull = np.einsum("ijm,jm->im", self.typical, change)
-        return (pull * np.sqrt(self.weights * self._inverse_mean_curvature[:, None])).ravel()
+        change_in_slopes = np.einsum("ijm,jm->im", self.typical, change)
+        return (change_in_slopes * np.sqrt(self.weights * self._inverse_mean_curvature[:, None])).ravel()
 
     def multiple_of_typical(self, curvature: Weights) -> float | None:
         """The factor by which this curvature differs from the typical one, if it is the same in every row."""

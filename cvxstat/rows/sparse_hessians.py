@@ -114,11 +114,11 @@ class SparseHessians(Hessians):
         self.columns = columns
 
     @cached_property
-    def flat(self) -> Quadratic:
+    def reference_hessian(self) -> Quadratic:
         return self._implicit(self.typical)
 
     def at(self, curvature: Weights) -> Quadratic:
-        return self.flat if self.multiple_of_typical(curvature) == 1 else self._implicit(curvature)
+        return self.reference_hessian if self.multiple_of_typical(curvature) == 1 else self._implicit(curvature)
 
     def rough(self, curvature: Weights, rows_per_column: int = 0) -> None:
         """A sample of the rows would miss the rare columns."""

@@ -93,7 +93,7 @@ class RowEvidence(Evidence):
         return 1 + sum(index.matrix.stored for index in self.data.predictor.indices) // self.n_rows
 
     def information(self) -> Quadratic:
-        return Hessians(self.data.predictor, self.data.weights, self.working.information).flat
+        return Hessians(self.data.predictor, self.data.weights, self.working.information).reference_hessian
 
     def gram(self) -> Explicit:
         return self.data.predictor.gram(self.data.weights * self.working.information)

@@ -45,7 +45,11 @@ def require_unique(prepared: Prepared, candidate: Candidate, run: Run) -> None:
     if form is None or prepared.conic_priors:
         return require_bounded(prepared, run, None if form is None else _held_by_bounds(prepared, candidate))
     objective = prepared.objective
-    is_quick = not objective.hessians.is_wide if objective.flat.is_implicit else objective.flat.is_well_conditioned
+    is_quick = (
+        not objective.hessians.is_wide
+        if objective.reference_hessian.is_implicit
+        else objective.reference_hessian.is_well_conditioned
+    )
     if is_quick and not objective.null_space(prepared.unconfined).size:
         return None
     null = objective.null_space(np.setdiff1d(prepared.unconfined, _held_by_bounds(prepared, candidate)))
@@ -81,7 +85,9 @@ def require_bounded(prepared: Prepared, run: Run, held: Indices | None = None) -
         return
     coordinates = Coordinates(np.zeros(prepared.size), typical_sizes(prepared.objective), 1.0)
     cone = recession_cone(coordinates.form(ConicForm.stack(*forms)))
-    if sparse.issparse(root := objective.flat.explicit.root):  # its null space would be dense, and its rows are not
+    if sparse.issparse(
+        root := objective.reference_hessian.explicit.root
+    ):  # its null space would be dense, and its rows are not
         rows = coordinates.rows(sparse.csr_array(root))
         unseen = ConicForm.stack(cone, ConicForm.equalities(rows, np.zeros(rows.shape[0])))
         if not _extent(unseen, _columns(prepared.size, free), run).size:
@@ -103,7 +109,7 @@ def require_attained(prepared: Prepared, theta: Floats, run: Run) -> None:
     far = PROBE_LENGTH * data_spread(prepared.objective, objective.start)[0]
     for move in (coordinates.basis[:, None] * moves).T:
         # On ill-conditioned columns a solver can take a slow rise for none, so the penalty itself is asked.
-        length = np.sqrt(objective.flat.form(move))
+        length = np.sqrt(objective.reference_hessian.form(move))
         if length and objective.conic_value(theta + far / length * move) <= objective.conic_value(theta):
             names = listed(moving_columns(prepared, move))
             raise NoEstimateError(f"No estimate exists: the penalty never rises along {names}. Change it, {REMEDY}.")
@@ -143,7 +149,7 @@ def _unseen_within(prepared: Prepared, coordinates: Coordinates, face: Floats) -
     """An orthonormal basis of the directions of x in the span of `face` that the data and the priors do not see."""
     if not face.size:
         return face
-    root = prepared.objective.flat.scaled(coordinates.scales).whole_root
+    root = prepared.objective.reference_hessian.scaled(coordinates.scales).whole_root
     confined = np.setdiff1d(np.arange(prepared.size), prepared.unconfined)
     seen = np.vstack([root @ face / np.linalg.norm(root, axis=0).max(), face[confined]])
     return face @ Spectrum.of_root(seen, np.ones(face.shape[1])).null_space()

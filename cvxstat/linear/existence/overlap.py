@@ -10,7 +10,9 @@ from cvxstat.linear.existence.separation import Separation
 from cvxstat.linear.prepared import Prepared
 from cvxstat.problems.run import Run
 
-CURVED = 1e-6  # of the flat Hessian: with more curvature in every direction, a converged Newton method proves a minimum
+CURVED = (
+    1e-6  # of the reference Hessian: with more curvature in every direction, a converged Newton method proves a minimum
+)
 
 
 class Overlap:
@@ -55,7 +57,7 @@ class Overlap:
         if tangent.rows is not None and prepared.objective.is_surely_curved(tangent.rows, CURVED, free):
             return True
         surplus = prepared.smooth.hessian_near(tangent).restricted(free).gram
-        surplus = surplus - CURVED * prepared.objective.flat.restricted(free).gram
+        surplus = surplus - CURVED * prepared.objective.reference_hessian.restricted(free).gram
         if isinstance(surplus, np.ndarray):
             return Cholesky.of(surplus) is not None
         return SparseCholesky.of(surplus).rcond > 0

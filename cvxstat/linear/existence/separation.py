@@ -182,10 +182,12 @@ class Separation:
 def _basis(prepared: Prepared, sample: sparse.csr_array) -> Explicit:
     """Moves that change a typical margin by about 1: in the entries of θ that are not confined, and in each effect."""
     objective, free = prepared.objective, prepared.unconfined
-    sizes = without_zeros(objective.flat.norms) / objective.hessians.length_of_constant
+    sizes = without_zeros(objective.reference_hessian.norms) / objective.hessians.length_of_constant
     own: Explicit = sparse.diags_array(1 / _bulk_sizes(sample[:, : prepared.size], sizes), format="csr")[:, free]
-    if objective.flat.root is not None and not objective.hessians.is_wide and len(free):  # it is ill-conditioned
-        root = objective.flat.root @ dense(own) / objective.hessians.length_of_constant
+    if (
+        objective.reference_hessian.root is not None and not objective.hessians.is_wide and len(free)
+    ):  # it is ill-conditioned
+        root = objective.reference_hessian.root @ dense(own) / objective.hessians.length_of_constant
         spectrum = Spectrum.of_root(root, np.ones(len(free)))
         own = own @ np.hstack([spectrum.whitening(), spectrum.null_space()])
     n_effects = sample.shape[1] - prepared.size

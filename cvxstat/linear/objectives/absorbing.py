@@ -98,7 +98,7 @@ class Absorbing(InMemory):
             return self.hessians.at(curvature)
         weights = self.rows.weights
         projected, self._further_response = self._effects.projected(self.hessians.predictor, weights * curvature)
-        return Hessians(projected, weights, curvature).flat
+        return Hessians(projected, weights, curvature).reference_hessian
 
     def _rough_hessian(self, curvature: Weights) -> None:
         """A sample of the rows would miss the levels."""

@@ -84,9 +84,9 @@ class Objective(ABC):
         return self.smooth is None or self.smooth.is_quadratic
 
     @property
-    def flat(self) -> Quadratic:
+    def reference_hessian(self) -> Quadratic:
         """The Hessian at a typical curvature. It has the collinearities of the columns, and gives their units."""
-        return self.hessians.flat
+        return self.hessians.reference_hessian
 
     @property
     def length_of_level(self) -> float:
@@ -174,7 +174,7 @@ class Objective(ABC):
         return first is second
 
     def is_surely_curved(self, expansion: Expansion, share: float, positions: Indices) -> bool:
-        """Whether, in these entries, the Hessian is known to exceed a `share` of the flat one, without forming it."""
+        """Whether the Hessian, unformed, is known to exceed a `share` of the reference one in these entries."""
         return False
 
     # The parts that are not smooth.
@@ -207,4 +207,4 @@ class Objective(ABC):
     def hinge_norms(self) -> Floats:
         """The lengths of the columns of the hinges' Jacobian."""
         assert self.hinges is not None
-        return self.hinge_hessian(np.ones(len(self.hinges))).norms if self.is_smooth else self.flat.norms
+        return self.hinge_hessian(np.ones(len(self.hinges))).norms if self.is_smooth else self.reference_hessian.norms

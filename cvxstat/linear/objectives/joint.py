@@ -16,7 +16,7 @@ from cvxstat.rows.hessians import Hessians
 from cvxstat.rows.observations import Observations
 from cvxstat.rows.predictor import Predictor
 
-# of a column's length in the flat Hessian: with less in the exact one, Newton's method needs damping
+# of a column's length in the reference Hessian: with less in the exact one, Newton's method needs damping
 LEAST_LENGTH_SHARE = 1e-3
 
 
@@ -89,7 +89,7 @@ class Joint(Objective):
         return exact + self.hessians.at(damping * secant / self.rows.weights), False
 
     def _is_curved(self, hessian: Quadratic) -> bool:
-        if (hessian.norms < LEAST_LENGTH_SHARE * self.flat.norms).any():
+        if (hessian.norms < LEAST_LENGTH_SHARE * self.reference_hessian.norms).any():
             return False
         return hessian.root is not None or hessian.is_well_conditioned
 

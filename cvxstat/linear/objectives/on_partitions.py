@@ -29,7 +29,7 @@ class SummedExpansion(Expansion):
 
 
 class PartitionedColumns(ColumnSpace):
-    """If the flat Hessian is ill-conditioned, it is a sum of roots, which merge by QR (Demmel and others, 2012)."""
+    """An ill-conditioned reference Hessian is a sum of roots, which merge by QR (Demmel and others, 2012)."""
 
     def __init__(self, rows: Partitioned, gram: Quadratic, constant: float) -> None:
         self._rows = rows
@@ -38,10 +38,10 @@ class PartitionedColumns(ColumnSpace):
         self.keeps_roots = rows.layout.size <= LARGEST_SUM_OF_ROOTS and not gram.is_well_conditioned
 
     @cached_property
-    def flat(self) -> Quadratic:
+    def reference_hessian(self) -> Quadratic:
         if not self.keeps_roots:
             return self._gram
-        return self._rows.parts.total(partial(_flat_root, self._rows.start)).quadratic
+        return self._rows.parts.total(partial(_reference_root, self._rows.start)).quadratic
 
     @property
     def is_wide(self) -> bool:
@@ -111,7 +111,7 @@ def _expansion(theta: Floats, sums: _Sums) -> SummedExpansion:
 def _beginning(start: Floats, data: Observations) -> tuple[Quadratic, float, float, int, _Sums]:
     part = InMemory(data, start)
     constant = part.hessians.length_of_constant**2
-    return part.hessians.flat_gram, constant, part.least_value(), int(part.may_recede), _sums(part, start, False)
+    return part.hessians.reference_gram, constant, part.least_value(), int(part.may_recede), _sums(part, start, False)
 
 
 def _at(start: Floats, theta: Floats, keeps_roots: bool, data: Observations) -> _Sums:
@@ -133,8 +133,8 @@ def _hessian(hessians: Hessians, curvature: Weights, keeps_roots: bool) -> _Hess
     return Quadratic(matrix=hessians.predictor.gram(hessians.weights * curvature))
 
 
-def _flat_root(start: Floats, data: Observations) -> SumOfRoots:
-    return SumOfRoots.of(InMemory(data, start).flat.whole_root)
+def _reference_root(start: Floats, data: Observations) -> SumOfRoots:
+    return SumOfRoots.of(InMemory(data, start).reference_hessian.whole_root)
 
 
 def _root_along(start: Floats, directions: Floats, data: Observations) -> SumOfRoots:

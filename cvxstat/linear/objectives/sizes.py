@@ -11,7 +11,7 @@ EXACT_FIT = 1e-12  # residuals of this share of the response's spread are those 
 
 
 def data_spread(objective: Objective, theta: Floats) -> tuple[float, float]:
-    """The length of the residuals at θ in the metric of the flat Hessian, never 0, and the size of their loss."""
+    """The length of the residuals at θ in the metric of the reference Hessian, never 0, and the size of their loss."""
     level = FINEST * objective.length_of_level
     if objective.is_smooth:
         first = np.sqrt(objective.at_start.slope_squares) or level or 1.0
@@ -35,7 +35,7 @@ def loss_of_residuals(objective: Objective, size: float) -> float:
 
 def typical_sizes(objective: Objective) -> Floats:
     """The size that each entry of θ would have if its column alone explained the response."""
-    sizes = data_spread(objective, objective.start)[0] / without_zeros(objective.flat.norms)
+    sizes = data_spread(objective, objective.start)[0] / without_zeros(objective.reference_hessian.norms)
     count = objective.rows.layout.n_responses
     if count == 1:
         return sizes

@@ -54,7 +54,7 @@ def along(
 
 
 def _is_tall_least_squares(prepared: Prepared) -> bool:
-    is_tall = not prepared.objective.hessians.is_wide and not prepared.objective.flat.is_implicit
+    is_tall = not prepared.objective.hessians.is_wide and not prepared.objective.reference_hessian.is_implicit
     return prepared.has_only(Smooth, KinkTerm) and prepared.smooth.is_quadratic and is_tall
 
 

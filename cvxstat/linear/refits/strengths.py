@@ -48,7 +48,7 @@ def _first_strength(prepared: Prepared, tol: float) -> float:
     theta = limit.theta
     for _ in range(MOST_STRIDES):
         theta = fit(strength / STRIDE, theta).theta
-        if prepared.objective.flat.form(theta - limit.theta) > (UNMOVED * spread) ** 2:
+        if prepared.objective.reference_hessian.form(theta - limit.theta) > (UNMOVED * spread) ** 2:
             break
         strength /= STRIDE
     return strength
@@ -58,7 +58,11 @@ def _matching_strength(prepared: Prepared) -> float:
     """Where each coefficient explains the response alone, the loss's size over the penalty's rise."""
     objective = prepared.objective
     spread, unit = data_spread(prepared.objective, objective.start)
-    moves = spread / without_zeros(objective.flat.norms) * np.random.default_rng(0).choice([-1, 1], prepared.size)
+    moves = (
+        spread
+        / without_zeros(objective.reference_hessian.norms)
+        * np.random.default_rng(0).choice([-1, 1], prepared.size)
+    )
     moves /= np.sqrt(prepared.size)
 
     def penalty(theta: Floats) -> float:

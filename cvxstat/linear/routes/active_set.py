@@ -35,7 +35,7 @@ def by_active_set(
     On a Hessian that is known by its products it stops short of rounding error, unless it is to go on `to_rounding`.
     """
     step = ActiveSet(prepared.kinks, prepared.restrictions.bounds, run, is_repeated=not to_rounding)
-    if prepared.objective.flat.is_implicit and not to_rounding:
+    if prepared.objective.reference_hessian.is_implicit and not to_rounding:
         step.slackness = SLACKNESS
         step.forcing = 0.0 if prepared.smooth.is_quadratic else FORCING
     return newton(prepared.smooth, step, prepared.objective.start if start is None else start, run, most_steps)

@@ -34,7 +34,7 @@ class Coordinates:
     def about(cls, prepared: Prepared, theta: Floats) -> Self:
         """Coordinates with x = 0 at θ, in which a step of 1 in any entry changes the objective by about `unit`."""
         spread, unit = data_spread(prepared.objective, theta)
-        inverse = prepared.objective.flat.norms / spread
+        inverse = prepared.objective.reference_hessian.norms / spread
         if prepared.model.priors:
             # At the priors' mode their value says nothing, so it counts as no less than a little way from there.
             nearby = theta + NEARBY / (inverse.max() or 1.0)
@@ -46,9 +46,9 @@ class Coordinates:
                 inverse = np.hypot(inverse, (prepared.prior_kinks.up - prepared.prior_kinks.down) / unit)
         return cls(theta, 1 / without_zeros(inverse), unit or 1.0)
 
-    def whitened(self, flat: Quadratic) -> Self:
-        """Diagonal coordinates, turned so that the columns behind `flat` are orthogonal."""
-        scaled = flat.scaled(self.scales)
+    def whitened(self, reference: Quadratic) -> Self:
+        """Diagonal coordinates, turned so that the columns behind `reference` are orthogonal."""
+        scaled = reference.scaled(self.scales)
         spectrum = Spectrum.of_root(scaled.whole_root, np.full(len(self.origin), scaled.norms.max()))
         stretch = np.where(spectrum.values > COLLINEAR, spectrum.values, 1.0)
         return replace(self, basis=self.basis[:, None] * spectrum.vectors / stretch)

@@ -58,7 +58,9 @@ def newton(smooth: Smooth, step: Step, start: Floats, run: Run, most_steps: int 
         proposal, tangent = _entered(smooth, step, tangent, run, most_steps)
         # Wide data are never squared, so there the first subproblem of a quadratic is as good as a second.
         objective = smooth.objective
-        is_wide_quadratic = smooth.is_quadratic and objective.hessians.is_wide and not objective.flat.is_implicit
+        is_wide_quadratic = (
+            smooth.is_quadratic and objective.hessians.is_wide and not objective.reference_hessian.is_implicit
+        )
         if run.expired or not tangent.is_finite or is_wide_quadratic or _needs_no_refinement(smooth, tangent):
             return proposal
     history = _History(smooth.is_quadratic)

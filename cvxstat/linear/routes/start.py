@@ -24,8 +24,8 @@ def rough_fit(prepared: Prepared) -> Floats:
         return fitted if prepared.value(fitted) < prepared.value(start) else start
     residuals = objective.residuals
     z = residuals.z(start)
-    noise = START_ROUNDING * objective.flat.norms * np.linalg.norm(z)
-    fitted = objective.profiled(start + objective.flat.newton(residuals.gradient(z), noise).step)
+    noise = START_ROUNDING * objective.reference_hessian.norms * np.linalg.norm(z)
+    fitted = objective.profiled(start + objective.reference_hessian.newton(residuals.gradient(z), noise).step)
     start = objective.profiled(start)
     if prepared.model.priors and not residuals.restricts:
         return fitted if prepared.value(fitted) < prepared.value(start) else start

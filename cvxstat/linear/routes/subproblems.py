@@ -40,7 +40,7 @@ def by_conic_newton(
 
 def by_simplex(prepared: Prepared, start: Floats | None, run: Run, most_steps: int) -> Candidate:
     """For a few hinges and nothing else, on columns that are well conditioned."""
-    hinges, norms = prepared.hinges, without_zeros(prepared.objective.flat.norms)
+    hinges, norms = prepared.hinges, without_zeros(prepared.objective.reference_hessian.norms)
     assert hinges is not None
     origin = prepared.objective.start if start is None else start
     rows = dense(hinges.jacobian(np.arange(len(hinges)))) / norms
@@ -60,7 +60,7 @@ def by_working_set(
     hinges, form = prepared.hinges, prepared.whole_form
     theta = near_constraints(prepared, rough_fit(prepared), run) if start is None else start
     # With nothing stated on the coefficients themselves, no coordinates are better than orthogonal ones.
-    whiten |= prepared.has_only(HingeTerm) and prepared.objective.flat.root is not None
+    whiten |= prepared.has_only(HingeTerm) and prepared.objective.reference_hessian.root is not None
     held: Held | None = None
     if hinges is not None and interior.is_worthwhile(hinges, prepared.size):
         if prepared.has_only(HingeTerm, KinkTerm, Smooth):
@@ -102,4 +102,4 @@ def _screened_working_set(prepared: Prepared, run: Run) -> Step:
 
 def _coordinates(prepared: Prepared, theta: Floats, whiten: bool) -> Coordinates:
     coordinates = Coordinates.about(prepared, theta)
-    return coordinates.whitened(prepared.objective.flat) if whiten else coordinates
+    return coordinates.whitened(prepared.objective.reference_hessian) if whiten else coordinates

@@ -58,7 +58,7 @@ def _least_squares(prepared: Prepared) -> bool:
 
 
 def _by_products(prepared: Prepared) -> bool:
-    return prepared.objective.flat.is_implicit
+    return prepared.objective.reference_hessian.is_implicit
 
 
 def _by_factors(prepared: Prepared) -> bool:
@@ -94,7 +94,7 @@ def _few_plain_hinges(prepared: Prepared) -> bool:
     if hinges is None or not prepared.has_only(HingeTerm):
         return False
     is_small = len(hinges) <= capacity(prepared.size) and can_pivot(hinges, prepared.size)
-    return is_small and prepared.objective.flat.root is None
+    return is_small and prepared.objective.reference_hessian.root is None
 
 
 def _not_separable(prepared: Prepared) -> bool:

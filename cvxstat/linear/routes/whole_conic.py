@@ -28,9 +28,9 @@ def by_named_solver(prepared: Prepared, run: Run) -> tuple[Candidate, str]:
     require_size(prepared, "Use the default route, with no solver.")
     coordinates = Coordinates.about(prepared, near_constraints(prepared, rough_fit(prepared), run))
     if not prepared.model.priors and not prepared.objective.hessians.is_wide and prepared.size**2 <= LARGE:
-        flat = prepared.objective.flat
-        if flat.root is None or not prepared.constraints:  # else the constraints would be the ill-conditioned part
-            coordinates = coordinates.whitened(flat)
+        reference = prepared.objective.reference_hessian
+        if reference.root is None or not prepared.constraints:  # else the constraints would be the ill-conditioned part
+            coordinates = coordinates.whitened(reference)
     x = cp.Variable(coordinates.size)
     forms = [] if prepared.whole_form is None else [coordinates.form(prepared.whole_form)]
     hinges = None

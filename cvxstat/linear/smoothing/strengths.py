@@ -199,13 +199,13 @@ class _Ladder:
 
     @classmethod
     def of(cls, trial: Prepared) -> Self:
-        flat, unit = trial.objective.flat, typical_curvature(trial)
+        reference, unit = trial.objective.reference_hessian, typical_curvature(trial)
         largest, start = [], []
         for prior in _open_priors(trial):
             positions = np.sort(prior.positions.ravel())
-            curvatures = flat.norms[positions] ** 2
+            curvatures = reference.norms[positions] ** 2
             if prior.term.kind == "smooth":
-                curvatures = np.linalg.eigvalsh(dense(flat.restricted(positions).gram))
+                curvatures = np.linalg.eigvalsh(dense(reference.restricted(positions).gram))
             largest.append(unit * (curvatures.max() or 1.0))
             middle = max(unit * np.median(curvatures), LEAST_START * largest[-1])
             start.append(middle if np.isnan(prior.strength) else prior.strength)
@@ -234,8 +234,8 @@ def _require_memory(trial: Prepared) -> None:
     """Refuse crossed factors that the search could not hold, before the first fit spends minutes on them."""
     ranks = [prior.term.rank for prior in trial.model.pooled_priors]
     if len(ranks) > 1 and sum(ranks) > FEW_LEVELS:
-        flat = trial.objective.flat
-        eliminate_within_memory((flat + Quadratic(diagonal=without_zeros(flat.norms) ** 2)).gram)
+        reference = trial.objective.reference_hessian
+        eliminate_within_memory((reference + Quadratic(diagonal=without_zeros(reference.norms) ** 2)).gram)
 
 
 def _is_open(prior: object) -> bool:
@@ -287,7 +287,7 @@ def _without_inequalities(prepared: Prepared) -> Prepared:
     known = equalities(prepared.constraints.form.without_idle_rows())
     if known.rows:
         penalized = np.concatenate([prior.positions.ravel() for prior in _open_priors(prepared)])
-        rows = dense(model.layout.restated(known).A) / without_zeros(prepared.objective.flat.norms)
+        rows = dense(model.layout.restated(known).A) / without_zeros(prepared.objective.reference_hessian.norms)
         rows /= without_zeros(np.linalg.norm(rows, axis=1))[:, None]
         kept = _independent(np.delete(rows, penalized, axis=1))
         known = ConicForm.equalities(known.A[kept], known.b[kept])

@@ -99,7 +99,7 @@ class Smooth(Term):
             rows = self.objective.at(theta)
             gradient = rows.gradient
             squares = rows.slope_squares
-            terms = self.objective.flat.norms * np.sqrt(squares)  # by Cauchy and Schwarz
+            terms = self.objective.reference_hessian.norms * np.sqrt(squares)  # by Cauchy and Schwarz
         else:
             rows = None
             gradient = terms = np.zeros(len(theta))
@@ -184,9 +184,9 @@ class TangentPlane(Plane):
         smooth = self.smooth
         if not smooth.is_quadratic or not smooth.objective.is_smooth:
             return None
-        flat = smooth.objective.flat
-        is_dense_gram = isinstance(flat.matrix, np.ndarray) and smooth.hessian(self.tangent) is flat
-        return flat.quick_factor if is_dense_gram and flat.is_well_conditioned else None
+        reference = smooth.objective.reference_hessian
+        is_dense_gram = isinstance(reference.matrix, np.ndarray) and smooth.hessian(self.tangent) is reference
+        return reference.quick_factor if is_dense_gram and reference.is_well_conditioned else None
 
     def hessian(self) -> Quadratic:
         self._hessian = self.smooth.hessian_near(self.tangent)
