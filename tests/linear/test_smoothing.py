@@ -333,3 +333,13 @@ def test_a_contrast_with_a_new_level_has_the_levels_variance():
     assert estimate == 0
     assert 1.95 < high / (2**0.5 * fit.smoothing["scale"].iloc[-1]) < 2.3
     assert low == pytest.approx(-high)
+
+
+def test_overdispersion_that_grows_with_exposure_does_not_make_a_curve_wiggle():
+    rng = np.random.default_rng(4)
+    freedoms = []
+    for _ in range(12):
+        x, exposure = rng.random(400), rng.lognormal(2, 1.3, 400)
+        data = {"x": x, "y": rng.poisson(exposure * rng.gamma(4, 0.25, 400))}
+        freedoms.append(cs.poisson("y ~ s(x)", data, offset=np.log(exposure)).solve().smoothing["edf"].item())
+    assert np.mean(freedoms) < 2.5

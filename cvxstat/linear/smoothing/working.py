@@ -10,7 +10,6 @@ from scipy import sparse
 from cvxstat.core.types import Floats, Indices
 from cvxstat.inference.evidence.rows import counted_rows, pearson, squared_residuals
 from cvxstat.likelihoods.family import Family
-from cvxstat.likelihoods.parts.working import Working
 from cvxstat.linalg.arrays import Explicit, compact, dense, weighted_sum, without_zeros
 from cvxstat.linalg.quadratic import Quadratic
 from cvxstat.linear.model import Model
@@ -19,7 +18,7 @@ from cvxstat.linear.prepared import Prepared
 from cvxstat.rows.observations import Observations
 
 LEAST_DISPERSION = 1e-300  # that of a response which is 0 throughout
-THIN = 0.25  # of the mean information, below which a row counts in proportion towards the dispersion
+FULL_SHARE = 4.0  # times the mean information, from which a row counts fully towards the dispersion
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,18 +47,18 @@ class WorkingLoss:
         if least == most:
             return cls(information, 0.0, n_rows, dispersions)
         eta = objective.fitted(theta).total(lambda _, eta: eta)
-        working = model.reporting.working(data, eta, 1.0)
         if isinstance(model.reporting, Family):
-            return cls(information, _family_squares(model.reporting, model, data, eta, working), n_rows, dispersions)
-        return cls(information, pearson(data, working), n_rows, dispersions)
+            return cls(information, _family_squares(model.reporting, model, data, theta, eta), n_rows, dispersions)
+        return cls(information, pearson(data, model.reporting.working(data, eta, 1.0)), n_rows, dispersions)
 
 
-def _family_squares(family: Family, model: Model, data: Observations, eta: Floats, working: Working) -> float:
+def _family_squares(family: Family, model: Model, data: Observations, theta: Floats, eta: Floats) -> float:
     """Pearson's statistic, made fit for rare and skewed responses.
 
-    A row of little information, such as a policy of one day, says almost nothing of any term, yet one claim on it can
-    double the plain statistic. So such rows count for less.
+    Rows count by their information, as they do in the terms. Otherwise one claim on a policy of a day flattens every
+    term, and small cells hide the overdispersion of large ones. A cap keeps the largest from deciding it alone.
     """
+    working = family.working(data, eta, 1.0)
     information = np.broadcast_to(working.information, len(data))
     counts, precisions = (data.weights, 1.0) if model.counts_rows else (1.0, data.weights)
     counts = np.broadcast_to(counts, len(data))
@@ -68,7 +67,11 @@ def _family_squares(family: Family, model: Model, data: Observations, eta: Float
     if model.pooled_priors:
         moves = _pooled_leverages(model, data, curvature, counts) * -working.slopes / without_zeros(information)
         squares *= _own_growth(family, eta, moves)
-    shares = np.minimum(curvature / (THIN * np.average(curvature, weights=counts) or 1.0), 1)
+        pooled = np.zeros(len(theta))  # these follow a row's own response, so they must not decide its share
+        for prior in model.pooled_priors:
+            pooled[prior.positions] = theta[prior.positions]
+        curvature = precisions * family.information(eta - data.predictor.change(pooled))
+    shares = np.minimum(curvature / (FULL_SHARE * np.average(curvature, weights=counts) or 1.0), 1)
     return weighted_sum(squares * shares, counts) / (np.average(shares, weights=counts) or 1.0)
 
 
