@@ -1,6 +1,6 @@
 """The calibration of survey weights, and the reading of its totals."""
 
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -102,7 +102,7 @@ def calibrate(
         sparse.vstack([margin.matrix for margin in margins], format="csr"),
         np.concatenate([margin.totals for margin in margins]),
         rows,
-        pd.MultiIndex.from_tuples(labels, names=["column", "level"]),
+        _index_of(labels),
     )
     title = f"calibration by {distance}, {n} rows, {len(labels)} totals"
     return DistributionProblem(title, model, partial(Calibration.of, model, index))
@@ -174,3 +174,10 @@ def _in_one_population(margins: list[Margin]) -> list[Margin]:
             )
         agreed.append(margin._replace(totals=margin.totals * ratio))
     return agreed
+
+
+def _index_of(labels: list[tuple[Hashable, Hashable]]) -> pd.MultiIndex:
+    """The totals' columns and levels, unsorted, since those of cells are tuples and the others are not."""
+    parts = [pd.Index(part, dtype=object, tupleize_cols=False).factorize() for part in zip(*labels, strict=True)]
+    codes, levels = zip(*parts, strict=True)
+    return pd.MultiIndex(levels, codes, names=["column", "level"])
