@@ -64,7 +64,7 @@ class MassModel:
         if self.total_labels is None:
             return np.ones(1, bool)
         columns, levels = map(self.total_labels.get_level_values, (0, 1))
-        return columns.isin(columns[levels != ""][:1])
+        return columns.isin(columns[np.asarray(levels != "")][:1])
 
     @property
     def columns(self) -> list[str]:
@@ -75,5 +75,5 @@ class MassModel:
         """The model with the totals of these columns alone."""
         if self.total_labels is None:
             return self
-        kept = self.total_labels.get_level_values(0).isin(columns)
+        kept = self.total_labels.get_level_values(0).isin(list(columns))
         return replace(self, margins=self.margins[kept], totals=self.totals[kept], total_labels=self.total_labels[kept])

@@ -61,7 +61,7 @@ def _with_bounds_priced(problem: ConstrainedModel, proposal: MassProposal) -> Fl
 def _against_first_levels(prices: Floats, labels: pd.MultiIndex) -> pd.Series:
     """Every factor repeats the grand total, so the first one takes its price, and the others' first levels have 0."""
     columns = labels.get_level_values(0)
-    factors = columns[labels.get_level_values(1) != ""].unique()
+    factors = columns[np.asarray(labels.get_level_values(1) != "")].unique()
     for factor in factors[1:]:
         levels = prices[columns == factor]
         shift = next(iter(levels[np.isfinite(levels)]), 0.0)

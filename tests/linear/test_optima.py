@@ -117,10 +117,7 @@ NAMED_CASES += [
 
 @pytest.mark.parametrize("solver", ["CLARABEL", "SCS"])
 @pytest.mark.parametrize("case", NAMED_CASES, ids=str)
-def test_named_solvers_agree(case, solver, request):
-    if (case, solver) == (("Exponential", "Huber", "semidefinite"), "SCS"):
-        reason = "No part of this objective is curved, so what is left of SCS's multipliers cannot be cancelled."
-        request.applymarker(pytest.mark.xfail(reason=reason, raises=cs.AccuracyWarning))
+def test_named_solvers_agree(case, solver):
     problem, plain = both_forms(*case)
     assert_optimum(problem.solve(solver=solver), reference(plain))
 

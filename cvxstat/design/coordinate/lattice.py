@@ -93,7 +93,7 @@ class ListedLattice(Lattice):
         keys = pd.Series(codes @ self._multipliers[:-1])
         self.pool = np.column_stack([codes, keys.groupby(keys).cumcount()])
         self.n_levels = self.pool.max(axis=0) + 1
-        self.is_hard = np.r_[factors.columns.isin(hard), False]
+        self.is_hard = np.r_[factors.columns.isin(list(hard)), False]
         self.is_complete = prod(self.n_levels.tolist()) == len(codes)
         self._points = candidates.points
         self._keys = pd.Index(self.pool @ self._multipliers)

@@ -1,6 +1,6 @@
 """The calibration of survey weights, and the reading of its totals."""
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Mapping, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -176,7 +176,7 @@ def _in_one_population(margins: list[Margin]) -> list[Margin]:
     return agreed
 
 
-def _index_of(labels: list[tuple[Hashable, Hashable]]) -> pd.MultiIndex:
+def _index_of(labels: Sequence[tuple[Hashable, Hashable]]) -> pd.MultiIndex:
     """The totals' columns and levels, unsorted, since those of cells are tuples and the others are not."""
     parts = [pd.Index(part, dtype=object, tupleize_cols=False).factorize() for part in zip(*labels, strict=True)]
     codes, levels = zip(*parts, strict=True)
