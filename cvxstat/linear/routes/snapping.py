@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from cvxstat.core.types import Floats
+from cvxstat.linalg.arrays import GRADIENT_ROUNDING, without_zeros
 from cvxstat.linear.candidate import Candidate
 from cvxstat.linear.prepared import Prepared
 from cvxstat.linear.routes.coordinates import Coordinates
@@ -22,6 +23,9 @@ def snapped(prepared: Prepared, candidate: Candidate) -> Candidate:
     radius = SNAPPING_RADIUS * np.minimum(
         Coordinates.about(prepared, theta).scales, np.inf if kinks is None else _width(prepared)
     )
+    # After an exact fit those scales are tiny, but an entry is still no surer than the sum that it is part of.
+    norms = without_zeros(prepared.objective.reference_hessian.norms)
+    radius = np.maximum(radius, 4 * GRADIENT_ROUNDING * (norms @ np.abs(theta)) / norms)
     distances = np.abs(np.array(targets) - theta)
     nearest = np.array(targets)[distances.argmin(axis=0), np.arange(len(theta))]
     moved = np.where(distances.min(axis=0) <= radius + INTERCEPT_ROUNDING * np.abs(theta), nearest + 0.0, theta)
