@@ -12,6 +12,7 @@ from cvxstat.linear.routes.coordinates import Coordinates
 
 SNAPPING_RADIUS = 1e-9  # of a coefficient's scale in the subproblem
 INTERCEPT_ROUNDING = 1e-13  # of the terms that make up an intercept
+PREDICTOR_ROUNDING = 4 * GRADIENT_ROUNDING  # of the terms that make up the linear predictor
 
 
 def snapped(prepared: Prepared, candidate: Candidate) -> Candidate:
@@ -25,7 +26,7 @@ def snapped(prepared: Prepared, candidate: Candidate) -> Candidate:
     )
     # After an exact fit those scales are tiny, but an entry is still no surer than the sum that it is part of.
     norms = without_zeros(prepared.objective.reference_hessian.norms)
-    radius = np.maximum(radius, 4 * GRADIENT_ROUNDING * (norms @ np.abs(theta)) / norms)
+    radius = np.maximum(radius, PREDICTOR_ROUNDING * (norms @ np.abs(theta)) / norms)
     distances = np.abs(np.array(targets) - theta)
     nearest = np.array(targets)[distances.argmin(axis=0), np.arange(len(theta))]
     moved = np.where(distances.min(axis=0) <= radius + INTERCEPT_ROUNDING * np.abs(theta), nearest + 0.0, theta)
