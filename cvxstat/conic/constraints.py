@@ -2,8 +2,7 @@
 
 import time
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
-from functools import cached_property
+from dataclasses import field, replace
 from typing import Any, Self
 
 import cvxpy as cp
@@ -26,12 +25,13 @@ from cvxstat.conic.modeling.expressions import Values, split
 from cvxstat.conic.modeling.multipliers import Multipliers
 from cvxstat.conic.modeling.stating import ConstraintFunction, Stated
 from cvxstat.core.errors import InfeasibleError, InputError, listed
+from cvxstat.core.records import cached_property, record
 from cvxstat.core.types import Floats, Indices
 
 __all__ = ["ConstraintCheck", "ConstraintFunction", "Constraints", "Prices"]
 
 
-@dataclass(frozen=True)
+@record
 class Prices:
     """Each named constraint's multiplier in the user's units, the names of those that bind, and auxiliary values."""
 
@@ -47,7 +47,7 @@ class Prices:
         return replace(self, imposed=self.imposed | prices)
 
 
-@dataclass(frozen=True)
+@record
 class Constraints:
     """Constraints on `variables`, which are templates that no solver ever sees. False when there are none.
 

@@ -1,14 +1,13 @@
 """The arrays of a conic form, and what can be read off them."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 
 from cvxstat.conic.cones import Cone, Nonnegative, Zero
+from cvxstat.core.records import cached_property, record
 from cvxstat.core.types import Array, Floats, Indices, Mask
 from cvxstat.linalg.arrays import Explicit
 
@@ -18,7 +17,7 @@ ALWAYS_DENSE = 40_000  # entries: below this, SciPy's overhead outweighs what sp
 MOSTLY_FULL = 0.25  # the share of non-zero entries from which a dense matrix is quicker at any size
 
 
-@dataclass(frozen=True)
+@record
 class ConicData:
     """The cost ``c @ point + constant``, and rows ``b - A @ point`` in the cones. See `ConicForm`."""
 

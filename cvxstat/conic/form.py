@@ -1,7 +1,7 @@
 """Convex sets and functions as conic data, which routes can transform and certificates can check."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Self
 
 import numpy as np
@@ -12,13 +12,14 @@ from cvxstat.conic.cones import Cone, Nonnegative, RotatedSecondOrder, Zero
 from cvxstat.conic.data import ALWAYS_DENSE, AnyMatrix
 from cvxstat.conic.minorants import Minorant
 from cvxstat.conic.scaling import RowScaling, SizedData, row_scaling
+from cvxstat.core.records import record
 from cvxstat.core.types import Floats, Mask
 from cvxstat.linalg.arrays import dense
 
 FEW_PRODUCTS = 1_000_000  # multiplications: the same for a product of matrices
 
 
-@dataclass(frozen=True)
+@record
 class ConicForm(SizedData):
     """The convex function ``h(x) = min over u of c @ (x, u) + constant, where b - A @ (x, u) lies in the cones``.
 

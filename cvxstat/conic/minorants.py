@@ -9,8 +9,6 @@ that, and it makes the result exact for a matrix A that differs from the given o
 off-diagonal entry of a semidefinite multiplier counts as large as its two diagonal entries let it be.)
 """
 
-from dataclasses import dataclass
-
 import numpy as np
 from scipy import linalg, sparse
 
@@ -19,6 +17,7 @@ from cvxstat.conic.cones import Semidefinite, Zero
 from cvxstat.conic.cones.base import positive
 from cvxstat.conic.data import AnyMatrix
 from cvxstat.conic.scaling import SizedData
+from cvxstat.core.records import record
 from cvxstat.core.types import Floats, Mask
 from cvxstat.linalg.arrays import Explicit, dense
 
@@ -31,7 +30,7 @@ DENSE_ROW = 300  # entries
 TRACE = 1e-8  # of a ray's largest entry: what an interior-point solver leaves on rows that play no part
 
 
-@dataclass(frozen=True)
+@record
 class Minorant:
     """The affine function ``slope @ x + offset``, and the multipliers which prove that it lies below a form."""
 

@@ -5,8 +5,6 @@ A constraint's constants say how large its auxiliary variables may be: ``t <= 10
 They only guide the routes. No bound, status or error rests on them.
 """
 
-from dataclasses import dataclass
-from functools import cached_property
 from typing import Self, TypeVar
 
 import numpy as np
@@ -15,13 +13,14 @@ from scipy import sparse
 from cvxstat.conic.cones import ExponentialCone, Semidefinite
 from cvxstat.conic.cones.base import filled, positive
 from cvxstat.conic.data import ConicData
+from cvxstat.core.records import cached_property, record
 from cvxstat.core.types import Floats, Indices, Mask
 from cvxstat.linalg.arrays import Explicit
 
 Rows = TypeVar("Rows", bound=Explicit)
 
 
-@dataclass(frozen=True)
+@record
 class RowScaling:
     """A map W of the rows that takes each cone to itself.
 
@@ -72,7 +71,7 @@ class RowScaling:
         return z * self.factors
 
 
-@dataclass(frozen=True)
+@record
 class SizedData(ConicData):
     """Conic data that keep their units, once those are worked out."""
 

@@ -4,8 +4,7 @@ cvxpy writes ``‖r‖²`` as a variable t with a cost, and a cone that says ``�
 linear rows, as for the elastic net or Huber's loss, and it keeps all the digits of a small r.
 """
 
-from dataclasses import dataclass, replace
-from functools import cached_property
+from dataclasses import replace
 from typing import Self
 
 import numpy as np
@@ -13,12 +12,13 @@ from scipy import sparse
 
 from cvxstat.conic.cones import RotatedSecondOrder
 from cvxstat.conic.form import ConicForm
+from cvxstat.core.records import cached_property, record
 from cvxstat.core.types import Floats, Indices, Mask
 from cvxstat.linalg.arrays import LARGE, Explicit, compact, dense
 from cvxstat.linalg.quadratic import Quadratic
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Squares:
     """A form, split into the `rest` and ``‖target - matrix @ point‖² / 2``, in the variables that the rest keeps.
 

@@ -14,6 +14,7 @@ from cvxstat.conic.form import AnyMatrix, ConicForm, by_rows
 from cvxstat.conic.minorants import farkas_ray, inconsistent_equalities
 from cvxstat.conic.scaling import RowScaling, column_sizes, largest_sizes, smallest_sizes
 from cvxstat.conic.squares import Squares
+from cvxstat.core.records import record
 from cvxstat.core.types import Floats
 from cvxstat.linalg.arrays import compact
 from cvxstat.linalg.quadratic import Quadratic
@@ -29,7 +30,7 @@ RAY = 1e-8  # the relative error allowed in a direction of unboundedness
 MOST_EQUALITIES = 2000  # for a dense QR factorisation
 
 
-@dataclass(frozen=True)
+@record
 class ConicPoint:
     """A proposal. When "infeasible" the multipliers are a Farkas ray; when "unbounded" the point is a direction."""
 

@@ -2,8 +2,9 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
+
+from cvxstat.core.records import record
 
 Part = TypeVar("Part")
 Outcome = TypeVar("Outcome")
@@ -30,7 +31,7 @@ class Parts(ABC, Generic[Part]):
         """The sum of the function over the parts."""
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Whole(Parts[Part]):
     """A single part, in this process."""
 

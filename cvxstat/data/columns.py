@@ -1,8 +1,7 @@
 """A model's columns: their names and terms, the variables behind them, and their values on other rows."""
 
 from collections.abc import Hashable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
-from functools import cached_property
+from dataclasses import field, replace
 from typing import Any, Self
 
 import cvxpy as cp
@@ -11,6 +10,7 @@ import pandas as pd
 from scipy import sparse
 
 from cvxstat.core.errors import InputError, listed
+from cvxstat.core.records import cached_property, record
 from cvxstat.core.types import Floats, Indices
 from cvxstat.data.covariates import Covariate
 from cvxstat.data.formulas.penalized import Penalized
@@ -26,7 +26,7 @@ from cvxstat.linalg.matrix import Dense, Matrix, Sparse, side_by_side
 THRESHOLDS = "thresholds"
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Columns:
     """A model's columns, without the intercept's.
 

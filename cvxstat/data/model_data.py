@@ -1,7 +1,7 @@
 """The one way in for regression data: arrays, frames, or a formula and a frame."""
 
 from collections.abc import Callable, Collection, Hashable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
@@ -10,6 +10,7 @@ from scipy import sparse
 
 from cvxstat.core.arguments import choice
 from cvxstat.core.errors import InputError
+from cvxstat.core.records import record
 from cvxstat.core.types import Array, Floats, Indices, Mask, Missing
 from cvxstat.data.columns import Columns
 from cvxstat.data.formulas.reading import INTERCEPT, Evaluated, Formula, formula_columns
@@ -29,7 +30,7 @@ from cvxstat.data.tables import Table, complete_rows, numbered_names, read_spars
 from cvxstat.linalg.matrix import Dense, Matrix, Sparse
 
 
-@dataclass(frozen=True)
+@record
 class Absorbed:
     """An absorbed factor. Row i is at the level ``levels[codes[i]]``."""
 
@@ -38,7 +39,7 @@ class Absorbed:
     codes: Indices
 
 
-@dataclass(frozen=True)
+@record
 class ModelData:
     """Complete rows in arrays that the reader owns.
 

@@ -1,13 +1,14 @@
 """The kinds of response: numbers, two labels, several classes, the two ends of an interval, or times to events."""
 
 from collections.abc import Hashable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
 
 from cvxstat.core.errors import InputError, listed
+from cvxstat.core.records import record
 from cvxstat.core.types import Array, Floats, Indices, Mask
 from cvxstat.data.frames import as_frame, holds_numbers, pandas_index, plain_column
 from cvxstat.data.levels import factorize, normal_form, require_no_twins
@@ -17,7 +18,7 @@ ResponseKind = Literal["numbers", "labels", "classes", "ordered", "bounds", "eve
 _ON_PURPOSE = "give it a categorical dtype"
 
 
-@dataclass(frozen=True)
+@record
 class Response:
     """A response on the rows as given. In `table`, NaN marks a missing row, and a class is its position in `classes`.
 

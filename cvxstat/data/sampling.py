@@ -1,11 +1,12 @@
 """How rows depend on each other beyond their clusters: by time, or by a survey's design."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Self
 
 import numpy as np
 
 from cvxstat.core.errors import InputError
+from cvxstat.core.records import record
 from cvxstat.core.types import Indices
 from cvxstat.data.calibrated import CalibratedWeights
 from cvxstat.linalg.arrays import Selection
@@ -13,7 +14,7 @@ from cvxstat.linalg.arrays import Selection
 FEWEST_BLOCKS = 6  # of time: fewer would leave too few degrees of freedom
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class TimeSeries:
     """Each row's position among the distinct times, and Newey and West's `lags` if any were given."""
 
@@ -35,7 +36,7 @@ class TimeSeries:
         return ranks * count // len(distinct)
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class SurveyDesign:
     """The design of the whole sample. Rows that a fit leaves out still count in it, as those outside a domain do.
 

@@ -1,7 +1,7 @@
 """Reading arrays, series and frames as floats. Errors name the argument, and the column and row."""
 
 from collections.abc import Callable, Hashable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from decimal import Decimal
 from functools import lru_cache
 from numbers import Real
@@ -13,6 +13,7 @@ from scipy import sparse
 
 from cvxstat.core.arguments import choice
 from cvxstat.core.errors import InputError
+from cvxstat.core.records import record
 from cvxstat.core.types import Floats, Mask, Missing
 from cvxstat.data.frames import as_frame, named_columns, pandas_index, require_aligned, require_distinct
 
@@ -23,7 +24,7 @@ class NoRowsError(InputError):
     """No row is left to fit. One partition of a larger table may well be like that."""
 
 
-@dataclass(frozen=True)
+@record
 class Table:
     """A float matrix that the reader owns. An array's columns are named x0, x1, ... and it is not `labelled`."""
 

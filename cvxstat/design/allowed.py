@@ -1,6 +1,6 @@
 """The weights that the user's constraints allow, seen from a few candidates at a time."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 from scipy import sparse
@@ -8,13 +8,14 @@ from scipy import sparse
 from cvxstat.conic.cones import ExponentialCone, Nonnegative, Zero
 from cvxstat.conic.form import ConicForm
 from cvxstat.conic.subproblem import minimize_quadratic
+from cvxstat.core.records import record
 from cvxstat.core.types import Floats, Indices
 from cvxstat.design.presolve import presolved
 
 FEASIBLE = 1e-7  # a balanced form that a solver meets this well counts as met
 
 
-@dataclass(frozen=True)
+@record
 class ConstraintPoint:
     """The constraints on some candidates' weights, with a solver's point and its multipliers for their rows."""
 

@@ -6,12 +6,13 @@ feasible, and the criterion's dual at that point bounds every design. This is th
 Wolfowitz (1960). With several scenarios, each has its own W, and the scores are summed over them.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Self
 
 import numpy as np
 
 from cvxstat.conic.constraints import ConstraintCheck, Prices
+from cvxstat.core.records import record
 from cvxstat.core.types import Floats, Indices
 from cvxstat.design.allowed import ConstraintPoint
 from cvxstat.design.information.whitening import sensitivity_of
@@ -22,7 +23,7 @@ MARKUPS = (0, 1e-12, 1e-11, 1e-10, 1e-9, 1e-8, 1e-7, 5e-7)  # from rounding erro
 LEAST_LEVEL = 1e-200  # a largest score below this cannot be divided by
 
 
-@dataclass(frozen=True)
+@record
 class DualBound:
     """A feasible dual point and its `loss`, which pools the scenarios' `losses`.
 

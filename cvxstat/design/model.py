@@ -1,6 +1,6 @@
 """A design problem as the routes and the certificate see it."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Self
 
 import numpy as np
@@ -8,6 +8,7 @@ import numpy as np
 from cvxstat.conic.constraints import Constraints
 from cvxstat.conic.form import ConicForm
 from cvxstat.core.errors import listed
+from cvxstat.core.records import record
 from cvxstat.core.types import Floats, Indices, Mask
 from cvxstat.design.allowed import AllowedWeights, ConstraintPoint
 from cvxstat.design.criteria import DesignCriterion
@@ -18,7 +19,7 @@ from cvxstat.design.information.spectrum import Information
 from cvxstat.design.information.whitening import WhitenedCandidates
 
 
-@dataclass(frozen=True)
+@record
 class ProposedDesign:
     """A route's `weights` on the `chosen` candidates, its ellipsoids' `factor`, and its view of the constraints."""
 
@@ -28,7 +29,7 @@ class ProposedDesign:
     held: ConstraintPoint | None = None
 
 
-@dataclass(frozen=True)
+@record
 class DesignModel:
     """Whitened candidates, a criterion and the allowed weights.
 

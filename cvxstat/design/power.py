@@ -3,7 +3,6 @@
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -12,6 +11,7 @@ from scipy import linalg, stats
 
 from cvxstat.core.arguments import number
 from cvxstat.core.errors import InputError, listed
+from cvxstat.core.records import cached_property, record
 from cvxstat.core.types import Floats
 from cvxstat.data.tables import read_array
 from cvxstat.design.information.spectrum import Information, root_of
@@ -54,7 +54,7 @@ class PooledVariance(Analysis):
         return self.df_resid
 
 
-@dataclass(frozen=True)
+@record
 class SandwichVariance(Analysis):
     """HC2, as a regression has by default.
 
@@ -148,7 +148,7 @@ def _outer(rows: Floats) -> Floats:
     return (rows[:, :, None] * rows[:, None]).reshape(len(rows), -1)
 
 
-@dataclass(frozen=True)
+@record
 class PlotVariance(Analysis):
     """The variances within and between whole plots by REML, with Satterthwaite's degrees of freedom.
 
@@ -188,7 +188,7 @@ class PlotVariance(Analysis):
         return float(np.min(2 * variances**2 / np.sum((slopes @ information.inverse_root) ** 2, axis=1)))
 
 
-@dataclass(frozen=True)
+@record
 class PlotSandwichVariance(PlotVariance):
     """As a fit with ``(1 | whole_plot)`` has by default: REML between the plots, and HC2 within them."""
 
@@ -220,7 +220,7 @@ class PlotSandwichVariance(PlotVariance):
         return min(power, fixed.power(columns, values, covariance, alpha))
 
 
-@dataclass(frozen=True)
+@record
 class Alternative:
     """The coefficients in `columns` are not all 0.
 

@@ -1,7 +1,6 @@
 """Optimal weights and run sheets, as results."""
 
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -10,6 +9,7 @@ from scipy.special import gammaincinv
 
 from cvxstat.core.arguments import count, number
 from cvxstat.core.errors import InputError
+from cvxstat.core.records import cached_property
 from cvxstat.core.types import Floats, Indices
 from cvxstat.design.certificate import DualBound
 from cvxstat.design.criteria.pooling import WorstCase

@@ -1,10 +1,9 @@
 """A design problem as its user stated it, from which the models for a number of runs are made."""
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from cvxstat.conic.constraints import Constraints
+from cvxstat.core.records import record
 from cvxstat.core.types import Floats
 from cvxstat.design.allowed import AllowedWeights
 from cvxstat.design.factories.aim import Aim
@@ -12,7 +11,7 @@ from cvxstat.design.factories.inputs import Candidates
 from cvxstat.design.model import DesignModel
 
 
-@dataclass(frozen=True)
+@record
 class DesignStatement:
     """`prior` is a root of the total prior information, and `robust` says how scenarios are pooled."""
 

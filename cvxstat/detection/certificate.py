@@ -5,10 +5,11 @@ minimises that on its own, by taking its cheapest decision, and the sum is a low
 See Boyd and Vandenberghe (2004), section 7.3.
 """
 
-from dataclasses import dataclass, field
+from dataclasses import field
 
 import numpy as np
 
+from cvxstat.core.records import record
 from cvxstat.core.types import Floats
 from cvxstat.detection.model import SMALLEST, RuleCriterion
 from cvxstat.detection.restrictions import RuleRestrictions
@@ -18,7 +19,7 @@ CLOSED_GAP = 1e-12  # a relative gap this small needs no better bound
 UNAVOIDABLE_SHARE = 1e-6  # of the unavoidable cost, which joins the gap's unit since adding it rounds both values
 
 
-@dataclass(frozen=True)
+@record
 class RuleProposal:
     """A rule with its constraints' auxiliary variables, and a guess at the dual: `weights` and `multipliers`."""
 
@@ -28,7 +29,7 @@ class RuleProposal:
     multipliers: Floats = field(default_factory=lambda: np.zeros(0))
 
 
-@dataclass(frozen=True)
+@record
 class RuleLagrangian:
     """The function ``sum(costs * T) + floor_costs @ (1 - floors) + constant`` of a rule."""
 

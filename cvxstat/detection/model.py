@@ -2,12 +2,12 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Self
 
 import numpy as np
 from scipy import sparse
 
+from cvxstat.core.records import cached_property
 from cvxstat.core.types import Floats, Mask
 
 SMALLEST = 1e-300

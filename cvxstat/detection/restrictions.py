@@ -1,6 +1,6 @@
 """The user's constraints on a rule, rewritten so that a small error rate counts relative to its own size."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Self
 
 import numpy as np
@@ -8,6 +8,7 @@ from scipy import sparse
 
 from cvxstat.conic.cones import TINY, Cone, Nonnegative, SecondOrder, Zero
 from cvxstat.conic.form import ConicForm
+from cvxstat.core.records import record
 from cvxstat.core.types import Floats
 
 SUM_ROUNDING = 1e-15  # of a sum of probabilities
@@ -16,7 +17,7 @@ SAFETY = 1e-9  # of a row's terms, by which an implied bound is widened against 
 PASSES = 4  # through the rows, where bounds must travel by way of auxiliary variables
 
 
-@dataclass(frozen=True)
+@record
 class RuleRestrictions:
     """A form in the rule, flattened by rows. It is balanced for entries as large as `caps`, which it implies.
 

@@ -1,16 +1,17 @@
 """What a fit keeps of its absorbed factors."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 
 import numpy as np
 import pandas as pd
 
+from cvxstat.core.records import record
 from cvxstat.core.types import Floats, Indices
 from cvxstat.linalg.levels import IN_SPAN
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class FittedEffects:
     """Each factor's `values` by level, and the `facts` that the summary gives.
 

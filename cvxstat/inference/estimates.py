@@ -4,7 +4,6 @@ import math
 import warnings
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 from itertools import pairwise
 from typing import Any
 
@@ -13,6 +12,7 @@ import pandas as pd
 
 from cvxstat.core.arguments import number
 from cvxstat.core.errors import AccuracyWarning, InputError
+from cvxstat.core.records import cached_property
 from cvxstat.core.types import Floats, Indices
 from cvxstat.data.columns import INTERCEPT, Columns
 from cvxstat.data.dask.transforms import needs_compute

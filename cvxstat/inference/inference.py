@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -12,6 +11,7 @@ from cvxstat.conic.cones import Zero
 from cvxstat.conic.constraints import Constraints
 from cvxstat.conic.form import ConicForm
 from cvxstat.core.errors import InputError, NoEstimateError, listed
+from cvxstat.core.records import cached_property
 from cvxstat.core.types import Floats, Indices
 from cvxstat.inference.covariances.approximation import Approximation
 from cvxstat.inference.covariances.sandwich import approximate

@@ -1,13 +1,13 @@
 """What a fit keeps of its rows, for figures that are worked out on first use."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
-from functools import cached_property
+from dataclasses import field, replace
 from typing import Generic, Self, TypeVar
 
 import numpy as np
 import pandas as pd
 
+from cvxstat.core.records import cached_property, record
 from cvxstat.core.types import Floats, Indices
 from cvxstat.inference.assumptions.check import Check
 from cvxstat.inference.reports.goodness import Goodness
@@ -46,7 +46,7 @@ class Later(Generic[Value]):
         return vars(self)["value"]
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Smoothing:
     """The `table` of the smooth and pooled terms, the whole mean's `edf`, and the parameters that AIC counts.
 
@@ -60,7 +60,7 @@ class Smoothing:
     unit: float
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Sample:
     """The fitted rows' `weights` and `offset`, and how well they are fitted.
 

@@ -1,13 +1,13 @@
 """Responses that are known only to lie in an interval: censored, grouped or exact."""
 
-from dataclasses import dataclass, replace
-from functools import cached_property
+from dataclasses import replace
 from typing import ClassVar, Self
 
 import cvxpy as cp
 import numpy as np
 
 from cvxstat.core.errors import InputError, NoEstimateError
+from cvxstat.core.records import cached_property, record
 from cvxstat.core.types import Floats, Indices, Mask
 from cvxstat.distributions import Gaussian, Gumbel, Law, Logistic
 from cvxstat.likelihoods.base import SmoothLikelihood
@@ -29,7 +29,7 @@ NARROW_INTERVAL = 1e-5
 VANISHED_PRECISION = 1e-7  # of 1/σ at the start: a smaller one is a solver's error at the bound 0
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Interval(SmoothLikelihood, Existence, Reporting):
     """``η + noise`` lies between the two columns of y, whose ends may be infinite or equal.
 

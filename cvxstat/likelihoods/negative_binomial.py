@@ -1,7 +1,7 @@
 """Counts that vary more than Poisson's law allows."""
 
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import partial
 from itertools import pairwise
 from typing import ClassVar
 
@@ -12,6 +12,7 @@ from scipy import optimize, special, stats
 from cvxstat.core.arguments import number
 from cvxstat.core.errors import InputError, NoEstimateError
 from cvxstat.core.parts import Parts
+from cvxstat.core.records import cached_property, record
 from cvxstat.core.types import Array, Floats
 from cvxstat.likelihoods.base import Likelihood
 from cvxstat.likelihoods.family import LogLinear
@@ -175,7 +176,7 @@ class _Counts:
         return np.array([weighted_sum(term, self.data.weights) for term in terms])
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class _ThetaProfile:
     """The log-likelihood as a function of the scale 1/θ, with the means held."""
 

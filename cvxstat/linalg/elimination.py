@@ -3,8 +3,6 @@
 What is left may have such a block again, as it has for nested factors, or for a slope at each level.
 """
 
-from dataclasses import dataclass
-from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -13,6 +11,7 @@ from scipy.sparse.linalg import SuperLU, splu
 
 from cvxstat.core.arguments import require_memory
 from cvxstat.core.errors import InputError
+from cvxstat.core.records import cached_property, record
 from cvxstat.core.types import Floats, Indices, Mask
 from cvxstat.linalg.arrays import Explicit, column_squares, compact, dense, without_zeros
 from cvxstat.linalg.factor import LEAST_RIDGE, Cholesky, Spectrum
@@ -29,7 +28,7 @@ DENSE_COPIES = 4  # of the inverse's root, which has a column for each one that 
 REDUNDANT_IN_GRAM = 1e-6
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class InverseRoot:
     """``H⁻¹ = local @ local.T + shared @ shared.T``, where `local` has a sparse column for each eliminated one."""
 
@@ -64,7 +63,7 @@ class InverseRoot:
         return moves @ spectrum.whitening(REDUNDANT_IN_GRAM), 2 * float(logs)
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Stage:
     """The columns of a diagonal `block`, with its `pivots`; and the `multipliers` that clear it from the `rest`."""
 
@@ -74,7 +73,7 @@ class Stage:
     multipliers: Explicit
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Elimination:
     """The `stages`, and the factor of the dense Schur complement that they leave."""
 
@@ -103,7 +102,7 @@ class Elimination:
         return InverseRoot(local_root(self.stages, len(inverse)), shared)
 
 
-@dataclass(frozen=True)
+@record
 class SparseCholesky:
     """The factor of a large sparse H, with a ridge at the level of rounding. `rcond` is its least pivot."""
 

@@ -3,12 +3,12 @@
 All work on columns scaled to length 1, so that no threshold depends on the columns' units.
 """
 
-from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
 from scipy import linalg
 
+from cvxstat.core.records import record
 from cvxstat.core.types import Floats
 from cvxstat.linalg.arrays import EPSILON, Weights, column_squares, without_zeros
 from cvxstat.linalg.blocks import row_blocks, triangular_factor
@@ -19,7 +19,7 @@ WELL_CONDITIONED = 1e-9  # a Gram matrix with this reciprocal condition number s
 LEAST_RIDGE = 1e-14  # of the diagonal: just above the rounding error of a Gram matrix
 
 
-@dataclass(frozen=True)
+@record
 class Cholesky:
     """``H = (upper * scale).T @ (upper * scale)``. `rcond` is the reciprocal condition number on unit columns."""
 
@@ -61,7 +61,7 @@ class Cholesky:
         return (lapack.dpotrs(self.upper, (right.T / self.scale).T)[0].T / self.scale).T
 
 
-@dataclass(frozen=True)
+@record
 class Spectrum:
     """``H = R.T @ R``, where ``R / scale = left @ diag(values) @ vectors.T`` is a singular value decomposition.
 

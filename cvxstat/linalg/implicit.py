@@ -3,13 +3,13 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 from types import SimpleNamespace
 from typing import ClassVar
 
 import numpy as np
 from scipy.sparse.linalg import LinearOperator, aslinearoperator, cg
 
+from cvxstat.core.records import cached_property, record
 from cvxstat.core.types import Floats, Indices
 from cvxstat.linalg.arrays import Explicit, Weights, without_zeros
 from cvxstat.linalg.quadratic import NewtonStep, Quadratic, QuickFactor
@@ -31,7 +31,7 @@ class Alarm:
     is_due: Callable[[], bool] = bool
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Products(ABC):
     """A positive semidefinite matrix A. Threads must not share it, since it keeps the entries that were asked for."""
 
@@ -90,7 +90,7 @@ class Products(ABC):
         return KnownEntries(len(self.squares), self.most_known)
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class _Submatrix(Products):
     """The rows and columns of the `whole` at some `positions`."""
 
@@ -128,7 +128,7 @@ class _Submatrix(Products):
         return self.whole.within(self.positions[positions])
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class ImplicitQuadratic(Quadratic):
     """The `products`, plus any parts that a `Quadratic` may have.
 

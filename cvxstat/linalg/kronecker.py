@@ -1,11 +1,9 @@
 """Combinations of several linear indices that share one model matrix, as the rows of a single matrix."""
 
-from dataclasses import dataclass
-from functools import cached_property
-
 import numpy as np
 from scipy import sparse
 
+from cvxstat.core.records import cached_property, record
 from cvxstat.core.types import Floats, Indices
 from cvxstat.linalg.arrays import LARGE, Explicit, Selection, Weights, compact, dense, row_products
 from cvxstat.linalg.matrix import Matrix, as_matrix
@@ -13,7 +11,7 @@ from cvxstat.linalg.matrix import Matrix, as_matrix
 MOST_PRODUCTS = 4_000_000  # entries: up to this, the products of each pair of columns are kept
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Kronecker(Matrix):
     """``kron(combinations, X)``, which is never formed. Each of its `combinations` has a block of X's rows."""
 

@@ -2,13 +2,12 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass
-from functools import cached_property
 from typing import Literal
 
 import numpy as np
 from scipy import linalg, sparse
 
+from cvxstat.core.records import cached_property, record
 from cvxstat.core.types import Array, Floats, Indices
 from cvxstat.linalg.arrays import FEW_COLUMNS, Explicit, Selection, Weights, compact, dense, middle, product
 from cvxstat.linalg.blocks import row_blocks
@@ -116,7 +115,7 @@ class Matrix(ABC):
         return as_matrix(self.explicit().copy())
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Dense(Matrix):
     """A NumPy array."""
 
@@ -200,7 +199,7 @@ def _layout(shape: tuple[int, int]) -> Literal["C", "F"]:
     return "F" if shape[0] < shape[1] else "C"
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Sparse(Matrix):
     """A SciPy sparse array, stored by rows."""
 
@@ -250,7 +249,7 @@ class Sparse(Matrix):
         return squares.T @ np.broadcast_to(weights, len(self))
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Codes(Matrix):
     """At most one entry in each row, as a factor has: row i holds ``values[i]``, or 1, in the column ``codes[i]``.
 
@@ -323,7 +322,7 @@ class Codes(Matrix):
         return Codes(self.codes.astype(np.intp), self.n_columns, None if self.values is None else self.values.copy())
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class SideBySide(Matrix):
     """Blocks of columns of different kinds. Make one with `side_by_side`."""
 
@@ -382,7 +381,7 @@ class SideBySide(Matrix):
         return SideBySide(tuple(block.copy() for block in self.blocks))
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Uncentred(Matrix):
     """The first columns of a `centred` matrix with their `centre` added back, which is done only on demand."""
 

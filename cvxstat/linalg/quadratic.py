@@ -1,12 +1,12 @@
 """The Hessian of a quadratic model, in whichever form keeps its digits and its sparsity."""
 
-from dataclasses import dataclass, replace
-from functools import cached_property
+from dataclasses import replace
 from typing import ClassVar, Self
 
 import numpy as np
 from scipy import sparse
 
+from cvxstat.core.records import cached_property, record
 from cvxstat.core.types import Floats, Indices
 from cvxstat.linalg.arrays import (
     Explicit,
@@ -28,7 +28,7 @@ MOST_PER_ROW = 2  # columns for each row of a root, beyond which a system in the
 NEAR_NULL_PROBES = 8  # the null directions sought in a large sparse H; a few are enough to name columns
 
 
-@dataclass(frozen=True)
+@record
 class NewtonStep:
     """The `step` d that minimises ``gradient @ d + d @ H @ d / 2``, with ``change = H d`` and ``decrement = d H d``."""
 
@@ -37,7 +37,7 @@ class NewtonStep:
     decrement: float
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Quadratic:
     """``H = matrix + root.T @ root + diag(diagonal)``, where any part may be absent.
 
@@ -246,7 +246,7 @@ class Quadratic:
         return probes / factor.scale[:, None]
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class SumOfRoots:
     """A sum of Hessians that are given by their roots. Its own `root` never has more rows than columns."""
 
@@ -264,7 +264,7 @@ class SumOfRoots:
         return Quadratic(root=self.root)
 
 
-@dataclass(frozen=True)
+@record
 class Woodbury:
     """Solves with ``root.T @ root + diag(diagonal)`` through a system in the rows, of which there are fewer.
 

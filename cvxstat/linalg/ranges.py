@@ -1,15 +1,15 @@
 """Sums over ranges of positions, such as the times at which each row is at risk."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 import numpy as np
 from scipy import sparse
 
+from cvxstat.core.records import record
 from cvxstat.core.types import Floats, Indices, Mask
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class _Runs:
     """Runs of about one length, whose `positions` are the rows of a grid. `ends` marks the cell where a piece ends."""
 

@@ -1,13 +1,14 @@
 """What is left of the normal equations of several factors when the largest has been eliminated."""
 
 from collections.abc import Callable
-from functools import cached_property, partial
+from functools import partial
 
 import numpy as np
 from scipy import sparse
 from scipy.sparse import csgraph
 from scipy.sparse.linalg import splu
 
+from cvxstat.core.records import cached_property
 from cvxstat.core.types import Floats, Mask
 from cvxstat.linalg.arrays import EPSILON, Explicit, column_squares, dense
 from cvxstat.linalg.factor import LEAST_RIDGE, Cholesky

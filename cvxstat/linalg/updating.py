@@ -1,10 +1,10 @@
 """The Cholesky factor of a principal submatrix, updated as rows and columns come and go (Gill and others, 1974)."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 
 import numpy as np
 
+from cvxstat.core.records import record
 from cvxstat.core.types import Floats, Indices, Mask
 from cvxstat.linalg.wrappers import lapack
 
@@ -17,7 +17,7 @@ MOST_LEAVING = 0.2  # of the columns, beyond which a fresh factor is quicker
 PANEL = 16  # columns that LAPACK reflects at a time
 
 
-@dataclass(frozen=True)
+@record
 class ProximalSolution:
     """``H @ solution + leftover = right``. Something is left only where the columns are nearly collinear."""
 

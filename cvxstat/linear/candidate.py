@@ -1,9 +1,10 @@
 """What a route proposes, and how it says that it cannot."""
 
-from dataclasses import dataclass, field
+from dataclasses import field
 
 import numpy as np
 
+from cvxstat.core.records import record
 from cvxstat.core.types import Floats, Indices
 
 
@@ -11,7 +12,7 @@ def _nothing() -> Floats:
     return np.zeros(0)
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Candidate:
     """Parameters θ with their dual variables, all in the user's units. The certificate trusts none of it.
 

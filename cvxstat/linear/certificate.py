@@ -13,10 +13,10 @@ Only the test in `_cancelled` and each `Plane` need be believed. How planes are 
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 import numpy as np
 
+from cvxstat.core.records import record
 from cvxstat.core.types import Floats
 from cvxstat.linear.candidate import Candidate
 from cvxstat.linear.distance import in_standard_errors
@@ -33,7 +33,7 @@ UNRESOLVED = 1e-2  # of the gap's unit: where θ is so large that rounding moves
 GOOD_ENOUGH = 1e-2  # of what `optimal` allows: an error for which no dearer bound is tried
 
 
-@dataclass(frozen=True)
+@record
 class Bound:
     """A `value` below the objective at every feasible point: the sum of the `planes`, or of the terms' least values."""
 

@@ -1,8 +1,9 @@
 """A route's candidate together with its certificate."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from cvxstat.conic.modeling.evaluation import ConstraintCheck
+from cvxstat.core.records import record
 from cvxstat.core.types import Floats
 from cvxstat.linear.candidate import Candidate
 from cvxstat.linear.certificate import Bound, certify
@@ -14,7 +15,7 @@ from cvxstat.problems.run import Certificate, Run
 SNAPPING_COST = 1e-2  # of the error that `optimal` allows by default: what exact zeros may cost
 
 
-@dataclass(frozen=True)
+@record
 class Estimate:
     """A candidate with its certificate. If a `scale` had to be found first, `prepared` is the problem at that scale."""
 

@@ -1,11 +1,12 @@
 """A linear model as the user stated it: observations with their likelihood, and priors."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Self
 
 import cvxpy as cp
 import numpy as np
 
+from cvxstat.core.records import record
 from cvxstat.core.types import Floats, Indices
 from cvxstat.data.columns import INTERCEPT, Columns
 from cvxstat.likelihoods.base import Likelihood
@@ -19,7 +20,7 @@ PRECISION = "1 / scale"  # its name among the columns
 NEGLIGIBLE_MOVE = 1e-6  # of the largest effect along a direction
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Model:
     """Minimise the weighted loss of the `observations` plus the `priors`, over the parameters θ.
 

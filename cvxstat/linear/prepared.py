@@ -1,12 +1,12 @@
 """A problem sorted into the parts that routes and the certificate work with. It is compiled once."""
 
 from dataclasses import replace
-from functools import cached_property
 
 import numpy as np
 
 from cvxstat.conic.constraints import Constraints
 from cvxstat.conic.form import ConicForm
+from cvxstat.core.records import cached_property
 from cvxstat.core.types import Floats, Indices, Mask
 from cvxstat.likelihoods.base import Likelihood
 from cvxstat.linear.candidate import Candidate

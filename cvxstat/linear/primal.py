@@ -1,11 +1,11 @@
 """The objective and the constraints at a point, straight from the data and the user's own expressions."""
 
 import math
-from dataclasses import dataclass
 
 import numpy as np
 
 from cvxstat.conic.constraints import ConstraintCheck
+from cvxstat.core.records import record
 from cvxstat.core.types import Floats
 from cvxstat.linear.candidate import Candidate
 from cvxstat.linear.objectives.sizes import exact_fit_value, typical_sizes
@@ -16,7 +16,7 @@ DEFAULT_TOL = 1e-6
 VALUE_ROUNDING = 1e-13  # of the sum of the loss's absolute terms, which may cancel
 
 
-@dataclass(frozen=True)
+@record
 class Primal:
     """The objective's `value`, and the violations of the model's `own` restrictions and the user's `constraints`.
 

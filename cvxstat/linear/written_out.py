@@ -1,10 +1,11 @@
 """A problem with its absorbed effects written out as columns, for a named solver."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Self
 
 import numpy as np
 
+from cvxstat.core.records import record
 from cvxstat.core.types import Floats, Indices
 from cvxstat.linalg.matrix import side_by_side
 from cvxstat.linear.candidate import Candidate
@@ -13,7 +14,7 @@ from cvxstat.linear.prepared import Prepared, Restrictions
 from cvxstat.rows.predictor import Index, Predictor
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class WrittenOut:
     """In the `prepared` problem, the `original` one's θ lies at the positions `own`, and its effects at the others."""
 

@@ -8,11 +8,12 @@ optimum. With m rows, ``√(m / 2)`` times that norm is the distance in standard
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
 from cvxstat.conic.constraints import ConstraintCheck
+from cvxstat.core.records import record
 from cvxstat.core.types import Floats, Mask
 from cvxstat.logdet.latent import within_trace_penalty
 from cvxstat.logdet.matrices import cholesky, diagonal_unit, inverse, log_det, scaled, trace_of_product
@@ -22,7 +23,7 @@ from cvxstat.problems.run import Certificate
 COARSEST_UNIT = 1e-8  # of ``tr(S Y)``: the default `tol` then asks for fourteen digits of it
 
 
-@dataclass(frozen=True)
+@record
 class PrecisionDual:
     """K as the penalty's `slope` plus the constraints' `normal`, and d as `offset`."""
 
@@ -31,7 +32,7 @@ class PrecisionDual:
     offset: float = 0.0
 
 
-@dataclass(frozen=True)
+@record
 class Verdict:
     """A proposal as it was certified. `misfit` is ``tr(S Y) - log det S``."""
 

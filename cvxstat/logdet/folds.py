@@ -1,11 +1,9 @@
 """A sample covariance, split into folds for cross-validation."""
 
-from dataclasses import dataclass
-from functools import cached_property
-
 import numpy as np
 
 from cvxstat.core.errors import InputError
+from cvxstat.core.records import cached_property, record
 from cvxstat.core.types import Floats, Indices
 from cvxstat.logdet.factories.sample import SampleMoments, moments
 from cvxstat.logdet.incomplete import IncompleteRows
@@ -13,7 +11,7 @@ from cvxstat.logdet.matrices import gaussian_loss, semidefinite_part, semidefini
 from cvxstat.problems.folds import Split, Splitter, read_splits
 
 
-@dataclass(frozen=True)
+@record
 class Folds:
     """Rows of deviations, and their `splits`. Row i stands for ``counts[i]`` observations."""
 

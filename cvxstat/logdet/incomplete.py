@@ -4,11 +4,9 @@ Under a precision P, the gaps g of a centred row x have the covariance ``P_gg⁻
 where x holds 0 in them. So a row needs an inverse only as large as its gaps, and rows with as many gaps share a batch.
 """
 
-from dataclasses import dataclass
-from functools import cached_property
-
 import numpy as np
 
+from cvxstat.core.records import cached_property, record
 from cvxstat.core.types import Floats, Indices, Mask
 from cvxstat.logdet.matrices import diagonal_unit, log_det, ridged_cholesky, scaled
 
@@ -16,7 +14,7 @@ BATCH_ENTRIES = 2**20  # of the inverses that are held at once
 FULLEST_PATTERNS = 100  # that are searched for columns with too few rows
 
 
-@dataclass(frozen=True)
+@record
 class _Batch:
     """Some `rows` with equally many gaps. Row r has its gaps in the columns ``patterns[pattern_of[r]]``."""
 
@@ -25,7 +23,7 @@ class _Batch:
     pattern_of: Indices
 
 
-@dataclass(frozen=True)
+@record
 class ExpectedMoments:
     """The whole rows' expected `mean`, and their covariance `Y` about it.
 
@@ -37,7 +35,7 @@ class ExpectedMoments:
     misfit: float
 
 
-@dataclass(frozen=True)
+@record
 class IncompleteRows:
     """`values` has NaN in its gaps, and something else in every row."""
 

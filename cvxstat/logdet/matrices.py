@@ -1,13 +1,12 @@
 """Symmetric matrices: factorisations that do not mind the units of the columns, and sets of entries as vectors."""
 
-from dataclasses import dataclass
-from functools import cached_property
 from typing import Self
 
 import numpy as np
 from scipy import linalg, sparse
 from scipy.linalg.blas import dtrmm  # ty: ignore[missing-module-member]
 
+from cvxstat.core.records import cached_property, record
 from cvxstat.core.types import Floats, Indices, Mask
 from cvxstat.linalg.factor import Cholesky
 from cvxstat.linalg.wrappers import lapack
@@ -120,7 +119,7 @@ def gaussian_loss(S: Floats, Y: Floats) -> float:
     return (float(np.vdot(S, Y)) - log_det(ridged_cholesky(S)) + len(S) * np.log(2 * np.pi)) / 2
 
 
-@dataclass(frozen=True)
+@record
 class Entries:
     """Positions ``i <= j`` of a symmetric n × n matrix, as orthonormal coordinates: √2 times those off the diagonal."""
 

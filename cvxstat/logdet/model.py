@@ -1,13 +1,13 @@
 """The problem as the routes and the certificate see it, and what a route proposes."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
-from functools import cached_property
+from dataclasses import field, replace
 
 import numpy as np
 
 from cvxstat.conic.constraints import ConstraintCheck, Constraints
 from cvxstat.conic.form import ConicForm
+from cvxstat.core.records import cached_property, record
 from cvxstat.core.types import Floats, Mask
 from cvxstat.logdet.latent import positive_root, with_low_rank
 from cvxstat.logdet.matrices import Entries, diagonal_unit, is_definite, log_det, ridged_cholesky, scaled
@@ -18,7 +18,7 @@ from cvxstat.problems.run import MOST_DISTANCE
 NOISE_EIGENVALUE = 1e-9  # of a standardised L: what a solver leaves in place of 0
 
 
-@dataclass(frozen=True)
+@record
 class CovarianceModel:
     """Minimise ``<S, Y> - log det S + slopes(S)`` within `spectrum` and `form`, all in the user's units.
 
@@ -135,7 +135,7 @@ class ConstraintRows:
         )
 
 
-@dataclass(frozen=True)
+@record
 class PrecisionProposal:
     """A precision in the user's units, and whatever guesses at the multipliers a route has.
 

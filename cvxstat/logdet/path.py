@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import partial
 from itertools import chain
 from typing import Any
 
@@ -13,6 +13,7 @@ import pandas as pd
 from cvxstat.core.errors import NoEstimateError
 from cvxstat.core.parallel import parallel_map
 from cvxstat.core.progress import progress_bar
+from cvxstat.core.records import cached_property
 from cvxstat.core.types import Floats, Indices
 from cvxstat.logdet.factories.sample import SampleMoments
 from cvxstat.logdet.folds import Folds

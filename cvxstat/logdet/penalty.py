@@ -1,6 +1,5 @@
 """The part of the model that treats each entry by itself: the l1 penalty, known zeros and known signs."""
 
-from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
@@ -8,11 +7,12 @@ from scipy import sparse
 
 from cvxstat.conic.cones import Nonnegative
 from cvxstat.conic.form import ConicForm
+from cvxstat.core.records import record
 from cvxstat.core.types import Floats, Indices, Mask
 from cvxstat.logdet.matrices import Entries, scaled
 
 
-@dataclass(frozen=True)
+@record
 class Slopes:
     """The function ``Σ max(low * S, high * S)``, where ``low <= 0 <= high``. An infinite slope forbids that sign.
 

@@ -1,7 +1,6 @@
 """An estimated covariance."""
 
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -9,6 +8,7 @@ import pandas as pd
 
 from cvxstat.core.arguments import choice, number
 from cvxstat.core.errors import InputError
+from cvxstat.core.records import cached_property
 from cvxstat.core.types import Floats, Indices
 from cvxstat.data.tables import read_like
 from cvxstat.logdet.factories.sample import Names, rows_with_values

@@ -1,8 +1,6 @@
 """Bounds on the covariance in the semidefinite order, and on its condition number."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from functools import cached_property
 
 import cvxpy as cp
 import numpy as np
@@ -12,6 +10,7 @@ from cvxstat.conic.cones import Semidefinite
 from cvxstat.conic.form import ConicForm
 from cvxstat.conic.modeling.naming import Named
 from cvxstat.core.arguments import require_memory
+from cvxstat.core.records import cached_property, record
 from cvxstat.core.types import Floats
 from cvxstat.logdet.matrices import (
     Entries,
@@ -29,7 +28,7 @@ FEW_FOR_SPECTRUM = 40  # variables
 ILL_CONDITIONED = 100  # of a factor
 
 
-@dataclass(frozen=True)
+@record
 class Limit:
     """``sign * (B - G.T @ S @ G) ⪰ 0``, where B is `bound`, times a free level τ if the limit is `floating`."""
 
@@ -45,7 +44,7 @@ class Limit:
         return self.G.shape[0] == self.G.shape[1] == self.G.nnz and bool((self.G.diagonal() == 1).all())
 
 
-@dataclass(frozen=True)
+@record
 class SpectralBounds:
     """``lower ⪯ R ⪯ upper`` and ``cond(R) <= max_condition`` for an n × n covariance R. False when there are none.
 

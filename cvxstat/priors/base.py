@@ -1,7 +1,6 @@
 """What every prior provides."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
 from typing import Self
 
 import cvxpy as cp
@@ -9,10 +8,11 @@ import numpy as np
 from scipy import sparse
 
 from cvxstat.conic.form import ConicForm
+from cvxstat.core.records import record
 from cvxstat.core.types import Array, Floats, Indices, Mask
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Prior(ABC):
     """A convex penalty on the entries of θ at `positions`, of shape (coefficients,) or (coefficients, outputs).
 

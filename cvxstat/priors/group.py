@@ -2,7 +2,6 @@
 
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Any, Self
 
 import cvxpy as cp
@@ -13,6 +12,7 @@ from scipy import sparse
 from cvxstat.conic.cones import SecondOrder
 from cvxstat.conic.form import ConicForm
 from cvxstat.core.errors import InputError, listed
+from cvxstat.core.records import cached_property, record
 from cvxstat.core.types import Floats, Indices, Mask
 from cvxstat.data.tables import read_array
 from cvxstat.linalg.quadratic import Quadratic
@@ -79,7 +79,7 @@ class GroupLaplace:
         return list(groups)
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class GroupPrior(Prior):
     """``Σ rates norm2(group)``. `groups` numbers, from 0, the group of each of the flattened `positions`."""
 

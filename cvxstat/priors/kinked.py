@@ -1,11 +1,11 @@
 """Piecewise-linear priors, such as the lasso's, and simple bounds."""
 
-from dataclasses import dataclass, replace
-from functools import cached_property
+from dataclasses import replace
 from typing import Self
 
 import numpy as np
 
+from cvxstat.core.records import cached_property, record
 from cvxstat.core.types import Floats, Indices, Mask
 from cvxstat.distributions.piecewise_linear import PiecewiseLinear
 from cvxstat.linalg.arrays import FEW_COLUMNS
@@ -14,7 +14,7 @@ from cvxstat.priors.smooth import LawPrior
 LEAST_SPARSE = 3000  # entries, from which it pays to pick out the few that are not 0
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Kinks:
     """A sum over the entries of θ: each has the slope `down` below `low`, 0 up to `high`, and `up` beyond.
 

@@ -1,12 +1,12 @@
 """Any convex penalty on the coefficients."""
 
-from dataclasses import dataclass, replace
-from functools import cached_property
+from dataclasses import replace
 
 import cvxpy as cp
 import numpy as np
 
 from cvxstat.conic.form import ConicForm
+from cvxstat.core.records import cached_property, record
 from cvxstat.core.types import Floats, Indices
 from cvxstat.distributions import Penalty
 from cvxstat.priors.base import Prior
@@ -14,7 +14,7 @@ from cvxstat.priors.smooth import SmoothPrior
 from cvxstat.priors.squares import gaussian_of
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class ShapedPenalty:
     """A `Penalty` on coefficients of one shape. What cvxpy works out about it serves every strength."""
 
@@ -34,7 +34,7 @@ class ShapedPenalty:
         return self.penalty.is_coercive(self.shape)
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class PenaltyPrior(Prior):
     """A `Penalty`, which the routes know only as a conic form."""
 

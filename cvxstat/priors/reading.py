@@ -1,7 +1,6 @@
 """From the user's `prior` argument to the priors of a model."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -9,6 +8,7 @@ import cvxpy as cp
 import numpy as np
 
 from cvxstat.core.errors import InputError
+from cvxstat.core.records import record
 from cvxstat.core.types import Indices
 from cvxstat.data.variables import NamedVariable
 from cvxstat.distributions import Gaussian, Law, Penalty
@@ -22,7 +22,7 @@ from cvxstat.priors.smooth import CorrelatedPrior, IndependentPrior
 PriorArgument = Law | Penalty | GroupLaplace | Sequence[Law | Penalty | GroupLaplace] | None
 
 
-@dataclass(frozen=True)
+@record
 class StatedPrior:
     """A checked prior on the `covered` columns, which waits to be told where their coefficients lie in θ."""
 

@@ -1,14 +1,13 @@
 """Differentiable priors, which join the likelihood in Newton's method."""
 
 from abc import abstractmethod
-from dataclasses import dataclass
-from functools import cached_property
 
 import cvxpy as cp
 import numpy as np
 from scipy import sparse
 
 from cvxstat.conic.form import ConicForm
+from cvxstat.core.records import cached_property, record
 from cvxstat.core.types import Floats
 from cvxstat.distributions import Gaussian, Law
 from cvxstat.linalg.arrays import Explicit
@@ -16,7 +15,7 @@ from cvxstat.linalg.quadratic import Quadratic
 from cvxstat.priors.base import Prior
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class LawPrior(Prior):
     """Each coefficient follows the `law`, whose parameters broadcast to `positions`."""
 

@@ -1,8 +1,5 @@
 """A `Penalty` that is a sum of squares, and so a Gaussian prior, which may be flat in some directions."""
 
-from dataclasses import dataclass
-from functools import cached_property
-
 import cvxpy as cp
 import numpy as np
 from scipy import sparse
@@ -19,6 +16,7 @@ from cvxstat.conic.modeling.internals import (
     QuadForm,
     Sum,
 )
+from cvxstat.core.records import cached_property, record
 from cvxstat.core.types import Floats, Indices
 from cvxstat.distributions import Gaussian, Penalty
 from cvxstat.linalg.arrays import Explicit, compact
@@ -27,7 +25,7 @@ from cvxstat.linalg.quadratic import Quadratic
 from cvxstat.priors.smooth import IndependentPrior, SmoothPrior
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class SquaresPrior(SmoothPrior):
     """``‖root @ θ[positions] + shift‖² / 2``."""
 

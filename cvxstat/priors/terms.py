@@ -1,14 +1,13 @@
 """The penalty of a smooth or pooled term, which is a Gaussian prior whose strength the data choose."""
 
-from dataclasses import dataclass
-
+from cvxstat.core.records import record
 from cvxstat.data.formulas.penalized import Penalized
 from cvxstat.priors.smooth import IndependentPrior
 
 VANISHED_EDF = 1e-5  # effective degrees of freedom, below which a variance counts as 0 and a curve as a line
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class TermPrior(IndependentPrior):
     """``strength / 2`` times the sum of the squares of a `term`'s penalised coefficients.
 

@@ -1,13 +1,13 @@
 """A model with the user's constraints, as the routes and the certificate see it."""
 
 from dataclasses import dataclass
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
 from cvxstat.conic.cones import Nonnegative, Zero
 from cvxstat.conic.form import ConicForm
+from cvxstat.core.records import cached_property
 from cvxstat.core.types import Floats, Indices, Mask
 from cvxstat.probability.centring import large_offsets, without_offsets
 from cvxstat.probability.model import MassModel

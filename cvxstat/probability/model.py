@@ -1,8 +1,7 @@
 """One model for four problems: masses x in a box, with given totals, that minimise an objective."""
 
 from collections.abc import Collection
-from dataclasses import dataclass, replace
-from functools import cached_property
+from dataclasses import replace
 from typing import Self
 
 import numpy as np
@@ -10,11 +9,12 @@ import pandas as pd
 from scipy import sparse
 
 from cvxstat.conic.form import ConicForm
+from cvxstat.core.records import cached_property, record
 from cvxstat.core.types import Floats, Mask
 from cvxstat.probability.objectives import Box, MassObjective
 
 
-@dataclass(frozen=True)
+@record
 class MassModel:
     """Minimise the objective where ``margins @ x == totals`` and x lies in the box.
 

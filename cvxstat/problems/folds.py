@@ -1,7 +1,6 @@
 """Dealing rows into folds for cross-validation."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
 from numbers import Real
 from typing import Any, Protocol, runtime_checkable
 
@@ -10,6 +9,7 @@ import pandas as pd
 
 from cvxstat.core.arguments import count, generator
 from cvxstat.core.errors import InputError
+from cvxstat.core.records import record
 from cvxstat.core.types import Array, Indices, Seed
 
 
@@ -20,7 +20,7 @@ class Splitter(Protocol):
     def split(self, X: Any, y: Any, groups: Any, /) -> Iterable[tuple[Any, Any]]: ...
 
 
-@dataclass(frozen=True)
+@record
 class Split:
     """The rows that one fold holds out, and those on which it is fitted. None stands for all the others."""
 

@@ -2,8 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import partial
 from typing import Any, Generic, overload
 
 import numpy as np
@@ -14,6 +13,7 @@ from cvxstat.core.canvas import Plottable
 from cvxstat.core.errors import InputError, NoEstimateError
 from cvxstat.core.parallel import parallel_map, workers
 from cvxstat.core.progress import progress_bar
+from cvxstat.core.records import cached_property, record
 from cvxstat.core.summary import Summarized
 from cvxstat.core.types import Array, Floats, Indices
 from cvxstat.data.tables import read_array
@@ -63,7 +63,7 @@ class PathModel(ABC, Generic[Result]):
         """The labelled numbers that the plot follows along the path. One that is left out counts as 0."""
 
 
-@dataclass(frozen=True)
+@record
 class Selection:
     """A loss at each strength, with its standard error, and the position of the best. NaN stands for no estimate."""
 

@@ -4,8 +4,7 @@ import math
 import time
 import warnings
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field, replace
-from functools import cached_property
+from dataclasses import field, replace
 from typing import Any, Self
 
 import cvxpy as cp
@@ -18,13 +17,14 @@ from cvxstat.conic.solver import SolverClaim, call_solver, installed, name_of
 from cvxstat.core.arguments import choice, number
 from cvxstat.core.errors import AccuracyWarning, InputError
 from cvxstat.core.progress import LONG_RUN, progress_bar
+from cvxstat.core.records import cached_property, record
 from cvxstat.problems.solution import Solution
 
 GIVEN_POINT = "given point"  # the `method` of what ``certify`` returns
 MOST_DISTANCE = 0.05  # standard errors, between an optimal estimate and the exact optimum
 
 
-@dataclass(frozen=True)
+@record
 class Certificate:
     """Values recomputed from the data. `tol` bounds the violation, and the gap in multiples of `gap_unit`.
 

@@ -4,13 +4,11 @@ A row with probabilities p adds the Kronecker product of ``diag(p) - p pᵀ`` an
 row, the sum would be a Kronecker product too, and that is the preconditioner.
 """
 
-from dataclasses import dataclass
-from functools import cached_property
-
 import numpy as np
 from scipy import linalg
 
 from cvxstat.core.arguments import require_memory
+from cvxstat.core.records import cached_property, record
 from cvxstat.core.types import Array, Floats, Indices
 from cvxstat.linalg.arrays import Weights, dense, weighted_sum, without_zeros
 from cvxstat.linalg.blocks import row_blocks
@@ -34,7 +32,7 @@ BLOCK_ENTRIES = 500_000
 COPIES = 4  # of a dense Hessian, on the way to its factor
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class ClassColumns:
     """The model `matrix`, and the `slots` in θ of its coefficients, by class and column. Some may be `FIXED`."""
 
@@ -70,7 +68,7 @@ class ClassColumns:
         return len(self.slots) * (2 * self.matrix.stored / len(self.matrix) + ELEMENTWISE)
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class ClassProducts(Products):
     """At these `probabilities`, by class and row. A single column of them stands for every row."""
 

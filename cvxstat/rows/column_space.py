@@ -1,10 +1,10 @@
 """What the data see of θ: the sizes of the columns, and their collinearities."""
 
 from abc import ABC, abstractmethod
-from functools import cached_property
 
 import numpy as np
 
+from cvxstat.core.records import cached_property
 from cvxstat.core.types import Floats, Indices
 from cvxstat.linalg.arrays import without_zeros
 from cvxstat.linalg.factor import Spectrum

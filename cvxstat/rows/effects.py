@@ -1,11 +1,11 @@
 """Absorbed effects: a free term in η for each level of some factors, which is no part of θ."""
 
-from dataclasses import dataclass, replace
-from functools import cached_property
+from dataclasses import replace
 from typing import Self
 
 import numpy as np
 
+from cvxstat.core.records import cached_property, record
 from cvxstat.core.types import Floats, Indices
 from cvxstat.linalg.arrays import Selection, Weights, dense
 from cvxstat.linalg.levels import NormalEquations
@@ -13,7 +13,7 @@ from cvxstat.linalg.matrix import Codes, Dense, Matrix, side_by_side
 from cvxstat.rows.predictor import Index, Predictor
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Factors:
     """Each row's level in each absorbed factor.
 
@@ -42,7 +42,7 @@ class Factors:
         return [np.pad(part, (0, 1 - self.spans_constant)) for part in np.split(values, ends[:-1])]
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Effects:
     """The `values` of the levels of each of the `factors` in turn. They are added to the first index of η."""
 

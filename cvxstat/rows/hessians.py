@@ -1,9 +1,8 @@
 """Hessians of sums over rows, each in the form that keeps its digits at the least cost."""
 
-from functools import cached_property
-
 import numpy as np
 
+from cvxstat.core.records import cached_property
 from cvxstat.core.types import Floats, Indices
 from cvxstat.linalg.arrays import Explicit, Weights, dense, without_zeros
 from cvxstat.linalg.blocks import triangular_factor

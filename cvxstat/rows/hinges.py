@@ -1,18 +1,17 @@
 """Piecewise-linear functions of the linear predictor, and linear restrictions on it."""
 
-from dataclasses import dataclass
-from functools import cached_property
 from typing import Self
 
 import cvxpy as cp
 import numpy as np
 
+from cvxstat.core.records import cached_property, record
 from cvxstat.core.types import Array, Floats, Indices
 from cvxstat.linalg.arrays import Explicit, Weights
 from cvxstat.rows.predictor import Predictor, of_rows
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Hinges:
     """``Σ max(down z, up z)``, where each z is `shift` plus a combination of one row's η, and ``down < up``.
 

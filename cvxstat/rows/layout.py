@@ -1,7 +1,5 @@
 """Where the user's coefficients and intercepts lie among a model's parameters θ."""
 
-from dataclasses import dataclass
-from functools import cached_property
 from typing import Self
 
 import cvxpy as cp
@@ -10,13 +8,14 @@ from scipy import linalg, sparse
 
 from cvxstat.conic.form import ConicForm
 from cvxstat.core.errors import InputError
+from cvxstat.core.records import cached_property, record
 from cvxstat.core.types import Floats, Indices
 from cvxstat.linalg.arrays import LARGE, Explicit, dense
 
 FIXED = -1  # the position of a coefficient that is 0 by convention, as a reference class's are
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Layout:
     """The map from θ to the *variables* on which constraints are stated: ``coef`` by rows, and then the intercepts.
 

@@ -2,13 +2,14 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any, Generic, Protocol, Self, TypeVar
 
 import numpy as np
 
 from cvxstat.core.parts import Outcome, Parts, Whole, added
+from cvxstat.core.records import record
 from cvxstat.core.types import Array, Floats
 from cvxstat.linalg.arrays import Selection, Weights
 from cvxstat.rows.effects import Effects
@@ -75,7 +76,7 @@ class Rows(ABC, Generic[Loss]):
         return Fitted(self, self.parts.map(partial(_with_eta, theta)))
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Observations(Rows[Loss]):
     """Rows in memory. `y` has a row for each observation, and `weights` is 1.0 when there are none."""
 
@@ -135,7 +136,7 @@ class Observations(Rows[Loss]):
         )
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Fitted:
     """The `rows`, whose `parts` are each paired with their η."""
 

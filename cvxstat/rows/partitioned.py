@@ -1,12 +1,13 @@
 """Observations that stay in Dask partitions."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from typing import Self
 
 import numpy as np
 
 from cvxstat.core.parts import Parts
+from cvxstat.core.records import record
 from cvxstat.core.types import Array, Floats
 from cvxstat.data.dask.transforms import needs_compute
 from cvxstat.rows.layout import Layout
@@ -15,7 +16,7 @@ from cvxstat.rows.observations import Loss, Observations, Rows
 BINS_PER_OCTAVE = 1024  # of a tally, whose quantiles are then right to a thousandth
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Partitioned(Rows[Loss]):
     """Every one of the `partitions` has this `layout`. `start` is a θ at which the loss is finite."""
 

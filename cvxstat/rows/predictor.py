@@ -1,7 +1,6 @@
 """The linear predictor η as a function of a model's parameters θ."""
 
-from dataclasses import dataclass, replace
-from functools import cached_property
+from dataclasses import replace
 from itertools import groupby
 from typing import Self
 
@@ -9,12 +8,13 @@ import cvxpy as cp
 import numpy as np
 from scipy import sparse
 
+from cvxstat.core.records import cached_property, record
 from cvxstat.core.types import Floats, Indices
 from cvxstat.linalg.arrays import Explicit, Selection, Weights, compact, dense, stacked
 from cvxstat.linalg.matrix import Matrix
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Index:
     """One linear index, ``matrix @ θ[positions]``."""
 
@@ -22,7 +22,7 @@ class Index:
     positions: Indices
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Predictor:
     """``η = offset + indices(θ)``, for θ of `size` entries.
 

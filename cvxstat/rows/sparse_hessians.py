@@ -1,12 +1,12 @@
 """The Hessian of a large sparse matrix, such as word counts, whose Gram matrix and its factor would fill in."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import partial
 
 import numpy as np
 from scipy import sparse
 
+from cvxstat.core.records import cached_property, record
 from cvxstat.core.types import Floats, Indices
 from cvxstat.linalg.arrays import Weights
 from cvxstat.linalg.elimination import LARGEST_FILLED, require_factorable
@@ -65,7 +65,7 @@ class SparseColumns:
         return sparse.vstack([sparse.csr_array(part) for part in parts], format="csr")
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class SparseProducts(Products):
     """``X.T @ diag(weights) @ X``, which `explicit` forms."""
 

@@ -1,11 +1,11 @@
 """How the size of the noise varies with the columns: log-linearly, as in Harvey (1976)."""
 
-from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
 from scipy import special
 
+from cvxstat.core.records import record
 from cvxstat.core.types import Floats
 from cvxstat.linalg.arrays import Weights, dense
 from cvxstat.linalg.descent import NewtonModel, minimize_by_newton
@@ -20,7 +20,7 @@ SETTLED_SPREAD = 1e-6  # the squared length of a step, in standard errors or so
 RESIDUAL_CUTOFF = 20.0  # times its expected size, at which a residual is cut off
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Spread:
     """``exp(constant + matrix @ slopes)``, which is `fitted` on the rows that it was learnt from."""
 

@@ -2,12 +2,12 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 
 from cvxstat.conic.constraints import ConstraintCheck
 from cvxstat.core.errors import NoEstimateError
+from cvxstat.core.records import cached_property
 from cvxstat.core.types import Floats, Indices
 from cvxstat.linalg.arrays import Explicit
 from cvxstat.saddlepoint.density.terms import row_variances

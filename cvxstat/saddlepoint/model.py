@@ -1,12 +1,11 @@
 """The data with the laws of their errors, read from the `operator` and `noise` arguments."""
 
 from collections.abc import Hashable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 
 from cvxstat.core.errors import InputError, listed
+from cvxstat.core.records import cached_property, record
 from cvxstat.core.types import Floats, Indices, Mask
 from cvxstat.data.model_data import ModelData
 from cvxstat.distributions import Law
@@ -25,7 +24,7 @@ from cvxstat.saddlepoint.row_model import RowModel
 Operator = Law | Recording | Mapping[Hashable, Law | Recording]
 
 
-@dataclass(frozen=True)
+@record
 class ErrorModel:
     """`H` is the model matrix as recorded, and `y` has the noise's centre taken off.
 

@@ -1,16 +1,16 @@
 """The rows as a likelihood sees them: a mean that is linear in the parameters, and independent random terms."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
+from cvxstat.core.records import record
 from cvxstat.core.types import Floats
 from cvxstat.distributions import Law
 from cvxstat.saddlepoint.density.terms import RandomTerm, blocks
 
 
-@dataclass(frozen=True)
+@record
 class RowModel:
     """`design` is the transposed model matrix at the centres of its entries' laws, and the noise is the last term.
 

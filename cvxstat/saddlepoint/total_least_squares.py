@@ -1,13 +1,13 @@
 """Total least squares, with exact columns."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from cvxstat.conic.constraints import ConstraintCheck
 from cvxstat.core.errors import InputError, NoEstimateError, listed
+from cvxstat.core.records import record
 from cvxstat.core.types import Floats, Mask, Missing
 from cvxstat.data.model_data import ModelData, read_model
 from cvxstat.inference.evidence.base import Errors
@@ -88,7 +88,7 @@ def total_least_squares(
     return TotalLeastSquaresProblem(data, options, noisy + data.columns.has_intercept, ratios)
 
 
-@dataclass(frozen=True)
+@record
 class _Quotient:
     """``(floor + ‖z‖²) / (1 + ‖D z + d‖²)`` over `unit`: the objective per row, in whitened coordinates."""
 
@@ -112,7 +112,7 @@ class _Quotient:
         return Derivatives(float(value), gradient, hessian)
 
 
-@dataclass(frozen=True)
+@record
 class _QuotientEstimate:
     """The `best` point of the `quotient`. Residuals are in units of `deviation`, and its minimum is `least`."""
 

@@ -6,7 +6,6 @@ of Newton's method". With linear rows it is the primal-dual active-set method.
 """
 
 import time
-from dataclasses import dataclass
 
 import numpy as np
 from scipy import sparse
@@ -14,6 +13,7 @@ from scipy import sparse
 from cvxstat.conic.backends.program import ZERO_ROUNDING, Program, Proposal, Units
 from cvxstat.conic.bordered import bordered_solver, dense_solver
 from cvxstat.conic.form import ConicForm, by_rows
+from cvxstat.core.records import record
 from cvxstat.core.types import Floats, Indices, Mask
 from cvxstat.linalg.arrays import Explicit, dense
 
@@ -33,7 +33,7 @@ DENSE_SYSTEM = 0.1  # the share of non-zero entries from which it is quicker at 
 REFINEMENTS = 2  # of each solve; they undo the ridge's bias, and the errors of a factorisation that does not pivot
 
 
-@dataclass(frozen=True)
+@record
 class _Linearisation:
     """The optimality conditions at a point, in the `units` of that point, on the `active` rows that have a price."""
 

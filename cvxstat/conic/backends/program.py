@@ -1,7 +1,5 @@
 """A quadratic under conic constraints, and how far a point is from its optimality (KKT) conditions."""
 
-from dataclasses import dataclass
-from functools import cached_property
 from typing import Literal
 
 import numpy as np
@@ -11,6 +9,7 @@ from cvxstat.conic.cones.base import positive
 from cvxstat.conic.form import ConicForm
 from cvxstat.conic.scaling import RowScaling, column_sizes, least_sizes, natural_sizes, tight_sizes
 from cvxstat.conic.squares import Squares, padded
+from cvxstat.core.records import cached_property, record
 from cvxstat.core.types import Floats, Indices, Mask
 from cvxstat.linalg.quadratic import Quadratic
 
@@ -24,7 +23,7 @@ MANY_CONES = 500
 BOUND_ROUNDING = 1e-14  # of a variable's size: a distance from a binding bound that is rounding error
 
 
-@dataclass(frozen=True)
+@record
 class Proposal:
     """What a back end found. An "infeasible" one holds a ray in `multipliers`, and an "unbounded" one in `point`."""
 
@@ -33,7 +32,7 @@ class Proposal:
     multipliers: Floats
 
 
-@dataclass(frozen=True)
+@record
 class Units:
     """The sizes against which each optimality condition is measured at one point.
 
@@ -55,7 +54,7 @@ class Units:
     prices: Floats
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Program:
     """Minimise ``gradient @ (x - at) + (x - at) @ H @ (x - at) / 2 + squares(point) + form(x)``."""
 

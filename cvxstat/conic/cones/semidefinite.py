@@ -1,7 +1,6 @@
 """The cone of positive semidefinite matrices."""
 
 from dataclasses import dataclass
-from functools import cached_property
 
 import cvxpy as cp
 import numpy as np
@@ -9,6 +8,7 @@ from clarabel import PSDTriangleConeT  # ty: ignore[missing-module-member]
 from scipy import sparse
 
 from cvxstat.conic.cones.base import Cone, filled
+from cvxstat.core.records import cached_property
 from cvxstat.core.types import Floats, Indices
 
 

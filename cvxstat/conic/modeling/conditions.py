@@ -4,8 +4,6 @@ An excess is divided by the constraint's own constant. Where that is 0, it is di
 adds up, and where those are small too, by what they would be if the variables had their typical sizes.
 """
 
-from dataclasses import dataclass
-from functools import cached_property
 from typing import Literal
 
 import cvxpy as cp
@@ -23,6 +21,7 @@ from cvxstat.conic.modeling.expressions import (
     value_at,
 )
 from cvxstat.conic.modeling.internals import AffAtom, Atom, PerspectiveAtom, Power, SuppFuncAtom, own_domain
+from cvxstat.core.records import cached_property, record
 from cvxstat.core.types import Floats
 
 # A constant below this share of the terms beside it is lost among their errors, and so cannot serve as the unit.
@@ -30,7 +29,7 @@ LEAST_CONSTANT = 1e-4
 VISIBLE_CONSTANT = 1e-6  # of a constant
 
 
-@dataclass(frozen=True)
+@record
 class Point:
     """The `values` of the variables and their typical `sizes`, by id. Many constraints share what is derived here."""
 
@@ -70,7 +69,7 @@ class Point:
         return 1 / np.where((size > 0) & np.isfinite(size), size, smallest)
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Requirement:
     """That `expression` is at most 0, is 0, or is a negative semidefinite matrix.
 

@@ -1,7 +1,7 @@
 """The user's named constraints at one point: which hold, and which have no slack."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 
 import cvxpy as cp
 import numpy as np
@@ -13,12 +13,13 @@ from cvxstat.conic.modeling.compiling import Compiled, auxiliary_variables, comp
 from cvxstat.conic.modeling.conditions import Point, Requirement, conditions
 from cvxstat.conic.modeling.expressions import Values, as_array, split
 from cvxstat.conic.scaling import row_scaling, tight_sizes
+from cvxstat.core.records import record
 from cvxstat.core.types import Floats
 
 TIGHT = 1e-4  # the relative slack up to which a constraint may count as binding; solvers stop short of the boundary
 
 
-@dataclass(frozen=True)
+@record
 class ConstraintCheck:
     """The user's own expressions at one point.
 

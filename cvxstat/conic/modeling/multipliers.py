@@ -13,10 +13,11 @@ from scipy import sparse
 from cvxstat.conic.modeling.compiling import auxiliary_variables, compile_constraints, is_affine
 from cvxstat.conic.modeling.naming import Named
 from cvxstat.core.errors import InputError
+from cvxstat.core.records import record
 from cvxstat.core.types import Floats
 
 
-@dataclass(frozen=True)
+@record
 class LinearRows:
     """One constraint ``A @ x <= b`` or ``A @ x == b``, and its multiplier, which bears its name."""
 

@@ -10,6 +10,7 @@ import numpy as np
 from cvxstat.core.arguments import choice
 from cvxstat.core.errors import InputError
 from cvxstat.core.parts import Outcome, Part, Parts, added
+from cvxstat.core.records import record
 from cvxstat.core.types import Array, Mask, Missing
 from cvxstat.data.calibrated import CalibratedWeights
 from cvxstat.data.columns import Columns
@@ -28,7 +29,7 @@ from cvxstat.data.row_values import groupings
 from cvxstat.data.tables import require_enough_left
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Scattered(Parts[Part]):
     """Parts that are worked out where their `shares` lie, by applying each of the `steps` in turn.
 
@@ -54,7 +55,7 @@ class Scattered(Parts[Part]):
         return Kept(Scattered(tuple((result,) for result in results), (_itself,)), self, scheduler())
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Kept(Parts[Part]):
     """Parts that a `keeper` holds. Under another scheduler, or once pickled, they are worked out from the `source`."""
 

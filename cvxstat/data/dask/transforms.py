@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from cvxstat.core.errors import InputError
+from cvxstat.core.records import record
 from cvxstat.core.types import Floats
 from cvxstat.data.formulas import splines
 from cvxstat.data.formulas.expressions import Expression
@@ -22,7 +23,7 @@ from cvxstat.data.formulas.functions import FUNCTIONS, require_values
 BINS = 512  # by which one pass over the rows narrows the search for a quantile
 
 
-@dataclass(frozen=True)
+@record
 class Summary:
     """`of` summarises the values in one partition, and `merge` makes one summary of two."""
 

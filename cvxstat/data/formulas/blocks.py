@@ -3,14 +3,14 @@
 import itertools
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from functools import cached_property, reduce
+from functools import reduce
 
 import numpy as np
 import pandas as pd
 from scipy.sparse import csr_array
 
 from cvxstat.core.arguments import require_memory
+from cvxstat.core.records import cached_property, record
 from cvxstat.core.types import Array, Floats, Indices
 from cvxstat.data.formulas.codings import Coding, Factor, Numeric
 from cvxstat.data.formulas.formulaic_adapter import full_rank_layout
@@ -29,7 +29,7 @@ Reading = Array
 Readings = Mapping[Coding, Reading]
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Part:
     """One expression's share of a block. `matrix` is a factor's contrasts; `kept` are the numeric columns in use."""
 
@@ -65,7 +65,7 @@ class Part:
         return np.count_nonzero(reading, axis=1) if self.matrix is None else np.diff(self.matrix.indptr)[reading]
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class ColumnBlock:
     """All products of one column from each part, the first part's varying fastest. They belong to one term."""
 

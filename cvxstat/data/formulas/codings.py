@@ -2,7 +2,6 @@
 
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -11,6 +10,7 @@ from scipy import sparse
 
 from cvxstat.core.arguments import require_memory
 from cvxstat.core.errors import InputError, listed
+from cvxstat.core.records import cached_property, record
 from cvxstat.core.types import Floats, Indices, Mask
 from cvxstat.data.formulas.expressions import Expression
 from cvxstat.data.formulas.formulaic_adapter import (
@@ -26,7 +26,7 @@ from cvxstat.data.levels import codes_among, factorize
 from cvxstat.data.tables import read_array
 
 
-@dataclass(frozen=True)
+@record
 class Numbers:
     """The numeric value of an expression, rows × columns. The `redundant` column goes if there is an intercept."""
 
@@ -121,7 +121,7 @@ def _several_columns(
     return Numbers(values, names, None if redundant is None else fields.index(redundant))
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Numeric:
     """A numeric expression and the names of its columns. A boolean is one column only where its False is spanned."""
 
@@ -141,7 +141,7 @@ class Numeric:
         return value.values
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Factor:
     """An expression whose values are levels. `is_listed` says that the formula gave the levels.
 

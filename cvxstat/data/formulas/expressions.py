@@ -5,7 +5,6 @@ import builtins
 import inspect
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field
-from functools import cached_property
 from numbers import Real
 from typing import Any, Self
 
@@ -14,6 +13,7 @@ import pandas as pd
 
 from cvxstat.core.arguments import require_memory
 from cvxstat.core.errors import InputError
+from cvxstat.core.records import cached_property, record
 from cvxstat.data.formulas.formulaic_adapter import State, evaluate, is_stateful, state_key
 from cvxstat.data.formulas.functions import FUNCTIONS
 from cvxstat.data.formulas.scope import live
@@ -57,7 +57,7 @@ class Learner:
     state: State
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Expression:
     """A source whose names are resolved.
 

@@ -1,19 +1,20 @@
 """The smooth and pooled terms of a formula: each brings its columns, its penalty and that penalty's rank."""
 
 from collections.abc import Hashable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Literal
 
 import numpy as np
 import pandas as pd
 
+from cvxstat.core.records import record
 from cvxstat.core.types import Floats
 from cvxstat.data.formulas.blocks import ColumnBlock
 from cvxstat.data.formulas.codings import Factor
 from cvxstat.linalg.matrix import Codes, Matrix, SideBySide
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Penalized:
     """Columns whose coefficients share one strength λ, in the penalty ``λ / 2 * sum(coef[ridge] ** 2)``.
 

@@ -2,13 +2,14 @@
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, reduce
+from functools import reduce
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 
 from cvxstat.core.errors import InputError
+from cvxstat.core.records import cached_property, record
 from cvxstat.core.types import Indices, Mask, Missing
 from cvxstat.data.formulas.blocks import ColumnBlock, Reading, Readings, assemble, dense_matrix, part_of, plan_blocks
 from cvxstat.data.formulas.codings import Coding, Factor, Labels, Numeric, Value, learn_coding, value_of
@@ -33,7 +34,7 @@ _RESPONSE_SHAPES = {
 _TIME_AND_EVENT = "a time and an event on its left, as in 'time + event ~ a + b'"
 
 
-@dataclass(frozen=True)
+@record
 class Evaluated:
     """A formula on the `rows` of a frame, by position. They have the labels `index`, and the variables `frame`."""
 

@@ -2,13 +2,13 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 import pandas as pd
 from pandas.api.extensions import ExtensionArray
 
 from cvxstat.core.errors import InputError
+from cvxstat.core.records import cached_property
 from cvxstat.core.types import Array
 from cvxstat.data.formulas.codings import Factor, Labels, Value, learn_coding
 from cvxstat.data.formulas.expressions import Expression

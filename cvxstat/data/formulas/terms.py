@@ -1,14 +1,13 @@
 """The right side of a formula, with all that it learnt from its data, and its value on new rows."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from cvxstat.core.errors import InputError, listed
+from cvxstat.core.records import cached_property, record
 from cvxstat.core.types import Indices
 from cvxstat.data.covariates import Covariate, like_fitted
 from cvxstat.data.formulas.blocks import ColumnBlock, Reading, Readings, assemble, dense_matrix
@@ -21,7 +20,7 @@ from cvxstat.data.tables import Table, complete_rows, presence
 from cvxstat.linalg.matrix import Matrix
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class AbsorbedTerm:
     """A factor after the ``|``, or the combinations of several that occur."""
 
@@ -47,7 +46,7 @@ def combinations(factors: Sequence[Factor], readings: Readings) -> pd.MultiIndex
     return pd.MultiIndex([factor.levels for factor in factors], [readings[factor] for factor in factors], names=names)
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Terms:
     """A formula's columns, without the intercept's.
 

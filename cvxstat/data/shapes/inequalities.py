@@ -3,7 +3,6 @@
 import math
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
 from numbers import Real
 
 import numpy as np
@@ -11,6 +10,7 @@ import pandas as pd
 from scipy import sparse
 
 from cvxstat.core.errors import InputError, listed
+from cvxstat.core.records import cached_property
 from cvxstat.core.types import Floats
 from cvxstat.data.covariates import Covariate
 from cvxstat.data.formulas.blocks import ColumnBlock

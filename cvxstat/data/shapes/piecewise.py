@@ -13,6 +13,7 @@ import numpy as np
 from numpy.polynomial import chebyshev
 from scipy.interpolate import make_interp_spline
 
+from cvxstat.core.records import record
 from cvxstat.core.types import Floats
 
 INTERPOLATION_ERROR = 1e-12  # of a function's size: well above the rounding in a spline's basis
@@ -36,7 +37,7 @@ class NotPiecewiseSmoothError(Exception):
     """The functions have too many breaks, or too much noise, to be followed."""
 
 
-@dataclass(frozen=True)
+@record
 class Piece:
     """Polynomials that equal the functions on an open interval, to within `error`.
 
@@ -61,7 +62,7 @@ class Piece:
         return np.asarray(chebyshev.chebval(side, self.derivative(order)[0]), float)
 
 
-@dataclass(frozen=True)
+@record
 class Piecewise:
     """Several functions on an interval. `ends` are their values at its ends, and `size` is their largest magnitude."""
 

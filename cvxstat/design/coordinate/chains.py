@@ -5,12 +5,12 @@ S their signs. The determinant lemma and Woodbury's identity need only the capac
 the axes designs × scenarios × ..., and trial 0 is always the rows as they are.
 """
 
-from dataclasses import dataclass
 from functools import cache
 from itertools import pairwise
 
 import numpy as np
 
+from cvxstat.core.records import record
 from cvxstat.core.types import Floats, Indices
 from cvxstat.design.information.points import Points
 from cvxstat.design.model import DesignModel
@@ -19,7 +19,7 @@ LEAST_RATIO = 1e-4  # of the determinants: a step that leaves less would lose a 
 SPANNING_RIDGE = 1e-6  # of one run's information: it gives a singular design an inverse that updates can bear
 
 
-@dataclass(frozen=True)
+@record
 class SheetModel:
     """A `model` whose last columns are effects, which a run has by the `coding` of its group."""
 

@@ -7,19 +7,20 @@ efficiency, whatever the criterion.
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Self
 
 import numpy as np
 
 from cvxstat.conic.form import ConicForm
+from cvxstat.core.records import record
 from cvxstat.core.types import Floats
 from cvxstat.design.information.spectrum import Information
 
 ConicObjective = tuple[ConicForm, Callable[[Floats], Floats]]
 
 
-@dataclass(frozen=True)
+@record
 class DesignCriterion(ABC):
     """A loss and its dual in each scenario. An ellipsoid W is handled as a `factor` F, with W = F Fᵀ.
 

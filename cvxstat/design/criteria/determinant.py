@@ -1,6 +1,5 @@
 """The criteria D and Ds: the volume of a confidence ellipsoid (Kiefer and Wolfowitz, 1960; Kiefer, 1961)."""
 
-from dataclasses import dataclass
 from typing import Self
 
 import cvxpy as cp
@@ -8,13 +7,14 @@ import numpy as np
 
 from cvxstat.conic.cones import Semidefinite
 from cvxstat.conic.modeling.compiling import compile_form
+from cvxstat.core.records import record
 from cvxstat.core.types import Floats
 from cvxstat.design.criteria.base import ConicObjective, DesignCriterion
 from cvxstat.design.information.spectrum import qr_triangle, root_of
 from cvxstat.design.information.whitening import accurate_product, moments, power_of_two
 
 
-@dataclass(frozen=True)
+@record
 class SubsetDeterminant(DesignCriterion):
     """``log det Kᵀ M⁻ K``, over q. The other coefficients are a nuisance."""
 
@@ -61,7 +61,7 @@ class SubsetDeterminant(DesignCriterion):
         return on_targets, [information >> self.targets[0] @ on_targets @ self.targets[0].T]
 
 
-@dataclass(frozen=True)
+@record
 class Determinant(SubsetDeterminant):
     """``log det M⁻¹``, over n: the case K = I, in which every formula is shorter."""
 

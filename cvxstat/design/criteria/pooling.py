@@ -6,10 +6,10 @@ power mean of the scenarios' duals. The last axis of every argument is the scena
 """
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
 
 import numpy as np
 
+from cvxstat.core.records import record
 from cvxstat.core.types import Floats
 
 SHARPNESS = 50  # of the soft maximum that guesses which scenarios are the worst: it tells efficiencies 2% apart
@@ -31,7 +31,7 @@ class Pooling(ABC):
         """The gradient of `loss`, which is positive and sums to 1."""
 
 
-@dataclass(frozen=True)
+@record
 class GeometricMean(Pooling):
     """The mean of the losses, and so of log-determinants: Bayesian D-optimality (Chaloner and Larntz, 1989)."""
 
@@ -47,7 +47,7 @@ class GeometricMean(Pooling):
         return np.broadcast_to(self.probabilities, losses.shape)
 
 
-@dataclass(frozen=True)
+@record
 class ArithmeticMean(Pooling):
     """The mean of the variances, whose logarithms are the losses."""
 
@@ -63,7 +63,7 @@ class ArithmeticMean(Pooling):
         return _softmax(losses + np.log(self.probabilities))
 
 
-@dataclass(frozen=True)
+@record
 class WorstCase(Pooling):
     """Minus the logarithm of the least efficiency: the standardised maximin criterion (Dette, 1997).
 

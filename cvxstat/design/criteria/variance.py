@@ -1,6 +1,5 @@
 """The criteria A, I, c and E: norms of the covariance of some combinations of the coefficients."""
 
-from dataclasses import dataclass
 from typing import ClassVar, Literal, Self
 
 import numpy as np
@@ -8,6 +7,7 @@ from scipy import sparse
 
 from cvxstat.conic.cones import SecondOrder, Semidefinite, Zero
 from cvxstat.conic.form import ConicForm
+from cvxstat.core.records import record
 from cvxstat.core.types import Floats
 from cvxstat.design.criteria.base import ConicObjective, DesignCriterion
 from cvxstat.design.information.spectrum import root_of
@@ -17,7 +17,7 @@ TARGET_ROUNDING = 1e-14  # of a target's largest entry
 SOFTNESS = 8  # the norm of the eigenvalues that stands in for their largest
 
 
-@dataclass(frozen=True)
+@record
 class Variance(DesignCriterion):
     """A norm of ``Kᵀ M⁻ K``."""
 
@@ -44,7 +44,7 @@ class Variance(DesignCriterion):
         return targets * np.exp((self.offsets[0] - loss) / 2)
 
 
-@dataclass(frozen=True)
+@record
 class Trace(Variance):
     """``tr Kᵀ M⁻ K``: the criteria A and I, and c where K is one column."""
 
@@ -75,7 +75,7 @@ class Trace(Variance):
         return ConicForm.of(k, A, b, [Zero(n * q), *cones], cost), lambda z: z[: n * q].reshape(n, q) / 2
 
 
-@dataclass(frozen=True)
+@record
 class Eigenvalue(Variance):
     """``λmax(Kᵀ M⁻ K)``: the criterion E."""
 

@@ -4,7 +4,6 @@ If the model can shift its mean, as by an intercept, the effects are contrasts t
 intercept is then the mean level of all the runs. In any other model each block has an effect of its own.
 """
 
-from dataclasses import dataclass
 from numbers import Integral
 from typing import Any, Self
 
@@ -13,6 +12,7 @@ import pandas as pd
 
 from cvxstat.core.arguments import count, require_memory
 from cvxstat.core.errors import InputError
+from cvxstat.core.records import record
 from cvxstat.core.types import Floats, Indices
 from cvxstat.design.factories.inputs import BLOCK_COLUMN, Candidates, Labels, Runs
 from cvxstat.design.information.whitening import WhitenedCandidates, weighted_rows
@@ -44,7 +44,7 @@ def new_labels(letter: str, earlier: Labels | None, n_unlabelled: int, n_new: in
     return np.array([label for label in labels if label not in taken][:n_new], object)
 
 
-@dataclass(frozen=True)
+@record
 class BlockEffects:
     """The blocks of any runs that were `made`, and then new blocks of the given `sizes`."""
 

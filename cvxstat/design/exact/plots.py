@@ -5,7 +5,6 @@ information is what is left of ``XᵀX`` once an effect with the regressor √η
 (Henderson, 1950). So the plots are further columns of the regressors, as blocks are.
 """
 
-from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
@@ -13,12 +12,13 @@ import pandas as pd
 
 from cvxstat.core.arguments import number
 from cvxstat.core.errors import InputError, listed
+from cvxstat.core.records import record
 from cvxstat.core.types import Floats, Indices
 from cvxstat.design.exact.blocks import new_labels
 from cvxstat.design.factories.inputs import BLOCK_COLUMN, WHOLE_PLOT, Candidates, Labels, Runs
 
 
-@dataclass(frozen=True)
+@record
 class WholePlots:
     """New plots of the given `sizes`, after any runs that were `made`."""
 

@@ -1,12 +1,12 @@
 """The arguments of ``exact``, once they are read."""
 
-from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
 
 from cvxstat.core.arguments import choice, count, require_memory
 from cvxstat.core.errors import InputError, NoEstimateError, listed
+from cvxstat.core.records import record
 from cvxstat.core.types import Floats, Indices
 from cvxstat.design.exact.blocks import BlockEffects, group_sizes
 from cvxstat.design.exact.plots import WholePlots
@@ -15,7 +15,7 @@ from cvxstat.design.information.whitening import weighted_rows
 from cvxstat.design.model import DesignModel
 
 
-@dataclass(frozen=True)
+@record
 class SheetRequest:
     """New runs in groups of the given `sizes`. The groups are blocks or whole plots, or there is one with no effect."""
 

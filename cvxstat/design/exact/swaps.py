@@ -5,11 +5,11 @@ identity then need only inner products. A *change* rises with the loss, and equa
 """
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
 from functools import cache
 
 import numpy as np
 
+from cvxstat.core.records import record
 from cvxstat.core.types import Floats
 from cvxstat.design.model import DesignModel
 from cvxstat.linalg.wrappers import blas, lapack
@@ -18,7 +18,7 @@ LEAST_DETERMINANT_SHARE = 1e-6  # a swap that leaves this share of the determina
 LARGEST_EXPONENT = 700  # beyond which exp overflows
 
 
-@dataclass(frozen=True)
+@record
 class Position(ABC):
     """A design, by the `inverse_roots` Z of its information in each scenario, and its loss."""
 
@@ -119,7 +119,7 @@ class _ByTrace(Position):
         return 2.5 * for_pairs + for_rows
 
 
-@dataclass(frozen=True)
+@record
 class _PooledPosition(Position):
     """Several scenarios, or a subset's determinant. A change is the difference of the losses itself."""
 

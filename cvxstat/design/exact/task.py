@@ -1,9 +1,10 @@
 """What the search and the proof share: the integer problem, the best design so far, and the work spent."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
+from cvxstat.core.records import record
 from cvxstat.core.types import Floats, Indices
 from cvxstat.design.certificate import DualBound
 from cvxstat.design.exact.limits import Limits
@@ -14,7 +15,7 @@ INFORMATION_RIDGE = 1e-8  # of one run's information: it gives singular designs 
 IMPROVEMENT = 2e-7  # the least fall in loss that counts, which is more than the ridge can feign
 
 
-@dataclass(frozen=True)
+@record
 class Allocation:
     """`counts` runs of the `chosen` candidates, which are sorted."""
 

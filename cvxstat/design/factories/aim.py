@@ -1,7 +1,6 @@
 """What a design is for: the user's choice of criterion, and its form in whitened coordinates."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
@@ -9,6 +8,7 @@ import pandas as pd
 
 from cvxstat.core.arguments import choice
 from cvxstat.core.errors import InputError, NoEstimateError, listed
+from cvxstat.core.records import record
 from cvxstat.core.types import Floats
 from cvxstat.data.tables import read_array
 from cvxstat.design.criteria import DesignCriterion, Determinant, Eigenvalue, SubsetDeterminant, Trace
@@ -23,7 +23,7 @@ from cvxstat.design.nonlinear.model import NonlinearModel
 ALIASED = 1e-14
 
 
-@dataclass(frozen=True)
+@record
 class Aim:
     """A criterion's `name`, and the combinations of coefficients that it covers, in the user's units.
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Generator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from typing import Any, Self
 
 import numpy as np
@@ -10,6 +10,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from cvxstat.core.errors import InputError, listed
+from cvxstat.core.records import record
 from cvxstat.core.types import Floats, Indices
 from cvxstat.data.formulas.reading import evaluate_formula
 from cvxstat.data.tables import as_frame, complete_rows, read_array, read_like, read_matrix
@@ -29,7 +30,7 @@ PRINTED_ERROR = 1e-8  # the asymmetry, or negative eigenvalue, that copying a ma
 EIGENVALUE_ROUNDING = 1e-15  # per term, relative to the largest
 
 
-@dataclass(frozen=True)
+@record
 class Runs:
     """A design as `points`, each run `amounts` times.
 
@@ -44,7 +45,7 @@ class Runs:
     whole_plots: Labels | None = None
 
 
-@dataclass(frozen=True)
+@record
 class Candidates:
     """The runs that could be made.
 

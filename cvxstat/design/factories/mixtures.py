@@ -5,7 +5,6 @@ gets its vertices and the centroids of its faces (McLean and Anderson, 1966).
 """
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
 from itertools import combinations
 from math import comb
 from typing import Any, Self
@@ -15,6 +14,7 @@ import pandas as pd
 
 from cvxstat.core.arguments import number, require_memory
 from cvxstat.core.errors import InputError
+from cvxstat.core.records import record
 from cvxstat.core.types import Floats, Indices
 from cvxstat.design.routes.selection import ranges
 
@@ -24,7 +24,7 @@ SAME_SHARE = 1e-11  # closer shares differ only by rounding error
 ADVICE = "Use fewer components, or a random sample of the region."
 
 
-@dataclass(frozen=True)
+@record
 class Blends:
     """The shares between `low` and `high` that sum to 1, and a lattice on them in `steps`."""
 

@@ -5,7 +5,6 @@ Inside the package a *setting* is a row of numbers: the value of each range, and
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from itertools import product
 from math import prod
 from typing import Any
@@ -16,6 +15,7 @@ from numpy.typing import NDArray
 from scipy.stats import qmc
 
 from cvxstat.core.errors import InfeasibleError
+from cvxstat.core.records import cached_property
 from cvxstat.core.types import Floats, Mask
 from cvxstat.design.factories.condition import Condition
 from cvxstat.design.factories.factors import levels_of, named_factors, read_factor

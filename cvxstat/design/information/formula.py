@@ -3,13 +3,13 @@
 from collections import Counter
 from collections.abc import Collection
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 from formulaic.transforms.contrasts import TreatmentContrasts
 from scipy import linalg, sparse
 
+from cvxstat.core.records import cached_property
 from cvxstat.core.types import Floats
 from cvxstat.data.formulas.blocks import ColumnBlock, Part, dense_matrix
 from cvxstat.data.formulas.codings import Factor

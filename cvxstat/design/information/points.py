@@ -1,15 +1,15 @@
 """A model's regressors at some settings of the factors."""
 
 from collections.abc import Collection
-from dataclasses import dataclass
 from typing import Any, Protocol, Self
 
 import numpy as np
 
+from cvxstat.core.records import record
 from cvxstat.core.types import Floats, Indices
 
 
-@dataclass(frozen=True)
+@record
 class Points:
     """What one run at each setting would tell.
 

@@ -1,10 +1,10 @@
 """Information matrices, by the singular values of their roots. Leading axes, such as the scenario, are kept."""
 
-from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
 
+from cvxstat.core.records import record
 from cvxstat.core.types import Floats, Mask
 from cvxstat.linalg.factor import COLLINEAR
 
@@ -12,7 +12,7 @@ IN_RANGE = 1e-11  # a vector's relative distance from a well-conditioned range t
 TINY = 1e-300  # stands in for a size of 0 in a divisor
 
 
-@dataclass(frozen=True)
+@record
 class Information:
     """Information ``vectors diag(values²) vectorsᵀ``. The `values` fall, and are exactly 0 beyond the rank."""
 

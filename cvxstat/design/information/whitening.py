@@ -4,12 +4,13 @@ Regressors have the shape scenarios × candidates × responses × terms, and eac
 A linear model has one scenario.
 """
 
-from dataclasses import dataclass, fields, replace
+from dataclasses import fields, replace
 from typing import Self
 
 import numpy as np
 
 from cvxstat.core.errors import InputError
+from cvxstat.core.records import record
 from cvxstat.core.types import Floats, Indices, Mask
 from cvxstat.design.information.spectrum import IN_RANGE, TINY, Information
 from cvxstat.linalg.blocks import row_blocks, triangular_factor
@@ -21,7 +22,7 @@ SPAN_ROUNDING = 1e-13  # the error in a null vector, per unit of the condition n
 TRAILING_BITS = 28  # dropped from each factor of a product, so that the product is exact
 
 
-@dataclass(frozen=True)
+@record
 class WhitenedCandidates:
     """The candidates, and the root of the prior information, times a matrix T.
 

@@ -1,7 +1,6 @@
 """Forward-mode automatic differentiation of NumPy expressions (Griewank and Walther, Evaluating Derivatives, 2008)."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from types import FunctionType
 from typing import Any
 
@@ -9,6 +8,7 @@ import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 from scipy import special
 
+from cvxstat.core.records import record
 from cvxstat.core.types import Floats
 
 # For each argument of a function, its partial derivative from the function's value y and the arguments.
@@ -49,7 +49,7 @@ SLOPES: dict[np.ufunc, tuple[Callable[..., Floats | float], ...]] = {
 COMPARISONS = (np.less, np.less_equal, np.greater, np.greater_equal)
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class DualNumber(NDArrayOperatorsMixin):
     """A `value`, with its derivative in each parameter that it depends on."""
 

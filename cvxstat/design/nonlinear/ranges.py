@@ -1,13 +1,13 @@
 """The worst case over ranges of guesses: scenarios are added for as long as a search finds a worse one."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Protocol, TypeVar
 
 import numpy as np
 import pandas as pd
 from scipy.stats import qmc
 
+from cvxstat.core.records import record
 from cvxstat.core.types import Floats
 
 SLACK = 5e-4  # in efficiency: a guess that is worse by less is not added
@@ -29,7 +29,7 @@ class Scored(Protocol):
 Result = TypeVar("Result", bound=Scored)
 
 
-@dataclass(frozen=True)
+@record
 class GuessRanges:
     """The parameters `names` lie between `low` and `high`, and the others take the values in a row of `fixed`.
 

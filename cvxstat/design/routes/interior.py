@@ -4,11 +4,11 @@ They work in the coordinates in which the current M is the identity, and follow 
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 from itertools import islice
 
 import numpy as np
 
+from cvxstat.core.records import record
 from cvxstat.core.types import Floats, Indices
 from cvxstat.design.information.spectrum import Information
 from cvxstat.design.information.whitening import by_candidate, flattened
@@ -29,7 +29,7 @@ LEAST_BARRIER = 0.01  # relative to the true gap, which the curvature keeps from
 HESSIAN_RIDGE = 1e-13  # relative: it covers the rounding error of a semidefinite Hessian
 
 
-@dataclass(frozen=True)
+@record
 class Iterate:
     """Weights and ellipsoids, and how far apart their losses are on the working set."""
 

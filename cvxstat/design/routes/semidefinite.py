@@ -6,11 +6,11 @@ general solver's also grows with the square of the terms.
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
+from cvxstat.core.records import record
 from cvxstat.core.types import Floats, Indices
 from cvxstat.design.information.whitening import by_candidate, flattened
 from cvxstat.design.model import DesignModel, ProposedDesign
@@ -50,7 +50,7 @@ def eigenvalue_steps(
     return ProposedDesign(chosen, best.weights, best.factor)
 
 
-@dataclass(frozen=True)
+@record
 class _Pencil:
     """S as a function of the weights and t: ``known + Σ w_k v_k v_kᵀ - t B``, where the rows of V are the v_k."""
 

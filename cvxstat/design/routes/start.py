@@ -1,6 +1,6 @@
 """A first working set: candidates that span, with weights that the constraints allow."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Self
 
 import numpy as np
@@ -10,6 +10,7 @@ from cvxstat.conic.cones import Nonnegative
 from cvxstat.conic.form import ConicForm
 from cvxstat.conic.subproblem import ConicPoint, minimize_quadratic
 from cvxstat.core.errors import NoEstimateError, listed
+from cvxstat.core.records import record
 from cvxstat.core.types import Floats, Indices
 from cvxstat.design.allowed import FEASIBLE, AllowedWeights, ConstraintPoint, simplex
 from cvxstat.design.information.whitening import WhitenedCandidates, transformed
@@ -26,7 +27,7 @@ DIVERGED_MULTIPLIERS = 1e20  # multipliers this large, on a balanced form, mean 
 CLEAR_PROOF = 1e-3  # by how much a candidate must break a proof of infeasibility, relative to its size
 
 
-@dataclass(frozen=True)
+@record
 class FirstWorkingSet:
     """Allowed `weights` on the `chosen` candidates, among which the `basis` spans, and a `pool` of likely others."""
 

@@ -1,20 +1,20 @@
 """Reading the matrix P, and the priors and costs that go with it."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from cvxstat.core.errors import InputError, listed
+from cvxstat.core.records import record
 from cvxstat.core.types import Floats, Indices
 from cvxstat.data.tables import as_frame, read_array
 
 TOTAL_TOLERANCE = 1e-6  # of a column's sum: what single precision leaves
 
 
-@dataclass(frozen=True)
+@record
 class Likelihoods:
     """P with its labels. ``values[s, j, k]`` is the probability of outcome k under hypothesis j in model s."""
 

@@ -1,6 +1,6 @@
 """A detector's conic program over groups of outcomes, in units that give every rate and variable the size 1."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Self
 
 import numpy as np
@@ -9,6 +9,7 @@ from scipy import sparse
 
 from cvxstat.conic.cones import Nonnegative
 from cvxstat.conic.form import ConicForm
+from cvxstat.core.records import record
 from cvxstat.core.types import Floats, Indices, Mask
 from cvxstat.detection.certificate import RuleProposal
 from cvxstat.detection.model import RuleCriterion
@@ -17,7 +18,7 @@ from cvxstat.detection.restrictions import RuleRestrictions, implied_caps
 SOLVER_ZERO = 1e-9  # what solvers leave in place of a zero
 
 
-@dataclass(frozen=True)
+@record
 class Grouping:
     """The rules that treat all outcomes of a group alike, and take only the decisions that are `allowed` there."""
 

@@ -1,12 +1,12 @@
 """The inverse of the information, within the moves that equalities allow."""
 
-from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
 from scipy import linalg, sparse
 
 from cvxstat.core.errors import NoEstimateError
+from cvxstat.core.records import record
 from cvxstat.core.types import Floats, Mask
 from cvxstat.linalg.arrays import Explicit, column_squares, dense, without_zeros
 from cvxstat.linalg.elimination import eliminate, lifted, local_root
@@ -19,7 +19,7 @@ COLLINEAR_IN_GRAM = 1e-6  # a Gram matrix resolves singular values only to about
 REDUNDANT = 1e-10  # a singular value of unit equalities below which one repeats the others
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Bread:
     """The inverse information is ``whitening @ whitening.T``, so moves along `whitening` have information I.
 

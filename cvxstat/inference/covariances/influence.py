@@ -4,13 +4,12 @@ If the model is right, the HC2 variance of a contrast is a quadratic form in nor
 row for each unit. Satterthwaite's degrees of freedom are ``trace(M)² / trace(M²)``.
 """
 
-from dataclasses import dataclass
-from functools import cached_property
 from typing import Self
 
 import numpy as np
 from scipy import sparse
 
+from cvxstat.core.records import cached_property, record
 from cvxstat.core.types import Floats, Indices
 from cvxstat.linalg.arrays import Explicit, dense
 
@@ -20,7 +19,7 @@ EXACT_WORK = 4_000_000  # multiplications for each contrast, up to which all of 
 BLOCK = 2**20  # entries
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class InfluentialUnits:
     """Rows or clusters, as `heights` consecutive rows each, which are orthogonal within a unit.
 
@@ -57,7 +56,7 @@ class InfluentialUnits:
         return np.add.reduceat(values, np.cumsum(self.heights) - self.heights)
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Influence:
     """The influential `units` of a sandwich. All others have a leverage of at most `lightest`."""
 

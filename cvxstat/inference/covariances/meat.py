@@ -6,13 +6,13 @@ McCaffrey, 2002), and HC3 uses ``(I - F)^(-1) s``. Everything here is a sum over
 """
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
-from functools import cached_property
+from dataclasses import field
 from typing import Self
 
 import numpy as np
 
 from cvxstat.core.parts import added
+from cvxstat.core.records import cached_property, record
 from cvxstat.core.types import Floats, Indices
 from cvxstat.inference.covariances.bread import Bread
 from cvxstat.inference.covariances.influence import Influence, InfluentialUnits
@@ -26,7 +26,7 @@ NARROW = 64  # columns beside the eliminated levels, up to which whitened rows a
 ALL_BUT_SATURATED = 0.9  # the same for a cluster, where absorbed effects across the clusters may hold the rest
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Gram:
     """A sum of outer products. Dense rows are whitened first, which keeps their digits; sparse ones are at the end."""
 
@@ -55,7 +55,7 @@ class Gram:
         return total if self.raw is None else total + bread.whitened(self.raw)
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Sums:
     """What some units add to a sandwich.
 
@@ -88,7 +88,7 @@ class Sums:
         return Influence(InfluentialUnits.joined(self.influential, bread.rank), self.lightest, bread.whitening)
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Adjustment:
     """Takes a block to its `Sums`, with the scores ``(I - F)^(-power) s``. It keeps the units above `light`."""
 

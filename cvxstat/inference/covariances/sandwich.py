@@ -1,12 +1,13 @@
 """From the evidence to the normal law of an estimate that no inequality holds and no prior shrinks."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 from scipy import sparse
 
 from cvxstat.core.errors import NoEstimateError
+from cvxstat.core.records import record
 from cvxstat.core.types import Floats, Indices
 from cvxstat.data.sampling import SurveyDesign, TimeSeries
 from cvxstat.inference.covariances.approximation import Approximation
@@ -39,7 +40,7 @@ ONE_CLUSTER = (
 )
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Sandwich:
     """The variance of the whitened gradient. `saturated` is the information that no residual can check."""
 

@@ -1,13 +1,13 @@
 """Evidence from plain arrays, for models that are no function of a linear predictor."""
 
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Self
 
 import numpy as np
 from scipy import linalg
 
 from cvxstat.core.errors import NoEstimateError
+from cvxstat.core.records import cached_property
 from cvxstat.core.types import Floats
 from cvxstat.inference.evidence.base import Evidence
 from cvxstat.linalg.arrays import Selection

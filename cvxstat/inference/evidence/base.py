@@ -9,6 +9,7 @@ import numpy as np
 from scipy import sparse
 
 from cvxstat.core.arguments import choice
+from cvxstat.core.records import record
 from cvxstat.core.types import Floats, Indices
 from cvxstat.data.sampling import Sampling
 from cvxstat.linalg.arrays import Explicit, Selection
@@ -27,7 +28,7 @@ def read_errors(errors: Any) -> Errors | None:
     return choice(errors, "errors", ERRORS)
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class UnitBlock:
     """Some of the *units* that are independent of each other: rows, or whole clusters.
 

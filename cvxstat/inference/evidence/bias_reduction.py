@@ -6,12 +6,12 @@ and is finite under separation for the other links too (Kosmidis and Firth, 2021
 """
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import partial
 
 import numpy as np
 from scipy import linalg
 
+from cvxstat.core.records import cached_property, record
 from cvxstat.core.types import Floats
 from cvxstat.inference.covariances.bread import Bread
 from cvxstat.likelihoods.base import SmoothLikelihood
@@ -29,7 +29,7 @@ INFORMATION_STEP = 1e-4  # in η, for the slope of the information
 SETTLED = 1e-8  # the squared length of a step, in standard errors
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class PenalizedLikelihood(ABC):
     """A smooth loss, its Gaussian priors and Jeffreys' penalty, where ``equalities @ θ`` is as at `theta`."""
 

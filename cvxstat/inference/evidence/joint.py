@@ -1,11 +1,11 @@
 """Evidence from rows that a likelihood compares with each other."""
 
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
 
+from cvxstat.core.records import cached_property
 from cvxstat.core.types import Floats, Indices
 from cvxstat.data.sampling import Sampling
 from cvxstat.inference.evidence.base import Evidence

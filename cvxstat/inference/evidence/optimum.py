@@ -1,7 +1,7 @@
 """From the optimum of a model with a linear predictor to the evidence on which its intervals rest."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -9,6 +9,7 @@ import numpy as np
 
 from cvxstat.conic.form import ConicForm
 from cvxstat.core.errors import NoEstimateError
+from cvxstat.core.records import record
 from cvxstat.core.types import Floats, Indices
 from cvxstat.data.sampling import Sampling, TimeSeries
 from cvxstat.inference.evidence.base import Errors, Evidence
@@ -61,7 +62,7 @@ def gaussian_priors(priors: tuple[Prior, ...]) -> tuple[SmoothPrior, ...]:
     )
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Optimum:
     """The θ that a linear model's fit found, with all that its intervals depend on.
 

@@ -2,11 +2,12 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
-from functools import cached_property, partial, reduce
+from functools import partial, reduce
 from operator import methodcaller
 from typing import Self
 
 from cvxstat.core.parts import Parts, added
+from cvxstat.core.records import cached_property
 from cvxstat.core.types import Floats, Indices
 from cvxstat.inference.evidence.base import Errors, Evidence, Outcome, UnitBlock
 from cvxstat.linalg.arrays import Explicit, Selection

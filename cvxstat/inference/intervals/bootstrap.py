@@ -18,6 +18,7 @@ from cvxstat.core.arguments import number
 from cvxstat.core.canvas import Plottable
 from cvxstat.core.errors import AccuracyWarning
 from cvxstat.core.parallel import seeded_map
+from cvxstat.core.records import record
 from cvxstat.core.summary import Summarized
 from cvxstat.core.types import Floats, Indices, Seed
 from cvxstat.inference.fit import Fit
@@ -31,7 +32,7 @@ NO_RELAXED_FIT = (
 RELAXED = "Intervals and standard errors come from refits without the inequalities or a prior's shrinkage."
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Resample:
     """One resample's `params`, and those under the equalities and Gaussian priors alone. A string says why not."""
 

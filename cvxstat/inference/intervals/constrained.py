@@ -9,13 +9,14 @@ changes then use the inequalities, and none loses coverage:
 3. It is cut to the range that the constraints allow.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Self
 
 import numpy as np
 import pandas as pd
 from scipy import special
 
+from cvxstat.core.records import record
 from cvxstat.core.types import Floats, Mask
 from cvxstat.inference.covariances.approximation import Approximation
 from cvxstat.inference.intervals.region import Region
@@ -27,7 +28,7 @@ WORTHWHILE = 0.7  # the ratio of standard errors below which the second bound ca
 STRETCH = 0.5  # of the critical value: keeps an interval from shrinking to a point when the data point outside
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Intervals:
     """For each contrast, its interval, and the test that it is 0."""
 
@@ -50,7 +51,7 @@ class Intervals:
         return pd.DataFrame(table | ({"statistic": self.statistic, "p_value": self.p_value} if tests else {}), index)
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class UpperBound:
     """``centre + stderr * t``, which spends `share` of a tail's error rate, and passes the point `held`."""
 

@@ -1,8 +1,5 @@
 """What the constraints say of the parameters: their equalities and inequalities, and each contrast's range."""
 
-from dataclasses import dataclass
-from functools import cached_property
-
 import cvxpy as cp
 import numpy as np
 from scipy import linalg, optimize, sparse
@@ -11,6 +8,7 @@ from cvxstat.conic.cones import Nonnegative, Zero
 from cvxstat.conic.constraints import Constraints
 from cvxstat.conic.form import ConicForm
 from cvxstat.conic.subproblem import Subproblem
+from cvxstat.core.records import cached_property, record
 from cvxstat.core.types import Floats, Mask
 from cvxstat.linalg.arrays import Explicit, dense, without_zeros
 
@@ -54,7 +52,7 @@ def has_inequalities(form: ConicForm) -> bool:
     return not all(isinstance(cone, Zero) for cone in form.cones)
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Region:
     """The set of ``params`` that a `form` allows, which holds the `estimate`. `stderr` sets each one's scale."""
 

@@ -1,12 +1,12 @@
 """Drawing the rows of a bootstrap resample, and saying why one has no estimate."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Self, TypeVar
 
 import numpy as np
 
 from cvxstat.core.errors import InfeasibleError, InputError, NoEstimateError
+from cvxstat.core.records import record
 from cvxstat.core.types import Floats, Indices
 from cvxstat.data.sampling import Sampling, SurveyDesign
 from cvxstat.linalg.arrays import Weights
@@ -16,7 +16,7 @@ Found = TypeVar("Found")
 NO_ESTIMATE = "no estimate"
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Resampler:
     """Draws whole `clusters` if there are any, or else the observations that `frequencies` count, or else rows."""
 

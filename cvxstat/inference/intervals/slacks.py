@@ -4,11 +4,11 @@ Any weights that are not negative give a valid bound, so they need not be the be
 alone, so the data have no say in which bound is tried.
 """
 
-from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
 
+from cvxstat.core.records import record
 from cvxstat.core.types import Floats, Indices
 from cvxstat.inference.covariances.approximation import Approximation
 from cvxstat.inference.intervals.region import Region
@@ -21,7 +21,7 @@ FEWEST_FITTED = 64  # contrasts that get weights of their own; the others take a
 MOST_ENTRIES = 100_000  # in the Gram matrix of the inequalities or its root, beyond which there is no second bound
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Slacks:
     """The unit directions of some inequalities, and their slacks at the law's centre in those units."""
 

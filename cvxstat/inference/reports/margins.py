@@ -1,11 +1,12 @@
 """Average marginal effects, through every term that holds a variable."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 
 import numpy as np
 from scipy import sparse
 
+from cvxstat.core.records import record
 from cvxstat.core.types import Floats
 from cvxstat.data.columns import Columns
 from cvxstat.inference.inference import Inference
@@ -24,7 +25,7 @@ SLOPE_JUMP = 0.01  # the relative change in a column's slope, when its step is d
 EVEN = 1e-5  # the relative spread of the rows' effects that differencing alone can cause
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class MarginalEffect:
     """An effect on each response's mean, in each of the `rows`. Its `gradient` is that of their weighted average.
 
@@ -37,7 +38,7 @@ class MarginalEffect:
     change: Floats
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class MarginalEffects:
     """Averages over the fitted rows."""
 

@@ -1,9 +1,8 @@
 """The mean response as a function of a fit's parameters, with its derivatives."""
 
-from dataclasses import dataclass
-
 import numpy as np
 
+from cvxstat.core.records import record
 from cvxstat.core.types import Floats
 from cvxstat.likelihoods.additive.noise import Additive
 from cvxstat.likelihoods.additive.quantiles import Quantiles
@@ -16,7 +15,7 @@ from cvxstat.linalg.matrix import Matrix
 DIFFERENCE_STEP = 1e-5  # relative: near the cube root of the machine's precision, where a central difference is best
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Linearized:
     """Each row's means, of shape (rows, responses), and their derivatives along a third axis."""
 
@@ -37,7 +36,7 @@ class Linearized:
         return np.hstack([np.tensordot(weights, self.by_intercept, 1), by_coefficient])
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Means:
     """``params`` are the intercepts or thresholds, and then by rows the coefficients, which have this `shape`."""
 

@@ -1,12 +1,12 @@
 """Bands that have the shape which their curve was given."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
 from scipy import optimize
 
+from cvxstat.core.records import record
 from cvxstat.core.types import Floats, Indices
 from cvxstat.data.columns import Columns
 from cvxstat.data.shapes.shape import Shape
@@ -15,7 +15,7 @@ MOST_SWEEPS = 20  # over several shapes, each of which may disturb the last
 SIGNS = {"increasing": 1, "decreasing": -1, "concave": 1, "convex": -1}
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class ShapedCurve:
     """Some `rows` that differ only in a shape's variable. Each is at one of the distinct and rising `places`.
 
@@ -46,7 +46,7 @@ class ShapedCurve:
         return sign * values[self.place_of]
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class ShapedBand:
     """The `curves` among some rows."""
 

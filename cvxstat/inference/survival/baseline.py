@@ -1,15 +1,15 @@
 """The baseline hazard of a Cox regression: Breslow's (1972) estimate, or under Efron's rule its counterpart."""
 
-from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
 
+from cvxstat.core.records import record
 from cvxstat.core.types import Floats, Indices
 from cvxstat.rows.observations import Observations
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Accumulated:
     """One stratum's cumulative hazard up to some times. Before its first event, `logs` is -inf.
 
@@ -22,7 +22,7 @@ class Accumulated:
     means: Floats | None
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Baseline:
     """The steps of the cumulative hazard where every column is 0, in the order of their `strata` and their `times`.
 

@@ -1,8 +1,8 @@
 """Additive noise, ``y = η + noise``: what its kinds share, and the kind whose law is smooth."""
 
 import math
-from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from dataclasses import replace
+from functools import partial
 from typing import ClassVar, Self
 
 import cvxpy as cp
@@ -10,6 +10,7 @@ import numpy as np
 from scipy import stats
 
 from cvxstat.core.errors import NoEstimateError
+from cvxstat.core.records import cached_property, record
 from cvxstat.core.types import Floats, Mask
 from cvxstat.distributions import Gaussian, Law
 from cvxstat.distributions.piecewise_linear import PiecewiseLinear
@@ -57,7 +58,7 @@ class Additive(Likelihood, Reporting):
         return None if residuals is None else mean + np.quantile(residuals, probability, method="weibull")
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Noise(Additive, ScaleSearch):
     """Noise that follows a `law`: the loss is ``φ((y - η - loc) / scale)``, at scale 1 if the law has none."""
 

@@ -1,12 +1,11 @@
 """Any convex penalty on the residuals."""
 
-from dataclasses import dataclass
-
 import cvxpy as cp
 import numpy as np
 from scipy import sparse
 
 from cvxstat.conic.form import ConicForm
+from cvxstat.core.records import record
 from cvxstat.core.types import Floats
 from cvxstat.distributions import Penalty
 from cvxstat.likelihoods.additive.noise import Additive
@@ -14,7 +13,7 @@ from cvxstat.likelihoods.base import ConicLikelihood
 from cvxstat.rows.observations import Observations
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class PenaltyNoise(Additive, ConicLikelihood):
     """The loss ``penalty(y - η)``, which the routes know only as a conic form."""
 

@@ -1,7 +1,7 @@
 """A smooth convex loss of all the rows' η at once, which compares the rows within each stratum."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import ClassVar, Self
 
 import cvxpy as cp
@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from cvxstat.core.arguments import require_memory
+from cvxstat.core.records import record
 from cvxstat.core.types import Array, Floats, Indices, Mask
 from cvxstat.likelihoods.base import Likelihood
 from cvxstat.likelihoods.parts.existence import Existence
@@ -99,7 +100,7 @@ class JointLoss(ABC):
         return columns
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class JointLikelihood(Likelihood, Existence, Reporting):
     """A likelihood from which a baseline for each of the `strata` has been conditioned away, and the intercept with it.
 

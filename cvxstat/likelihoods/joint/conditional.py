@@ -7,7 +7,7 @@ away and high frequencies are both below rounding error. So a stratum of any siz
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import combinations
 from typing import ClassVar
 
@@ -15,6 +15,7 @@ import cvxpy as cp
 import numpy as np
 from scipy import sparse, special
 
+from cvxstat.core.records import record
 from cvxstat.core.types import Array, Floats, Indices
 from cvxstat.likelihoods.binomial import Binomial
 from cvxstat.likelihoods.joint.base import JointExpansion, JointLikelihood, JointLoss, log_sums, require_exponentials
@@ -34,7 +35,7 @@ NEAR, BALANCED = 1e-2, 1e-10
 _LOGISTIC = Binomial()
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class ConditionalLogistic(JointLikelihood):
     """The loss ``log Σ exp(z @ η) - y @ η`` of each stratum, over the outcomes z that have as many cases as y.
 
@@ -141,7 +142,7 @@ class MatchedSets(JointLoss):
         return effects
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class _Frequency:
     """One frequency t of some `strata`: ``exp(i t) - 1`` for each, and their `rows` with their `places` among them."""
 

@@ -1,6 +1,5 @@
 """The partial likelihood of proportional hazards (Cox, 1972), for rows that are at risk from an entry to an exit."""
 
-from dataclasses import dataclass
 from functools import reduce
 from typing import ClassVar
 
@@ -10,6 +9,7 @@ import pandas as pd
 from scipy import sparse
 
 from cvxstat.core.arguments import require_memory
+from cvxstat.core.records import record
 from cvxstat.core.types import Array, Floats, Indices, Mask
 from cvxstat.likelihoods.joint.base import JointExpansion, JointLikelihood, JointLoss, log_sums, require_exponentials
 from cvxstat.likelihoods.links import capped_exp
@@ -24,7 +24,7 @@ LEAST_SUM = 1e-200  # of relative hazards: a smaller one is too near to underflo
 MOST_BANDS = 30  # an η that needs more levels counts as outside the domain
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Cox(JointLikelihood):
     """The loss ``Σ log Σ exp(ηⱼ - ηᵢ)``, over the events i and the rows j of their stratum that are then at risk.
 

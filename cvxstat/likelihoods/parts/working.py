@@ -1,17 +1,17 @@
 """What a likelihood gives to standard errors and to intervals for a new response."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 
 import numpy as np
 
+from cvxstat.core.records import record
 from cvxstat.core.types import Floats
 from cvxstat.linalg.arrays import Weights
 
 EVEN_SHARE = 0.2  # of a row's information is the mean of all rows', so that a small group never has none
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Working:
     """Each row's share in the estimating equations, before its weight. `Predictor` gives the shapes.
 
@@ -36,7 +36,7 @@ class Working:
     is_smoothed: bool = False
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Scatter:
     """How far responses lie from their fitted means.
 

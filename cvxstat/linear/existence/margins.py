@@ -4,7 +4,7 @@ An *open* margin may rise, and its row's loss then falls for ever. A *closed* on
 are dense, sparse, in Dask partitions or have absorbed effects, the linear programs see only sums and a few margins.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from typing import Self
 
@@ -14,6 +14,7 @@ from scipy import sparse
 from cvxstat.conic.cones import Nonnegative, Zero
 from cvxstat.conic.form import ConicForm
 from cvxstat.core.parts import Parts
+from cvxstat.core.records import record
 from cvxstat.core.types import Floats, Indices, Mask
 from cvxstat.linalg.arrays import Explicit, column_squares
 from cvxstat.linalg.levels import IN_SPAN
@@ -26,7 +27,7 @@ N_PROBES = 6  # random directions, which give a margin's length to within a smal
 PROJECTION_ERROR = 1e-9  # of a column's largest entry: what its residuals on the factors hold where they should be 0
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class ChosenMargins:
     """Some margins: their gradients as `rows`, whether each `is_open`, and their `ranks`, of which the least count."""
 
@@ -62,7 +63,7 @@ class ChosenMargins:
         return ConicForm.of(basis.shape[1], -rows, np.zeros(len(self)), [Zero(len(self) - n_open), Nonnegative(n_open)])
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Margins:
     """Their `parts`, as functions of a move from some θ. A move has `size` entries: θ's, then any absorbed effects'.
 

@@ -6,7 +6,6 @@ there are none. Where the constraints stop every such direction, the estimate li
 """
 
 from dataclasses import replace
-from functools import cached_property
 
 import numpy as np
 from scipy import optimize, sparse
@@ -15,6 +14,7 @@ from cvxstat.conic.cones import Nonnegative, Zero
 from cvxstat.conic.form import ConicForm
 from cvxstat.conic.subproblem import Subproblem
 from cvxstat.core.errors import NoEstimateError, listed
+from cvxstat.core.records import cached_property
 from cvxstat.core.types import Floats
 from cvxstat.linalg.arrays import Explicit, dense, without_zeros
 from cvxstat.linalg.factor import Spectrum

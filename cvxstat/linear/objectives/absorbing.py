@@ -4,11 +4,11 @@ A tangent plane in θ lies below it only if the rows' slopes cancel within every
 that proof, to the certificate's own rounding error, or with an infinite `shortfall`.
 """
 
-from dataclasses import dataclass, replace
-from functools import cached_property
+from dataclasses import replace
 
 import numpy as np
 
+from cvxstat.core.records import cached_property, record
 from cvxstat.core.types import Floats
 from cvxstat.likelihoods.base import SmoothLikelihood
 from cvxstat.linalg.arrays import EPSILON, GRADIENT_ROUNDING, Weights, weighted_sum
@@ -29,7 +29,7 @@ MOST_DAMPING, LEAST_DAMPING = 1e-2, 1e-8
 INEXACT = 1e3  # times a column's length, as its size: so less than 1e-9 of it counts as nothing left
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class _Best:
     """The best `values` of the effects for one θ, and the rows there."""
 

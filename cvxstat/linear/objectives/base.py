@@ -3,14 +3,13 @@
 from abc import ABC, abstractmethod
 from collections.abc import Generator
 from contextlib import contextmanager
-from dataclasses import dataclass
-from functools import cached_property
 from typing import TYPE_CHECKING
 
 import cvxpy as cp
 import numpy as np
 
 from cvxstat.conic.form import ConicForm
+from cvxstat.core.records import cached_property, record
 from cvxstat.core.types import Floats, Indices
 from cvxstat.likelihoods.base import SmoothLikelihood
 from cvxstat.linalg.arrays import robust_size
@@ -21,7 +20,7 @@ from cvxstat.rows.hinges import Hinges
 from cvxstat.rows.observations import Fitted, Observations, Rows
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Expansion:
     """The smooth loss at `theta`. Outside its domain, `slope_squares` is not finite.
 

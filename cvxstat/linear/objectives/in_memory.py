@@ -1,11 +1,9 @@
 """The loss of rows that are in memory."""
 
-from dataclasses import dataclass
-from functools import cached_property
-
 import numpy as np
 
 from cvxstat.conic.form import ConicForm
+from cvxstat.core.records import cached_property, record
 from cvxstat.core.types import Floats
 from cvxstat.likelihoods.base import ConicLikelihood
 from cvxstat.linalg.arrays import Weights, weighted_sum
@@ -21,7 +19,7 @@ REUSED = 1.25  # the factor by which no row's curvature may have changed, for th
 STRAIGHT = 1e-6  # of the largest curvature
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class RowExpansion(Expansion):
     """With each row's η, slopes and curvature."""
 

@@ -1,11 +1,9 @@
 """The loss of rows that are not independent, such as those of a risk set."""
 
-from dataclasses import dataclass
-from functools import cached_property
-
 import cvxpy as cp
 import numpy as np
 
+from cvxstat.core.records import cached_property, record
 from cvxstat.core.types import Floats
 from cvxstat.likelihoods.joint.base import JointExpansion
 from cvxstat.linalg.factor import gram_root
@@ -20,7 +18,7 @@ from cvxstat.rows.predictor import Predictor
 LEAST_LENGTH_SHARE = 1e-3
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class WholeExpansion(Expansion):
     """With the rows' η, and the loss there."""
 

@@ -1,10 +1,10 @@
 """The loss of rows in Dask partitions. One pass gives the value, the gradient and the Hessian together."""
 
-from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import partial
 
 import numpy as np
 
+from cvxstat.core.records import cached_property, record
 from cvxstat.core.types import Floats
 from cvxstat.linalg.arrays import Weights
 from cvxstat.linalg.quadratic import LARGEST_SUM_OF_ROOTS, Quadratic, SumOfRoots
@@ -18,7 +18,7 @@ from cvxstat.rows.partitioned import Partitioned
 PASS_DAMPING = 1e-2  # at which a pass works out what the secants add to the Hessian; less is taken in proportion
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class SummedExpansion(Expansion):
     """With the value, the sum of its absolute terms, the Hessian, and what `PASS_DAMPING` adds to that."""
 

@@ -1,13 +1,14 @@
 """A linear model's fits along a grid of penalties, each starting from the last."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from cvxstat.core.arguments import generator
+from cvxstat.core.records import record
 from cvxstat.core.types import Floats, Seed
 from cvxstat.inference.estimates import flat_labels
 from cvxstat.inference.fit import Fit
@@ -83,7 +84,7 @@ def splits_of(cv: Any, rng: Seed, data: Observations, shown: Presentation) -> li
     return read_splits(cv, len(data), seed, y=data.y, clusters=coarsest, stratify=has_classes)
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class PenalisedRegression(PathModel[Fit]):
     """A linear model at any strength of its priors. `ready` is a prepared copy that the first call of `fits` uses."""
 

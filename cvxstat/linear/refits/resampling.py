@@ -1,12 +1,13 @@
 """Refits on resampled rows."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from typing import Self
 
 import numpy as np
 
 from cvxstat.core.errors import InputError
+from cvxstat.core.records import record
 from cvxstat.core.types import Floats, Indices
 from cvxstat.inference.evidence.optimum import gaussian_priors
 from cvxstat.inference.evidence.rows import counted_rows
@@ -26,7 +27,7 @@ from cvxstat.problems.run import Run
 from cvxstat.rows.observations import Observations
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Refitting:
     """A model with its compiled constraints, to be solved on other rows from the θ `start`."""
 
@@ -42,7 +43,7 @@ class Refitting:
         return attempted(solve, lambda found: found.certificate.meets(self.tol))
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Resampling:
     """Fits a resample as `stated`, and as `relaxed` if that differs.
 

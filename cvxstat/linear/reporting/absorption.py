@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
+from cvxstat.core.records import record
 from cvxstat.core.types import Floats, Mask
 from cvxstat.inference.absorbed import FittedEffects
 from cvxstat.likelihoods.joint.conditional import ConditionalLogistic
@@ -26,7 +27,7 @@ class LeftOut:
     separated: int = 0
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Absorption:
     """The absorbed factors' `levels` by name, and for each factor a mask of those that were `fitted`."""
 

@@ -1,10 +1,10 @@
 """What a fit shows and infers from, beyond the model that was solved."""
 
 from collections.abc import Callable, Hashable, Sequence
-from dataclasses import dataclass
 
 import cvxpy as cp
 
+from cvxstat.core.records import record
 from cvxstat.core.types import Floats, Indices
 from cvxstat.data.sampling import Sampling
 from cvxstat.data.shapes.shape import Shape
@@ -12,7 +12,7 @@ from cvxstat.inference.evidence.base import Errors
 from cvxstat.linear.reporting.absorption import Absorption
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Presentation:
     """The rest of a problem's statement.
 

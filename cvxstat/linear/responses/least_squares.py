@@ -6,8 +6,7 @@ is a quadratic with the Hessian H. If its gradient at θ is r, its least value l
 lasso's penalty plus ``λ (b - A θ) + r H⁻¹ r / 2``. That is each response's gap.
 """
 
-from dataclasses import dataclass, replace
-from functools import cached_property
+from dataclasses import replace
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -15,6 +14,7 @@ from scipy import linalg
 
 from cvxstat.conic.cones import Zero
 from cvxstat.conic.form import ConicForm
+from cvxstat.core.records import cached_property, record
 from cvxstat.core.types import Floats, Mask
 from cvxstat.distributions import Laplace
 from cvxstat.likelihoods.additive.noise import SmoothNoise
@@ -43,7 +43,7 @@ class Batch(NamedTuple):
     is_proved: Mask
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class SharedLeastSquares:
     """What the responses share. `form` is one response's constraints, and `weights` include the noise's scale.
 

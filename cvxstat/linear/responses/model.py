@@ -1,14 +1,14 @@
 """Many responses that share their columns, their noise law and their prior."""
 
 from collections.abc import Hashable, Sequence
-from dataclasses import dataclass, replace
-from functools import cached_property
+from dataclasses import replace
 
 import numpy as np
 from scipy import sparse
 
 from cvxstat.core.arguments import require_memory
 from cvxstat.core.errors import InputError
+from cvxstat.core.records import cached_property, record
 from cvxstat.core.types import Floats
 from cvxstat.likelihoods.parts.scale import ScaleSearch
 from cvxstat.linalg.arrays import compact
@@ -22,7 +22,7 @@ from cvxstat.rows.predictor import Predictor
 BYTES_PER_ENTRY = 100  # of a joint problem's responses, and of its Hessian's blocks
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Responses:
     """The model of the `first` response, and the rows of `Y` as the others.
 

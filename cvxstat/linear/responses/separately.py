@@ -1,12 +1,13 @@
 """Solving and certifying each response alone, so that none can hide behind the others' objective."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
 from cvxstat.conic.constraints import Constraints, Prices
 from cvxstat.core.errors import InfeasibleError, NoEstimateError
+from cvxstat.core.records import record
 from cvxstat.core.types import Floats, Mask
 from cvxstat.linalg.arrays import column_squares, without_zeros
 from cvxstat.linear.estimate import estimate
@@ -20,7 +21,7 @@ from cvxstat.problems.run import Certificate, Run
 BATCH_ENTRIES = 400_000  # in the largest array of a batch
 
 
-@dataclass(frozen=True)
+@record
 class Answer:
     """The variables as constraints see them, with what is proved of them, and which responses are optimal."""
 

@@ -1,8 +1,7 @@
 """The constraints on all the responses, as a set for each, where they treat each response alone."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
-from functools import cached_property
+from dataclasses import field, replace
 from typing import Self
 
 import numpy as np
@@ -14,10 +13,11 @@ from cvxstat.conic.feasibility import proved_infeasible
 from cvxstat.conic.form import ConicForm
 from cvxstat.conic.scaling import column_sizes
 from cvxstat.core.errors import InfeasibleError
+from cvxstat.core.records import cached_property, record
 from cvxstat.core.types import Floats, Indices
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class SplitForm:
     """A `form` in variables × `count` responses, with the response to which each row and each column belongs."""
 
@@ -96,7 +96,7 @@ def _grouped(owners: Indices, count: int) -> tuple[Indices, Indices]:
     return np.argsort(owners, kind="stable"), np.append(0, np.cumsum(np.bincount(owners, minlength=count)))
 
 
-@dataclass(frozen=True)
+@record
 class OwnConstraints(Constraints):
     """One response's rows. The user's own expressions are evaluated later, for all the responses together."""
 

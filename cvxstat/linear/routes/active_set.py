@@ -4,10 +4,9 @@ Each coordinate is either fixed at a kink or a bound, or free on one linear piec
 Hanson (1974) for non-negative least squares, with several coordinates freed and fixed at a time.
 """
 
-from functools import cached_property
-
 import numpy as np
 
+from cvxstat.core.records import cached_property
 from cvxstat.core.types import Floats, Indices, Mask
 from cvxstat.linalg.arrays import FEW_COLUMNS, GRADIENT_ROUNDING, without_zeros
 from cvxstat.linalg.factor import LEAST_RIDGE

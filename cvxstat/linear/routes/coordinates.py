@@ -1,13 +1,13 @@
 """Coordinates of size 1 for conic solvers. They serve the routes, and no verdict rests on them."""
 
-from dataclasses import dataclass, replace
-from functools import cached_property
+from dataclasses import replace
 from typing import Self
 
 import numpy as np
 from scipy import sparse
 
 from cvxstat.conic.form import ConicForm
+from cvxstat.core.records import cached_property, record
 from cvxstat.core.types import Floats, Indices
 from cvxstat.linalg.arrays import LARGE, Explicit, dense, without_zeros
 from cvxstat.linalg.factor import COLLINEAR, Spectrum
@@ -18,7 +18,7 @@ from cvxstat.linear.prepared import Prepared
 NEARBY = 1e-2  # of the least of the coefficients' sizes
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Coordinates:
     """``θ = origin + basis @ x``, and an objective divided by `unit`. A vector as `basis` stands for a diagonal.
 

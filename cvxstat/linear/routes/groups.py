@@ -5,12 +5,12 @@ is given. Its value is a smooth convex function of those, and a group is exactly
 Mairal and Obozinski (2012), "Optimization with sparsity-inducing penalties", chapter 5.
 """
 
-from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
 from scipy import sparse
 
+from cvxstat.core.records import record
 from cvxstat.core.types import Floats, Indices
 from cvxstat.linalg.arrays import dense
 from cvxstat.linalg.descent import backtrack, falls_enough
@@ -36,7 +36,7 @@ def by_group_newton(prepared: Prepared, start: Floats | None, run: Run, most_ste
     return newton(prepared.smooth, step, prepared.objective.start if start is None else start, run, most_steps)
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class _Ridge:
     """The ridge regression at some `lengths`: its answer, the `residual` that is left for the groups, and its value.
 
@@ -51,7 +51,7 @@ class _Ridge:
     system: Quadratic
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class _QuadraticModel:
     """The quadratic model about the point `at`, with its gradient's rounding error."""
 

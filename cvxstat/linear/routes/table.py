@@ -4,9 +4,9 @@ Each starts from the best point so far, and so states the problem on the scale o
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import partial
 
+from cvxstat.core.records import record
 from cvxstat.core.types import Floats
 from cvxstat.linalg.arrays import LARGE
 from cvxstat.linear.candidate import Candidate
@@ -25,7 +25,7 @@ from cvxstat.linear.terms.smooth import Smooth
 from cvxstat.problems.run import Run
 
 
-@dataclass(frozen=True)
+@record
 class Route:
     """An algorithm, with the `name` that a fit shows as its method, and the `conditions` under which it applies."""
 

@@ -8,12 +8,10 @@ at the best dispersion φ. It is stationary where each term's ``λ ‖θ‖² / 
 Newton's steps are taken in the variances 1/λ, in which the boundary 0 is a point like any other.
 """
 
-from dataclasses import dataclass
-from functools import cached_property
-
 import numpy as np
 from scipy import optimize
 
+from cvxstat.core.records import cached_property, record
 from cvxstat.core.types import Floats, Indices
 from cvxstat.linalg.arrays import Explicit
 from cvxstat.linalg.descent import backtrack
@@ -31,7 +29,7 @@ LEAST_CURVATURE = 1e-3  # an eigenvalue of the criterion's Hessian, at a unit di
 TINY = 1e-30  # stands for a curvature of 0
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class QuadraticLoss:
     """The objective about `theta`, without the penalties whose strengths are sought.
 
@@ -154,7 +152,7 @@ class Posterior:
         return information
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Search:
     """For the least criterion between the `weakest` and the `strongest` strengths.
 

@@ -4,7 +4,7 @@ Each round replaces the loss by its quadratic model at the fit, whose restricted
 and Clayton, 1993). For pooled terms it adds the change of the Hessian with the fit, as Laplace's approximation has it.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Self
 
 import numpy as np
@@ -12,6 +12,7 @@ from scipy import linalg
 
 from cvxstat.conic.form import ConicForm
 from cvxstat.core.errors import NoEstimateError
+from cvxstat.core.records import record
 from cvxstat.core.types import Floats, Indices, Mask
 from cvxstat.inference.intervals.region import as_constraints, equalities
 from cvxstat.likelihoods.base import Likelihood
@@ -42,7 +43,7 @@ FEW_LEVELS = 5000  # in all, which fit in memory however they cross
 INDEPENDENT = 1e-9  # a pivot of unit equalities below which one repeats the others
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Chosen:
     """The problem at its chosen strengths; and the `last` one that was fitted, without inequalities, with its θ."""
 
@@ -189,7 +190,7 @@ class _Round:
         return drift
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class _Ladder:
     """The range of each open strength, and a `start` at which its term has about half of its freedom."""
 

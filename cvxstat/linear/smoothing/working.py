@@ -1,12 +1,12 @@
 """The quadratic loss that stands for a problem near its fit, and the dispersion that goes with it."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
 from scipy import sparse
 
+from cvxstat.core.records import record
 from cvxstat.core.types import Floats, Indices
 from cvxstat.inference.evidence.rows import counted_rows, pearson, squared_residuals
 from cvxstat.likelihoods.family import Family
@@ -21,7 +21,7 @@ LEAST_DISPERSION = 1e-300  # that of a response which is 0 throughout
 FULL_SHARE = 4.0  # times the mean information, from which a row counts fully towards the dispersion
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class WorkingLoss:
     """The data's `information` at θ, and Pearson's statistic `squares` on `n_rows` that no absorbed effect uses.
 

@@ -1,17 +1,16 @@
 """The constraints that bound one parameter each. Routes meet them exactly."""
 
-from dataclasses import dataclass
-from functools import cached_property
 from typing import Self
 
 import numpy as np
 
 from cvxstat.conic.cones import Nonnegative, Zero
 from cvxstat.conic.form import ConicForm
+from cvxstat.core.records import cached_property, record
 from cvxstat.core.types import Floats, Indices, Mask
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Bounds:
     """``floor <= θ <= ceiling``, read from a form's linear `rows` of the kind ``factor * θ[position] <= b``.
 

@@ -1,11 +1,10 @@
 """The differentiable part of the objective: the smooth loss and the smooth priors."""
 
 import math
-from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 
+from cvxstat.core.records import cached_property, record
 from cvxstat.core.types import Floats
 from cvxstat.linalg.arrays import GRADIENT_ROUNDING
 from cvxstat.linalg.quadratic import NewtonStep, Quadratic, QuickFactor
@@ -17,7 +16,7 @@ from cvxstat.priors.smooth import SmoothPrior
 LOCAL = 1e-16  # of the objective: a Newton decrement so small that the curvature cannot change along the step
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Tangent:
     """The smooth part at `theta`.
 

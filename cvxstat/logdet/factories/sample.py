@@ -10,6 +10,7 @@ import pandas as pd
 
 from cvxstat.core.arguments import count, require_memory
 from cvxstat.core.errors import InputError, listed
+from cvxstat.core.records import record
 from cvxstat.core.types import Floats, Mask
 from cvxstat.data.tables import Table, as_frame, complete_rows, read_array, read_matrix, read_table, require_enough_left
 from cvxstat.logdet.incomplete import IncompleteRows
@@ -137,7 +138,7 @@ def negative_eigenvalue(matrix: Floats, columns: Names) -> str:
     return f"scaled to a unit diagonal, it has the eigenvalue {values[0]:.3g}, mostly in {heavy}"
 
 
-@dataclass(frozen=True)
+@record
 class SampleMoments:
     """The sample covariance Y of `n_obs` rows about `mean`. With a given Y, the other two may be unknown.
 

@@ -6,12 +6,12 @@ so the moments are extrapolated by Anderson's method, and an extrapolation that 
 
 from collections import deque
 from collections.abc import Callable
-from dataclasses import dataclass
 
 import numpy as np
 from scipy import linalg
 
 from cvxstat.core.errors import NoEstimateError
+from cvxstat.core.records import record
 from cvxstat.core.types import Floats
 from cvxstat.linalg.descent import RESOLVED
 from cvxstat.logdet.certificate import Verdict
@@ -30,7 +30,7 @@ MOST_IDLE_STEPS = 5  # that do not halve the distance, once it is small enough
 Maximisation = Callable[[Floats, PrecisionProposal | None], tuple[Verdict, str]]
 
 
-@dataclass(frozen=True)
+@record
 class EMStep:
     """The `verdict` of an M-step, the `mean` that goes with it, and the E-step at those two."""
 

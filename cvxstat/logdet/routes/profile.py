@@ -8,13 +8,12 @@ convex in S, and has lost the stiff directions of the factors. The steps are tho
 
 from collections import deque
 from collections.abc import Iterator
-from dataclasses import dataclass
-from functools import cached_property
 from itertools import count
 
 import numpy as np
 from scipy import linalg
 
+from cvxstat.core.records import cached_property, record
 from cvxstat.core.types import Floats
 from cvxstat.linalg.descent import RESOLVED, backtrack, falls_enough
 from cvxstat.linalg.wrappers import lapack
@@ -33,7 +32,7 @@ SHORT_STRIDES = 3  # of which the least is taken otherwise (Frassoldati, Zanni a
 SLOPE_CORRECTIONS = 3
 
 
-@dataclass(frozen=True)
+@record
 class _Profiled:
     """A sparse part S with its Cholesky `factor`, the eigenpairs above 1, and the objective's `value` at the best L."""
 

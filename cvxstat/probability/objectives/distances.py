@@ -1,18 +1,17 @@
 """Distances from given masses, entry by entry: those of Deville and Särndal (1992)."""
 
 from abc import abstractmethod
-from dataclasses import dataclass
-from functools import cached_property
 
 import cvxpy as cp
 import numpy as np
 from scipy import special
 
+from cvxstat.core.records import cached_property, record
 from cvxstat.core.types import Floats
 from cvxstat.probability.objectives.base import Box, MassObjective
 
 
-@dataclass(frozen=True)
+@record
 class Distance(MassObjective):
     """``Σ reference G(x / reference)``, where G is convex with ``G(1) = G'(1) = 0`` and ``G''(1) = 1``.
 

@@ -1,18 +1,16 @@
 """The expectation of given values."""
 
-from dataclasses import dataclass
-from functools import cached_property
-
 import cvxpy as cp
 import numpy as np
 
+from cvxstat.core.records import cached_property, record
 from cvxstat.core.types import Floats
 from cvxstat.probability.objectives.base import Box, MassObjective
 
 NEGLIGIBLE_BOUND = 1e-4  # of the values' spread: a smaller bound cannot serve as its own unit
 
 
-@dataclass(frozen=True)
+@record
 class Expectation(MassObjective):
     """``sign * values @ p``, for a probability vector p. The sign is -1 for an upper bound."""
 

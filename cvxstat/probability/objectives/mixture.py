@@ -1,13 +1,11 @@
 """The likelihood of mixing weights (Kiefer and Wolfowitz, 1956; Lindsay, 1983)."""
 
-from dataclasses import dataclass
-from functools import cached_property
-
 import cvxpy as cp
 import numpy as np
 import pandas as pd
 from scipy import sparse
 
+from cvxstat.core.records import cached_property, record
 from cvxstat.core.types import Floats, Indices
 from cvxstat.linalg.arrays import Explicit, product
 from cvxstat.linalg.blocks import row_blocks
@@ -16,7 +14,7 @@ from cvxstat.probability.objectives.base import Box, MassObjective
 NORMAL_FLOOR = 1e-100  # added to the Hessian's root, since products that underflow are many times slower
 
 
-@dataclass(frozen=True)
+@record
 class MixtureLikelihood(MassObjective):
     """``-Σ weights log(L @ p)``, for a probability vector p.
 

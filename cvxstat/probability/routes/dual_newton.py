@@ -8,7 +8,6 @@ and all the other work is in proportion to the number of masses.
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -18,6 +17,7 @@ from cvxstat.conic.cones import Zero
 from cvxstat.conic.cones.base import positive
 from cvxstat.conic.form import ConicForm, by_rows
 from cvxstat.conic.subproblem import Subproblem
+from cvxstat.core.records import cached_property
 from cvxstat.core.types import Floats, Mask
 from cvxstat.linalg.arrays import Explicit, column_squares, dense
 from cvxstat.linalg.blocks import row_blocks, triangular_factor

@@ -6,13 +6,13 @@ does so on a scale that has no ends: the logarithm of the distance from a finite
 So the density reproduces the counts, and it is exact for a normal variable with open ends or a log-normal one from 0.
 """
 
-from dataclasses import dataclass
 from typing import NamedTuple, Self
 
 import numpy as np
 from scipy import special
 from scipy.interpolate import PchipInterpolator
 
+from cvxstat.core.records import record
 from cvxstat.core.types import Floats, Indices
 
 ABSCISSAS, NODE_WEIGHTS = np.polynomial.legendre.leggauss(24)
@@ -35,7 +35,7 @@ class BandConstants(NamedTuple):
 BAND_CONSTANTS = BandConstants()
 
 
-@dataclass(frozen=True)
+@record
 class BandDensity:
     """Quadrature nodes within each band, as bands × nodes: their `scores`, `values` and `log_masses`.
 

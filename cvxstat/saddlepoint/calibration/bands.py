@@ -1,12 +1,12 @@
 """The calibration of a banded or clipped variable: from a smooth density, and from where the rest of the row lies."""
 
-from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
 import pandas as pd
 from scipy import sparse
 
+from cvxstat.core.records import record
 from cvxstat.core.types import Floats, Indices
 from cvxstat.distributions import Exponential, Uniform
 from cvxstat.linalg.factor import Spectrum
@@ -26,7 +26,7 @@ MOST_TAIL_COVARIATES = 10  # with more, that error is shared out among them
 LEAST_EXCESS = 0.1  # the response may shrink an open band's spread to this share of the density's, and no further
 
 
-@dataclass(frozen=True)
+@record
 class Marginal:
     """A banded variable by itself, on the scale of its transform.
 

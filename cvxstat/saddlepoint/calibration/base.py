@@ -7,11 +7,11 @@ laws' shapes. So a calibration supplies the means, and says how far off they may
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 
 import numpy as np
 from scipy import sparse
 
+from cvxstat.core.records import record
 from cvxstat.core.types import Floats, Indices
 from cvxstat.linalg.arrays import Explicit
 from cvxstat.saddlepoint.calibration.stated import StatedErrors
@@ -20,7 +20,7 @@ from cvxstat.saddlepoint.factories.variables import Variable
 MOST_OFFSET = 0.9  # of a half width: with its mean beyond this, an entry would seem all but exact
 
 
-@dataclass(frozen=True)
+@record
 class MeanErrors:
     """Independent errors in a variable's estimated means, which more rows do not remove.
 

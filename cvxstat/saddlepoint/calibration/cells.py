@@ -4,11 +4,11 @@ A cell's *offset* is the mean of the true values in it, in half widths from its 
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import NamedTuple, Self
 
 import numpy as np
 
+from cvxstat.core.records import record
 from cvxstat.core.types import Floats, Indices
 from cvxstat.distributions import Uniform
 from cvxstat.saddlepoint.calibration.base import by_cell
@@ -32,7 +32,7 @@ class CellConstants(NamedTuple):
 CELL_CONSTANTS = CellConstants()
 
 
-@dataclass(frozen=True)
+@record
 class Cells:
     """One column's occupied cells, cut to its bounds. Row i lies in cell ``index[i]``."""
 

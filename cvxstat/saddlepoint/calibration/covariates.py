@@ -1,14 +1,14 @@
 """What a recorded row says about its true values: its covariates, and their correlations."""
 
-from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
 
+from cvxstat.core.records import record
 from cvxstat.core.types import Floats
 
 
-@dataclass(frozen=True)
+@record
 class Covariates:
     """`Z` has mean 0 and variance 1 in each column, or is 0 in a constant one. `deviations` are the columns' own."""
 

@@ -1,10 +1,9 @@
 """Where recorded values lie: on the grid of a rounding step, or in bands."""
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from cvxstat.core.errors import InputError, listed
+from cvxstat.core.records import record
 from cvxstat.core.types import Floats, Indices, Mask
 
 OFF_GRID = 1e-3  # of a step: always allowed
@@ -18,7 +17,7 @@ FEW_VALUES = 50  # no survey offers more bands
 COMMON = 5  # rows: between two values that are as common, a cell is seldom empty by chance
 
 
-@dataclass(frozen=True)
+@record
 class Banding:
     """Row i lies in band ``index[i]``, between `edges`. A band either `hides` the true values, or holds exact ones."""
 
@@ -28,7 +27,7 @@ class Banding:
     recorded: Floats
 
 
-@dataclass(frozen=True)
+@record
 class Grid:
     """A rounded column: its `step`, the bounds of its true values, its occupied cells' `centres`, each row's cell."""
 

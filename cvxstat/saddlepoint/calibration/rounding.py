@@ -1,10 +1,10 @@
 """The calibration of rounded variables: from the offset of each cell, and from where the rest of the row lies."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
+from cvxstat.core.records import record
 from cvxstat.core.types import Floats, Indices
 from cvxstat.distributions import Uniform
 from cvxstat.linalg.arrays import Explicit
@@ -23,7 +23,7 @@ CELL_DEPENDENCE_ERROR = 2.0  # its relative error in each cell, over its mean sq
 SLOPE_ERROR = 1.5  # how much more a slope varies within cells than between them; set by simulation
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Dependence:
     """What the other columns of `Z` add to the offsets of one rounded variable.
 

@@ -1,12 +1,13 @@
 """Errors whose law is known in full: stated by the user, or implied by how the values were written."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
 
 from cvxstat.core.errors import InputError
+from cvxstat.core.records import record
 from cvxstat.core.types import Floats
 from cvxstat.data.model_data import ModelData
 from cvxstat.distributions import Law
@@ -17,7 +18,7 @@ SIMPSON = np.array([1, 4, 1]) / 6
 ON_BOUND = 1e-9  # relative: the rounding error of turning two ends into a centre and a half width
 
 
-@dataclass(frozen=True)
+@record
 class StatedErrors:
     """The laws of the true values of some variables, less the recorded ones.
 

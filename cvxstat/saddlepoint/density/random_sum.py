@@ -5,11 +5,10 @@ A row's random part is ``Σ_j a_j z_j``. Its cumulant function is ``K(t) = Σ_j 
 """
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 
+from cvxstat.core.records import cached_property, record
 from cvxstat.core.types import Floats, Mask
 from cvxstat.linalg.arrays import EPSILON
 from cvxstat.saddlepoint.density.terms import RandomTerm, Rows
@@ -18,7 +17,7 @@ FARTHEST_POLE = 1e60  # stands for infinity, and its fourth power is still finit
 LEAST_VARIANCE = 1e-100  # stands for 0 in a quotient
 
 
-@dataclass(frozen=True)
+@record
 class RandomSum:
     """`factors` holds ``θ[columns] * size`` for each term, in a `unit` that keeps their powers in range."""
 

@@ -4,10 +4,9 @@ A row's saddle point t solves ``K'(t) = r``. Its cost, minus the logarithm of th
 ``f(r, a) = t r - K(t) + log(2π K''(t)) / 2``, where a are the multipliers of its `RandomSum`.
 """
 
-from dataclasses import dataclass
-
 import numpy as np
 
+from cvxstat.core.records import record
 from cvxstat.core.types import Floats
 from cvxstat.linalg.arrays import EPSILON
 from cvxstat.saddlepoint.density.random_sum import RandomSum
@@ -17,7 +16,7 @@ MOST_STEPS = 200
 LONGEST_STEP = 10  # Halley's, in Newton's steps
 
 
-@dataclass(frozen=True)
+@record
 class FactorDerivatives:
     """Each row's gradient and ``∂²f/∂factor ∂r``, as columns, and the Hessian of the costs' weighted sum."""
 

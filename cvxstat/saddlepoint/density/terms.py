@@ -4,13 +4,14 @@ The parameters θ are the intercept and the coefficients, then any effects of ca
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from dataclasses import replace
+from functools import partial
 from typing import Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from cvxstat.core.records import cached_property, record
 from cvxstat.core.types import Floats, Indices
 from cvxstat.distributions import Gaussian, Law
 from cvxstat.linalg.blocks import row_blocks
@@ -22,7 +23,7 @@ Rows = Indices | slice
 blocks = partial(row_blocks, entries=16_000)  # small, since each block has many temporaries
 
 
-@dataclass(frozen=True)
+@record
 class RandomTerm:
     """Row i receives ``Σ_j θ[columns[j]] size[j] width[j, i] z_ij``, for parameters θ and independent z of one law.
 

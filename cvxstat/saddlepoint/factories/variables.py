@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from cvxstat.core.errors import InputError, listed
+from cvxstat.core.records import record
 from cvxstat.core.types import Floats, Indices
 from cvxstat.data.columns import Columns
 from cvxstat.data.formulas.blocks import ColumnBlock, dense_matrix
@@ -47,7 +48,7 @@ class Transform:
         return result
 
 
-@dataclass(frozen=True)
+@record
 class Variable:
     """An uncertain variable. An error e in it adds ``loads * e`` to the columns of these `positions` in θ.
 

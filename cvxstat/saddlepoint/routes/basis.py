@@ -1,12 +1,13 @@
 """Standardised coordinates: whitened by weighted least squares, and centred on its answer."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 from scipy import linalg
 
 from cvxstat.core.errors import NoEstimateError, listed
+from cvxstat.core.records import record
 from cvxstat.core.types import Floats
 from cvxstat.linalg.arrays import without_zeros
 from cvxstat.linalg.blocks import row_blocks, triangular_factor
@@ -18,7 +19,7 @@ SINE_ROUNDING = 1e-7  # the sine of an angle that rounding error in the constrai
 INVOLVED = 1e-6  # a column's part in a unit null vector, above which it is named
 
 
-@dataclass(frozen=True)
+@record
 class Basis:
     """Coordinates z in which the parameters are ``origin + T @ z`` and the residuals ``residuals - z[:p] @ Q``.
 
@@ -40,7 +41,7 @@ class Basis:
         return self.residuals - z[: len(self.Q)] @ self.Q
 
 
-@dataclass(frozen=True)
+@record
 class LeastSquares:
     """A weighted fit. `T` whitens it, and the columns of `null` are moves that it cannot see."""
 

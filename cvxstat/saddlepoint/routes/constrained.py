@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import cached_property
 
 import numpy as np
 
@@ -10,6 +9,7 @@ from cvxstat.conic.constraints import ConstraintCheck, Constraints, Prices
 from cvxstat.conic.form import ConicForm
 from cvxstat.conic.subproblem import ConicPoint
 from cvxstat.core.errors import InputError
+from cvxstat.core.records import cached_property
 from cvxstat.core.types import Floats
 from cvxstat.data.model_data import ModelData
 from cvxstat.linalg.arrays import without_zeros

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy import sparse
 
+from cvxstat.core.records import record
 from cvxstat.core.types import Floats, Indices
 from cvxstat.distributions import Gaussian
 from cvxstat.saddlepoint.density.inversion import Inversion, inversion_blocks
@@ -24,7 +25,7 @@ ROWS_PER_POINT = 3  # with fewer, a table saves nothing
 TABLE_CORE = 4.0  # a table's points are evenly spaced out to about this many times the largest factor
 
 
-@dataclass(frozen=True)
+@record
 class LikelihoodDerivatives(Derivatives):
     """An expansion, with each row's saddle point, and the slope and curvature of its cost in its residual."""
 

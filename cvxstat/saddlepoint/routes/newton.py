@@ -11,6 +11,7 @@ import numpy as np
 
 from cvxstat.conic.form import ConicForm
 from cvxstat.conic.subproblem import ConicPoint, Subproblem
+from cvxstat.core.records import record
 from cvxstat.core.types import Floats
 from cvxstat.linalg.factor import Cholesky
 from cvxstat.linalg.quadratic import Quadratic
@@ -30,7 +31,7 @@ PROGRESS = 0.9  # a step that cuts the error to this share is not idle
 STIFFNESS = 10  # times the Hessian's norm
 
 
-@dataclass(frozen=True)
+@record
 class Derivatives:
     """A function's value and derivatives at a point."""
 

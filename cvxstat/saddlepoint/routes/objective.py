@@ -9,13 +9,13 @@ The saddle-point density is approximate, and the bias that it causes does not sh
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from enum import StrEnum
 from typing import Literal, Self
 
 import numpy as np
 from scipy import linalg
 
+from cvxstat.core.records import record
 from cvxstat.core.types import Floats
 from cvxstat.distributions import Gaussian
 from cvxstat.saddlepoint.density.terms import NOISE_SCALE, RandomTerm, row_variances
@@ -62,7 +62,7 @@ def _drops_stated_shapes(errors: ErrorModel) -> bool:
     return n_entries > MOST_ENTRIES and not has_table and not _are_gaussian(errors.stated_terms)
 
 
-@dataclass(frozen=True)
+@record
 class AMLObjective:
     """The mean cost of the rows under `likelihood`, plus ``‖A θ - b‖² / 2`` for the rows ``[A b]`` of `penalty`.
 

@@ -7,7 +7,6 @@ Constraints on u add the slope of their multipliers to h.
 See Boyd and Vandenberghe (2004), section 7.4.2.
 """
 
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -16,6 +15,7 @@ from scipy import sparse
 from cvxstat.conic.cones.base import positive
 from cvxstat.conic.feasibility import proved_infeasible
 from cvxstat.conic.form import ConicForm
+from cvxstat.core.records import record
 from cvxstat.core.types import Floats
 from cvxstat.distributions import Law
 from cvxstat.linalg.arrays import GRADIENT_ROUNDING
@@ -33,7 +33,7 @@ class Tilted(NamedTuple):
     variances: Floats
 
 
-@dataclass(frozen=True)
+@record
 class Exponent:
     """The event ``G @ z <= h``, whose rows have length 1 or 0, and the law whose standard form z has."""
 

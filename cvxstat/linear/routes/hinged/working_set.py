@@ -4,14 +4,13 @@ A supporting line stands for each hinge that is not held, so the subproblem is a
 lines are exact at its answer, which is then the answer to the whole.
 """
 
-from dataclasses import dataclass
-
 import numpy as np
 from scipy import sparse
 
 from cvxstat.conic.cones import Nonnegative, Zero
 from cvxstat.conic.form import ConicForm, by_rows
 from cvxstat.conic.subproblem import ConicPoint, Subproblem, rough_minimum
+from cvxstat.core.records import record
 from cvxstat.core.types import Floats, Indices
 from cvxstat.linalg.arrays import column_squares, dense, robust_size
 from cvxstat.linalg.quadratic import Quadratic
@@ -33,7 +32,7 @@ def capacity(size: int) -> int:
     return 6 * size + 100
 
 
-@dataclass(frozen=True)
+@record
 class Held:
     """The hinges that a working set holds, and the `slopes` of the lines that stand for the others."""
 
