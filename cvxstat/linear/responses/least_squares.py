@@ -20,9 +20,9 @@ from cvxstat.distributions import Laplace
 from cvxstat.likelihoods.additive.noise import SmoothNoise
 from cvxstat.linalg.arrays import dense, without_zeros
 from cvxstat.linalg.factor import Cholesky
+from cvxstat.linear.batches.pivoting import MOST_ROWS, closing_multipliers, multipliers_by_pivoting
 from cvxstat.linear.objectives.sizes import EXACT_FIT
 from cvxstat.linear.responses.model import Responses
-from cvxstat.linear.responses.pivoting import MOST_ROWS, closing_multipliers, multipliers_by_pivoting
 from cvxstat.priors.smooth import LawPrior, SmoothPrior
 
 MOST_COLUMNS = 2000
