@@ -1,6 +1,6 @@
 """Frames and series of any library as pandas ones, with the meaning of their categories and integers intact."""
 
-from collections.abc import Collection, Hashable, Iterable, Mapping
+from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
 from difflib import get_close_matches
 from importlib import import_module
 from typing import Any
@@ -123,7 +123,7 @@ def column_names(data: Any, argument: str) -> list[str] | None:
         if isinstance(frame, nw.DataFrame | nw.LazyFrame):
             return frame.collect_schema().names()
     frame = as_frame(data, argument)
-    return None if frame is None else [str(label) for label in frame.columns]
+    return None if frame is None else [str(label) for label in frame.columns.tolist()]
 
 
 def n_rows_of(data: Any, argument: str) -> int:
@@ -136,10 +136,23 @@ def n_rows_of(data: Any, argument: str) -> int:
 def named_columns(data: Any, argument: str, names: Iterable[str]) -> pd.DataFrame:
     """The columns of a frame that have those names, in that order. A label that is not text matches as text."""
     names = list(names)
+    frame, positions = _located(data, argument, names)
+    chosen = frame if positions == list(range(frame.shape[1])) else frame.iloc[:, positions]
+    return chosen if chosen.columns.tolist() == names else chosen.set_axis(names, axis="columns")
+
+
+def named_series(data: Any, argument: str, names: Sequence[str]) -> tuple[dict[str, pd.Series], int]:
+    """The `named_columns` one by one, which copies nothing; and the number of rows."""
+    frame, positions = _located(data, argument, names)
+    labels = frame.columns.tolist()
+    return {name: frame[labels[position]] for name, position in zip(names, positions, strict=True)}, len(frame)
+
+
+def _located(data: Any, argument: str, names: Sequence[str]) -> tuple[pd.DataFrame, list[int]]:
     frame = as_frame(data, argument, only=names)
     if frame is None:
         raise InputError(f"{argument} must be a frame, not {type(data).__name__}.")
-    labels = [str(label) for label in frame.columns]
+    labels = [str(label) for label in frame.columns.tolist()]
     position = {label: index for index, label in enumerate(labels)}
     absent = [name for name in names if name not in position]
     if absent:
@@ -150,9 +163,7 @@ def named_columns(data: Any, argument: str, names: Iterable[str]) -> pd.DataFram
         )
     wanted = set(names)
     require_distinct([label for label in labels if label in wanted], argument)
-    if labels == names:
-        return frame.set_axis(names, axis="columns") if list(frame.columns) != names else frame
-    return frame.iloc[:, [position[name] for name in names]].set_axis(names, axis="columns")
+    return frame, [position[name] for name in names]
 
 
 def no_such_column(name: str, columns: Collection[str], opening: str) -> InputError:
@@ -187,10 +198,15 @@ def pandas_index(data: Any) -> pd.Index | None:
     return data.index if isinstance(data, pd.Series | pd.DataFrame) else None
 
 
+def is_plain_dtype(dtype: object) -> bool:
+    """Whether it is NumPy's for booleans, integers, 64-bit floats or times, which pandas takes as they are."""
+    return isinstance(dtype, np.dtype) and (dtype.kind in "biumM" or dtype == np.float64)
+
+
 def plain_column(column: pd.Series, subject: str) -> pd.Series:
     """A complete column with one of a few dtypes: bool, a NumPy integer, float, categorical, dates or objects."""
     dtype = column.dtype
-    if isinstance(dtype, pd.CategoricalDtype) or (isinstance(dtype, np.dtype) and dtype.kind in "biumM"):
+    if isinstance(dtype, pd.CategoricalDtype) or is_plain_dtype(dtype):
         return column
     if isinstance(dtype, pd.ArrowDtype) and (dtype.kind in "mM" or hasattr(dtype.pyarrow_dtype, "ordered")):
         times_or_levels = nw.from_native(column, series_only=True).to_arrow()
@@ -201,7 +217,7 @@ def plain_column(column: pd.Series, subject: str) -> pd.Series:
     if kind == "integer":
         return pd.Series(np.array(column.tolist()), column.index)  # too large for 64 bits, they stay objects
     if kind in ("floating", "mixed-integer-float", "decimal"):
-        return column if dtype == np.float64 else column.astype(float)
+        return column.astype(float)
     if kind.startswith("mixed"):
         example = next((cell for cell in column if isinstance(cell, str)), column.iloc[0])
         raise InputError(f"{subject} mixes values of different types, such as {example!r}.")

@@ -142,12 +142,14 @@ class FormulaReader(PartitionReader):
             found.append(request.summary.of(values.astype(float)))
         return found
 
-    def _clean(self, partition: Partition) -> tuple[pd.DataFrame, dict[Source, Value], Indices, RowValues]:
+    def _clean(
+        self, partition: Partition, skipped: Collection[Source] = ()
+    ) -> tuple[pd.DataFrame, dict[Source, Value], Indices, RowValues]:
         """The kept rows. The transforms that learn have no say in which those are, since they learn from them."""
         data = partition.X
         sides = RowValues.read(partition.weights, partition.offset, {}, data, len(data))
         wanted = sides.wanted({"data": Table.of_rows(len(data), data.index)}, self.missing)
-        frame, values, rows, _ = self.formula.clean(data, self.missing, wanted, skipped=self.learning)
+        frame, values, rows, _ = self.formula.clean(data, self.missing, wanted, {*self.learning, *skipped})
         return frame, values, rows, sides
 
     def _survey(self, partition: Partition) -> Survey:
@@ -164,7 +166,8 @@ class FormulaReader(PartitionReader):
 
     def _read(self, partition: Partition) -> tuple[ModelData, pd.Series | None]:
         assert self.terms is not None
-        frame, values, rows, sides = self._clean(partition)
+        columns = {source for source, expression in self.formula.expressions.items() if expression.is_column}
+        frame, values, rows, sides = self._clean(partition, columns - set(self.formula.left.sources))
         index = row_labels(pandas_index(partition.X), rows, len(partition.X))
         values |= self.formula.values(frame, [s for s in self.formula.left.sources if s in self.learning])
         response = self.formula.left.columns(values, frame, index)

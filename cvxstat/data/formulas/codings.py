@@ -1,6 +1,6 @@
 """How the value of an expression becomes columns: numbers as they are, and a factor's levels through its contrasts."""
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Mapping, Sequence, Set
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -68,6 +68,8 @@ Value = Numbers | Labels
 def value_of(expression: Expression, frame: pd.DataFrame, argument: str, *, as_labels: bool = False) -> Value:
     """Evaluate an expression, and sort its value into numbers or labels."""
     found = expression.evaluate(frame, argument)
+    if expression.is_column and not as_labels and found.dtype.kind in "biuf":
+        return Numbers(found.to_numpy(float)[:, None], (expression.text,), is_boolean=found.dtype.kind == "b")
     declared = found if isinstance(found, Declared) else None
     column, redundant = unwrapped(found.data if declared else found)
     if isinstance(column, Mapping):
@@ -181,14 +183,23 @@ class Factor:
         if not isinstance(self.contrasts, TreatmentContrasts | SumContrasts):
             require_memory(16 * len(levels) ** 2, f"The contrasts of {text!r}", "Use the default contrasts.")
         try:
-            matrix = sparse.csr_array(self.contrasts.get_coding_matrix(levels, reduced, sparse=True), dtype=float)
             fields = self.contrasts.get_coding_column_names(levels, reduced)
+            if type(self.contrasts) is TreatmentContrasts:
+                matrix = _indicators(levels, set(fields))
+            else:
+                matrix = sparse.csr_array(self.contrasts.get_coding_matrix(levels, reduced, sparse=True), dtype=float)
         except ValueError as error:
             raise InputError(f"The contrasts of {text!r} do not fit its levels: {error}") from error
         if matrix.shape[0] != len(levels):
             raise InputError(f"The contrasts of {text!r} must have a row for each of its {len(levels)} levels.")
         pattern = self.contrasts.get_factor_format(levels, reduced)
         return matrix, tuple(pattern.format(name=text, field=label) for label in fields)
+
+
+def _indicators(levels: Sequence[Hashable], kept: Set[Hashable]) -> sparse.csr_array:
+    """The identity, with only the columns of the `kept` levels."""
+    ends = np.cumsum([0, *(level in kept for level in levels)])
+    return sparse.csr_array((np.ones(len(kept)), np.arange(len(kept)), ends), shape=(len(levels), len(kept)))
 
 
 Coding = Numeric | Factor

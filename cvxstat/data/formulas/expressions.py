@@ -75,6 +75,8 @@ class Expression:
     @classmethod
     def of(cls, source: Source, columns: Collection[str], scope: Mapping[str, Any], argument: str) -> Self:
         """A value is a column if there is one of its name, and else the caller's, or a transform."""
+        if source.is_name and source.text in columns:
+            return cls(source.text, "column", {"column": source.text}, {}, keeps_integers=True)
         tree, stand_ins = source.tree()
         called = called_names(tree)
         _require_backticks(tree, columns)
@@ -105,7 +107,7 @@ class Expression:
     def is_column(self) -> bool:
         return self.code in self.columns
 
-    @property
+    @cached_property
     def tree(self) -> ast.expr:
         return ast.parse(self.code, mode="eval").body
 

@@ -7,10 +7,11 @@ from typing import Any, Self
 
 import numpy as np
 import pandas as pd
+from pandas.api.extensions import ExtensionArray
 
 from cvxstat.core.errors import InputError
 from cvxstat.core.records import cached_property, record
-from cvxstat.core.types import Indices, Mask, Missing
+from cvxstat.core.types import Array, Indices, Mask, Missing
 from cvxstat.data.formulas.blocks import ColumnBlock, Reading, Readings, assemble, dense_matrix, part_of, plan_blocks
 from cvxstat.data.formulas.codings import Coding, Factor, Labels, Numeric, Value, learn_coding, value_of
 from cvxstat.data.formulas.expressions import Expression, called_names
@@ -19,10 +20,26 @@ from cvxstat.data.formulas.row_dependence import is_row_wise, require_rows_can_g
 from cvxstat.data.formulas.scope import caller_values, row_vectors
 from cvxstat.data.formulas.sources import Pooled, Source, sources_of
 from cvxstat.data.formulas.syntax import Syntax, parse_formula
-from cvxstat.data.formulas.terms import AbsorbedTerm, Terms, combinations, frame_of, read_codings, value_presence
-from cvxstat.data.frames import collected, column_names, named_columns, pandas_index, plain_column, require_distinct
+from cvxstat.data.formulas.terms import (
+    AbsorbedTerm,
+    Terms,
+    combinations,
+    frame_of,
+    presence,
+    read_codings,
+    value_presence,
+)
+from cvxstat.data.frames import (
+    collected,
+    column_names,
+    is_plain_dtype,
+    named_series,
+    pandas_index,
+    plain_column,
+    require_distinct,
+)
 from cvxstat.data.levels import require_groups_meant, require_levels_meant
-from cvxstat.data.tables import NoRowsError, Table, complete_rows, presence
+from cvxstat.data.tables import NoRowsError, Table, complete_rows
 from cvxstat.linalg.matrix import Matrix
 
 INTERCEPT = "Intercept"
@@ -63,7 +80,7 @@ class Formula:
 
     syntax: Syntax
     expressions: Mapping[Source, Expression]
-    vectors: Mapping[str, Any]
+    vectors: Mapping[str, ExtensionArray]
     has_intercept: bool
     argument: str
     is_interval: bool = True  # whether two responses are the ends of one
@@ -101,7 +118,8 @@ class Formula:
             )
         sources = list(dict.fromkeys([*syntax.response, *syntax.on_right, *(term.labels for term in syntax.pooled)]))
         outside = {name for source in sources for name in source.names()} - set(columns)
-        scope = caller_values(outside.union(*(called_names(source.tree()[0]) for source in sources)))
+        called = (called_names(source.tree()[0]) for source in sources if not source.is_name)
+        scope = caller_values(outside.union(*called))
         vectors = (
             {}
             if data is None
@@ -130,8 +148,14 @@ class Formula:
 
     def given(self, data: Any) -> pd.DataFrame:
         """The variables as they were passed."""
-        given = named_columns(data, self.argument, [name for name in self.variables if name not in self.vectors])
-        return given.assign(**self.vectors) if self.vectors else given
+        return frame_of(*self._given(data))
+
+    def _given(self, data: Any) -> tuple[dict[str, pd.Series], int]:
+        """Those one by one, and their length."""
+        given, n_given = named_series(
+            data, self.argument, [name for name in self.variables if name not in self.vectors]
+        )
+        return given | {name: pd.Series(vector) for name, vector in self.vectors.items()}, n_given
 
     def clean(
         self, data: Any, missing: Missing | None, wanted: Mask | None = None, skipped: Collection[Source] = ()
@@ -140,23 +164,23 @@ class Formula:
 
         Incomplete rows go before any transform learns from the data. The `skipped` sources are not evaluated.
         """
-        given = self.given(data)
+        given, n_given = self._given(data)
         index = pandas_index(data)
         judged = self.left.excused(given) if self.left.ends else given
-        masks = [complete_rows({self.argument: presence(judged, index)}, missing), wanted]
-        rows = np.flatnonzero(reduce(np.logical_and, [m for m in masks if m is not None], np.ones(len(given), bool)))
+        masks = [complete_rows({self.argument: presence(judged, n_given, index)}, missing), wanted]
+        rows = np.flatnonzero(reduce(np.logical_and, [m for m in masks if m is not None], np.ones(n_given, bool)))
         sources = [source for source in self.expressions if source not in skipped]
         for source in sources:
             self.expressions[source].require_memory_for(len(rows))
         while len(rows):
             frame = self._plain(given, rows)
             values = self.values(frame, sources)
-            if len(rows) < len(given):
+            if len(rows) < n_given:
                 for source, value in values.items():
                     require_rows_can_go(self.expressions[source], frame, value)
-            masks = self._missing_values(values, row_labels(index, rows, len(given)), missing)
+            masks = self._missing_values(values, row_labels(index, rows, n_given), missing)
             if not masks:
-                return frame, values, rows, len(given)
+                return frame, values, rows, n_given
             rows = rows[np.all(masks, axis=0)]
             for source in sources:
                 self.expressions[source].state.clear()  # to be learnt again from the rows that are left
@@ -196,12 +220,16 @@ class Formula:
                 masks.append(complete_rows({self.argument: value_presence(expression, value, index)}, missing))
         return [mask for mask in masks if mask is not None]
 
-    def _plain(self, given: pd.DataFrame, rows: Indices) -> pd.DataFrame:
-        columns = {}
+    def _plain(self, given: Mapping[str, pd.Series], rows: Indices) -> pd.DataFrame:
+        """A copy of some rows."""
+        columns: dict[str, pd.Series | Array] = {}
         for name, column in given.items():
-            own = column.array.copy() if len(rows) == len(given) else column.array[rows]
+            if is_plain_dtype(column.dtype):
+                columns[name] = column.to_numpy(copy=True) if len(rows) == len(column) else column.to_numpy()[rows]
+                continue
+            own = column.array.copy() if len(rows) == len(column) else column.array[rows]
             column = pd.Series(own, dtype=column.dtype, copy=False)
-            columns[str(name)] = plain_column(column, f"Column {name!r} of {self.argument}")
+            columns[name] = plain_column(column, f"Column {name!r} of {self.argument}")
         return frame_of(columns, len(rows))
 
     def _coding(self, source: Source, value: Value) -> Coding:

@@ -35,15 +35,16 @@ class LeftSide:
         is_interval = self.is_interval and len(self.sources) == 2
         return [source for source in self.sources if is_interval and source not in self.syntax.on_right]
 
-    def excused(self, given: pd.DataFrame) -> pd.DataFrame:
+    def excused(self, given: Mapping[str, pd.Series]) -> dict[str, pd.Series]:
         """A stand-in for the variables, in which an interval's ends are only ever missing, and never infinite."""
         of_ends = [self.expressions[source].variables for source in self.ends]
         others = {name for source, e in self.expressions.items() if source not in self.ends for name in e.variables}
-        missing = given[sorted(set().union(*of_ends))].isna()
-        if missing.shape[1] == 2 and all(len(variables) == 1 for variables in of_ends):
+        missing = {name: given[name].isna().to_numpy() for variables in of_ends for name in variables}
+        if len(missing) == 2 and all(len(variables) == 1 for variables in of_ends):
             # A row that lacks one of its own two ends stays, to be refused: dropping it would drop the censored rows.
-            missing = missing.assign(**dict.fromkeys(missing, missing.all(axis="columns")))
-        return given.assign(**{name: np.where(missing[name], np.nan, 0.0) for name in missing if name not in others})
+            missing = dict.fromkeys(missing, np.logical_and(*missing.values()))
+        marks = {name: pd.Series(np.where(gaps, np.nan, 0.0)) for name, gaps in missing.items() if name not in others}
+        return {**given, **marks}
 
     def columns(self, values: Mapping[Source, Value], frame: pd.DataFrame, index: pd.Index) -> pd.DataFrame:
         """The response on the rows of a plain frame, where the sources have those `values`."""

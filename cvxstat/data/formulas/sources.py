@@ -43,6 +43,8 @@ class Source:
 
     def names(self) -> list[str]:
         """The names whose values the code looks up. The functions that it calls are not among them."""
+        if self.is_name:
+            return [self.text]
         tree, stand_ins = self.tree()
         return list(dict.fromkeys(stand_ins.get(node.id, node.id) for node in value_nodes(tree)))
 

@@ -8,15 +8,15 @@ import pandas as pd
 
 from cvxstat.core.errors import InputError, listed
 from cvxstat.core.records import cached_property, record
-from cvxstat.core.types import Indices
+from cvxstat.core.types import Array, Floats, Indices
 from cvxstat.data.covariates import Covariate, like_fitted
 from cvxstat.data.formulas.blocks import ColumnBlock, Reading, Readings, assemble, dense_matrix
 from cvxstat.data.formulas.codings import Coding, Factor, Labels, Value, value_of
 from cvxstat.data.formulas.expressions import Expression
 from cvxstat.data.formulas.penalized import Penalized, penalized_terms
 from cvxstat.data.formulas.row_dependence import depends_on_rows, require_fitted_rows
-from cvxstat.data.frames import named_columns, pandas_index, plain_column
-from cvxstat.data.tables import Table, complete_rows, presence
+from cvxstat.data.frames import is_plain_dtype, named_series, pandas_index, plain_column
+from cvxstat.data.tables import Table, complete_rows
 from cvxstat.linalg.matrix import Matrix
 
 
@@ -134,19 +134,21 @@ class Terms:
         """New values of a variable, in the type that it had in the fit."""
         subject = f"Column {name!r} of {argument}"
         fitted = self.frame[name]
+        if is_plain_dtype(column.dtype) and column.dtype == fitted.dtype:
+            return column
         if isinstance(fitted.dtype, pd.CategoricalDtype) and self._is_only_pooled(name):
             fitted = fitted.head(1).cat.as_unordered()  # so that a new level needs no place in the order
-        return like_fitted(plain_column(column.reset_index(drop=True), subject), fitted, subject)
+        return like_fitted(plain_column(column, subject), fitted, subject)
 
     def _read_new(self, codings: Sequence[Coding], data: Any, argument: str) -> tuple[Readings, int]:
         names = variables_of(codings)
-        given = named_columns(data, argument, names)
-        complete_rows({argument: presence(given, pandas_index(data))}, None)
-        frame = frame_of({name: self.conformed(name, given[name], argument) for name in names}, len(given))
+        given, n_rows = named_series(data, argument, names)
+        complete_rows({argument: presence(given, n_rows, pandas_index(data))}, None)
+        frame = frame_of({name: self.conformed(name, given[name], argument) for name in names}, n_rows)
         for coding in codings:
             if coding.expression in self.tied:
                 require_fitted_rows(coding.expression, self.frame[list(names)], frame, argument)
-        return read_codings(codings, frame, argument, pandas_index(data)), len(frame)
+        return read_codings(codings, frame, argument, pandas_index(data)), n_rows
 
 
 def variables_of(codings: Iterable[Coding]) -> tuple[str, ...]:
@@ -154,9 +156,19 @@ def variables_of(codings: Iterable[Coding]) -> tuple[str, ...]:
     return tuple(dict.fromkeys(name for coding in codings for name in coding.expression.variables))
 
 
-def frame_of(columns: Mapping[str, pd.Series], n_rows: int) -> pd.DataFrame:
-    """Columns whose index counts the rows, as a frame that shares their memory."""
-    return pd.DataFrame(columns, index=pd.RangeIndex(n_rows), copy=False)
+def frame_of(columns: Mapping[str, pd.Series | Array], n_rows: int) -> pd.DataFrame:
+    """Columns as a frame that shares their memory, and whose index counts the rows."""
+    index = pd.RangeIndex(n_rows)
+    return pd.DataFrame({name: _on(index, column) for name, column in columns.items()}, index=index, copy=False)
+
+
+def _on(index: pd.Index, column: pd.Series | Array) -> pd.Series | Array:
+    """A column that pandas will neither align by its labels nor give another type."""
+    if not isinstance(column, pd.Series):
+        return column
+    if is_plain_dtype(column.dtype):
+        return column.to_numpy()
+    return pd.Series(column.array, index, column.dtype, copy=False)
 
 
 def read_codings(
@@ -170,6 +182,24 @@ def read_codings(
             complete_rows({argument: value_presence(coding.expression, value, index)}, None)
         readings[coding] = coding.read(value, argument)
     return readings
+
+
+def presence(columns: Mapping[str, pd.Series], n_rows: int, index: pd.Index | None) -> Table:
+    """A stand-in for columns of any types that keeps only what is missing or infinite."""
+    marks = {name: gaps for name, column in columns.items() if (gaps := _gaps(column)) is not None}
+    return Table(np.reshape(list(marks.values()), (len(marks), n_rows)).T, tuple(marks), index, labelled=True)
+
+
+def _gaps(column: pd.Series) -> Floats | None:
+    """Numbers that are NaN or infinite where the column is; None if it never is."""
+    if isinstance(column.dtype, np.dtype) and column.dtype.kind in "biuf":
+        values = column.to_numpy()
+    elif pd.api.types.infer_dtype(column) in ("floating", "mixed-integer-float", "decimal"):
+        values = column.to_numpy(float, na_value=np.nan)
+    else:
+        missing = pd.isna(column.array)
+        return np.where(missing, np.nan, 0.0) if missing.any() else None
+    return None if np.isfinite(values).all() else values.astype(float)
 
 
 def value_presence(expression: Expression, value: Value, index: pd.Index | None) -> Table:
