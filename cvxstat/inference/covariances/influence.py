@@ -11,12 +11,14 @@ from scipy import sparse
 
 from cvxstat.core.records import cached_property, record
 from cvxstat.core.types import Floats, Indices
-from cvxstat.linalg.arrays import Explicit, dense
+from cvxstat.linalg.arrays import Explicit, column_squares, dense
 
 LIGHT = 0.002  # units with less leverage than this leave over 500 degrees of freedom, so a bound will do for them
 FEW_UNITS = 5000  # up to so many are all kept
 EXACT_WORK = 4_000_000  # multiplications for each contrast, up to which all of M is used
 BLOCK = 2**20  # entries
+IN_CACHE = 2**16
+FEWEST_CONTRASTS = 16  # in a block
 
 
 @record
@@ -69,12 +71,14 @@ class Influence:
         n_rows, rank = self.units.rows.shape[0], self.whitening.shape[1]
         n_units = len(self.units.heights)
         is_exact = not self.lightest and n_rows * rank + n_units * rank * min(n_units, rank) <= EXACT_WORK
-        width = n_rows * rank if is_exact else n_rows
-        length = max(BLOCK // max(width, 1), 1 if is_exact else 16)
-        parts = [
-            self._inverse_df(directions[start : start + length], sampled[start : start + length], is_exact)
-            for start in range(0, len(directions), length)
-        ]
+        is_of_clusters = is_exact and not self.units.are_rows
+        length = BLOCK // (n_rows * rank) + 1 if is_of_clusters else IN_CACHE // (n_rows + 1) + FEWEST_CONTRASTS
+        blocks = [slice(start, start + length) for start in range(0, len(directions), length)]
+        if is_exact:
+            exact = self._exact_for_clusters if is_of_clusters else self._exact_for_rows
+            parts = [exact(directions[block]) for block in blocks]
+        else:
+            parts = [self._bound(directions[block], sampled[block]) for block in blocks]
         return np.concatenate([np.zeros(0), *parts])
 
     def joint_df(self, directions: Floats) -> float:
@@ -99,15 +103,12 @@ class Influence:
         rows = self.units.rows
         return rows @ (directions.T if isinstance(rows, np.ndarray) else self.whitening @ directions.T)
 
-    def _inverse_df(self, directions: Floats, sampled: Floats, is_exact: bool) -> Floats:
+    def _bound(self, directions: Floats, sampled: Floats) -> Floats:
         units = self.units
         loadings = self._loadings(directions)
-        inflation = 1 / (1 - units.leverages[:, None])
-        if is_exact:
-            return self._exact(loadings * np.sqrt(inflation), units.totals(np.square(loadings)))
         # M lies below the diagonal matrix of the inflated squares, which bounds trace(M²), exactly so for the mean of
         # a group. For a unit of high leverage that bound is far too large, since M holds little beside its diagonal.
-        inflation = np.minimum(inflation, 2)
+        inflation = np.minimum(1 / (1 - units.leverages[:, None]), 2)
         squares = np.square(loadings, out=loadings)
         diagonal = units.totals(squares)
         light = np.maximum(sampled - units.counts @ diagonal, 0)
@@ -117,14 +118,38 @@ class Influence:
             heavy = units.counts @ (diagonal * units.totals(squares * inflation))
         return heavy + light * self.lightest / (1 - self.lightest)
 
-    def _exact(self, adjusted: Floats, diagonal: Floats) -> Floats:
-        """``M = diag(inflated) - U U'``, where each unit's row of U is its rows, weighed by the `adjusted` loadings."""
+    def _exact_for_clusters(self, directions: Floats) -> Floats:
+        """``M = diag(inflated) - U U'``, where each unit's row of U is its rows, weighed by the adjusted loadings."""
         units = self.units
+        loadings = self._loadings(directions)
+        adjusted = loadings / np.sqrt(1 - units.leverages[:, None])
+        diagonal = units.totals(np.square(loadings))
         inflated = units.totals(np.square(adjusted))
         U = units.totals(adjusted[:, :, None] * self._whitened_rows[:, None, :]).swapaxes(0, 1)
         U = U * np.sqrt(units.counts)[:, None]
         products = U @ U.swapaxes(1, 2) if U.shape[1] < U.shape[2] else U.swapaxes(1, 2) @ U
         return units.counts @ (inflated * (2 * diagonal - inflated)) + np.square(products).sum(axis=(1, 2))
+
+    def _exact_for_rows(self, directions: Floats) -> Floats:
+        """The same for single rows z, where ``trace((U U')²)`` is a quadratic form with the matrix ``(z_i · z_j)²``."""
+        units = self.units
+        inflation = 1 / (1 - units.leverages)
+        squares = np.square(self._loadings(directions))
+        on_diagonal = (units.counts * inflation * (2 - inflation)) @ np.square(squares)
+        squares *= (units.counts * inflation)[:, None]
+        if len(squares) <= self.whitening.shape[1] ** 2 // 2:
+            return on_diagonal + np.einsum("ic,ic->c", squares, self._squared_products @ squares)
+        return on_diagonal + column_squares(self._outer_products.T @ squares)
+
+    @cached_property
+    def _squared_products(self) -> Floats:
+        return np.square(self._whitened_rows @ self._whitened_rows.T)
+
+    @cached_property
+    def _outer_products(self) -> Floats:
+        """The distinct entries of each ``z z'``, scaled so that their own products are the `_squared_products`."""
+        first, second = np.triu_indices(self.whitening.shape[1])
+        return self._whitened_rows[:, first] * self._whitened_rows[:, second] * np.where(first == second, 1, 2**0.5)
 
     @cached_property
     def _whitened_rows(self) -> Floats:
