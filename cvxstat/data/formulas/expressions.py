@@ -152,7 +152,10 @@ class Expression:
         reads_rows = any(node.id in self.columns for option in given for node in value_nodes(option))
         if learner.function not in FUNCTIONS or reads_rows or not call.args:
             return None
-        values = [self.evaluate(pd.DataFrame(), "data", option) for option in given]
+        values = [
+            option.value if isinstance(option, ast.Constant) else self.evaluate(pd.DataFrame(), "data", option)
+            for option in given
+        ]
         n_positional = len(call.args) - 1
         named = {str(keyword.arg): value for keyword, value in zip(call.keywords, values[n_positional:], strict=True)}
         try:

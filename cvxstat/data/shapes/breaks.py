@@ -22,9 +22,12 @@ def knots(expressions: Iterable[Expression], frame_at: FrameAt, grid: Floats) ->
     found = [np.zeros(0)]
     for expression in expressions:
         for learner in expression.learners():
-            if "knots" in learner.state and learner.call.args:
-                argument = partial(_value, expression, learner.call.args[0], frame_at)
-                found.append(_crossings(argument, grid, np.unique(learner.state["knots"])))
+            if "knots" not in learner.state or not learner.call.args:
+                continue
+            heights, argument = np.unique(learner.state["knots"]), learner.call.args[0]
+            is_variable = isinstance(argument, ast.Name) and len(expression.variables) == 1
+            value = partial(_value, expression, argument, frame_at)
+            found.append(heights if is_variable else _crossings(value, grid, heights))
     return np.concatenate(found)
 
 

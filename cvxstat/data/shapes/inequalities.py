@@ -220,8 +220,11 @@ class ShapeRows:
         first = 0
         for (block, start), own in zip(self._blocks.items(), self._own_blocks, strict=True):
             rest = tuple(part for part in block.parts if part not in own.parts)
-            factors = ColumnBlock(block.term, rest).sparse(readings) if rest else np.ones((len(settings), 1))
-            products.append(sparse.kron(factors, own_rows[:, first : first + own.width], format="csr"))
+            share = own_rows[:, first : first + own.width]
+            if rest:
+                products.append(sparse.kron(ColumnBlock(block.term, rest).sparse(readings), share, format="csr"))
+            else:
+                products.append(sparse.vstack([share] * len(settings), format="csr"))
             first += own.width
             numbers = np.arange(block.width).reshape([len(part.names) for part in block.parts], order="F")
             positions.append(start + numbers.transpose([block.parts.index(p) for p in own.parts + rest]).ravel("F"))

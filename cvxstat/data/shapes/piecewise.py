@@ -59,7 +59,8 @@ class Piece:
 
     def limit(self, side: int, order: int = 0) -> Floats:
         """The limit of a derivative at the left end (-1) or the right end (1)."""
-        return np.asarray(chebyshev.chebval(side, self.derivative(order)[0]), float)
+        coefficients = self.derivative(order)[0] if order else self.coefficients
+        return side ** np.arange(len(coefficients)) @ coefficients
 
 
 @record

@@ -24,6 +24,8 @@ RANGE_ACCURACY = 1e-7
 def equalities(form: ConicForm) -> ConicForm:
     """The equalities that a form states on its x, with any auxiliary variables eliminated."""
     chosen = form.rows_in(Zero)
+    if not chosen.any():
+        return ConicForm.everywhere(form.n)
     A = form.A[chosen]
     b = form.b[chosen]
     own = A[:, : form.n]
@@ -64,8 +66,11 @@ class Region:
     def inequalities(self) -> tuple[sparse.csr_array, Floats]:
         """The A and b of those rows that say ``A @ params <= b``."""
         form = self.form
-        chosen = form.rows_in(Nonnegative) & (abs(form.A[:, form.n :]).sum(axis=1) == 0)
-        A = form.A[chosen][:, : form.n]
+        chosen = form.rows_in(Nonnegative)
+        if form.n_auxiliary:
+            chosen = chosen & (abs(form.A[:, form.n :]).sum(axis=1) == 0)
+        A = form.A[np.flatnonzero(chosen)]
+        A.resize(A.shape[0], form.n)
         A.eliminate_zeros()
         return A, form.b[chosen]
 
