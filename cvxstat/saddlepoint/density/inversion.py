@@ -45,28 +45,26 @@ class Inversion:
         saddles = Saddles(total, r, guess)
         t = saddles.found
         offsets = 1j * NODES[:, None] * np.sqrt(saddles.precision)  # s - t, by node and row
-        shape = (total.powers.shape[1], *offsets.shape)
-        self._first = np.empty(shape, complex)  # k_j' at each node, less its value at the saddle point
-        self._second = np.empty(shape, complex)
+        # Fresh memory costs more than the arithmetic here, so one array holds all that has the size of j × node × row.
+        self._work = np.empty((4, total.powers.shape[1], *offsets.shape), complex)
+        ratios, self._first, self._second, _ = self._work
         shares = WEIGHTS[:, None] * np.exp(-offsets * (r - saddles.defect))
         for term, multipliers, own in total.by_term():
             real = multipliers * t + (0.0 if term.tilt is None else term.tilt)
-            ratios, self._first[own], self._second[own] = _on_line(
-                term.law, real[:, None], multipliers[:, None] * offsets.imag
-            )
-            shares *= ratios.prod(axis=0)
-        self._first -= saddles.parts[1][:, None]
+            _on_line(term.law, real[:, None], multipliers[:, None], offsets.imag, self._work[:, own])
+        shares *= ratios.prod(axis=0)
+        self._first -= saddles.parts[1][:, None]  # so k_j' counts from its value at the saddle point
         correction = shares.real.sum(axis=0)
         self._saddles = saddles
         self._offsets = offsets
         self._shares = shares / correction
         # How the logarithm of the sum depends on the line, and on the logarithm of the deviation that spaces the nodes.
-        misses = np.sum(total.powers[1][:, None] * self._first, axis=0)  # K'(s) - r
-        self._of_spacing = -1 - self._average(misses * offsets)
+        misses = np.multiply(total.powers[1][:, None], self._first, out=ratios).sum(axis=0)  # K'(s) - r
+        self._of_spacing = -1 - self._average(misses, offsets)
         self._of_line = self._average(misses) * saddles.precision + self._of_spacing * saddles.adjoint
         self._mean_offset = self._average(offsets)
         self.t = saddles.t
-        self.curvature = self._mean_offset**2 - self._average(offsets * offsets)
+        self.curvature = self._mean_offset**2 - self._average(offsets, offsets)
         beyond = self._mean_offset - self._of_line
         self.slope = t + beyond + self.curvature * saddles.defect
         self.cost = saddles.cost - np.log(correction)
@@ -74,9 +72,9 @@ class Inversion:
             beyond - saddles.adjoint + (self.curvature - saddles.curvature) * saddles.defect / 2
         )
 
-    def _average(self, values: Floats) -> Floats:
-        """Over the nodes, which are the last axis but one. Nodes below the real line add the conjugates."""
-        return np.einsum("...ni,ni->...i", values, self._shares).real
+    def _average(self, values: Array, factors: Array | float = 1.0) -> Floats:
+        """That of a product over the nodes, the last axis but one. Nodes below the real line add the conjugates."""
+        return np.einsum("...ni,ni->...i", values, factors * self._shares).real
 
     def factor_derivatives(self, weights: Floats) -> FactorDerivatives:
         saddles = self._saddles
@@ -84,56 +82,61 @@ class Inversion:
         s = saddles.found + self._offsets
         at_saddle = saddles.parts[1]
         # ∂K(s)/∂a, less its value at the saddle point, which could swamp it.
-        changes = total.in_factors(s * self._first + self._offsets * at_saddle[:, None])
+        changes, _, _, spare = self._work
+        np.multiply(s, self._first, out=changes)
+        changes += np.multiply(self._offsets, at_saddle[:, None], out=spare)
+        changes = total.in_factors(changes)
         mean_change = self._average(changes)
-        mixed = self._average(changes * self._offsets) - mean_change * self._mean_offset
+        mixed = self._average(changes, self._offsets) - mean_change * self._mean_offset
         of_mean, of_variance, _ = saddles.cumulant_derivatives()
         through_nodes = self._of_line * of_mean - self._of_spacing * saddles.precision / 2 * of_variance
         gradients = total.in_factors(through_nodes - saddles.found * at_saddle) - mean_change + mixed * saddles.defect
         flat = changes.reshape(len(changes), -1)
-        hessian = (mean_change * weights) @ mean_change.T - ((flat * (self._shares * weights).ravel()) @ flat.T).real
-        hessian -= total.diagonal_in_factors(self._average(self._second * (s * s)) * weights)
+        weighted = np.multiply(changes, self._shares * weights, out=spare if spare.shape == changes.shape else None)
+        hessian = (mean_change * weights) @ mean_change.T - (weighted.reshape(flat.shape) @ flat.T).real
+        hessian -= total.diagonal_in_factors(self._average(self._second, s * s) * weights)
         return FactorDerivatives(gradients, mixed, hessian)
 
 
 @singledispatch
-def _on_line(law: Law, real: Floats, imaginary: Floats) -> tuple[Floats, Floats | float, Floats | float]:
-    """``exp(k(u) - k(real))``, k'(u) and k''(u), at ``u = real + i imaginary``."""
-    value, first, second, *_ = law.cumulants(real + 1j * imaginary)
-    return np.exp(value - law.cumulants(real)[0]), first, second
+def _on_line(law: Law, real: Floats, multipliers: Floats, heights: Floats, out: Array) -> None:
+    """Fill `out` with ``exp(k(u) - k(real))``, k'(u) and k''(u), at ``u = real + i multipliers heights``.
+
+    Its fourth part is room to work in.
+    """
+    value, out[1], out[2], *_ = law.cumulants(real + 1j * multipliers * heights)
+    np.exp(value - law.cumulants(real)[0], out=out[0])
 
 
 @_on_line.register
-def _(law: Uniform, real: Floats, imaginary: Floats) -> tuple[Array, Array, Array]:
+def _(law: Uniform, real: Floats, multipliers: Floats, heights: Floats, out: Array) -> None:
     """From ``exp k(u) = sinh(u) / u``, without the logarithm, since that has zeros on the imaginary axis."""
-    u = _complex(real, imaginary)
-    tanh = np.tanh(real)
-    turns = np.empty(u.shape, complex)  # exp(i imaginary), by products: the nodes are 1, 3, 5, ... times the first
-    turns[:, 0] = np.exp(1j * imaginary[:, 0])
-    step = turns[:, 0] ** 2
+    ratio, first, second, u = out
+    u.real = real
+    np.multiply(multipliers, heights, out=u.imag)
+    is_near = np.abs(real[:, 0]) + np.abs(u.imag[:, 0]) < SMALL_ARGUMENT
+    small = np.nonzero(np.abs(real) + np.abs(u.imag) < SMALL_ARGUMENT) if is_near.any() else None
+    near = None if small is None else u[small]
+    sinh, cosh = ratio, second  # both divided by cosh(real)
+    cosh[:, 0] = np.exp(1j * u.imag[:, 0])  # and so on by products: the nodes are 1, 3, 5, ... times the first
+    step = cosh[:, 0] ** 2
     for node in range(1, N_NODES):
-        np.multiply(turns[:, node - 1], step, out=turns[:, node])
-    sinh = _complex(tanh * turns.real, turns.imag)  # this and the next are divided by cosh(real)
-    cosh = _complex(turns.real, tanh * turns.imag)
+        np.multiply(cosh[:, node - 1], step, out=cosh[:, node])
+    tanh = np.tanh(real)
+    sinh[:] = cosh
+    sinh.real *= tanh
+    cosh.imag *= tanh
     with np.errstate(divide="ignore", invalid="ignore"):  # at u = 0, which the series replaces
-        inverse = np.reciprocal(u)
-        coth = cosh / sinh
-        ratio = sinh * inverse
+        coth = np.divide(cosh, sinh, out=cosh)
+        inverse = np.reciprocal(u, out=u)
+        ratio *= inverse
         ratio *= np.where(real, real / tanh, 1.0)
-        first = coth - inverse
-        second = 1 - first * (coth + inverse)
-    if (np.abs(real[:, 0]) + np.abs(imaginary[:, 0])).min() >= SMALL_ARGUMENT:
-        return ratio, first, second
-    ratio[imaginary == 0] = 1.0
-    small = np.nonzero(np.abs(real) + np.abs(imaginary) < SMALL_ARGUMENT)
-    square = u[small] ** 2
-    first[small] = u[small] * (1 / 3 - square * (1 / 45 - square * 2 / 945))
-    second[small] = 1 / 3 - square * (1 / 15 - square * 2 / 189)
-    return ratio, first, second
-
-
-def _complex(real: Floats, imaginary: Floats) -> Array:
-    values = np.empty(imaginary.shape, complex)
-    values.real = real
-    values.imag = imaginary
-    return values
+        np.subtract(coth, inverse, out=first)
+        second += inverse
+        second *= first
+        np.subtract(1, second, out=second)  # 1 - coth² + 1 / u²
+    if near is not None:
+        square = near**2
+        ratio[small] = np.where(near.imag, ratio[small], 1.0)
+        first[small] = near * (1 / 3 - square * (1 / 45 - square * 2 / 945))
+        second[small] = 1 / 3 - square * (1 / 15 - square * 2 / 189)

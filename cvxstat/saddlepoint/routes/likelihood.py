@@ -4,25 +4,23 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy import sparse
 
 from cvxstat.core.records import record
 from cvxstat.core.types import Floats, Indices
-from cvxstat.distributions import Gaussian
 from cvxstat.saddlepoint.density.inversion import Inversion, inversion_blocks
 from cvxstat.saddlepoint.density.random_sum import RandomSum
 from cvxstat.saddlepoint.density.saddle import Saddles
+from cvxstat.saddlepoint.density.table import Interpolation, TableAxis
 from cvxstat.saddlepoint.density.terms import RandomTerm, blocks
 from cvxstat.saddlepoint.routes.basis import Basis
 from cvxstat.saddlepoint.routes.newton import Derivatives
 
 TABLE_SIZES = (400, 800, 3200, 12_800)
 SMALL_TABLE_SIZES = (48, 72, 108, 162, 243, 364, 546)  # with interpolation of a higher degree, where rows are few
-MOST_SMALL_TABLES = 3
+SMALL_TABLE_ERROR = 1e-4  # in the mean cost, where the table is too coarse for the density
 MOST_ROWS_FOR_SMALL_TABLES = 10_000
-POINTS_PER_EDGE = 30  # that a small table needs, for each time that the width of an edge fits into the deviation
+POINTS_PER_EDGE = 30  # that the first small table needs, times its `sharpness`
 ROWS_PER_POINT = 3  # with fewer, a table saves nothing
-TABLE_CORE = 4.0  # a table's points are evenly spaced out to about this many times the largest factor
 
 
 @record
@@ -33,6 +31,11 @@ class LikelihoodDerivatives(Derivatives):
     slopes: Floats
     curvatures: Floats
     table_size: int | None  # of the table that they came from
+
+    @property
+    def value_error(self) -> float:
+        """A table interpolates the value and the gradient apart."""
+        return SMALL_TABLE_ERROR if self.table_size in SMALL_TABLE_SIZES else 0.0
 
 
 @dataclass
@@ -68,17 +71,10 @@ class RowLikelihood:
             return []
         sizes = TABLE_SIZES if self.is_corrected else TABLE_SIZES[1:2]
         if self.is_corrected and len(self.basis.residuals) <= MOST_ROWS_FOR_SMALL_TABLES:
-            small = [size for size in SMALL_TABLE_SIZES if size * self._edge_width() >= POINTS_PER_EDGE]
-            sizes = (*small[:MOST_SMALL_TABLES], *TABLE_SIZES[1:]) if small else sizes
+            sharpness = TableAxis.of(RandomSum.at(self.terms, self.basis.origin)).sharpness
+            small = [size for size in SMALL_TABLE_SIZES if size >= POINTS_PER_EDGE * sharpness]
+            sizes = (*small, *TABLE_SIZES[1:]) if small else sizes
         return [size for size in sizes if ROWS_PER_POINT * size < len(self.basis.residuals)]
-
-    def _edge_width(self) -> float:
-        """The deviation of all but the largest error with edges, which blurs those, over the deviation of all."""
-        total = RandomSum.at(self.terms, self.basis.origin)
-        variances = [(term, term.variance * multipliers**2) for term, multipliers, _ in total.by_term()]
-        whole = sum(part.sum() for _, part in variances)
-        largest = max((part.max() for term, part in variances if not isinstance(term.law, Gaussian)), default=0.0)
-        return float(np.sqrt(1 - largest / whole)) if whole else 0.0
 
     def outside(self, z: Floats) -> Indices:
         """The rows whose residual the model cannot produce."""
@@ -118,7 +114,7 @@ class RowLikelihood:
         """The gradient of each row's own cost, unweighted: rows × coordinates."""
         total, r = self._random_parts(z)
         to_factors = self._to_factors(total.unit)
-        points, spreads = _table(r, at.table_size) if at.table_size else (r, [])
+        points, spreads = _table(total, r, at.table_size) if at.table_size else (r, [])
         guess = None if spreads else at.saddle_points * total.unit
         parts = self._costs(total, points, guess)
         gradients = np.vstack([costs.factor_derivatives(np.ones(len(costs.t))).gradients.T for _, costs in parts])
@@ -158,7 +154,7 @@ class RowLikelihood:
     def _tabulated_sums(self, total: RandomSum, r: Floats) -> _RowTotals:
         """The sums over a table's points, each weighted by the rows around it."""
         assert self.table_size
-        points, spreads = _table(r, self.table_size)
+        points, spreads = _table(total, r, self.table_size)
         shares = self.basis.shares
         point_shares = np.sum([shares[rows] @ spread for rows, spread in spreads], axis=0)
         point_columns = np.sum([(self.basis.Q[:, rows] * shares[rows]) @ spread for rows, spread in spreads], axis=0)
@@ -166,26 +162,5 @@ class RowLikelihood:
         return replace(sums, by_row=np.vstack([spread @ sums.by_row.T for _, spread in spreads]).T)
 
 
-def _table(r: Floats, size: int) -> tuple[Floats, list[tuple[slice, sparse.csr_array]]]:
-    """Points that span `r` and thin out towards its outliers; and for each block of rows, how to interpolate to it."""
-    positions = np.arcsinh(r / TABLE_CORE)
-    low = positions.min()
-    high = positions.max()
-    points = (TABLE_CORE * np.sinh(np.linspace(low, high, size))).clip(r.min(), r.max())
-    positions = (positions - low) * ((size - 1) / (high - low or 1.0))
-    degree = 9 if size in SMALL_TABLE_SIZES else 3
-    return points, [(rows, _interpolation(positions[rows], size, degree)) for rows in blocks(len(r), 3)]
-
-
-def _interpolation(positions: Floats, size: int, degree: int) -> sparse.csr_array:
-    """The matrix of local interpolation, of an odd degree, from the points 0, 1, ..., `size` - 1 to these positions."""
-    neighbours = np.arange(degree + 1, dtype=np.int32) - degree // 2
-    left = positions.astype(np.int32).clip(-neighbours[0], size - 1 - neighbours[-1])
-    powers = np.ones((degree + 1, len(left)))
-    powers[1] = positions - left
-    for k in range(2, degree + 1):
-        np.multiply(powers[k - 1], powers[1], out=powers[k])
-    weights = powers.T @ np.linalg.inv(np.vander(neighbours.astype(float), increasing=True))
-    points = (left[:, None] + neighbours).ravel()
-    starts = np.arange(0, len(points) + 1, degree + 1, dtype=np.int32)
-    return sparse.csr_array((weights.ravel(), points, starts), shape=(len(left), size))
+def _table(total: RandomSum, r: Floats, size: int) -> tuple[Floats, Interpolation]:
+    return TableAxis.of(total).table(r, size, degree=9 if size in SMALL_TABLE_SIZES else 3)

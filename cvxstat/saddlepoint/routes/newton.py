@@ -39,6 +39,11 @@ class Derivatives:
     gradient: Floats
     hessian: Floats
 
+    @property
+    def value_error(self) -> float:
+        """How far the value may be from the function whose gradient this is, beyond rounding."""
+        return 0.0
+
 
 # From z, and the expansion at a point nearby if there is one, to the expansion at z; or None outside the domain.
 SmoothFunction = Callable[[Floats, Derivatives | None], Derivatives | None]
@@ -97,7 +102,7 @@ def descend(
         promised = -(gradient @ step + quadratic / 2 + form.c @ (proposal.point - current.at.point))
         trial = examine(function, form, proposal, current) if _is_feasible(form, proposal, current, tol) else None
         gained = -np.inf if trial is None else current.value - trial.value
-        noise = (CONIC_NOISE if form.rows else VALUE_NOISE) * (1 + abs(current.value))
+        noise = (CONIC_NOISE if form.rows else VALUE_NOISE) * (1 + abs(current.value)) + current.expansion.value_error
         # Where the values are too close to tell apart, the error says whether a step was worth taking.
         is_unclear = abs(promised) <= noise and gained >= -noise
         has_progressed = trial is not None and trial.error < PROGRESS * current.error
