@@ -15,6 +15,7 @@ from cvxstat.core.errors import InputError, listed
 from cvxstat.core.records import cached_property, record
 from cvxstat.core.types import Floats, Indices, Mask
 from cvxstat.data.tables import read_array
+from cvxstat.linalg.arrays import column_squares
 from cvxstat.linalg.quadratic import Quadratic
 from cvxstat.priors.base import Prior
 
@@ -87,8 +88,8 @@ class GroupPrior(Prior):
     rates: Floats
 
     def norms(self, theta: Floats) -> Floats:
-        """The length of each group's coefficients."""
-        return np.sqrt(np.bincount(self.groups, theta[self.positions.ravel()] ** 2))
+        """The length of each group's coefficients. If θ has a row for each of several responses, it holds them all."""
+        return np.sqrt(np.bincount(self.groups, squares_by_entry(theta)[self.positions.ravel()]))
 
     def value(self, theta: Floats) -> float:
         return self.strength * float(self.rates @ self.norms(theta))
@@ -160,3 +161,8 @@ class GroupPrior(Prior):
         A = -sparse.eye_array(n + len(self.rates), format="csr")[entries]
         cones = [SecondOrder(len(members), members.shape[1] + 1) for _, members in self._by_size]
         return self.in_theta(ConicForm.of(n, A, np.zeros(len(entries)), cones, np.append(np.zeros(n), self.rates)))
+
+
+def squares_by_entry(theta: Floats) -> Floats:
+    """The square of each entry of θ, summed over the responses if it has a row for each."""
+    return np.square(theta) if theta.ndim == 1 else column_squares(theta)

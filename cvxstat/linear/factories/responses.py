@@ -8,7 +8,7 @@ import pandas as pd
 from cvxstat.core.errors import InputError, listed
 from cvxstat.data.model_data import read_model
 from cvxstat.data.tables import complete_rows, read_table
-from cvxstat.distributions import Gaussian, Law, Uniform
+from cvxstat.distributions import Gaussian, Law, Penalty, Uniform
 from cvxstat.likelihoods.additive.noise import noise_of
 from cvxstat.linalg.arrays import middle
 from cvxstat.linear.factories.statement import WeightType, checked_law, state
@@ -42,14 +42,13 @@ def regression_of_responses(
 
     columns, labels = data.columns, table.names if table.labelled else range(table.values.shape[1])
     priors = read_priors(prior, columns.names, columns.term_of, labels)
-    join_responses = not all(isinstance(one, Law) for one in (prior if isinstance(prior, list | tuple) else [prior]))
-    join_responses &= bool(priors)
-    model, shown = state(data, noise_of(law), None if join_responses else prior, weight_type=weight_type)
+    has_penalty = any(isinstance(one, Penalty) for one in (prior if isinstance(prior, list | tuple) else [prior]))
+    model, shown = state(data, noise_of(law), None if has_penalty else prior, weight_type=weight_type)
 
     values = table.values if data.rows is None else table.values[data.rows]
     values = values if data.offset is None else values - data.offset[:, None]
     levels = middle(values) if columns.has_intercept else np.zeros(len(labels))
-    responses = Responses(model, np.subtract(values, levels).T, levels, labels, priors, join_responses)
+    responses = Responses(model, np.subtract(values, levels).T, levels, labels, priors)
     return ResponsesProblem(responses, f"{shown.description} with noise {law}")
 
 

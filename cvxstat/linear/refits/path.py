@@ -12,14 +12,17 @@ from cvxstat.core.records import record
 from cvxstat.core.types import Floats, Seed
 from cvxstat.inference.estimates import flat_labels
 from cvxstat.inference.fit import Fit
+from cvxstat.likelihoods.base import SmoothLikelihood
 from cvxstat.likelihoods.joint.base import JointLikelihood
+from cvxstat.linear.batches.certificate import Proofs, proofs_of
+from cvxstat.linear.batches.problem import Batch, SharedSquares
+from cvxstat.linear.batches.routes import Pivoting
 from cvxstat.linear.candidate import Candidate
 from cvxstat.linear.checking import Estimate
 from cvxstat.linear.estimate import estimate
 from cvxstat.linear.model import Model
 from cvxstat.linear.objectives import objective_of
 from cvxstat.linear.prepared import Prepared, Restrictions
-from cvxstat.linear.refits.batched import mean_losses, path_in_batches
 from cvxstat.linear.refits.resampling import require_exchangeable
 from cvxstat.linear.reporting.presentation import Presentation
 from cvxstat.linear.result import fit_of
@@ -32,6 +35,8 @@ from cvxstat.problems.run import Run
 from cvxstat.rows.observations import Observations
 
 BATCH_ENTRIES = 500_000  # rows times strengths, for which X is read once
+MOST_PIVOTED = 30  # kinks and constraints: with more, pivots from a cold start cost more than steps from the last fit
+WIDEST_GRID = 1e10  # the ratio of strengths over which one factor of the Hessian keeps enough digits
 
 
 def along(
@@ -55,8 +60,11 @@ def along(
 
 
 def _is_tall_least_squares(prepared: Prepared) -> bool:
-    is_tall = not prepared.objective.hessians.is_wide and not prepared.objective.reference_hessian.is_implicit
-    return prepared.has_only(Smooth, KinkTerm) and prepared.smooth.is_quadratic and is_tall
+    return _is_tall(prepared) and prepared.has_only(Smooth, KinkTerm) and prepared.smooth.is_quadratic
+
+
+def _is_tall(prepared: Prepared) -> bool:
+    return not prepared.objective.hessians.is_wide and not prepared.objective.reference_hessian.is_implicit
 
 
 def _from_gram_matrix(problems: list[Prepared], start: Floats | None, run: Run) -> list[Candidate]:
@@ -73,6 +81,41 @@ def _from_gram_matrix(problems: list[Prepared], start: Floats | None, run: Run) 
             )
             start = guesses[-1].theta
     return guesses
+
+
+def in_batches(prepared: Prepared, strengths: Floats, new_run: Callable[[], Run]) -> Iterator[Proofs]:
+    """The first strengths' fits, for as long as batches apply and prove them."""
+    least = float(strengths.min())
+    if not prepared.smooth.is_quadratic or prepared.groups is not None or not strengths.max() < WIDEST_GRID * least:
+        return
+    if not prepared.objective.is_smooth or not _is_tall(prepared):
+        return
+    form = prepared.constraints.form
+    shared = SharedSquares.of(prepared.with_strength(least), form)
+    if shared is None:
+        return
+    pivoting = Pivoting(shared) if Pivoting.applies(shared, has_strengths=True, most=MOST_PIVOTED) else None
+    if pivoting is None and not prepared.is_separable:
+        return
+    y, limits = prepared.objective.data.y, form.b - form.matrix @ prepared.model.layout.origin
+    start = None
+    for chosen in shared.blocks(len(strengths)):
+        own, run = strengths[chosen], new_run()
+        Y = np.broadcast_to(y, (len(own), len(y)))
+        batch = Batch(shared, Y, np.tile(limits, (len(own), 1)), own[:, None] / least)
+        with np.errstate(all="ignore"):
+            if pivoting is not None:
+                proofs = pivoting.solve(batch, run.tol)
+            elif guesses := _from_gram_matrix([prepared.with_strength(strength) for strength in own], start, run):
+                multipliers = np.array([guess.multipliers for guess in guesses])
+                proofs = proofs_of(batch, np.array([guess.theta for guess in guesses]), multipliers, run.tol)
+            else:
+                return
+        n_proved = int(np.append(proofs.is_proved, False).argmin())
+        yield Proofs._make(part[:n_proved] for part in proofs)
+        if n_proved < len(own):
+            return
+        start = proofs.theta[-1]
 
 
 def splits_of(cv: Any, rng: Seed, data: Observations, shown: Presentation) -> list[Split]:
@@ -126,12 +169,15 @@ class PenalisedRegression(PathModel[Fit]):
         held_out = data.rows(self.splits[fold].held_out)
         prepared = Prepared(replace(self.model, observations=training), self.restrictions)
         share = training.total_weight / data.total_weight  # keeps the penalty for each row the same
-        thetas = path_in_batches(prepared.model, prepared.constraints, share * strengths, self.tol)
-        if thetas is not None:
-            yield from mean_losses(held_out, thetas)
+        strengths, start = share * strengths, None
+        for proofs in in_batches(prepared, strengths, self._new_run):
+            yield from _mean_losses(held_out, proofs.theta)
+            strengths = strengths[len(proofs.theta) :]
+            start = proofs.theta[-1] if len(proofs.theta) else start
+        if not len(strengths):
             return
         held_out_loss = self._held_out_loss(prepared, self.splits[fold])
-        for found, _ in along(prepared, share * strengths, None, self._new_run):
+        for found, _ in along(prepared, strengths, start, self._new_run):
             with np.errstate(all="ignore"):
                 loss = held_out_loss(found.theta) if found.scale is None else _surprise(found, held_out)
             yield loss / held_out.total_weight if found.certificate.meets(self.tol) else np.nan
@@ -153,6 +199,13 @@ class PenalisedRegression(PathModel[Fit]):
         first = len(fit.params) - fit.coef.size
         nonzero = first + np.flatnonzero(fit.coef)
         return pd.Series(fit.params[nonzero], flat_labels(fit._index[nonzero]))
+
+
+def _mean_losses(data: Observations, thetas: Floats) -> Floats:
+    """The weighted mean loss of these rows at each θ of a batch."""
+    assert isinstance(data.likelihood, SmoothLikelihood)
+    losses = data.likelihood.loss(data.y, data.predictor.indices[0].matrix.times_each(thetas))
+    return losses @ np.broadcast_to(data.weights, len(data)) / data.total_weight
 
 
 def _surprise(found: Estimate, held_out: Observations) -> float:

@@ -6,6 +6,8 @@ from dataclasses import replace
 import numpy as np
 from scipy import sparse
 
+from cvxstat.conic.constraints import Constraints
+from cvxstat.conic.form import ConicForm
 from cvxstat.core.arguments import require_memory
 from cvxstat.core.errors import InputError
 from cvxstat.core.records import cached_property, record
@@ -13,8 +15,11 @@ from cvxstat.core.types import Floats
 from cvxstat.likelihoods.parts.scale import ScaleSearch
 from cvxstat.linalg.arrays import compact
 from cvxstat.linalg.kronecker import Kronecker
+from cvxstat.linear.batches.problem import Batch, SharedSquares
 from cvxstat.linear.model import Model
+from cvxstat.linear.prepared import Prepared
 from cvxstat.priors.reading import StatedPrior
+from cvxstat.priors.smooth import LawPrior
 from cvxstat.rows.layout import Layout
 from cvxstat.rows.observations import Observations
 from cvxstat.rows.predictor import Predictor
@@ -27,7 +32,7 @@ class Responses:
     """The model of the `first` response, and the rows of `Y` as the others.
 
     The offset and each response's central level have been taken out of `Y`. `priors` cover all the responses, and
-    the first model has them too unless they `join_responses`.
+    the first model has them too unless a `Penalty` is among them.
     """
 
     first: Model
@@ -35,10 +40,33 @@ class Responses:
     levels: Floats
     labels: Sequence[Hashable]
     priors: Sequence[StatedPrior]
-    join_responses: bool
 
     def __len__(self) -> int:
         return len(self.Y)
+
+    @property
+    def are_joined(self) -> bool:
+        """Whether some prior treats the responses together."""
+        return sum(isinstance(prior, LawPrior) for prior in self.first.priors) < len(self.priors)
+
+    def shared(self, form: ConicForm) -> SharedSquares | None:
+        """What a batch of them shares, if each has constraints with the rows of this `form`, and batches apply."""
+        if len(self.first.priors) < len(self.priors):
+            return None
+        return SharedSquares.of(Prepared.of(self.first, Constraints(form.n)), form)
+
+    def batch(self, shared: SharedSquares, chosen: slice, constants: Floats) -> Batch:
+        """The `chosen` responses, whose constraints have these `constants` in the user's variables."""
+        Y = self.Y[chosen]
+        return Batch(shared, Y, constants - self._origins(chosen) @ shared.form.matrix.T, np.ones((len(Y), 1)))
+
+    def variables(self, chosen: slice, theta: Floats) -> Floats:
+        """The user's, as variables × responses, from a row of `theta` for each of the `chosen` responses."""
+        return self.first.layout.moves(theta.T) + self._origins(chosen).T
+
+    def _origins(self, chosen: slice) -> Floats:
+        layout = self.first.layout
+        return np.outer(self.levels[chosen], np.arange(layout.n_variables) >= layout.coefficients.size)
 
     @cached_property
     def data(self) -> Observations:

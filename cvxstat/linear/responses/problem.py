@@ -5,6 +5,9 @@ from typing import Any
 import cvxpy as cp
 import numpy as np
 
+from cvxstat.conic.constraints import Prices
+from cvxstat.conic.form import ConicForm
+from cvxstat.linear.batches.routes import across_responses
 from cvxstat.linear.checking import Estimate
 from cvxstat.linear.estimate import estimate
 from cvxstat.linear.given_point import judged, read_variables
@@ -17,7 +20,7 @@ from cvxstat.linear.responses.separately import Answer, separately
 from cvxstat.linear.responses.splitting import SplitForm
 from cvxstat.linear.routes.snapping import reported_variables
 from cvxstat.problems.problem import Problem
-from cvxstat.problems.run import Run
+from cvxstat.problems.run import Certificate, Run
 
 
 class ResponsesProblem(Problem[ResponsesFit]):
@@ -39,10 +42,29 @@ class ResponsesProblem(Problem[ResponsesFit]):
 
     def _solve(self, run: Run) -> ResponsesFit:
         responses, constraints = self._responses, self._constraints
-        split = None if run.solver or responses.join_responses else SplitForm.of(constraints.form, len(responses))
-        if split is None:
-            return self._fit(self._of_joint(self._jointly(run), run), run)
-        return self._fit(separately(responses, constraints, split, run), run)
+        answer = None
+        if not run.solver and responses.are_joined:
+            answer = self._under_group_lasso(run)
+        elif not run.solver and (split := SplitForm.of(constraints.form, len(responses))):
+            answer = separately(responses, constraints, split, run)
+        return self._fit(answer or self._of_joint(self._jointly(run), run), run)
+
+    def _under_group_lasso(self, run: Run) -> Answer | None:
+        """The answer as one batch, if that applies and proves it, or if the time is out."""
+        responses, everyone = self._responses, slice(None)
+        form = ConicForm.everywhere(responses.first.layout.n_variables)
+        with np.errstate(all="ignore"):
+            if self._constraints or (shared := responses.shared(form)) is None:
+                return None
+            proofs = across_responses(responses.batch(shared, everyone, form.b), run)
+        if not proofs.is_proved.all() and not run.expired:
+            return None
+        value, gap = proofs.values.item(), proofs.gaps.item()
+        distance = proofs.distances.item() if proofs.is_proved.all() else np.inf
+        certificate = Certificate(value, value - gap, 0.0, np.inf, distance=distance)  # the gap has met `tol` already
+        prices = Prices({name: [] for name in self._constraints})
+        variables = responses.variables(everyone, proofs.theta)
+        return Answer(variables, certificate, prices, proofs.is_proved, "group Newton")
 
     def _certify(self, point: Any, run: Run) -> ResponsesFit:
         best = self._jointly(run)

@@ -1,6 +1,5 @@
 """Solving and certifying each response alone, so that none can hide behind the others' objective."""
 
-from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
@@ -10,15 +9,13 @@ from cvxstat.core.errors import InfeasibleError, NoEstimateError
 from cvxstat.core.records import record
 from cvxstat.core.types import Floats, Mask
 from cvxstat.linalg.arrays import column_squares, without_zeros
+from cvxstat.linear.batches.routes import Pivoting
 from cvxstat.linear.estimate import estimate
 from cvxstat.linear.prepared import Prepared
-from cvxstat.linear.responses.least_squares import SharedLeastSquares
 from cvxstat.linear.responses.model import Responses
 from cvxstat.linear.responses.splitting import OwnConstraints, SplitForm
 from cvxstat.linear.routes.snapping import reported_variables
 from cvxstat.problems.run import Certificate, Run
-
-BATCH_ENTRIES = 400_000  # in the largest array of a batch
 
 
 @record
@@ -76,25 +73,23 @@ class _Gathering:
     def in_batches(self) -> bool:
         """Solve all the responses that the batched route can, and say whether it applies."""
         rows = self.split.shared_rows()
-        shared = None if rows is None else SharedLeastSquares.of(self.responses, self.split.own_form(0))
-        if rows is None or shared is None:
+        shared = None if rows is None else self.responses.shared(self.split.own_form(0))
+        if rows is None or shared is None or not Pivoting.applies(shared, has_strengths=False):
             return False
+        route = Pivoting(shared)
         variables = self.point.reshape(-1, len(self.responses))
-        for chosen in self._batches(max(len(self.responses.data), len(shared.A) ** 2)):
-            own, batch = shared.solve(chosen, self.split.form.b[rows[chosen]], self.run.tol)
-            variables[:, chosen] = own.T
-            self.multipliers[rows[chosen]] = batch.multipliers[:, : rows.shape[1]]
-            self.values[chosen] = batch.values
-            self.bounds[chosen] = batch.values - batch.gaps
-            self.distances[chosen] = batch.distances
-            self.is_optimal[chosen] = batch.is_proved
+        for chosen in shared.blocks(len(self.responses), len(route.A) ** 2):
+            if self.run.expired:
+                break
+            proofs = route.solve(self.responses.batch(shared, chosen, self.split.form.b[rows[chosen]]), self.run.tol)
+            variables[:, chosen] = self.responses.variables(chosen, proofs.theta)
+            self.multipliers[rows[chosen]] = proofs.multipliers
+            self.values[chosen] = proofs.values
+            self.bounds[chosen] = proofs.values - proofs.gaps
+            self.distances[chosen] = proofs.distances
+            self.is_optimal[chosen] = proofs.is_proved
             self.run.step()
         return True
-
-    def _batches(self, entries_each: int) -> Iterator[slice]:
-        length = max(BATCH_ENTRIES // entries_each, 1)
-        starts = range(0, len(self.responses), length)
-        return (slice(start, start + length) for start in starts if not self.run.expired)
 
     def one_by_one(self) -> None:
         """Solve the responses that are left, by the routes of a single regression."""

@@ -3,6 +3,8 @@
 Since ``‖β‖`` is the least of ``(‖β‖² / t + t) / 2`` over t >= 0, the model is a ridge regression once each group's t
 is given. Its value is a smooth convex function of those, and a group is exactly 0 where its t is. See Bach, Jenatton,
 Mairal and Obozinski (2012), "Optimization with sparsity-inducing penalties", chapter 5.
+
+θ may have a row for each of several responses that share one Hessian. Then they share each ridge regression's factor.
 """
 
 from functools import partial
@@ -12,7 +14,7 @@ from scipy import sparse
 
 from cvxstat.core.records import record
 from cvxstat.core.types import Floats, Indices
-from cvxstat.linalg.arrays import dense
+from cvxstat.linalg.arrays import Explicit, dense
 from cvxstat.linalg.descent import backtrack, falls_enough
 from cvxstat.linalg.elimination import SparseCholesky
 from cvxstat.linalg.factor import Cholesky
@@ -20,20 +22,27 @@ from cvxstat.linalg.quadratic import Quadratic, Woodbury
 from cvxstat.linear.candidate import Candidate
 from cvxstat.linear.prepared import Prepared
 from cvxstat.linear.routes.active_set import ActiveSet
-from cvxstat.linear.routes.newton import newton
-from cvxstat.linear.routes.screening import Screened
+from cvxstat.linear.routes.newton import Step, newton
+from cvxstat.linear.routes.screening import Screened, times_each
+from cvxstat.priors.group import squares_by_entry
 from cvxstat.priors.kinked import Kinks
 from cvxstat.problems.run import Run
 
 MOST_STEPS = 200
+LEAST_SPARSE = 10_000  # entries, from which a sparse matrix repays the time that SciPy takes to make it
 BALANCED = 1e-13  # of its rate: how far a group's gradient may be from the length that it has at the optimum
 NEARLY_BALANCED = 1e-6  # beyond this, full steps converge until they meet rounding error
 
 
 def by_group_newton(prepared: Prepared, start: Floats | None, run: Run, most_steps: int) -> Candidate:
     """Newton's method, where all that is not smooth is a group lasso, kinks and simple bounds."""
-    step = Screened(prepared, lambda kept, theta: GroupNewton(prepared, kept, run), run)
-    return newton(prepared.smooth, step, prepared.objective.start if start is None else start, run, most_steps)
+    start = prepared.objective.start if start is None else start
+    return newton(prepared.smooth, group_step(prepared, run), start, run, most_steps)
+
+
+def group_step(prepared: Prepared, run: Run) -> Step:
+    """The minimum of a quadratic model under the groups, kinks and simple bounds."""
+    return Screened(prepared, lambda kept, theta: GroupNewton(prepared, kept, run), run)
 
 
 @record
@@ -86,11 +95,11 @@ class GroupNewton:
 
     def minimize(self, hessian: Quadratic | None, gradient: Floats, theta: Floats, noise: Floats) -> Candidate:
         assert hessian is not None
-        at = theta[self.kept]
+        at = theta[..., self.kept]
         block = hessian.restricted(self.kept).explicit
-        if block.root is not None and block.root.shape[0] >= len(at):
+        if block.root is not None and block.root.shape[0] >= len(self.kept):
             block = Quadratic(matrix=block.gram)
-        model = _QuadraticModel(block, gradient[self.kept], at, noise[self.kept])
+        model = _QuadraticModel(block, gradient[..., self.kept], at, noise[self.kept])
         here = self._ridge(model, self._lengths(at), at)
         previous = np.inf
         for _ in range(MOST_STEPS):
@@ -107,8 +116,8 @@ class GroupNewton:
             if there is None:
                 break
             here = there
-        whole = np.zeros(len(theta))
-        whole[self.kept] = here.answer
+        whole = np.zeros(theta.shape)
+        whole[..., self.kept] = here.answer
         bounds, kinks = self.prepared.restrictions.bounds, self.prepared.kinks
         if bounds is None or kinks is None:
             return Candidate(whole, is_exact=True)
@@ -123,32 +132,31 @@ class GroupNewton:
         return there if not slope or falls_enough(here.value - there.value, length, -slope) else None
 
     def _lengths(self, vector: Floats) -> Floats:
-        return np.sqrt(np.bincount(self._groups, vector[self._grouped] ** 2, len(self._rates)))
+        return np.sqrt(np.bincount(self._groups, squares_by_entry(vector)[self._grouped], len(self._rates)))
 
     def _ridge(self, model: _QuadraticModel, lengths: Floats, near: Floats) -> _Ridge:
         block, at, kinks = model.hessian, model.at, self._kinks
-        ridges = np.zeros(len(at))
+        ridges = np.zeros(len(self.kept))
         ridges[self._grouped] = (self._rates / lengths)[self._groups]
-        used = np.flatnonzero(np.isfinite(ridges))
+        is_used = np.isfinite(ridges)
+        used = is_used.nonzero()[0]
+        ridges[~is_used] = 0
         system = block.restricted(used) + Quadratic(diagonal=ridges[used])
-        answer = np.zeros(len(at))
-        answer[used] = near[used]
-        gradient = (model.gradient + block.times(answer - at))[used] + ridges[used] * answer[used]
+        answer = np.where(is_used, near, 0.0)
+        gradient = (model.gradient + times_each(block, answer - at) + ridges * answer)[..., used]
         if kinks is None:
-            answer[used] -= _factor(system).solve(gradient)
+            answer[..., used] -= _factor(system).solve(gradient.T).T
         elif len(used):
             step = ActiveSet(kinks.on(used), None, self.run)
             answer[used] = step.minimize(system, gradient, answer[used], model.noise[used]).theta
-        residual = -model.gradient - block.times(answer - at)
-        value = (
-            (model.gradient - residual) @ (answer - at) + ridges[used] @ answer[used] ** 2 + self._rates @ lengths
-        ) / 2
+        move = answer - at
+        residual = -model.gradient - times_each(block, move)
+        of_ridges = ridges @ squares_by_entry(answer) + self._rates @ lengths
+        value = (np.vdot(model.gradient - residual, move) + of_ridges) / 2
         if kinks is None:
             return _Ridge(lengths, answer, residual, float(value), used, system)
         left, right = kinks.subdifferential(answer)
-        own = np.zeros(len(at))
-        own[used] = ridges[used] * answer[used]
-        residual -= np.clip(residual - own, left, right)
+        residual -= np.clip(residual - ridges * answer, left, right)
         free = np.flatnonzero((left == right)[used])
         value += kinks.values(answer).sum()
         return _Ridge(lengths, answer, residual, float(value), used[free], system.restricted(free))
@@ -161,16 +169,49 @@ class GroupNewton:
         """
         ratios = 1 + np.maximum(excess, 0)
         lowering = np.sqrt((ratios + 1) / 2) / ratios
-        entries = here.residual[self._grouped] * (lowering / self._rates)[self._groups]
-        directions = sparse.csr_array((entries, (self._groups, self._grouped)), (len(slopes), len(here.residual)))
-        factor = _factor(here.system)
-        if isinstance(factor, Woodbury) and block.root is not None and block.diagonal is None:
-            images = dense(directions @ block.root.T)
-            curvature = Quadratic(matrix=images @ factor.residuals(images.T))
-        else:
-            images = dense(directions @ block.gram)
-            used = images[:, here.used]
-            curvature = Quadratic(matrix=directions @ images.T - used @ factor.solve(used.T))
-        bounds = Kinks.box(np.zeros(len(slopes)), np.full(len(slopes), np.inf))
-        found = ActiveSet(bounds, None, self.run).minimize(curvature, slopes, here.lengths, BALANCED * self._rates / 4)
-        return found.theta - here.lengths
+        moving = ((here.lengths > 0) | (excess > 0)).nonzero()[0]
+        curvature = Quadratic(matrix=self._curvature(block, here, moving, lowering / self._rates))
+        lengths, step = here.lengths[moving], np.zeros(len(slopes))
+        if curvature.is_well_conditioned:
+            step[moving] = -_factor(curvature).solve(slopes[moving])
+            if (step >= -here.lengths).all():
+                return step
+        signs = ActiveSet(Kinks.box(np.zeros(len(moving)), np.full(len(moving), np.inf)), None, self.run)
+        noise = BALANCED * self._rates[moving] / 4
+        step[moving] = signs.minimize(curvature, slopes[moving], lengths, noise).theta - lengths
+        return step
+
+    def _curvature(self, block: Quadratic, here: _Ridge, moving: Indices, scales: Floats) -> Floats:
+        """The Hessian in the lengths of the `moving` groups, each times its scale."""
+        places = np.full(len(scales), -1)
+        places[moving] = np.arange(len(moving))
+        is_moving = places[self._groups] >= 0
+        entries, groups = self._grouped[is_moving], self._groups[is_moving]
+        residual = here.residual[..., entries] * scales[groups]
+        if residual.ndim == 1:
+            return _unexplained(block, here, _by_columns(residual, places[groups], entries, len(self.kept)))
+        ones, each = np.ones(len(entries)), np.arange(len(entries))
+        by_entry = _unexplained(block, here, _by_columns(ones, each, entries, len(self.kept))) * (residual.T @ residual)
+        sums = _by_columns(ones, places[groups], each, len(each))
+        return sums @ by_entry @ sums.T
+
+
+def _by_columns(values: Floats, rows: Indices, columns: Indices, width: int) -> Explicit:
+    """The matrix with these entries, of which no two share a column."""
+    shape = (rows.max() + 1, width)
+    if shape[0] * width > LEAST_SPARSE:
+        return sparse.csr_array((values, (rows, columns)), shape)
+    matrix = np.zeros(shape)
+    matrix[rows, columns] = values
+    return matrix
+
+
+def _unexplained(block: Quadratic, ridge: _Ridge, directions: Explicit) -> Floats:
+    """The Hessian along the rows of `directions`, less what the ridge regression explains of it."""
+    factor = _factor(ridge.system)
+    if isinstance(factor, Woodbury) and block.root is not None and block.diagonal is None:
+        images = dense(directions @ block.root.T)
+        return images @ factor.residuals(images.T)
+    images = dense(directions @ block.gram)
+    used = images[:, ridge.used]
+    return directions @ images.T - used @ factor.solve(used.T)

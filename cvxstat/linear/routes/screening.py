@@ -20,6 +20,11 @@ HELD = 1 - 1e-9  # a lower ratio than this is held, whatever the rounding
 LEAST_JOINING = 30  # entries in a round, or half as many as are kept already
 
 
+def times_each(hessian: Quadratic, moves: Floats) -> Floats:
+    """``moves @ H``, for one move or for a row of each of several responses."""
+    return hessian.times(moves) if moves.ndim == 1 else hessian.times_within(np.arange(moves.shape[1]), moves)
+
+
 class Screened:
     """A `Step` made of steps on some entries of θ. `restricted` builds one from their positions and a point."""
 
@@ -35,8 +40,8 @@ class Screened:
         return self.prepared.form is None and self.prepared.kinks is None and self.prepared.hinges is None
 
     def minimize(self, hessian: Quadratic | None, gradient: Floats, theta: Floats, noise: Floats) -> Candidate:
-        if (theta[~self._is_kept] != 0).any():
-            self._is_kept |= theta != 0
+        if theta[..., ~self._is_kept].any():
+            self._is_kept |= np.atleast_2d(theta).any(axis=0)
             self._step = None
         if self._last is None and self.prepared.is_separable and self.prepared.hinges is None:
             self._admit(self.prepared.kkt_ratio(gradient))
@@ -49,7 +54,9 @@ class Screened:
                     raise
                 self._admit(JOINING_RATIO + self.prepared.kkt_ratio(gradient))  # the constraints need more of them
                 continue
-            slope = gradient if hessian is None else gradient + hessian.times(self._last.theta - theta)
+            if self._is_kept.all():
+                return self._last
+            slope = gradient if hessian is None else gradient + times_each(hessian, self._last.theta - theta)
             kkt_ratio = self.prepared.kkt_ratio(slope + self.prepared.dual_slope(self._last))
             if self.run.expired or not (kkt_ratio[~self._is_kept] > HELD).any():
                 return self._last

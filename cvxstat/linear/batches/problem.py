@@ -1,0 +1,164 @@
+"""Least-squares problems that share their columns, their priors and their constraints' rows."""
+
+from dataclasses import replace
+from typing import Self
+
+import numpy as np
+from scipy import linalg
+
+from cvxstat.conic.cones import Zero
+from cvxstat.conic.form import ConicForm
+from cvxstat.core.records import cached_property, record
+from cvxstat.core.types import Floats, Indices
+from cvxstat.distributions import Gaussian, Laplace
+from cvxstat.likelihoods.additive.noise import SmoothNoise
+from cvxstat.linalg.arrays import dense
+from cvxstat.linalg.factor import Cholesky
+from cvxstat.linalg.quadratic import Quadratic
+from cvxstat.linear.prepared import Prepared
+from cvxstat.linear.routes.screening import times_each
+from cvxstat.priors.smooth import LawPrior
+
+MOST_COLUMNS = 2000  # of a dense inverse
+LEAST_RCOND = 1e-13  # of H, at which its factor still gives three digits of a step, and of a gap
+BATCH_ENTRIES = 400_000  # in the largest array of a batch
+
+
+class SharedSquares:
+    """What the members of a batch share: a `prepared` problem's columns and priors, and the rows of a linear `form`.
+
+    Attributes
+    ----------
+    weights : ndarray or float
+        Those of the squared residuals, with the noise's scale.
+    A : ndarray or sparse array
+        The form's rows in θ. They are inequalities, but for those where `is_equality`.
+    gaussians : list
+        The precision and the mode of each Gaussian prior.
+    rates, kinks : ndarray
+        The lasso's penalty is ``rates @ abs(θ - kinks)``.
+    """
+
+    def __init__(self, prepared: Prepared, form: ConicForm) -> None:
+        data = prepared.objective.data
+        assert isinstance(data.likelihood, SmoothNoise)
+        self.prepared = prepared
+        self.form = form
+        self.X = data.predictor.indices[0].matrix
+        self.weights = data.weights * data.likelihood.gain**2
+        self.A = form.matrix @ data.layout.matrix if form.rows else np.zeros((0, prepared.size))
+        self.is_equality = form.rows_in(Zero)
+        zero = np.zeros(prepared.size)
+        self.gaussians = [(prior.hessian(zero), _finite(prior.mode)) for prior in prepared.smooth.priors]
+        lasso = prepared.prior_kinks
+        self.rates, self.kinks = (zero, zero) if lasso is None else (lasso.up, _finite(lasso.high))
+
+    @classmethod
+    def of(cls, prepared: Prepared, form: ConicForm) -> Self | None:
+        """None unless the noise and the priors are Gaussian, beside a lasso and linear rows or else a group lasso."""
+        data = prepared.objective.data
+        noise = data.likelihood
+        if (
+            not isinstance(noise, SmoothNoise)
+            or not noise.is_quadratic
+            or np.any(noise.loc)
+            or data.effects is not None
+        ):
+            return None
+        others = [prior for prior in prepared.model.priors if prior is not prepared.groups]
+        if not all(isinstance(prior, LawPrior) and isinstance(prior.law, Gaussian | Laplace) for prior in others):
+            return None
+        if prepared.conic_priors or not form.is_polyhedral or form.n_auxiliary:
+            return None
+        if prepared.groups is not None and (form.rows or prepared.prior_kinks is not None):
+            return None
+        shared = cls(prepared, form)
+        return shared if shared._basis is not None else None
+
+    @cached_property
+    def hessian(self) -> Quadratic:
+        """H, of the squares and the Gaussian priors."""
+        smooth = self.prepared.smooth
+        return smooth.hessian(smooth.at(smooth.objective.start))
+
+    @cached_property
+    def _basis(self) -> tuple[Indices, Floats] | None:
+        is_sparse = self.rates > 0
+        if self.prepared.groups is not None:
+            is_sparse[self.prepared.groups.positions] = True
+        is_singular = len(is_sparse) > len(self.X) and not self.gaussians
+        for columns in [np.arange(len(is_sparse)), np.flatnonzero(~is_sparse)][is_singular:]:
+            if len(columns) > MOST_COLUMNS:
+                continue
+            factor = Cholesky.of(dense(self.hessian.restricted(columns).explicit.gram))
+            if factor is not None and factor.rcond > LEAST_RCOND:
+                return columns, linalg.solve_triangular(factor.root, np.eye(len(columns)), check_finite=False)
+        return None
+
+    @property
+    def basis(self) -> Indices:
+        """Columns in which H is not nearly singular: all, or failing that those that no lasso or group covers."""
+        assert self._basis is not None
+        return self._basis[0]
+
+    @property
+    def inverse_root(self) -> Floats:
+        """In the `basis`, H⁻¹ is ``inverse_root @ inverse_root.T``."""
+        assert self._basis is not None
+        return self._basis[1]
+
+    @cached_property
+    def rows_of_basis(self) -> Floats:
+        """``H[basis]``."""
+        return times_each(self.hessian, (self.basis[:, None] == np.arange(self.prepared.size)).astype(float))
+
+    @property
+    def is_invertible(self) -> bool:
+        return len(self.basis) == self.prepared.size
+
+    def blocks(self, count: int, entries_each: int = 0) -> list[slice]:
+        """So many members, in batches that fit a processor's cache."""
+        length = max(BATCH_ENTRIES // max(*self.X.shape, entries_each), 1)
+        return [slice(start, start + length) for start in range(0, count, length)]
+
+
+@record
+class Batch:
+    """Each member has a row of `Y` as its response, the constraints ``A θ <= limits``, and the priors times a strength.
+
+    `strengths` is a column, and none is below 1. A group lasso joins the members: each group holds all their entries.
+    """
+
+    shared: SharedSquares
+    Y: Floats
+    limits: Floats
+    strengths: Floats
+
+    def only(self, members: Indices) -> Self:
+        return replace(self, Y=self.Y[members], limits=self.limits[members], strengths=self.strengths[members])
+
+    def smooth_part(self, theta: Floats) -> tuple[Floats, Floats, Floats]:
+        """Each member's residuals, and the value and the gradient of its squares and Gaussian priors."""
+        shared = self.shared
+        residuals = shared.X.times_each(theta)
+        residuals -= self.Y
+        weighted = residuals * shared.weights if np.any(shared.weights != 1) else residuals
+        values = np.vecdot(weighted, residuals) / 2
+        gradients = shared.X.transposed_times(weighted.T).T
+        for precision, mode in shared.gaussians:
+            slopes = self.strengths * times_each(precision, theta - mode)
+            values += np.vecdot(slopes, theta - mode) / 2
+            gradients += slopes
+        return residuals, values, gradients
+
+    def gradients_at_zero(self) -> Floats:
+        """Those of `smooth_part`, in one pass over the rows."""
+        shared = self.shared
+        gradients = -shared.X.transposed_times((self.Y * shared.weights).T).T
+        for precision, mode in shared.gaussians:
+            gradients -= self.strengths * precision.times(mode)
+        return gradients
+
+
+def _finite(values: Floats) -> Floats:
+    return np.where(np.isfinite(values), values, 0.0)

@@ -1,0 +1,118 @@
+"""The routes that solve a whole batch at once, and refine it until the certificate is met."""
+
+import numpy as np
+
+from cvxstat.core.records import cached_property
+from cvxstat.core.types import Floats, Mask
+from cvxstat.linalg.arrays import dense, without_zeros
+from cvxstat.linear.batches.certificate import Proofs, proofs_of
+from cvxstat.linear.batches.pivoting import MOST_ROWS, closing_multipliers, multipliers_by_pivoting
+from cvxstat.linear.batches.problem import Batch, SharedSquares
+from cvxstat.linear.routes.groups import group_step
+from cvxstat.problems.run import Run
+
+REFINEMENTS = 4  # collinear columns and exact fits need more digits than one step gives
+
+
+def across_responses(batch: Batch, run: Run) -> Proofs:
+    """The optimum under a group lasso, with no lasso and no constraints."""
+    step = group_step(batch.shared.prepared, run)
+    gradients = batch.gradients_at_zero()
+    theta = np.zeros(gradients.shape)
+    for _ in range(REFINEMENTS):
+        theta = step.minimize(batch.shared.hessian, gradients, theta, np.zeros(theta.shape[1])).theta
+        proofs = proofs_of(batch, theta, np.zeros((len(theta), 0)), run.tol)
+        run.step()
+        if proofs.is_proved.all() or run.expired:
+            break
+        gradients = proofs.gradients
+    return proofs
+
+
+class Pivoting:
+    """Solves the dual, in which the constraints and the lasso's kinks are the rows `A`, each with a multiplier.
+
+    That lies from `low` to `high`, times the strength: from 0 up for an inequality, and within the rate for a kink.
+    """
+
+    def __init__(self, shared: SharedSquares) -> None:
+        self.shared = shared
+        self.kinked = np.flatnonzero(shared.rates)
+        self.A = np.vstack([dense(shared.A), np.eye(len(shared.rates))[self.kinked]])
+        self.high = np.append(np.full(shared.form.rows, np.inf), shared.rates[self.kinked])
+        self.low = np.append(np.where(shared.is_equality, -np.inf, 0.0), -shared.rates[self.kinked])
+
+    @staticmethod
+    def applies(shared: SharedSquares, has_strengths: bool, most: int = MOST_ROWS) -> bool:
+        """Members with their own strengths of a Gaussian prior would each need another matrix for their pivots."""
+        n_rows = shared.form.rows + int(np.count_nonzero(shared.rates))
+        most = 0 if has_strengths and shared.gaussians else most
+        return shared.is_invertible and shared.prepared.groups is None and n_rows <= most
+
+    def solve(self, batch: Batch, tol: float) -> Proofs:
+        b = self._constants(batch)
+        free = self._newton_steps(batch, batch.gradients_at_zero())
+        multipliers = np.zeros(b.shape)
+        if len(self.A):
+            M, scale = self._dual_hessian
+            low, high = batch.strengths * (self.low * scale), batch.strengths * (self.high * scale)
+            multipliers = multipliers_by_pivoting(M, (b - free @ self.A.T) / scale, low, high) / scale
+            free += self._newton_steps(batch, multipliers @ self.A)
+        proofs = self._judged(batch, free, multipliers, tol)
+        for _ in range(REFINEMENTS):
+            if not len(left := np.flatnonzero(~proofs.is_proved)):
+                break
+            own = batch.only(left)
+            theta, multipliers[left] = self._refined(own, proofs.theta[left], multipliers[left], proofs.gradients[left])
+            for whole, part in zip(proofs, self._judged(own, theta, multipliers[left], tol), strict=True):
+                whole[left] = part
+        return proofs
+
+    def _constants(self, batch: Batch) -> Floats:
+        return np.hstack([batch.limits, np.tile(self.shared.kinks[self.kinked], (len(batch.Y), 1))])
+
+    @cached_property
+    def _dual_hessian(self) -> tuple[Floats, Floats]:
+        """``A H⁻¹ Aᵀ`` with a diagonal near 1, and the rows' scales. Powers of 2 keep a multiplier on its limit."""
+        whitened = self.A @ self.shared.inverse_root
+        scale = np.exp2(np.log2(without_zeros(np.linalg.norm(whitened, axis=1))).round())
+        return whitened @ whitened.T / np.outer(scale, scale), scale
+
+    @cached_property
+    def _eigenvectors(self) -> tuple[Floats, Floats]:
+        """Directions orthonormal under H and orthogonal under the Gaussian priors, and those priors' shares."""
+        roots = np.vstack([precision.whole_root for precision, _ in self.shared.gaussians])
+        _, values, turn = np.linalg.svd(roots @ self.shared.inverse_root)
+        shares = np.zeros(len(turn))
+        shares[: len(values)] = values**2
+        return self.shared.inverse_root @ turn.T, shares
+
+    def _newton_steps(self, batch: Batch, gradients: Floats) -> Floats:
+        if not self.shared.gaussians or (batch.strengths == 1).all():
+            return -gradients @ self.shared.inverse_root @ self.shared.inverse_root.T
+        directions, shares = self._eigenvectors
+        return (-gradients @ directions / (1 + (batch.strengths - 1) * shares)) @ directions.T
+
+    def _binds(self, batch: Batch, slack: Floats, multipliers: Floats) -> Mask:
+        """The rows whose multiplier is at no limit, and the constraints with no slack."""
+        is_between = (batch.strengths * self.low < multipliers) & (multipliers < batch.strengths * self.high)
+        return is_between | ((slack <= 0) & np.isinf(self.high))
+
+    def _refined(self, batch: Batch, theta: Floats, multipliers: Floats, gradients: Floats) -> tuple[Floats, Floats]:
+        """θ and the multipliers after a Newton step on the rows that bind."""
+        M, scale = self._dual_hessian
+        multipliers = np.clip(multipliers, batch.strengths * self.low, batch.strengths * self.high)
+        slopes = gradients + multipliers @ self.A
+        slack = self._constants(batch) - theta @ self.A.T
+        after = slack - self._newton_steps(batch, slopes) @ self.A.T
+        change = closing_multipliers(M, after / scale, self._binds(batch, slack, multipliers)) / scale
+        return theta + self._newton_steps(batch, slopes + change @ self.A), multipliers + change
+
+    def _judged(self, batch: Batch, theta: Floats, multipliers: Floats, tol: float) -> Proofs:
+        """The proofs of θ, which is first put exactly on the simple bounds and the kinks that bind."""
+        b = self._constants(batch)
+        binds = self._binds(batch, b - theta @ self.A.T, multipliers)
+        for row in np.flatnonzero(np.count_nonzero(self.A, axis=1) == 1):
+            column = np.flatnonzero(self.A[row])[0]
+            np.copyto(theta[:, column], b[:, row] / self.A[row, column] + 0.0, where=binds[:, row])
+        return proofs_of(batch, theta, multipliers[:, : self.shared.form.rows], tol)
