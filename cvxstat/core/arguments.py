@@ -20,7 +20,7 @@ SURELY_FITS = 2**22  # bytes: so little that asking the system would cost more t
 
 def number(value: Any, argument: str, low: float = -np.inf, high: float = np.inf, *, closed: bool = False) -> float:
     """A finite real number between `low` and `high`, which count as allowed when `closed`."""
-    if isinstance(value, Real) and not isinstance(value, bool):
+    if isinstance(value, float | Real) and not isinstance(value, bool):
         real = float(value)
         if math.isfinite(real) and (low <= real <= high if closed else low < real < high):
             return real

@@ -19,6 +19,7 @@ from cvxstat.core.types import Floats, Indices, Seed
 from cvxstat.data.tables import read_array, require_aligned
 from cvxstat.linalg.arrays import Weights
 
+ONE = np.broadcast_to(1.0, ())  # read-only
 SCALE_TOLERANCE = 1e-10  # in the logarithm of a fitted scale
 
 
@@ -190,7 +191,7 @@ class Law(Distribution, Plottable):
 
     @property
     def unit(self) -> Floats:
-        return np.ones(()) if self.scale is None else self.scale
+        return ONE if self.scale is None else self.scale
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -246,7 +247,8 @@ class Law(Distribution, Plottable):
             elif not labels.equals(pd.RangeIndex(len(labels))):
                 raise InputError(f"The {name} of {role} is labelled {listed(labels)}, not {listed(names)}.")
         own = self.shape
-        if len(own) > len(shape) or any(a not in (1, b) for a, b in zip(own[::-1], shape[::-1], strict=False)):
+        pairs = zip(own[::-1], shape[::-1], strict=False)
+        if own and (len(own) > len(shape) or any(a not in (1, b) for a, b in pairs)):
             raise InputError(f"The parameters of {role} have shape {own}, which does not broadcast to {shape}.")
         return law
 

@@ -41,15 +41,18 @@ class Huber(Law):
         self.k = number(k, "k", 0)
         self._slope_range = (-self.k, self.k)
 
+    def _slope(self, z: Floats) -> Floats:
+        return np.minimum(np.maximum(z, -self.k), self.k)
+
     def _phi(self, z: Floats) -> Floats:
-        slope = np.clip(z, -self.k, self.k)
+        slope = self._slope(z)
         return slope * (z - slope / 2)
 
     def _expression(self, z: cp.Expression) -> cp.Expression:
         return cp.huber(z, self.k) / 2
 
     def _derivatives(self, z: Floats) -> tuple[Floats, Floats]:
-        return np.clip(z, -self.k, self.k), (np.abs(z) <= self.k).astype(float)
+        return self._slope(z), (np.abs(z) <= self.k).astype(float)
 
     def _tail_mass(self) -> float:
         return np.exp(-(self.k**2) / 2) / self.k

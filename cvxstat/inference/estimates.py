@@ -20,7 +20,7 @@ from cvxstat.inference.absorbed import FittedEffects
 from cvxstat.inference.inference import Inference
 from cvxstat.inference.intervals.equations import read_hypothesis
 from cvxstat.inference.intervals.hypotheses import HypothesisTest
-from cvxstat.inference.sample import UNSETTLED, Sample
+from cvxstat.inference.sample import UNSETTLED, Later, Sample
 from cvxstat.likelihoods.additive.noise import Additive
 from cvxstat.likelihoods.parts.reporting import Reporting
 from cvxstat.problems.solution import Solution
@@ -38,7 +38,7 @@ class Estimates(Solution):
     coef: Floats
     intercept: float | Floats
     n_obs: int
-    scale: float | None
+    _scale: Later[float | None]
     _n_params: int | None  # those that no binding constraint fixes, and an estimated scale
     n_dropped: int = 0
     thresholds: Floats | None = None
@@ -46,19 +46,31 @@ class Estimates(Solution):
     classes: tuple[Hashable, ...] | None = None
     effects: dict[str, pd.Series] = field(default_factory=dict)
     _columns: Columns
-    _inference: Inference
-    _sample: Sample
+    _details: Later[tuple[Inference, Sample]]
     _absorbed: FittedEffects = field(default_factory=FittedEffects)
     _likelihood: Reporting = field(default_factory=Additive)
     _outputs: Sequence[Hashable] | None = None  # the labels of the columns of `coef`
 
+    @property
+    def scale(self) -> float | None:
+        return self._scale.value
+
+    @property
+    def _inference(self) -> Inference:
+        return self._details.value[0]
+
+    @property
+    def _sample(self) -> Sample:
+        return self._details.value[1]
+
     def __getstate__(self) -> dict[str, Any]:
+        state = vars(self) | {"_scale": Later.known(self.scale)}
         if self._sample.entries <= max(MOST_PICKLED, COVARIANCE_COPIES * len(self._inference.params) ** 2):
-            return vars(self)
-        state = {"_inference": self._inference.without_rows(), "_sample": self._sample.without_rows()}
+            return state
+        state["_details"] = Later.known((self._inference.without_rows(), self._sample.without_rows()))
         if self.n_obs * len(self._columns.covariate_names) > MOST_PICKLED:
             state["_columns"] = replace(self._columns, fitted=None, taken=None)
-        return vars(self) | state
+        return state
 
     @property
     def names(self) -> tuple[str, ...]:

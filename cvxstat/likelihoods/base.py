@@ -17,6 +17,8 @@ from cvxstat.rows.layout import Layout
 from cvxstat.rows.observations import Observations
 from cvxstat.rows.predictor import Predictor
 
+ALWAYS_EXISTS = Existence()
+
 
 def single_index(X: Matrix, offset: Weights, has_intercept: bool, level: float = 0.0) -> tuple[Predictor, Layout]:
     """``η = offset + X @ coef + intercept``, on a centred copy of X. `level` has been subtracted from the response."""
@@ -42,7 +44,7 @@ class Likelihood(ABC):
     @property
     def existence(self) -> Existence:
         """How the loss can fail to have a minimum. That is never, unless the likelihood brings this part."""
-        return self if isinstance(self, Existence) else Existence()
+        return self if isinstance(self, Existence) else ALWAYS_EXISTS
 
     def observe(
         self, X: Matrix, y: Array, weights: Weights, offset: Weights, has_intercept: bool, penalized: Mask

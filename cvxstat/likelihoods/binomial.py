@@ -80,7 +80,7 @@ class Binomial(Family):
 
     def null_intercept(self, data: Observations) -> float:
         half_a_row = 0.5 / (len(data) + 1)  # keeps the start finite when all outcomes are the same
-        share = np.clip(weighted_sum(data.y, data.weights) / data.total_weight, half_a_row, 1 - half_a_row)
+        share = min(max(weighted_sum(data.y, data.weights) / data.total_weight, half_a_row), 1 - half_a_row)
         return float(LINKS[self.link].quantile(share) - np.mean(data.predictor.offset))
 
     def open_sides(self, y: Floats) -> Floats:

@@ -3,7 +3,7 @@
 import numpy as np
 from scipy import sparse
 
-from cvxstat.core.types import Floats, Indices, Mask
+from cvxstat.core.types import Array, Floats, Indices, Mask
 
 Explicit = Floats | sparse.csr_array
 Selection = Indices | Mask | slice
@@ -14,12 +14,23 @@ GRADIENT_ROUNDING = 4 * EPSILON  # of the sum of a gradient's absolute terms, wh
 LARGE = 500**2  # entries: below this, dense arithmetic is quicker however many are 0
 FEW_COLUMNS = 0.2  # the share of a matrix's columns up to which it pays to pick them out
 MOSTLY_ZERO = 0.05  # the share of non-zero entries up to which a sparse factorisation is quicker
+SHORT_MASK = 10_000  # entries
 OUTLYING = 10  # times the median entry: larger ones do not count towards a typical size
 
 
 def dense(matrix: Explicit) -> Floats:
     """A dense or sparse matrix as a NumPy array."""
     return matrix if isinstance(matrix, np.ndarray) else matrix.toarray()
+
+
+def is_same_point(first: Array, second: Array) -> bool:
+    """Whether two vectors are equal to the last bit, so that what was worked out for one holds for the other."""
+    return first is second or first.tobytes() == second.tobytes()
+
+
+def every(mask: Mask) -> bool:
+    """``mask.all()``, in a third of the time for a short one."""
+    return b"\0" not in mask.tobytes() if mask.size < SHORT_MASK else bool(mask.all())
 
 
 def compact(grid: Explicit | list[list[Explicit]]) -> Explicit:
@@ -89,7 +100,7 @@ def product(matrix: Explicit, vector: Floats) -> Floats:
         used = np.flatnonzero(vector)
         if len(used) < FEW_COLUMNS * len(vector):
             return vector[used] @ matrix.T[used]
-    return matrix @ vector
+    return matrix.dot(vector)
 
 
 def weighted_sum(values: Floats, weights: Weights) -> float:

@@ -3,6 +3,7 @@
 All work on columns scaled to length 1, so that no threshold depends on the columns' units.
 """
 
+import math
 from typing import Self
 
 import numpy as np
@@ -28,16 +29,19 @@ class Cholesky:
     rcond: float
 
     @classmethod
-    def of(cls, gram: Floats, ridge: float = 0.0) -> Self | None:
-        """The factor, after `ridge` times its diagonal is added to `gram`; None if it is not positive definite."""
-        scale = without_zeros(np.sqrt(np.abs(gram.diagonal())))
+    def of(cls, gram: Floats, ridge: float = 0.0, norms: Floats | None = None) -> Self | None:
+        """The factor, after `ridge` times its diagonal is added to `gram`; None if it is not positive definite.
+
+        `norms` are the roots of that diagonal, if they are at hand.
+        """
+        scale = without_zeros(np.sqrt(np.abs(gram.diagonal())) if norms is None else norms)
         unit = gram / scale
         unit /= scale[:, None]
         if ridge:
             unit.flat[:: len(unit) + 1] += ridge
         norm = lapack.dlange("1", unit.T)
         upper, failed = lapack.dpotrf(unit.T, overwrite_a=True)
-        if failed or not np.isfinite(norm):
+        if failed or not math.isfinite(norm):
             return None
         return cls(upper, scale, float(lapack.dpocon(upper, norm)[0]) if len(gram) else 1.0)
 
@@ -58,7 +62,8 @@ class Cholesky:
         """``H⁻¹ right``, for a vector or a matrix."""
         if not len(right):
             return right
-        return (lapack.dpotrs(self.upper, (right.T / self.scale).T)[0].T / self.scale).T
+        scale = self.scale if right.ndim == 1 else self.scale[:, None]
+        return lapack.dpotrs(self.upper, right / scale, overwrite_b=True)[0] / scale
 
 
 @record

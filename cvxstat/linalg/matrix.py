@@ -10,7 +10,7 @@ from scipy import linalg, sparse
 from cvxstat.core.records import cached_property, record
 from cvxstat.core.types import Array, Floats, Indices
 from cvxstat.linalg.arrays import FEW_COLUMNS, Explicit, Selection, Weights, compact, dense, middle, product
-from cvxstat.linalg.blocks import row_blocks
+from cvxstat.linalg.blocks import BLOCK, row_blocks
 
 
 class Matrix(ABC):
@@ -123,7 +123,7 @@ class Dense(Matrix):
 
     @property
     def shape(self) -> tuple[int, int]:
-        return self.values.shape[0], self.values.shape[1]
+        return self.values.shape
 
     @property
     def stored(self) -> int:
@@ -136,7 +136,7 @@ class Dense(Matrix):
         return vectors @ self.values.T
 
     def transposed_times(self, v: Floats) -> Floats:
-        return (v.T @ self.values).T
+        return (v.T @ self.values).T if v.ndim > 1 else v.dot(self.values)
 
     def rows(self, selection: Selection) -> "Dense":
         taken = self.values[selection]
@@ -147,7 +147,7 @@ class Dense(Matrix):
 
     def gram(self, weights: Weights) -> Floats:
         if not isinstance(weights, np.ndarray):
-            return weights * (self.values.T @ self.values)
+            return weights * self.values.T.dot(self.values)
         # A product of a matrix with itself costs half as much, so each sign is taken through its square root.
         if weights.min(initial=0.0) >= 0:
             return self._outer_products(np.sqrt(weights))
@@ -156,6 +156,9 @@ class Dense(Matrix):
 
     def _outer_products(self, factors: Floats) -> Floats:
         m, p = self.shape
+        if m * p <= BLOCK:
+            scaled = self.values * factors[:, None]
+            return scaled.T.dot(scaled)
         total = np.zeros((p, p))
         used = np.flatnonzero(factors) if np.count_nonzero(factors) < m / 2 else None
         for block in row_blocks(m if used is None else len(used), p):

@@ -120,7 +120,7 @@ class Quadratic:
         """``d @ H @ d``."""
         value = 0.0 if self.diagonal is None else self.diagonal @ d**2
         if self.matrix is not None:
-            value += max(d @ (self.matrix @ d), 0.0)
+            value += max(d.dot(self.matrix.dot(d)), 0.0)
         if self.root is not None:
             value += np.square(product(self.root, d)).sum()
         return float(value)
@@ -186,11 +186,18 @@ class Quadratic:
         root, diagonal = self.root, self.diagonal
         if root is not None and self.matrix is None and root.shape[0] < min(root.shape[1], LARGEST_WOODBURY):
             return None if diagonal is None else Woodbury.of(root, diagonal)
-        return Cholesky.of(self.gram) if isinstance(self.gram, np.ndarray) else SparseCholesky.of(self.gram)
+        gram = self.gram
+        return Cholesky.of(gram, norms=self.norms) if isinstance(gram, np.ndarray) else SparseCholesky.of(gram)
 
-    @property
+    @cached_property
     def is_well_conditioned(self) -> bool:
         return self.quick_factor is not None and self.quick_factor.rcond > WELL_CONDITIONED
+
+    @property
+    def _trusted_factor(self) -> "QuickFactor | None":
+        """The quick factor, unless a step needs the spectrum to keep its digits."""
+        factor = self.quick_factor
+        return factor if self.is_well_conditioned or self.is_regularized or isinstance(factor, SparseCholesky) else None
 
     @cached_property
     def spectrum(self) -> Spectrum:
@@ -198,7 +205,11 @@ class Quadratic:
 
     def newton(self, gradient: Floats, noise: Weights = 0.0, free: Indices | None = None) -> NewtonStep:
         """The Newton step, in the `free` coordinates if they are given. `noise` is the gradient's rounding error."""
-        free = np.arange(len(gradient)) if free is None else free
+        if free is None or len(free) == len(gradient):
+            if (factor := self._trusted_factor) is not None:
+                step = factor.solve(-gradient)
+                return NewtonStep(step, -gradient, max(-float(gradient @ step), 0.0))
+            free = np.arange(len(gradient))
         step = np.zeros(len(gradient))
         if not len(free):
             return NewtonStep(step, np.zeros(len(gradient)), 0.0)
@@ -208,13 +219,9 @@ class Quadratic:
             change = self.times(step)
             return NewtonStep(step, change, max(float(step @ change), 0.0))
         part = self.restricted(free)
-        factor = part.quick_factor
-        if factor is not None and (
-            part.is_well_conditioned or self.is_regularized or isinstance(factor, SparseCholesky)
-        ):
+        if (factor := part._trusted_factor) is not None:
             step[free] = -factor.solve(gradient[free])
-            change = -gradient if part is self else self.times(step)
-            return NewtonStep(step, change, max(-float(gradient @ step), 0.0))
+            return NewtonStep(step, self.times(step), max(-float(gradient @ step), 0.0))
         spectrum = part.spectrum
         coordinates = -spectrum.coordinates(gradient[free], np.broadcast_to(noise, gradient.shape)[free])
         step[free] = spectrum.direction(coordinates)
@@ -229,7 +236,8 @@ class Quadratic:
 
     def step(self, gradient: Floats, noise: Floats, forcing: float = 0.0) -> Floats:
         """The Newton step alone. If it is found by iteration, it may leave the share `forcing` of the gradient."""
-        return self.newton(gradient, noise).step
+        factor = self._trusted_factor
+        return self.newton(gradient, noise).step if factor is None else factor.solve(-gradient)
 
     def weak_directions(self) -> Floats:
         """As columns, directions among which lie those that H does not see: none, if it is well conditioned."""

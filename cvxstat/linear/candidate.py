@@ -4,12 +4,11 @@ from dataclasses import field
 
 import numpy as np
 
-from cvxstat.core.records import record
+from cvxstat.core.records import cached_property, record
 from cvxstat.core.types import Floats, Indices
+from cvxstat.linalg.arrays import every
 
-
-def _nothing() -> Floats:
-    return np.zeros(0)
+NOTHING = np.zeros(0)
 
 
 @record
@@ -22,11 +21,15 @@ class Candidate:
     """
 
     theta: Floats
-    auxiliary: Floats = field(default_factory=_nothing)
-    multipliers: Floats = field(default_factory=_nothing)
-    slopes: Floats = field(default_factory=_nothing)
+    auxiliary: Floats = field(default_factory=lambda: NOTHING)
+    multipliers: Floats = field(default_factory=lambda: NOTHING)
+    slopes: Floats = field(default_factory=lambda: NOTHING)
     is_exact: bool = False
     is_finished: bool = True
+
+    @cached_property
+    def is_finite(self) -> bool:
+        return every(np.isfinite(self.theta))
 
 
 class Infeasible(Exception):

@@ -18,6 +18,7 @@ import numpy as np
 
 from cvxstat.core.records import record
 from cvxstat.core.types import Floats
+from cvxstat.linalg.arrays import every
 from cvxstat.linear.candidate import Candidate
 from cvxstat.linear.distance import in_standard_errors
 from cvxstat.linear.prepared import Prepared
@@ -65,11 +66,10 @@ def certify(prepared: Prepared, candidate: Candidate, primal: Primal, run: Run) 
 
 def _lower_bounds(prepared: Prepared, candidate: Candidate, gap_unit: float, run: Run) -> Iterator[Bound | None]:
     """Bounds, each dearer than the last. Slopes of 0 always give one, which is what certifies an exact fit."""
-    is_finite = np.isfinite(candidate.theta).all()
-    if is_finite:
+    if candidate.is_finite:
         yield _cancelled(prepared, candidate, gap_unit, NEGLIGIBLE_COST)
     yield Bound(prepared.least_value())
-    if is_finite:
+    if candidate.is_finite:
         for guess in other_duals(prepared, candidate, run):
             is_second_try = guess is candidate  # on which the planes may give up all that the tolerance allows
             yield _cancelled(prepared, guess, gap_unit, run.tol if is_second_try else NEGLIGIBLE_COST)
@@ -89,14 +89,14 @@ def _cancelled(prepared: Prepared, candidate: Candidate, gap_unit: float, allowa
     for _ in range(MOST_CORRECTIONS):
         slope = zero + sum(plane.slope for plane in planes)
         rounding = zero + sum(plane.rounding for plane in planes)
-        if not math.isfinite(rounding @ slope):
+        if not math.isfinite(rounding.dot(slope)):
             return None
         for plane in planes:
             slope = plane.absorb(slope, rounding, budget)
 
-        if (np.abs(slope) <= rounding).all():
+        if every(np.abs(slope) <= rounding):
             value = sum(plane.height() for plane in planes)
-            is_resolved = rounding @ np.abs(candidate.theta) <= UNRESOLVED * gap_unit
+            is_resolved = rounding.dot(np.abs(candidate.theta)) <= UNRESOLVED * gap_unit
             return Bound(value, tuple(planes)) if is_resolved and math.isfinite(value) else None
 
         if not tilting.step(slope, rounding):

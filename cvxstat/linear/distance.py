@@ -8,6 +8,8 @@ The gap is proved. The distance is exact for a quadratic, and otherwise rests on
 rest on.
 """
 
+import math
+
 import numpy as np
 from scipy import special
 
@@ -25,7 +27,7 @@ LEAST_RANK = 10  # but on no fewer rows than this, or than half of them
 def in_standard_errors(gap: float, prepared: Prepared, theta: Floats) -> float:
     """How far from the optimum θ can be, if the objective's terms lie `gap` above planes whose slopes cancel."""
     objective, reporting = prepared.objective, prepared.model.reporting
-    if not np.isfinite(gap):
+    if not math.isfinite(gap):
         return np.inf
     if objective.is_smooth and not (reporting.has_dispersion or reporting.is_additive):
         unresolved = float(EPSILON * objective.reference_hessian.norms @ np.abs(theta)) ** 2  # by rounding θ

@@ -114,7 +114,7 @@ def _by_default_routes(prepared: Prepared, start: Floats | None, run: Run, guess
             break
         if best is found:
             require_worth_another_route(found, run)
-        if np.isfinite(found.theta).all() and prepared.smooth.at(found.theta).is_finite:
+        if found.candidate.is_finite and prepared.smooth.at(found.theta).is_finite:
             start = found.theta
     return best or checked(prepared, Candidate(prepared.objective.start), "feasibility check", run)
 

@@ -6,7 +6,7 @@ from typing import Self
 import cvxpy as cp
 import numpy as np
 
-from cvxstat.core.records import record
+from cvxstat.core.records import cached_property, record
 from cvxstat.core.types import Floats, Indices
 from cvxstat.data.columns import INTERCEPT, Columns
 from cvxstat.likelihoods.base import Likelihood
@@ -34,7 +34,7 @@ class Model:
     counts_rows: bool = False
     believes_variance: bool = False
 
-    @property
+    @cached_property
     def term_priors(self) -> list[TermPrior]:
         """Those of the smooth and pooled terms."""
         return [prior for prior in self.priors if isinstance(prior, TermPrior)]

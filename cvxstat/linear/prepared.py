@@ -107,9 +107,13 @@ class Prepared:
             terms.append(self.smooth)
         return terms
 
+    @cached_property
+    def _kinds(self) -> set[type]:
+        return set(map(type, self.terms))
+
     def has_only(self, *kinds: type[Term]) -> bool:
         """Whether every term is of one of these kinds."""
-        return set(map(type, self.terms)).issubset(kinds)
+        return self._kinds.issubset(kinds)
 
     @classmethod
     def of(cls, model: Model, constraints: Constraints, run: Run | None = None) -> "Prepared":
@@ -189,6 +193,8 @@ class Prepared:
     @cached_property
     def unconfined(self) -> Indices:
         """The entries of θ that no prior keeps finite."""
+        if not self.model.priors:
+            return np.arange(self.size)
         is_free = np.ones(self.size, bool)
         for prior in self.model.priors:
             is_free[prior.confined] &= not prior.strength

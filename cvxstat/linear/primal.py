@@ -37,9 +37,9 @@ class Primal:
 def evaluate(prepared: Prepared, candidate: Candidate) -> Primal:
     """Measure a candidate's parameters. Of its other parts, only the constraints' auxiliary variables count."""
     theta = candidate.theta
-    if not np.isfinite(theta).all():
+    if not candidate.is_finite:
         return Primal(np.inf, 1.0, np.inf, ConstraintCheck())
-    values, violations = zip(*(term.measure(candidate) for term in prepared.terms), strict=True)
+    values, violations = zip(*[term.measure(candidate) for term in prepared.terms], strict=True)
     value = sum(values)
     if not math.isfinite(value):
         return Primal(np.inf, 1.0, max(violations), constraints_at(prepared, candidate))

@@ -15,12 +15,13 @@ from cvxstat.inference.evidence.optimum import Optimum
 from cvxstat.inference.fit import Fit
 from cvxstat.inference.inference import Inference
 from cvxstat.inference.reports.fitted_rows import sample_of
-from cvxstat.inference.sample import UNSETTLED, Later, Sample
+from cvxstat.inference.sample import UNSETTLED, Later, Sample, Smoothing
 from cvxstat.inference.survival.baseline import Baseline
 from cvxstat.inference.survival.fit import CoxFit
 from cvxstat.likelihoods.joint.cox import Cox
 from cvxstat.linalg.arrays import weighted_sum
 from cvxstat.linear.checking import Estimate
+from cvxstat.linear.model import Model
 from cvxstat.linear.refits.relaxing import relaxed_fit
 from cvxstat.linear.reporting.presentation import Presentation
 from cvxstat.linear.reporting.prices import binding_normals, n_free_parameters, prices_of
@@ -31,50 +32,57 @@ from cvxstat.rows.observations import Rows
 
 
 def fit_of(found: Estimate, shown: Presentation, run: Run) -> Fit:
-    """The result of a solve."""
-    model, objective = found.prepared.model, found.prepared.objective
+    """The result of a solve. What it works out later must not refer to `found`, which holds the solve's work."""
+    prepared, theta = found.prepared, found.theta
+    model = prepared.model
     likelihood = model.reporting
     is_cut_short = run.expired and not found.certificate.meets(run.tol)
-    limit = objective.limited_by(run) if is_cut_short else nullcontext()
+    limit = prepared.objective.limited_by(run) if is_cut_short else nullcontext()
     with np.errstate(all="ignore"), limit:  # an answer that is not certified can be anything
-        rows = objective.settled(found.theta)
-        scale = None if shown.mixing is not None else likelihood.scale(objective.fitted(found.theta), shown.counts_rows)
-        variables = reported_variables(found.prepared, found.theta)
+        rows = prepared.objective.settled(theta)
+        variables = reported_variables(prepared, theta)
         prices = prices_of(found)
-        absorbed = FittedEffects() if shown.absorption is None else shown.absorption.of_fit(rows, found.theta)
-    all_coef, intercepts = model.layout.split(variables)
+        absorbed = FittedEffects() if shown.absorption is None else shown.absorption.of_fit(rows, theta)
+    certified = run.conclude(found.certificate, found.method, prices)
+    all_coef, intercepts = model.layout.split(variables.copy())
     coef = all_coef[: model.columns.n_ordinary]
     has_thresholds = len(intercepts) > 0 and not model.columns.has_intercept
     n_absorbed = 0 if rows.effects is None else rows.effects.n_parameters()
     n_estimated = None if model.priors else n_free_parameters(found) + n_absorbed
     n_nuisance = likelihood.n_nuisance if found.scale is None else 1
-    certified = run.conclude(found.certificate, found.method, prices)
-    is_optimal = certified["status"] == "optimal"
-    optimum = _optimum(found, rows, shown)
-    sample = sample_of(optimum, shown.offset, shown.mixing, n_estimated)
+    effects = absorbed.values
+    smoothing = None
     if model.term_priors:
-        smoothing = Later(partial(smoothing_of, model, found.theta, binding_normals(found), n_nuisance))
-        sample = replace(sample, smoothing=smoothing)
-        is_settled = all(prior.is_settled for prior in model.term_priors)
-        if is_settled or not run.expired:  # the degrees of freedom cost as much as a round of the search
-            scale = _restricted_scale(found, scale, sample, bool(prices.binding))
-        if not is_settled:
+        effects = effects | pooled_effects(model, all_coef, shown.outputs)
+        smoothing = Later(partial(smoothing_of, model, theta, binding_normals(found), n_nuisance))
+        if not all(prior.is_settled for prior in model.term_priors):
             warnings.warn(UNSETTLED, AccuracyWarning, stacklevel=5)
-    return _kind_of_fit(rows, found.theta, shown.counts_rows)(
+
+    def details() -> tuple[Inference, Sample]:
+        optimum = _optimum(model, rows, theta, shown)
+        sample = sample_of(optimum, shown.offset, shown.mixing, n_estimated)
+        inference = Inference(variables[optimum.order], optimum, constraints, optimum.order, is_optimal)
+        return inference, sample if smoothing is None else replace(sample, smoothing=smoothing)
+
+    constraints, is_optimal = prepared.constraints, certified["status"] == "optimal"
+    if found.scale is not None and likelihood.shown_theta is None:
+        scale = Later.known(found.scale)
+    else:
+        scale = Later(partial(_scale, model, rows, theta, shown, smoothing, bool(prices.binding)))
+    return _kind_of_fit(rows, theta, shown.counts_rows)(
         **certified,
         coef=coef,
         intercept=_intercept(np.zeros(0) if has_thresholds else intercepts, coef),
         thresholds=intercepts if has_thresholds else None,
-        effects=absorbed.values | pooled_effects(model, all_coef, shown.outputs),
+        effects=effects,
         n_obs=len(rows),
         n_dropped=shown.n_dropped,
-        scale=found.scale if found.scale is not None and likelihood.shown_theta is None else scale,
         theta=likelihood.shown_theta,
-        _n_params=None if n_estimated is None else n_estimated + n_nuisance,
         classes=shown.classes,
+        _scale=scale,
+        _n_params=None if n_estimated is None else n_estimated + n_nuisance,
         _columns=model.columns,
-        _inference=Inference(variables[optimum.order], optimum, found.prepared.constraints, optimum.order, is_optimal),
-        _sample=sample,
+        _details=Later(details),
         _likelihood=likelihood,
         _outputs=shown.outputs,
         _shapes=shown.shapes,
@@ -91,34 +99,35 @@ def _kind_of_fit(rows: Rows, theta: Floats, counts_rows: bool) -> Callable[..., 
     return partial(CoxFit, n_events=n_events, _baseline=Later(partial(Baseline.of, data, theta)))
 
 
-def _restricted_scale(found: Estimate, scale: float | None, sample: Sample, is_bound: bool) -> float | None:
-    """Gaussian noise's scale as REML has it: the residuals' squares over their degrees of freedom."""
-    model = found.prepared.model
-    if (
-        scale is None
-        or model.reporting.is_robust
-        or not (model.reporting.is_additive and model.reporting.has_dispersion)
-    ):
+def _scale(
+    model: Model, rows: Rows, theta: Floats, shown: Presentation, smoothing: Later[Smoothing] | None, is_bound: bool
+) -> float | None:
+    """The likelihood's own. Beside smooth terms, Gaussian noise has REML's, which counts their degrees of freedom."""
+    likelihood = model.reporting
+    if shown.mixing is not None:
+        return None
+    fitted = rows.at(theta)
+    scale = likelihood.scale(fitted, shown.counts_rows)
+    is_gaussian = likelihood.is_additive and likelihood.has_dispersion and not likelihood.is_robust
+    if scale is None or smoothing is None or not is_gaussian:
         return scale
     chosen = [prior.dispersion for prior in model.term_priors if prior.term.strength is None and prior.is_settled]
     if chosen and not is_bound:
         return chosen[0] ** 0.5
-    smoothing = sample.smoothing.value
-    assert smoothing is not None
-    return scale * (sample.size / max(sample.size - smoothing.edf, 1.0)) ** 0.5
+    size = fitted.sample_size(shown.counts_rows)
+    return scale * (size / max(size - smoothing.value.edf, 1.0)) ** 0.5
 
 
 def _intercept(intercepts: Floats, coef: Floats) -> float | Floats:
     if coef.ndim == 1:
-        return float(intercepts.sum())
+        return float(intercepts[0]) if len(intercepts) else 0.0
     return intercepts if len(intercepts) else np.zeros(coef.shape[1])
 
 
-def _optimum(found: Estimate, rows: Rows, shown: Presentation) -> Optimum:
-    model = found.prepared.model
+def _optimum(model: Model, rows: Rows, theta: Floats, shown: Presentation) -> Optimum:
     return Optimum(
         data=rows,
-        theta=found.theta,
+        theta=theta,
         order=model.layout.order,
         refit=partial(relaxed_fit, model),
         priors=model.priors,

@@ -51,14 +51,14 @@ class Certificate:
     def error(self) -> float:
         """The larger of the violation and the scaled gap. A primal value below the bound counts as a gap too."""
         gap = abs(float(self.primal_value) - float(self.dual_value))
-        scaled = gap / float(self.gap_unit) if self.gap_unit > 0 else np.inf
+        scaled = gap / float(self.gap_unit) if self.gap_unit > 0 else math.inf
         scaled, violation = scaled if gap else 0.0, float(self.violation)
-        return np.inf if math.isnan(scaled + violation) else max(scaled, violation)
+        return math.inf if math.isnan(scaled + violation) else max(scaled, violation)
 
     def shortfall(self, tol: float) -> float:
         """The error as a multiple of what "optimal" allows. A distance counts as the gap that goes with it."""
         ratio = (self.distance or 0.0) / MOST_DISTANCE
-        return np.inf if math.isnan(ratio) else max(self.error / tol, ratio * ratio)
+        return math.inf if math.isnan(ratio) else max(self.error / tol, ratio * ratio)
 
     def meets(self, tol: float) -> bool:
         """Whether the answer is optimal."""
@@ -90,6 +90,7 @@ class Run:
         self._bar: tqdm | None = None
         self._claim: SolverClaim | None = None
         self._start = time.perf_counter()
+        self.is_limited = time_limit is not None
         self._limit = np.inf if time_limit is None else number(time_limit, "time_limit", 0, closed=True)
 
     def __enter__(self) -> "Run":
@@ -109,7 +110,7 @@ class Run:
 
     @property
     def expired(self) -> bool:
-        return self.elapsed >= self._limit
+        return self.is_limited and self.elapsed >= self._limit
 
     def step(self, error: float | None = None) -> None:
         """Count one iteration of a route, and show its current error if it has one."""

@@ -6,7 +6,7 @@ import numpy as np
 
 from cvxstat.core.records import cached_property
 from cvxstat.core.types import Floats, Indices
-from cvxstat.linalg.arrays import without_zeros
+from cvxstat.linalg.arrays import every, without_zeros
 from cvxstat.linalg.factor import Spectrum
 from cvxstat.linalg.implicit import Alarm
 from cvxstat.linalg.quadratic import Quadratic
@@ -58,7 +58,7 @@ class ColumnSpace(ABC):
         """As columns, the directions of θ, within these entries, that the reference Hessian does not see."""
         part = self.reference_hessian.restricted(positions).explicit
         sizes = self.column_sizes(centre)[positions]
-        if not len(positions) or (part.is_well_conditioned and (part.norms > KEPT_DIGITS * sizes).all()):
+        if not len(positions) or (part.is_well_conditioned and every(part.norms > KEPT_DIGITS * sizes)):
             return np.zeros((len(centre), 0))
         if part.root is not None or part.is_well_conditioned:
             return _embedded(Spectrum.of_root(part.whole_root, sizes).null_space(), positions, len(centre))

@@ -1,10 +1,12 @@
 """Hessians of sums over rows, each in the form that keeps its digits at the least cost."""
 
+import math
+
 import numpy as np
 
 from cvxstat.core.records import cached_property
-from cvxstat.core.types import Floats, Indices
-from cvxstat.linalg.arrays import Explicit, Weights, dense, without_zeros
+from cvxstat.core.types import Floats
+from cvxstat.linalg.arrays import Explicit, Weights, dense, every, without_zeros
 from cvxstat.linalg.blocks import triangular_factor
 from cvxstat.linalg.factor import gram_root, triangular_root
 from cvxstat.linalg.matrix import Matrix
@@ -15,6 +17,7 @@ from cvxstat.rows.predictor import Index, Predictor, of_rows
 LARGEST_COPY = 20_000_000  # entries: a sparse matrix beyond this is never made dense
 LARGEST_ROOT = 2_000_000  # entries, for a QR factorisation at each step
 LOST_DIGITS = 1e-13  # the reciprocal condition number at which a Gram matrix gives no more than 3 digits
+SAME_CURVATURE = 1e-14  # the rounding error of a mean
 ROWS_PER_COLUMN = 200  # a sample of so many rows gives a Hessian to about 15%
 SAMPLED_SHARE = 0.9  # of a rough Hessian; the rest is the reference one, which sees the rows that the sample missed
 
@@ -33,12 +36,14 @@ class Hessians(ColumnSpace):
 
     @property
     def is_wide(self) -> bool:
-        return self.predictor.n_rows * len(self.predictor.indices) < len(self._unridged)
+        ridged = self.predictor.ridged
+        return self.predictor.n_rows * len(self.predictor.indices) < self.predictor.size - (
+            0 if ridged is None else len(ridged)
+        )
 
-    @cached_property
-    def _unridged(self) -> Indices:
-        positions = np.arange(self.predictor.size)
-        return positions if self.predictor.ridged is None else np.delete(positions, self.predictor.ridged)
+    def _without_ridged(self, hessian: Quadratic) -> Quadratic:
+        ridged = self.predictor.ridged
+        return hessian if ridged is None else hessian.restricted(np.delete(np.arange(self.predictor.size), ridged))
 
     @cached_property
     def reference_gram(self) -> Quadratic:
@@ -49,9 +54,10 @@ class Hessians(ColumnSpace):
         """Whether forming a Hessian would cost too much, or lose digits that a QR factorisation can keep."""
         if self.is_wide:
             return True
-        matrices = [index.matrix for index in self.predictor.indices]
-        affordable = all(X.dense_entries <= max(X.stored, LARGEST_COPY) for X in matrices)
-        return affordable and not self.reference_gram.restricted(self._unridged).is_well_conditioned
+        for index in self.predictor.indices:
+            if index.matrix.dense_entries > max(index.matrix.stored, LARGEST_COPY):
+                return False
+        return not self._without_ridged(self.reference_gram).is_well_conditioned
 
     @cached_property
     def reference_hessian(self) -> Quadratic:
@@ -75,8 +81,8 @@ class Hessians(ColumnSpace):
         is_small = predictor.n_rows * len(predictor.indices) * predictor.size <= LARGEST_ROOT
         if not is_small or not isinstance(hessian.matrix, np.ndarray) or hessian is self.reference_hessian:
             return hessian
-        factor = hessian.restricted(self._unridged).quick_factor
-        if not np.isfinite(hessian.matrix).all() or (factor is not None and factor.rcond > LOST_DIGITS):
+        factor = self._without_ridged(hessian).quick_factor
+        if (factor is not None and factor.rcond > LOST_DIGITS) or not np.isfinite(hessian.matrix).all():
             return hessian
         return Quadratic(root=triangular_factor([dense(predictor.root(self.weights * curvature))], predictor.size))
 
@@ -105,7 +111,7 @@ class Hessians(ColumnSpace):
         """The weighted sum of the squared slopes, each divided by the typical curvature."""
         typical = self.typical
         if not isinstance(typical, np.ndarray):
-            return float(np.vdot(weighted_slopes, slopes)) / typical
+            return float(weighted_slopes.ravel().dot(slopes.ravel())) / typical
         if typical.ndim == 1:
             return float(weighted_slopes @ (slopes / typical))
         return float(np.einsum("km,km->k", weighted_slopes, slopes) @ self._inverse_mean_curvature)
@@ -131,10 +137,10 @@ class Hessians(ColumnSpace):
             return curvature / self.typical
         if isinstance(self.typical, np.ndarray):
             return 1.0 if np.array_equal(curvature, self.typical) else None
-        highest = np.max(curvature)
-        if highest != np.min(curvature):
+        first = float(np.ravel(curvature)[0])
+        if not every(np.equal(curvature, first)):
             return None
-        return 1.0 if np.isclose(highest, self.typical, rtol=1e-14, atol=0) else float(highest / self.typical)
+        return 1.0 if math.isclose(first, self.typical, rel_tol=SAME_CURVATURE) else first / self.typical
 
     def _root(self, curvature: Weights) -> Explicit:
         weighted = self.weights * curvature

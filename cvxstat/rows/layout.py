@@ -53,7 +53,8 @@ class Layout:
         p = len(centre)
         padded = np.zeros(p + has_intercept + n_extra)
         padded[:p] = centre
-        intercepts = np.eye(int(has_intercept), len(padded), p) - padded
+        intercepts = -padded[None][: int(has_intercept)]
+        intercepts[:, p : p + 1] = 1
         return cls(np.arange(p), intercepts, level, padded)
 
     @property
@@ -108,7 +109,8 @@ class Layout:
         """``matrix @ steps``, for a vector or for columns."""
         positions = self.coefficients.ravel()
         picked = steps[positions]
-        picked[positions == FIXED] = 0
+        if self.coefficients.ndim > 1:  # only a class's can be fixed
+            picked[positions == FIXED] = 0
         return np.concatenate([picked, self.intercepts @ steps])
 
     @cached_property

@@ -41,7 +41,7 @@ class Predictor:
     def single(cls, matrix: Matrix, offset: Weights = 0.0) -> Self:
         return cls((Index(matrix, np.arange(matrix.shape[1])),), matrix.shape[1], offset)
 
-    @property
+    @cached_property
     def is_single(self) -> bool:
         return len(self.indices) == 1
 
@@ -58,7 +58,7 @@ class Predictor:
     def change(self, step: Floats) -> Floats:
         """How η changes when θ moves by `step`."""
         if self.is_single:
-            return self.indices[0].matrix.times(step) if step.any() else np.zeros(self.n_rows)
+            return self.indices[0].matrix.times(step) if np.count_nonzero(step) else np.zeros(self.n_rows)
         changes = [matrix.times_each(step[positions]) for matrix, _, positions in self._runs]
         return np.concatenate(changes) if len(changes) > 1 else changes[0]
 

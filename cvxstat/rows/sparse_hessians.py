@@ -132,9 +132,10 @@ class SparseHessians(Hessians):
 def by_products(hessians: Hessians) -> Hessians:
     """The same Hessians, known by their products if that is likely to be much quicker."""
     predictor = hessians.predictor
+    if predictor.size < LEAST_COLUMNS or not predictor.is_single or predictor.ridged is not None:
+        return hessians
     columns = SparseColumns(predictor.indices[0].matrix)
-    is_plain = predictor.is_single and predictor.ridged is None
-    return SparseHessians(hessians, columns) if is_plain and columns.prefers_products else hessians
+    return SparseHessians(hessians, columns) if columns.prefers_products else hessians
 
 
 def _bandwidth(values: sparse.csr_array) -> int:

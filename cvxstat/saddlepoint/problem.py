@@ -1,7 +1,6 @@
 """Approximate maximum likelihood for a linear model whose covariates are uncertain."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from functools import partial
 from typing import Any, Self
 
@@ -255,11 +254,10 @@ class AMLProblem(Refittable[AMLFit]):
         status = "stationary" if estimate.error <= run.tol else "inaccurate"
         corrections = {name: objective.effects.correction(one, theta) for name, one in errors.variables.items()}
         banded = [calibration for calibration in errors.calibrations if isinstance(calibration, Bands)]
-        fields = self._fit_fields(estimate, run.tol, float(loglik))
-        checks = Later(partial(straightness_checks, errors, self._options.are_frequencies))
+        checks = partial(straightness_checks, errors, self._options.are_frequencies)
         return AMLFit(
-            **fields | {"_sample": replace(fields["_sample"], checks=checks)},
-            scale=_scale(errors.noise, theta),
+            **self._fit_fields(estimate, run.tol, float(loglik), checks),
+            _scale=Later.known(_scale(errors.noise, theta)),
             _n_params=None if self._priors else feasible.free_directions(best.at).shape[1] - len(objective.effects),
             stationarity=best.error,
             saddle_points=best.expansion.saddle_points,

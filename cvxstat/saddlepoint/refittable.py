@@ -2,6 +2,7 @@
 
 import copy
 from abc import abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Literal, Protocol, Self, TypeVar
@@ -14,6 +15,7 @@ from cvxstat.core.arguments import choice
 from cvxstat.core.errors import InputError
 from cvxstat.core.types import Floats, Indices, Seed
 from cvxstat.data.model_data import ModelData
+from cvxstat.inference.assumptions.check import Check
 from cvxstat.inference.evidence.arrays import ArrayEvidence
 from cvxstat.inference.evidence.base import Errors, read_errors
 from cvxstat.inference.fit import Fit
@@ -109,7 +111,13 @@ class Refittable(Solvable[Result]):
     def _variables(self) -> tuple[cp.Variable, ...]:
         return self._data.columns.variables()
 
-    def _fit_fields(self, estimate: PointEstimate, tol: float, loglik: float | None = None) -> dict[str, Any]:
+    def _fit_fields(
+        self,
+        estimate: PointEstimate,
+        tol: float,
+        loglik: float | None = None,
+        checks: Callable[[], tuple[Check, ...]] = tuple,
+    ) -> dict[str, Any]:
         """The fields of a Fit that follow from its parameters."""
         data = self._data
         params = estimate.params
@@ -120,6 +128,17 @@ class Refittable(Solvable[Result]):
         order = Layout.single(np.zeros(len(params) - first), data.columns.has_intercept).order
         source = partial(self._evidence, estimate, tol)
         residuals = Later.known(data.y - intercept - data.X.times(params[first:]))
+        sample = Sample(
+            size,
+            residuals,
+            Later.known(loglik),
+            weights=weights,
+            entries=data.X.stored,
+            counts_rows=self._options.are_frequencies,
+            clusters=data.clusters,
+            are_rows_fixed=self._options.errors == "model",
+            checks=Later(checks),
+        )
         return {
             "coef": params[first:].copy(),
             "intercept": intercept,
@@ -127,17 +146,9 @@ class Refittable(Solvable[Result]):
             "n_dropped": data.n_dropped,
             "_columns": data.columns,
             "_points": data.points,
-            "_sample": Sample(
-                size,
-                residuals,
-                Later.known(loglik),
-                weights=weights,
-                entries=data.X.stored,
-                counts_rows=self._options.are_frequencies,
-                clusters=data.clusters,
-                are_rows_fixed=self._options.errors == "model",
+            "_details": Later.known(
+                (Inference(params, source, self._constraints, order, estimate.error <= tol), sample)
             ),
-            "_inference": Inference(params, source, self._constraints, order, estimate.error <= tol),
         }
 
     def _evidence(self, estimate: PointEstimate, tol: float, known: ConicForm, is_held: bool) -> ArrayEvidence:

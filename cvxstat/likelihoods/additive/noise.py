@@ -41,7 +41,7 @@ class Additive(Likelihood, Reporting):
     def observe(
         self, X: Matrix, y: Floats, weights: Weights, offset: Weights, has_intercept: bool, penalized: Mask
     ) -> Observations:
-        level = float(middle(y - offset - self.loc)) if has_intercept else 0.0
+        level = float(middle(y - (offset + self.loc))) if has_intercept else 0.0
         return Observations(self, *single_index(X, 0.0, has_intercept, level), y - (level + offset), weights)
 
     def predict(self, linear: Floats, intercepts: Floats) -> Floats:

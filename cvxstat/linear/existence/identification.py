@@ -75,19 +75,20 @@ def require_bounded(prepared: Prepared, run: Run, held: Indices | None = None) -
 
     The entries that are `held` are the same at every optimum.
     """
+    if prepared.form is None:
+        return
     objective = prepared.objective
     free = prepared.unconfined if held is None else np.setdiff1d(prepared.unconfined, held)
     may_be_seen = len(free) <= len(objective.rows) * objective.rows.n_indices
-    if prepared.form is None or (may_be_seen and not objective.null_space(free).size):
+    if may_be_seen and not objective.null_space(free).size:
         return
     forms = [form for form in (prepared.restrictions.form, *(p.form() for p in prepared.conic_priors)) if form]
     if not forms:
         return
     coordinates = Coordinates(np.zeros(prepared.size), typical_sizes(prepared.objective), 1.0)
     cone = recession_cone(coordinates.form(ConicForm.stack(*forms)))
-    if sparse.issparse(
-        root := objective.reference_hessian.explicit.root
-    ):  # its null space would be dense, and its rows are not
+    root = objective.reference_hessian.explicit.root
+    if sparse.issparse(root):  # its null space would be dense, and its rows are not
         rows = coordinates.rows(sparse.csr_array(root))
         unseen = ConicForm.stack(cone, ConicForm.equalities(rows, np.zeros(rows.shape[0])))
         if not _extent(unseen, _columns(prepared.size, free), run).size:

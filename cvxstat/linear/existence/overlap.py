@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from cvxstat.core.records import cached_property
 from cvxstat.core.types import Floats
 from cvxstat.linalg.elimination import SparseCholesky
 from cvxstat.linalg.factor import Cholesky
@@ -10,9 +11,8 @@ from cvxstat.linear.existence.separation import Separation
 from cvxstat.linear.prepared import Prepared
 from cvxstat.problems.run import Run
 
-CURVED = (
-    1e-6  # of the reference Hessian: with more curvature in every direction, a converged Newton method proves a minimum
-)
+# Of the reference Hessian: with more curvature in every direction, a converged Newton method proves a minimum.
+CURVED = 1e-6
 
 
 class Overlap:
@@ -30,22 +30,22 @@ class Overlap:
 
     def require(self) -> None:
         """Raise NoEstimateError if the likelihood rises for ever in a direction that the constraints allow."""
-        if self._may_recede:
+        if self.may_recede:
             self._searched()
 
     def checked(self, candidate: Candidate, is_certified: bool) -> Candidate:
         """As `require`, if the candidate leaves any doubt. Where constraints hold separated data, it moves to them."""
-        if not self._may_recede or (is_certified and self._is_curved(candidate.theta)):
+        if is_certified and self._is_curved(candidate.theta):
             return candidate
         return self._searched().drifted(candidate)
 
     def is_in_doubt(self, theta: Floats) -> bool:
         """Whether separation could not be ruled out, as when time ran out, so that θ may be no estimate at all."""
         is_undecided = self.run.expired or (self._separation is not None and self._separation.is_undecided)
-        return is_undecided and self._may_recede and not self._is_curved(theta)
+        return is_undecided and not self._is_curved(theta)
 
-    @property
-    def _may_recede(self) -> bool:
+    @cached_property
+    def may_recede(self) -> bool:
         return self.prepared.objective.may_recede and len(self.prepared.unconfined) > 0
 
     def _is_curved(self, theta: Floats) -> bool:

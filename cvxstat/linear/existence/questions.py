@@ -14,6 +14,8 @@ from cvxstat.problems.run import Run
 
 def unless_separated(found: Estimate, overlap: Overlap, run: Run) -> Estimate:
     """Raise NoEstimateError if the data are separated, or where constraints hold them, go on to those."""
+    if not overlap.may_recede:
+        return found
     is_certified = found.certificate.meets(run.tol)
     moved = found.candidate if run.expired else overlap.checked(found.candidate, is_certified)
     if is_certified and overlap.is_in_doubt(found.theta):

@@ -63,5 +63,4 @@ def interval_regression(
     options |= {"cluster": cluster, "strata": strata, "time": time, "lags": lags}
     data = read_rows(X, bounds, response="bounds", **options)
     noise = checked_law(noise, data, has_prior=prior is not None)
-    detail = f" with noise {noise}"
-    return LinearProblem(*state(data, Interval(noise), prior, errors=errors, weight_type=weight_type, detail=detail))
+    return LinearProblem(*state(data, Interval(noise), prior, errors=errors, weight_type=weight_type, noise=noise))

@@ -49,8 +49,6 @@ def placed(stated: StatedPrior, layout: Layout) -> Prior:
 def with_terms(model: Model) -> Model:
     """The model with a prior for each of its smooth and pooled terms."""
     priors = [_prior_of(term, model.layout) for term in model.columns.penalized]
-    if not priors:
-        return model
     data = model.observations.in_memory("Strengths cannot be chosen")
     ridged = np.concatenate([prior.positions.ravel() for prior in priors])
     data = replace(data, predictor=replace(data.predictor, ridged=ridged))

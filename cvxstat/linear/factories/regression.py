@@ -102,13 +102,14 @@ def regression(
         return regression_of_responses(X, y, noise, prior, weight_type, options | {"errors": errors})
     data = read_rows(X, y, **options)
     if isinstance(noise, Penalty):
-        likelihood = PenaltyNoise(_checked_penalty(noise, data))
+        noise = _checked_penalty(noise, data)
+        likelihood = PenaltyNoise(noise)
     else:
         noise = checked_law(noise, data, has_prior=prior is not None)
         likelihood = BoundedNoise(noise) if isinstance(noise, Uniform) else noise_of(noise)
     if weight_type == "precision" and not isinstance(noise, Gaussian):
         raise InputError('weight_type="precision" is for Gaussian noise. Give other noise a scale for each row.')
-    model, shown = state(data, likelihood, prior, errors=errors, weight_type=weight_type, detail=f" with noise {noise}")
+    model, shown = state(data, likelihood, prior, errors=errors, weight_type=weight_type, noise=noise)
     if isinstance(noise, Uniform) and not model.priors:
         model = replace(model, observations=with_peak(model.observations))
     if isinstance(noise, Gaussian) and noise.cov is not None:

@@ -11,12 +11,11 @@ import numpy as np
 from cvxstat.core.arguments import choice
 from cvxstat.core.errors import InputError
 from cvxstat.core.types import Mask
-from cvxstat.data.columns import Columns
 from cvxstat.data.dask.partitions import Partitions
 from cvxstat.data.dask.transforms import needs_compute
 from cvxstat.data.model_data import ModelData
 from cvxstat.data.sampling import Sampling, SurveyDesign, TimeSeries
-from cvxstat.distributions import Gaussian, Law, Uniform
+from cvxstat.distributions import Distribution, Gaussian, Law, Uniform
 from cvxstat.inference.evidence.base import Errors, read_errors
 from cvxstat.likelihoods.base import Likelihood
 from cvxstat.likelihoods.joint.conditional import ConditionalLogistic
@@ -25,6 +24,7 @@ from cvxstat.linear.factories.absorbing import conditioned, informative_rows, re
 from cvxstat.linear.factories.partitioning import observe_partitions
 from cvxstat.linear.factories.penalizing import placed, stated_priors, with_terms
 from cvxstat.linear.model import Model
+from cvxstat.linear.reporting.absorption import Absorption
 from cvxstat.linear.reporting.presentation import Presentation
 from cvxstat.rows.observations import Observations
 
@@ -40,60 +40,70 @@ def state(
     errors: ErrorKind = None,
     weight_type: WeightType = None,
     outputs: Sequence[Hashable] | None = None,
-    detail: str = "",
+    noise: Distribution | None = None,
 ) -> tuple[Model, Presentation]:
     """The model of `data`, which may be a view of the user's arrays, and the rest of its statement.
 
-    `outputs` label the columns of ``coef`` where that is a matrix. `detail` follows the likelihood's title in the repr.
+    `outputs` label the columns of ``coef`` where that is a matrix. `noise` is for the repr.
     """
-    choice(weight_type, "weight_type", (None, "precision", "frequency"))
+    counts_rows = choice(weight_type, "weight_type", (None, "precision", "frequency")) == "frequency"
     errors = read_errors(errors)
-    counts_rows = weight_type == "frequency"
-    priors = stated_priors(prior, data.columns, outputs)
-    penalized = np.zeros(len(data.columns.names), bool)
+    columns = data.columns
+    priors = [] if prior is None else stated_priors(prior, columns, outputs)
+    penalized = np.zeros(len(columns.names), bool)
     for one in priors:
         penalized[one.covered] = True
-    for term in data.columns.penalized:
+    for term in columns.penalized:
         penalized[term.ridge] = True
-    description = likelihood.title + detail + (f", prior {prior!r}" if priors else "")
-    classes, columns = data.classes, data.columns
+    show = partial(
+        Presentation,
+        classes=data.classes,
+        errors=errors,
+        counts_rows=counts_rows,
+        outputs=outputs,
+        noise=noise,
+        prior=repr(prior) if priors else None,
+    )
+    n_outputs = None if outputs is None else len(outputs)
     if isinstance(data, Partitions):
         rows = observe_partitions(data, likelihood, penalized)
-        facts: dict[str, Any] = {"n_dropped": data.n_dropped}
+        shown = show(likelihood.title, partial(columns.variables, n_outputs, outputs), n_dropped=data.n_dropped)
     else:
-        rows, columns, facts = _observe(data, likelihood, penalized, errors, counts_rows)
-        if isinstance(rows.likelihood, ConditionalLogistic):
-            description = f"conditional {description}"
-    placed_priors = tuple(placed(one, rows.layout) for one in priors)
+        data, rows, absorption = _observe(data, likelihood, penalized, errors, counts_rows)
+        columns = data.columns if data.columns.fitted is not None else replace(data.columns, fitted=_own_columns(rows))
+        shown = show(
+            f"conditional {likelihood.title}" if isinstance(rows.likelihood, ConditionalLogistic) else likelihood.title,
+            partial(columns.variables, n_outputs, outputs),
+            points=data.points,
+            clusters=data.clusters,
+            sampling=data.sampling,
+            n_dropped=data.n_dropped,
+            offset=0.0 if data.offset is None else data.offset,
+            absorption=absorption,
+        )
+    placed_priors = tuple([placed(one, rows.layout) for one in priors])
     model = Model(rows, placed_priors, columns, counts_rows, believes_variance=errors == "model")
-    variables = partial(columns.variables, None if outputs is None else len(outputs), outputs)
-    shown = Presentation(
-        description, variables, classes, errors=errors, counts_rows=counts_rows, outputs=outputs, **facts
-    )
-    return with_terms(model), shown
+    return with_terms(model) if columns.penalized else model, shown
 
 
 def _observe(
     data: ModelData, likelihood: Likelihood, penalized: Mask, errors: ErrorKind, counts_rows: bool
-) -> tuple[Observations, Columns, dict[str, Any]]:
-    """The observations of rows in memory, their columns, and the fields of a `Presentation` that only those have."""
+) -> tuple[ModelData, Observations, Absorption | None]:
+    """Of rows in memory, those that are informative, their observations, and what is absorbed."""
     absorption = None
     if data.absorbed:
         data, likelihood, absorption = informative_rows(data, likelihood, errors, counts_rows)
         if (conditional := conditioned(data, likelihood, counts_rows)) is not None:
             data, likelihood = replace(data, absorbed=()), conditional
-    columns = data.columns
     weights = 1.0 if data.weights is None else data.weights
     offset = 0.0 if data.offset is None else data.offset
-    observations = likelihood.observe(data.X, data.y, weights, offset, columns.has_intercept, penalized)
+    observations = likelihood.observe(data.X, data.y, weights, offset, data.columns.has_intercept, penalized)
     if data.absorbed:
         observations = with_effects(observations, data)
         require_long_levels(observations, errors, counts_rows)
-    if columns.fitted is None:
-        columns = replace(columns, fitted=_own_columns(observations))
-    _require_known_errors(data.sampling, errors, counts_rows)
-    facts = {"points": data.points, "clusters": data.clusters, "sampling": data.sampling, "n_dropped": data.n_dropped}
-    return observations, columns, facts | {"offset": offset, "absorption": absorption}
+    if data.sampling is not None:
+        _require_known_errors(data.sampling, errors, counts_rows)
+    return data, observations, absorption
 
 
 def _require_known_errors(sampling: Sampling, errors: ErrorKind, counts_rows: bool) -> None:
@@ -129,6 +139,8 @@ def _own_columns(observations: Observations) -> Matrix:
     """X, read back from the model's centred copy of it, so that a problem holds only one."""
     layout = observations.layout
     positions = layout.last_output
+    if observations.predictor.is_single:
+        return Uncentred(observations.predictor.indices[0].matrix, layout.centre[positions])
     first = positions[:1].tolist()
     holders = (index for index in observations.predictor.indices if index.positions[:1].tolist() == first)
     matrix = next(holders, observations.predictor.indices[0]).matrix

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Generator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import TYPE_CHECKING
 
 import cvxpy as cp
@@ -12,7 +12,7 @@ from cvxstat.conic.form import ConicForm
 from cvxstat.core.records import cached_property, record
 from cvxstat.core.types import Floats, Indices
 from cvxstat.likelihoods.base import SmoothLikelihood
-from cvxstat.linalg.arrays import robust_size
+from cvxstat.linalg.arrays import is_same_point, robust_size
 from cvxstat.linalg.quadratic import Quadratic
 from cvxstat.problems.run import Run
 from cvxstat.rows.column_space import ColumnSpace
@@ -49,6 +49,8 @@ class Objective(ABC):
         The columns' sizes and collinearities.
     hinges : Hinges or None
         The piecewise-linear part of the loss.
+    is_smooth, is_quadratic : bool
+        Whether the loss has a smooth part; and whether that, if there is one, is a quadratic.
     """
 
     _run: Run | None = None
@@ -67,20 +69,13 @@ class Objective(ABC):
     def __init__(self, rows: Rows) -> None:
         self.rows = rows
         self.smooth = rows.likelihood if isinstance(rows.likelihood, SmoothLikelihood) else None
+        self.is_smooth = self.smooth is not None
+        self.is_quadratic = self.smooth is None or self.smooth.is_quadratic
 
     @property
     def data(self) -> Observations:
         """The rows themselves, which only a loss that is not smooth should need."""
         return self.rows.in_memory("This problem cannot be solved")
-
-    @property
-    def is_smooth(self) -> bool:
-        """Whether the loss has a smooth part."""
-        return self.smooth is not None
-
-    @property
-    def is_quadratic(self) -> bool:
-        return self.smooth is None or self.smooth.is_quadratic
 
     @property
     def reference_hessian(self) -> Quadratic:
@@ -92,9 +87,12 @@ class Objective(ABC):
         """That of what was taken out of the response before the start, whose rounding error the residuals hold."""
         return self.hessians.length_of_constant * abs(self.rows.layout.level)
 
-    @contextmanager
-    def limited_by(self, run: Run) -> Generator[None]:
+    def limited_by(self, run: Run) -> AbstractContextManager[None]:
         """Within this, an evaluation that takes many steps gives up when the run's time is out."""
+        return self._watching(run) if run.is_limited else nullcontext()
+
+    @contextmanager
+    def _watching(self, run: Run) -> Generator[None]:
         self._run = run
         self.hessians.alarm.is_due = lambda: run.expired
         try:
@@ -105,7 +103,7 @@ class Objective(ABC):
 
     def null_space(self, positions: Indices) -> Floats:
         """As columns, the directions of θ, within these entries, along which no row's loss changes."""
-        if self._null is None or not np.array_equal(positions, self._null[0]):  # each fit of a path asks the same
+        if self._null is None or not is_same_point(positions, self._null[0]):  # each fit of a path asks the same
             self._null = positions, self.hessians.null_space(positions, self.rows.layout.centre)
         return self._null[1]
 

@@ -6,7 +6,7 @@ from cvxstat.conic.form import ConicForm
 from cvxstat.core.records import cached_property, record
 from cvxstat.core.types import Floats
 from cvxstat.likelihoods.base import ConicLikelihood
-from cvxstat.linalg.arrays import Weights, weighted_sum
+from cvxstat.linalg.arrays import Weights, every, is_same_point, weighted_sum
 from cvxstat.linalg.quadratic import Quadratic
 from cvxstat.linear.objectives.base import Expansion, Objective
 from cvxstat.rows.hessians import Hessians
@@ -41,7 +41,7 @@ class InMemory(Objective):
         self.start = data.likelihood.start(data) if start is None else start
         self._last: RowExpansion | None = None
         self._recent: tuple[Floats, Quadratic] | None = None  # the last Hessian, after its curvature
-        self._expected: list[RowExpansion] = []
+        self._expected: dict[int, RowExpansion] = {}  # by the identity of their θ
         if self.smooth is None:
             self.hessians = Hessians(self.residuals.predictor, 1.0, self.residuals.curvature(1.0))
         else:
@@ -93,9 +93,9 @@ class InMemory(Objective):
     def at(self, theta: Floats) -> RowExpansion:
         if theta is self.start:
             return self.at_start
-        if self._last is None or not (theta is self._last.theta or np.array_equal(theta, self._last.theta)):
+        if self._last is None or not is_same_point(theta, self._last.theta):
             self._last = None  # frees its rows first
-            self._last = next((one for one in self._expected if one.theta is theta), None) or self._expanded(theta)
+            self._last = self._expected.get(id(theta)) or self._expanded(theta)
         return self._last
 
     def expect(self, thetas: list[Floats]) -> None:
@@ -103,7 +103,7 @@ class InMemory(Objective):
         data = self.rows
         if self.smooth is None or not data.predictor.is_single:
             return
-        self._expected = []
+        self._expected = {}
         matrix = data.predictor.indices[0].matrix
         etas = matrix.times_each(np.array(thetas))
         etas += data.predictor.offset
@@ -112,7 +112,9 @@ class InMemory(Objective):
         gradients = np.ascontiguousarray(matrix.transposed_times(weighted.T).T)
         for k, (slopes, curvature) in enumerate(derivatives):
             squares = self.hessians.in_loss_units(weighted[k], slopes)
-            self._expected.append(RowExpansion(thetas[k], gradients[k], squares, 0.0, etas[k], slopes, curvature))
+            self._expected[id(thetas[k])] = RowExpansion(
+                thetas[k], gradients[k], squares, 0.0, etas[k], slopes, curvature
+            )
 
     def _expanded(self, theta: Floats) -> RowExpansion:
         eta = self.rows.predictor.eta(theta)
@@ -130,11 +132,15 @@ class InMemory(Objective):
     def smooth_value(self, expansion: Expansion) -> tuple[float, float]:
         assert self.smooth is not None
         assert isinstance(expansion, RowExpansion)
+        if self.is_quadratic:
+            return expansion.slope_squares / 2, expansion.slope_squares / 2
         losses = self.smooth.loss(self.rows.y, expansion.eta)
         return weighted_sum(losses, self.rows.weights), weighted_sum(np.abs(losses), self.rows.weights)
 
     def hessian(self, expansion: Expansion, damping: float = 0.0, rough: bool = False) -> tuple[Quadratic, bool]:
         assert isinstance(expansion, RowExpansion)
+        if self.is_quadratic:
+            return self.reference_hessian, True
         damped = self.damped_curvature(expansion, damping)
         curvature = expansion.curvature if damped is None else damped
         if damping and (recent := self._recent_within(curvature, 2 if rough else REUSED)) is not None:
@@ -161,7 +167,7 @@ class InMemory(Objective):
         if not damping or np.ndim(curvature) != 1 or _is_mostly_curved(np.asarray(curvature)):
             return None
         secant = self.smooth.secant_curvature(self.rows.y, expansion.eta, expansion.slopes)
-        if secant is None or not np.any(damping * secant > curvature):
+        if secant is None or not np.count_nonzero(damping * secant > curvature):
             return None
         return np.maximum(curvature, damping * secant)
 
@@ -192,7 +198,7 @@ class InMemory(Objective):
 
 
 def _are_within(one: Weights, other: Weights, factor: float) -> bool:
-    return bool(np.all(one <= factor * other) and np.all(other <= factor * one))
+    return every(np.less_equal(one, factor * other)) and every(np.less_equal(other, factor * one))
 
 
 def _is_mostly_curved(curvature: Floats) -> bool:

@@ -35,20 +35,13 @@ class Joint(Objective):
 
     def __init__(self, data: Observations) -> None:
         super().__init__(data)
+        self.is_smooth, self.is_quadratic = True, False
         self._loss = data.likelihood.loss_of(data)
         self._columns = self._loss.within_sets(data.predictor.indices[0].matrix)
         predictor = Predictor.single(Dense(self._columns), data.predictor.offset)
         self.hessians = Hessians(predictor, data.weights, self._loss.typical_curvature)
         self.start = data.likelihood.start(data)
         self.at_start = self._last = self._expanded(self.start)
-
-    @property
-    def is_smooth(self) -> bool:
-        return True
-
-    @property
-    def is_quadratic(self) -> bool:
-        return False
 
     @property
     def may_recede(self) -> bool:

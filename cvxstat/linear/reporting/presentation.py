@@ -8,6 +8,7 @@ from cvxstat.core.records import record
 from cvxstat.core.types import Floats, Indices
 from cvxstat.data.sampling import Sampling
 from cvxstat.data.shapes.shape import Shape
+from cvxstat.distributions import Distribution
 from cvxstat.inference.evidence.base import Errors
 from cvxstat.linear.reporting.absorption import Absorption
 
@@ -18,8 +19,8 @@ class Presentation:
 
     Attributes
     ----------
-    description : str
-        The model in words, for the repr.
+    title, noise, prior
+        The model in words, its noise, and its prior in words, for the `description`.
     variables : callable
         Makes the cvxpy variables on which constraints are stated, as the model's `Layout` orders them.
     classes : tuple or None
@@ -46,7 +47,7 @@ class Presentation:
         The factors after a formula's ``|``.
     """
 
-    description: str
+    title: str
     variables: Callable[[], tuple[cp.Variable, ...]]
     classes: tuple[Hashable, ...] | None = None
     points: tuple[Floats, Floats] | None = None
@@ -61,3 +62,10 @@ class Presentation:
     outputs: Sequence[Hashable] | None = None
     offset: Floats | float = 0.0
     absorption: Absorption | None = None
+    noise: Distribution | None = None
+    prior: str | None = None
+
+    @property
+    def description(self) -> str:
+        noise = "" if self.noise is None else f" with noise {self.noise}"
+        return self.title + noise + ("" if self.prior is None else f", prior {self.prior}")

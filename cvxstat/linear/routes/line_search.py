@@ -1,5 +1,6 @@
 """How far to go along a Newton step."""
 
+import math
 from collections.abc import Callable
 
 import numpy as np
@@ -26,7 +27,7 @@ def step_length(smooth: Smooth, tangent: Tangent, end: Floats, decrement: float)
     def derivative(length: float) -> float:
         there = smooth.at(end if length == 1 else tangent.theta + length * direction)
         rise = float((there.gradient - tangent.gradient) @ direction)
-        return rise / decrement - 1 if there.is_finite and np.isfinite(rise) else np.inf
+        return rise / decrement - 1 if there.is_finite and math.isfinite(rise) else np.inf
 
     at_end = derivative(1.0)
     if at_end <= CLEAR_DECREASE:

@@ -53,7 +53,6 @@ class Step(Protocol):
 def newton(smooth: Smooth, step: Step, start: Floats, run: Run, most_steps: int = MOST_STEPS) -> Candidate:
     """Go on to rounding error from `start`, which must lie in the smooth term's domain."""
     tangent = smooth.at(start)
-    proposal = Candidate(start)
     if not step.contains(start):
         proposal, tangent = _entered(smooth, step, tangent, run, most_steps)
         # Wide data are never squared, so there the first subproblem of a quadratic is as good as a second.
@@ -71,7 +70,7 @@ def newton(smooth: Smooth, step: Step, start: Floats, run: Run, most_steps: int 
         direction = proposal.theta - tangent.theta
         decrement = hessian.form(direction)
         scale = tangent.slope_squares
-        if decrement <= max(CONVERGED * scale, (EPSILON * hessian.norms @ np.abs(tangent.theta)) ** 2):
+        if decrement <= max(CONVERGED * scale, (EPSILON * hessian.norms.dot(np.abs(tangent.theta))) ** 2):
             return _without_last_step(proposal, tangent)
         if history.is_last(decrement, scale, MOST_STALLS if proposal.multipliers.size else MOST_EXACT_STALLS):
             return proposal

@@ -106,8 +106,8 @@ def _few_parameters(prepared: Prepared) -> bool:
 
 
 ROUTES = (
-    Route("conjugate gradients", (_least_squares, _by_products), by_active_set),
     Route("QR", (_least_squares, _by_factors), by_active_set),
+    Route("conjugate gradients", (_least_squares, _by_products), by_active_set),
     Route("Newton", (_only_smooth,), by_active_set),
     Route("active set", (_smooth_loss, _more_than_smooth, _only_kinks), by_active_set),
     Route("conjugate gradients", (_only_kinks, _by_products), partial(by_active_set, to_rounding=True)),

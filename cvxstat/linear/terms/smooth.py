@@ -6,7 +6,7 @@ import numpy as np
 
 from cvxstat.core.records import cached_property, record
 from cvxstat.core.types import Floats
-from cvxstat.linalg.arrays import GRADIENT_ROUNDING
+from cvxstat.linalg.arrays import GRADIENT_ROUNDING, every, is_same_point
 from cvxstat.linalg.quadratic import NewtonStep, Quadratic, QuickFactor
 from cvxstat.linear.candidate import Candidate
 from cvxstat.linear.objectives.base import Expansion, Objective
@@ -20,21 +20,15 @@ LOCAL = 1e-16  # of the objective: a Newton decrement so small that the curvatur
 class Tangent:
     """The smooth part at `theta`.
 
-    `terms` bounds the sum of the absolute terms behind each entry of the gradient. `slope_squares` is as in
-    `Expansion`, with the priors' share.
+    `noise` bounds the gradient's rounding error. `slope_squares` is as in `Expansion`, with the priors' share.
     """
 
     smooth: "Smooth"
     theta: Floats
     gradient: Floats
-    terms: Floats
+    noise: Floats
     slope_squares: float
     rows: Expansion | None
-
-    @property
-    def noise(self) -> Floats:
-        """The gradient's rounding error."""
-        return GRADIENT_ROUNDING * self.terms
 
     @property
     def is_finite(self) -> bool:
@@ -68,7 +62,8 @@ class Smooth(Term):
         self.objective = objective
         self.priors = priors
         self.exists = objective.is_smooth or bool(priors)
-        self.is_quadratic = objective.is_quadratic and all(prior.is_quadratic for prior in priors)
+        self._has_quadratic_priors = all(prior.is_quadratic for prior in priors)
+        self.is_quadratic = objective.is_quadratic and self._has_quadratic_priors
         self._tangent: Tangent | None = None
         self._exact: tuple[Tangent, Quadratic] | None = None
 
@@ -90,7 +85,7 @@ class Smooth(Term):
 
     def at(self, theta: Floats) -> Tangent:
         last = self._tangent
-        if last is not None and (theta is last.theta or np.array_equal(theta, last.theta)):
+        if last is not None and is_same_point(theta, last.theta):
             return last
         del last
         self._tangent = None  # frees its rows first
@@ -98,16 +93,17 @@ class Smooth(Term):
             rows = self.objective.at(theta)
             gradient = rows.gradient
             squares = rows.slope_squares
-            terms = self.objective.reference_hessian.norms * np.sqrt(squares)  # by Cauchy and Schwarz
+            # By Cauchy and Schwarz, this bounds the sum of the absolute terms behind each entry of the gradient.
+            noise = self.objective.reference_hessian.norms * (GRADIENT_ROUNDING * math.sqrt(squares))
         else:
             rows = None
-            gradient = terms = np.zeros(len(theta))
+            gradient = noise = np.zeros(len(theta))
             squares = 0.0
         for prior in self.priors:
             gradient = gradient + prior.gradient(theta)
-            terms = terms + prior.gradient_terms(theta)
+            noise = noise + GRADIENT_ROUNDING * prior.gradient_terms(theta)
             squares += 2 * prior.value(theta)
-        self._tangent = Tangent(self, theta, gradient, terms, squares, rows)
+        self._tangent = Tangent(self, theta, gradient, noise, squares, rows)
         return self._tangent
 
     def hessian(self, tangent: Tangent, damping: float = 0.0, rough: bool = False) -> Quadratic:
@@ -115,7 +111,7 @@ class Smooth(Term):
         if self._exact is not None and (self.is_quadratic or self._exact[0] is tangent):
             return self._exact[1]
         parts = [prior.hessian(tangent.theta, damping) for prior in self.priors]
-        is_exact = not damping or all(prior.is_quadratic for prior in self.priors)
+        is_exact = not damping or self._has_quadratic_priors
         if tangent.rows is not None:
             loss, loss_is_exact = self.objective.hessian(tangent.rows, damping, rough)
             parts.append(loss)
@@ -127,7 +123,7 @@ class Smooth(Term):
 
     def hessian_near(self, tangent: Tangent) -> Quadratic:
         """A Hessian within a factor of 2 of the exact one, in every direction."""
-        if self._exact is not None and not self.is_quadratic and all(prior.is_quadratic for prior in self.priors):
+        if self._exact is not None and not self.is_quadratic and self._has_quadratic_priors:
             known, hessian = self._exact
             if known.rows is None or tangent.rows is None or self.objective.curves_alike(known.rows, tangent.rows):
                 return hessian
@@ -154,7 +150,7 @@ class TangentPlane(Plane):
         self.tangent = tangent
         self.slope = tangent.gradient if tangent.is_finite else np.nan
         self.rounding = tangent.noise
-        self._bend = np.zeros(len(tangent.theta))  # what the short steps have added to the slope
+        self._bend: Floats | float = 0.0  # what the short steps have added to the slope
         self._length = 0.0  # their length, in the Hessian's norm
         self._absorbed: Floats | float = 0.0
         self._absorbed_length = 0.0
@@ -162,12 +158,11 @@ class TangentPlane(Plane):
     def absorb(self, total: Floats, rounding: Floats, budget: Floats) -> Floats:
         """A ridge takes any slope, by a step in its own term alone. So do squares whose factor is at hand."""
         self._absorbed, self._absorbed_length, self.absorbs = 0.0, 0.0, np.False_
-        ridge = self.smooth.ridge
-        is_offered = budget > 0
-        if ridge is not None:
-            is_offered &= ridge > 0
+        if (ridge := self.smooth.ridge) is not None:
+            is_offered = (budget > 0) & (ridge > 0)
             squares = float(np.sum(np.square(total[is_offered]) / ridge[is_offered]))
-        elif is_offered.all() and (np.abs(total) > rounding).any() and (factor := self._factor_at_hand()) is not None:
+        elif not every(np.abs(total) <= rounding) and every(budget > 0) and (factor := self._factor_at_hand()):
+            is_offered = budget > 0
             squares = abs(float(total @ factor.solve(total)))
         else:
             return total
