@@ -126,19 +126,6 @@ def read_sparse(data: Any, argument: str) -> tuple[sparse.csr_array, Table]:
     return values, Table(np.reshape(marks, (len(marks), values.shape[0])).T, tuple(names), None, labelled=True)
 
 
-def presence(frame: pd.DataFrame, index: pd.Index | None) -> Table:
-    """A stand-in for a frame of any types that keeps only what is missing or infinite."""
-    marks = {}
-    for name, column in frame.items():
-        if pd.api.types.infer_dtype(column) in ("floating", "mixed-integer-float", "decimal"):
-            values = column.to_numpy(float, na_value=np.nan)
-            if not np.isfinite(values).all():
-                marks[str(name)] = values
-        elif (missing := column.isna().to_numpy()).any():
-            marks[str(name)] = np.where(missing, np.nan, 0.0)
-    return Table(np.reshape(list(marks.values()), (len(marks), len(frame))).T, tuple(marks), index, labelled=True)
-
-
 def complete_rows(tables: dict[str, Table], missing: Missing | None) -> Mask | None:
     """Check that the tables' rows line up, and return the mask of those with no NaN: None when all are complete.
 

@@ -192,7 +192,7 @@ def _formula(text: str, data: Any, response: ResponseKind, intercept: bool | Non
         raise needs_compute("Levels cannot be pooled")
     if formula.syntax.absorbed:
         raise needs_compute("Factors cannot be absorbed", "Write them as C(...) terms. ")
-    return formula
+    return replace(formula, copies=False)
 
 
 def _learn_formula(

@@ -13,6 +13,7 @@ from cvxstat.core.errors import InputError
 from cvxstat.core.types import Indices
 from cvxstat.data.columns import Columns
 from cvxstat.data.dask.transforms import needs_compute
+from cvxstat.data.formulas.terms import frame_of
 from cvxstat.data.frames import holds_numbers
 
 MOST_LEVELS = 100_000  # beyond which a factor is more likely an identifier, whose levels would grow with the rows
@@ -43,8 +44,8 @@ class Survey:
         cls, n_given: int, frame: pd.DataFrame, factors: Mapping[str, pd.Series], counts: Mapping[str, pd.Series]
     ) -> Self:
         """`frame` holds the variables on one partition's kept rows, and `factors` the values of its factors there."""
-        labels = {_LEVEL + name: values.array for name, values in factors.items()}
-        return cls((len(frame),), n_given, _examples(frame.assign(**labels)), counts)
+        labels = {_LEVEL + name: values for name, values in factors.items()}
+        return cls((len(frame),), n_given, _examples({name: frame[name] for name in frame.columns} | labels), counts)
 
     @classmethod
     def merged(cls, *surveys: Self) -> Self:
@@ -63,29 +64,30 @@ class Survey:
         )
 
 
-def _examples(frame: pd.DataFrame) -> pd.DataFrame:
+def _examples(columns: Mapping[str, pd.Series]) -> pd.DataFrame:
     rows: list[Indices] = [np.array([0])]
-    for name, column in frame.items():
-        is_factor = str(name).startswith(_LEVEL)
+    for name, column in columns.items():
+        is_factor = name.startswith(_LEVEL)
         if holds_numbers(column) and not is_factor:
-            rows.append(np.array([column.argmin(), column.argmax()]))
+            rows.append(np.array([column.to_numpy().argmin(), column.to_numpy().argmax()]))
             continue
         firsts = np.flatnonzero(~column.duplicated())
         if is_factor and len(firsts) > MOST_LEVELS:
-            term = str(name).removeprefix(_LEVEL)
+            term = name.removeprefix(_LEVEL)
             raise needs_compute(f"The factor {term!r} has over {MOST_LEVELS:,} levels, which is too many to learn")
         rows.append(firsts[:MOST_LEVELS])
-    return frame.iloc[np.unique(np.concatenate(rows))].reset_index(drop=True)
+    kept = np.unique(np.concatenate(rows))
+    return frame_of({name: column.iloc[kept] for name, column in columns.items()}, len(kept))
 
 
-def _stacked(frames: Sequence[pd.DataFrame]) -> pd.DataFrame:
+def _stacked(frames: Sequence[pd.DataFrame]) -> dict[str, pd.Series]:
     names: Iterable[str] = dict.fromkeys(name for frame in frames for name in frame.columns)
     columns = {}
     for name in names:
         if any(name not in frame for frame in frames):
             raise InputError(f"{name.removeprefix(_LEVEL)!r} holds numbers in some partitions and text in others.")
         columns[name] = _joined(name.removeprefix(_LEVEL), [frame[name] for frame in frames])
-    return pd.DataFrame(columns, index=range(sum(map(len, frames))))
+    return columns
 
 
 def _joined(name: str, columns: Sequence[pd.Series]) -> pd.Series:

@@ -84,6 +84,7 @@ class Formula:
     has_intercept: bool
     argument: str
     is_interval: bool = True  # whether two responses are the ends of one
+    copies: bool = True  # whether it copies the variables, as it must if they outlive the call that reads them
 
     @classmethod
     def of(
@@ -221,16 +222,19 @@ class Formula:
         return [mask for mask in masks if mask is not None]
 
     def _plain(self, given: Mapping[str, pd.Series], rows: Indices) -> pd.DataFrame:
-        """A copy of some rows."""
         columns: dict[str, pd.Series | Array] = {}
         for name, column in given.items():
             if is_plain_dtype(column.dtype):
-                columns[name] = column.to_numpy(copy=True) if len(rows) == len(column) else column.to_numpy()[rows]
+                columns[name] = self._own(column.to_numpy()) if len(rows) == len(column) else column.to_numpy()[rows]
                 continue
             own = column.array.copy() if len(rows) == len(column) else column.array[rows]
             column = pd.Series(own, dtype=column.dtype, copy=False)
             columns[name] = plain_column(column, f"Column {name!r} of {self.argument}")
         return frame_of(columns, len(rows))
+
+    def _own(self, values: Array) -> Array:
+        """A copy, or else a view through which a term's code cannot change the user's data."""
+        return values.copy() if self.copies else np.broadcast_to(values, values.shape)
 
     def _coding(self, source: Source, value: Value) -> Coding:
         if isinstance(value, Labels) and not value.is_meant:

@@ -93,7 +93,7 @@ def approximate(evidence: Evidence, params: Floats, equalities: Explicit) -> App
         dispersion if evidence.has_nominal_scale else max((term.dispersion for term in evidence.terms), default=1.0)
     )
 
-    sandwich = _sandwich(evidence.with_errors(errors), bread, dispersion, prior_share, residual_df)
+    sandwich = _sandwich(replace(evidence, errors=errors), bread, dispersion, prior_share, residual_df)
     added = prior_factor * prior_share + dispersion * sandwich.saturated
     if evidence.bias is not None:
         sensitivity = dense((information if prior is None else information + prior).gram) @ bread.whitening

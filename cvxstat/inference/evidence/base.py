@@ -2,8 +2,8 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, replace
-from typing import Any, Literal, Self, TypeVar, get_args
+from dataclasses import dataclass
+from typing import Any, Literal, Self, TypedDict, TypeVar, get_args
 
 import numpy as np
 from scipy import sparse
@@ -46,6 +46,18 @@ class UnitBlock:
     roots: Explicit | None
     heights: Indices
     counts: Floats
+
+
+class SharedFields(TypedDict):
+    """The fields of an `Evidence` that do not depend on the rows."""
+
+    jacobian: Explicit
+    errors: Errors | None
+    prior: tuple[Floats, Quadratic | Floats] | None
+    terms: tuple[TermPrior, ...]
+    skew: Floats | None
+    is_shrunk: bool
+    is_stationary: bool
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -172,9 +184,6 @@ class Evidence(ABC):
     def gram(self) -> Explicit:
         """`information` as a matrix."""
         return self.information().gram
-
-    def with_errors(self, errors: Errors | None) -> Self:
-        return replace(self, errors=errors)
 
     def known_meat(self) -> Explicit | None:
         """The variance of the gradient for independent rows, if it is known without the residuals."""

@@ -1,14 +1,14 @@
 """Evidence from rows that a likelihood compares with each other."""
 
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 
 from cvxstat.core.records import cached_property
 from cvxstat.core.types import Floats, Indices
 from cvxstat.data.sampling import Sampling
-from cvxstat.inference.evidence.base import Evidence
+from cvxstat.inference.evidence.base import Evidence, SharedFields
 from cvxstat.inference.evidence.rows import counted_rows
 from cvxstat.likelihoods.joint.base import JointExpansion
 from cvxstat.linalg.arrays import Selection
@@ -77,7 +77,7 @@ def joint_evidence(
     is_default: bool,
     clusters: tuple[Indices, ...],
     sampling: Sampling,
-    shared: dict[str, Any],
+    shared: SharedFields,
     data: Observations,
 ) -> JointEvidence:
     """The evidence at θ. Many strata are the clusters of robust errors, since each ties its rows' scores together."""
@@ -87,7 +87,7 @@ def joint_evidence(
         clusters = likelihood.units if is_default or likelihood.has_trials else ()
         data, _ = counted_rows(data, counts_rows and not clusters)
         if is_default and not clusters and likelihood.has_short_strata:  # whose leverage the roots leave out
-            shared = shared | {"errors": "HC1"}
+            shared = {**shared, "errors": "HC1"}
     baselines = Effects(Factors((Codes(likelihood.strata, likelihood.n_strata),), True), np.zeros(likelihood.n_strata))
     # A baseline across the clusters takes more of their leverage than one intercept would.
     absorbed = baselines.n_parameters() + (is_default and bool(clusters))

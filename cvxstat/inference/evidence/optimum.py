@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from typing import Any
 
 import numpy as np
 
@@ -12,7 +11,7 @@ from cvxstat.core.errors import NoEstimateError
 from cvxstat.core.records import record
 from cvxstat.core.types import Floats, Indices
 from cvxstat.data.sampling import Sampling, TimeSeries
-from cvxstat.inference.evidence.base import Errors, Evidence
+from cvxstat.inference.evidence.base import Errors, Evidence, SharedFields
 from cvxstat.inference.evidence.bias_reduction import penalized_kind
 from cvxstat.inference.evidence.incidental import without_incidental_bias
 from cvxstat.inference.evidence.joint import joint_evidence
@@ -193,18 +192,18 @@ class Optimum:
         return n_unknown > len(self.data) * self.data.n_indices
 
     def _evidence(self, rows: Rows, theta: Floats, believed: tuple[SmoothPrior, ...], is_stationary: bool) -> Evidence:
+        is_trusted = partial(is_model_trusted, self.counts_rows, len(self.priors) > len(self._terms))
         errors = self.errors
-        if errors is None and not self.clusters and self.sampling is None:
-            is_trusted = rows.parts.total(
-                partial(is_model_trusted, self.counts_rows, len(self.priors) > len(self._terms)), min
-            )
-            is_trusted &= not has_shrunken_scale(rows)
-            errors = "model" if is_trusted else None if rows.effects is None else "HC1"
+        if errors is None and isinstance(rows, Observations) and not self.clusters and self.sampling is None:
+            if is_trusted(rows) and not has_shrunken_scale(rows):
+                errors = "model"
+            elif rows.effects is not None:
+                errors = "HC1"
         prior = None
         if believed:
             hessians = [one.hessian(theta) for one in believed]
             prior = np.sum([one.gradient(theta) for one in believed], axis=0), sum(hessians[1:], hessians[0])
-        shared: dict[str, Any] = {
+        shared: SharedFields = {
             "jacobian": rows.layout.jacobian(theta)[self.order],
             "errors": errors,
             "prior": prior,
@@ -217,9 +216,7 @@ class Optimum:
         of_part = partial(of_rows, theta, self.counts_rows, self.errors is None, self._ways, self.sampling, shared)
         if isinstance(rows, Observations):
             return of_part(rows)
-        dispersed = rows.likelihood.has_dispersion
-        nominal = dispersed or rows.likelihood.is_additive
-        return PartitionedEvidence(parts=rows.parts.map(of_part), dispersed=dispersed, nominal=nominal, **shared)
+        return PartitionedEvidence.of(rows, of_part, is_trusted, shared)
 
 
 def _may_recede(data: Observations) -> bool:

@@ -1,14 +1,14 @@
 """Evidence from the rows of a model with a linear predictor."""
 
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 
 from cvxstat.core.records import cached_property
 from cvxstat.core.types import Floats, Indices
 from cvxstat.data.sampling import Sampling
-from cvxstat.inference.evidence.base import Evidence
+from cvxstat.inference.evidence.base import Evidence, SharedFields
 from cvxstat.likelihoods.family import Family
 from cvxstat.likelihoods.interval import Interval
 from cvxstat.likelihoods.parts.working import Working
@@ -179,18 +179,16 @@ def row_evidence(
     is_default: bool,
     clusters: tuple[Indices, ...],
     sampling: Sampling,
-    shared: dict[str, Any],
+    shared: SharedFields,
     data: Observations,
 ) -> RowEvidence:
-    """That of some rows in memory, at θ. `shared` are the fields that do not depend on the rows."""
+    """That of some rows in memory, at θ."""
     counts_rows = counts_rows and isinstance(data.weights, np.ndarray)
     data, rows = counted_rows(data, counts_rows)
     clusters = tuple(codes[rows] for codes in clusters)
     sampling = sampling and sampling.take(rows)
     eta = data.eta(theta)
     working = data.likelihood.working(data, eta, data.weights if counts_rows else 1.0)
-    if working.is_smoothed:
-        shared = shared | {"is_stationary": False, "holds_estimate": True, "notes": (SMOOTHED,)}
     if data.effects is not None and is_default and (observed := _observed_information(data, eta, working)) is not None:
         working = replace(working, information=observed)
         clusters = clusters or _small_levels(data.effects)
@@ -202,7 +200,7 @@ def row_evidence(
         nested = absorbed - effects.n_parameters(clusters)
         projected, _ = effects.projected(data.predictor, data.weights * working.information)
         data = replace(data, predictor=projected, effects=None)
-    return RowEvidence(
+    evidence = RowEvidence(
         data=data,
         working=working,
         counts_rows=counts_rows,
@@ -213,3 +211,6 @@ def row_evidence(
         df=working.df,
         **shared,
     )
+    if working.is_smoothed:
+        return replace(evidence, is_stationary=False, holds_estimate=True, notes=(SMOOTHED,))
+    return evidence
