@@ -29,7 +29,7 @@ def proved_infeasible(form: ConicForm, time_limit: float = np.inf) -> bool:
     sizes = smallest_sizes(form)
     trials = [form]
     if sizes.min(initial=1.0) < SMALLER:
-        trials.append(form.substitute(sparse.diags_array(sizes)))
+        trials.append(form.substitute(sizes))
     found = (
         Subproblem(one).minimize(None, origin, origin, time_limit=deadline - time.perf_counter()) for one in trials
     )

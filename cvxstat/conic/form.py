@@ -13,8 +13,10 @@ from cvxstat.conic.data import ALWAYS_DENSE, AnyMatrix
 from cvxstat.conic.minorants import Minorant
 from cvxstat.conic.scaling import RowScaling, SizedData, row_scaling
 from cvxstat.core.records import record
-from cvxstat.core.types import Floats, Mask
+from cvxstat.core.types import Floats, Indices, Mask
 from cvxstat.linalg.arrays import dense
+
+Entries = tuple[Indices, Indices, Floats]  # the rows, columns and values of a sparse matrix
 
 FEW_PRODUCTS = 1_000_000  # multiplications: the same for a product of matrices
 
@@ -75,9 +77,11 @@ class ConicForm(SizedData):
         return cls.of(n, A, np.concatenate([form.b for form in forms]), cones, c, sum(f.constant for f in forms))
 
     def substitute(self, T: AnyMatrix, origin: Floats | None = None) -> Self:
-        """The form in the variable y, where ``x = origin + T @ y``. The auxiliary variables stay as they are."""
+        """The form in the variable y, where ``x = origin + T @ y``. A vector as `T` stands for a diagonal."""
         n = self.n
         form = self if origin is None else self.shifted(origin)
+        if isinstance(T, np.ndarray) and T.ndim == 1:
+            return form._in_multiples_of(np.concatenate([T, np.ones(self.n_auxiliary)]))
         is_small = n * T.shape[1] * (self.rows + 1) <= FEW_PRODUCTS and self.rows * self.A.shape[1] <= ALWAYS_DENSE
         if is_small or (isinstance(T, np.ndarray) and isinstance(self.matrix, np.ndarray)):
             T = T if isinstance(T, np.ndarray) else T.toarray()
@@ -122,9 +126,12 @@ class ConicForm(SizedData):
 
     def rescaled(self, sizes: Floats, scaling: RowScaling | None = None) -> Self:
         """The form in the variables ``point / sizes``, with its rows scaled to size 1 or by `scaling`."""
-        form = self.mapped((scaling or row_scaling(self, sizes)).matrix())
-        A = sparse.csr_array((form.A.data * sizes[form.A.indices], form.A.indices, form.A.indptr), shape=form.A.shape)
-        return replace(form, A=A, c=self.c * sizes)
+        return self.mapped((scaling or row_scaling(self, sizes)).matrix())._in_multiples_of(sizes)
+
+    def _in_multiples_of(self, sizes: Floats) -> Self:
+        A = self.A.copy()  # SciPy sorts indices in place, so two matrices must not share them
+        A.data *= sizes[A.indices]
+        return replace(self, A=A, c=self.c * sizes)
 
     def balanced(self, T: AnyMatrix | None = None, origin: Floats | None = None) -> Self:
         """The same function, with rows and auxiliary variables of size 1 when x is. With `T`, it substitutes first.
@@ -162,6 +169,22 @@ class ConicForm(SizedData):
         Its slope is 0 along the columns of `flat`. A set always has a minorant, since multipliers of 0 will do.
         """
         return minorants.minorant(self, multipliers, flat)
+
+
+def from_entries(parts: Sequence[Entries], shape: tuple[int, int]) -> sparse.csr_array:
+    """The sum of the parts. SciPy's own assembly of a small matrix from blocks takes several times as long."""
+    rows, columns, values = map(np.concatenate, zip(*parts, strict=True))
+    order = np.argsort(rows, kind="stable")
+    starts = np.concatenate([[0], np.bincount(rows, minlength=shape[0]).cumsum()])
+    matrix = sparse.csr_array((values[order], columns[order], starts), shape=shape)
+    matrix.sum_duplicates()
+    return matrix
+
+
+def entries_of(matrix: AnyMatrix, top: int = 0, left: int = 0) -> Entries:
+    """The entries of a block whose first is at (`top`, `left`)."""
+    matrix = by_rows(matrix)
+    return np.repeat(top + np.arange(matrix.shape[0]), np.diff(matrix.indptr)), left + matrix.indices, matrix.data
 
 
 def by_rows(matrix: AnyMatrix) -> sparse.csr_array:

@@ -20,15 +20,14 @@ from cvxstat.conic.cones import (
     Semidefinite,
     Zero,
 )
-from cvxstat.conic.form import ConicForm, by_rows
-from cvxstat.conic.modeling.expressions import as_array, combination, constant_part, nodes, split, value_at
+from cvxstat.conic.form import ConicForm
+from cvxstat.conic.modeling import affine
+from cvxstat.conic.modeling.expressions import constant_part, nodes
 from cvxstat.conic.modeling.freezing import stated_attributes
-from cvxstat.conic.modeling.internals import SELECTIONS, AffAtom, PerspectiveAtom, Reduction, with_new_id
+from cvxstat.conic.modeling.internals import AffAtom, PerspectiveAtom, Reduction, with_new_id
 from cvxstat.core.types import Floats, Indices
 
 DualValue = Floats | float | list[Floats] | None
-
-MOST_EVALUATIONS = 60  # of constraints at unit vectors; beyond this cvxpy's reduction is quicker
 
 
 @dataclass(frozen=True)
@@ -90,10 +89,8 @@ def compile_constraints(variables: Sequence[cp.Variable], constraints: Sequence[
     """The set that the constraints allow. Its x is the variables, each flattened by rows, one after the other."""
     size = sum(variable.size for variable in variables)
     auxiliary = auxiliary_variables(variables, constraints)
-    if not auxiliary and all(map(is_affine, constraints)):
-        sides = [_bounded_side(constraint) for constraint in constraints]
-        if size * sides.count(None) <= MOST_EVALUATIONS:
-            return _by_evaluation(variables, constraints, sides)
+    if not auxiliary and all(map(_is_readable, constraints)):
+        return _read_directly(variables, constraints)
     x = cp.Variable(size)
     parts = {}
     start = 0
@@ -118,6 +115,10 @@ def compile_form(
     originals: Mapping[int, int] = {},
 ) -> Compiled:
     """The conic form of `objective` plus the indicator of `constraints`, as a function of the plain vector `x`."""
+    if not constraints and isinstance(objective, cp.Expression) and affine.is_readable(objective):
+        cost = affine.coefficients(objective, [x]).toarray()[0]
+        form = ConicForm.of(x.size, np.zeros((0, x.size)), np.zeros(0), [], cost, constant_part(objective).item())
+        return _ReadDirectly(form, [])
     anchor = 0 * x[0] <= 1  # SCS needs a constraint, and cvxpy drops a variable that none mentions
     problem = cp.Problem(cp.Minimize(objective), [*constraints, anchor])
     reduction = Reduction(problem)
@@ -164,63 +165,28 @@ def is_affine(constraint: cp.Constraint) -> bool:
     return all(isinstance(node, AffAtom | cp.Variable | cp.Constant) for node in nodes(constraint))
 
 
-def _bounded_side(constraint: cp.Constraint) -> int | None:
-    """Which of its two sides only selects entries of a variable, where the other is a constant."""
-    for side in (0, 1):
-        selected = constraint.args[side]
-        while isinstance(selected, SELECTIONS):
-            selected = selected.args[0]
-        if isinstance(selected, cp.Variable) and not constraint.args[1 - side].variables():
-            return side
-    return None
+def _is_readable(constraint: cp.Constraint) -> bool:
+    return isinstance(constraint, Inequality | Equality) and affine.is_readable(constraint.expr)
 
 
-def _by_evaluation(
-    variables: Sequence[cp.Variable], constraints: Sequence[cp.Constraint], sides: Sequence[int | None]
-) -> Compiled:
-    """The form of simple bounds and a few other affine constraints, without cvxpy's reduction."""
+def _read_directly(variables: Sequence[cp.Variable], constraints: Sequence[cp.Constraint]) -> Compiled:
+    """The form of affine constraints, with the equalities first."""
     size = sum(variable.size for variable in variables)
-    order = sorted(range(len(constraints)), key=lambda k: isinstance(constraints[k], Inequality))
+    if not constraints:
+        return _ReadDirectly(ConicForm.everywhere(size), [])
     blocks = []
     limits = []
     positions = {}
     rows = 0
-    for k in order:
-        constraint, side = constraints[k], sides[k]
-        A, b = _affine_rows(variables, constraint) if side is None else _bound_rows(variables, constraint, side)
-        blocks.append(A)
-        limits.append(b)
-        positions[k] = rows + np.arange(len(b)).reshape(constraint.shape, order="F")
-        rows += len(b)
+    for k, constraint in sorted(enumerate(constraints), key=lambda pair: isinstance(pair[1], Inequality)):
+        blocks.append(affine.coefficients(constraint.expr, variables))
+        limits.append(0.0 - constant_part(constraint.expr).ravel("F"))
+        positions[k] = rows + np.arange(constraint.size).reshape(constraint.shape, order="F")
+        rows += constraint.size
     equalities = sum(constraint.size for constraint in constraints if isinstance(constraint, Equality))
-    A = blocks[0] if len(blocks) == 1 else sparse.vstack([by_rows(np.zeros((0, size))), *blocks], format="csr")
-    form = ConicForm.of(
-        size, A, np.concatenate([np.zeros(0), *limits]), [Zero(equalities), Nonnegative(rows - equalities)]
-    )
+    A = blocks[0] if len(blocks) == 1 else sparse.vstack(blocks, format="csr")
+    form = ConicForm.of(size, A, np.concatenate(limits), [Zero(equalities), Nonnegative(rows - equalities)])
     return _ReadDirectly(form, [positions[k] for k in range(len(constraints))])
-
-
-def _bound_rows(
-    variables: Sequence[cp.Variable], constraint: cp.Constraint, side: int
-) -> tuple[sparse.csr_array, Floats]:
-    """A selection from the numbers of the entries of x gives the columns."""
-    size = sum(variable.size for variable in variables)
-    sign = 1.0 if side == 0 else -1.0
-    columns = np.empty(constraint.shape, int, order="F")
-    columns[...] = value_at(constraint.args[side], split(np.arange(size), variables))
-    b = np.empty(constraint.shape, order="F")
-    b[...] = sign * as_array(value_at(constraint.args[1 - side], {})) + 0.0
-    entries = (np.full(b.size, sign), columns.ravel("F"), np.arange(b.size + 1))
-    return sparse.csr_array(entries, shape=(b.size, size)), b.ravel("F")
-
-
-def _affine_rows(variables: Sequence[cp.Variable], constraint: cp.Constraint) -> tuple[sparse.csr_array, Floats]:
-    """The coefficients are the values at the unit vectors."""
-    size = sum(variable.size for variable in variables)
-    A = np.empty((constraint.size, size))
-    for column, unit in enumerate(split(row, variables) for row in np.eye(size)):
-        A[:, column] = combination(constraint.expr, lambda term, unit=unit: unit[term.id], constant=False).ravel("F")
-    return by_rows(A), -constant_part(constraint.expr).ravel("F")
 
 
 def _second_order_cones(

@@ -104,4 +104,4 @@ class Coordinates:
         return Quadratic(root=hessian.whole_root @ self.basis / np.sqrt(self.unit))
 
     def form(self, form: ConicForm) -> ConicForm:
-        return form.substitute(self.matrix, self.origin).times(1 / self.unit)
+        return form.substitute(self.basis if self.kept is None else self.matrix, self.origin).times(1 / self.unit)
