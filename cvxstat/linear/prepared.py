@@ -98,7 +98,8 @@ class Prepared:
             terms.append(HingeTerm(self.hinges, self.objective))
         if self.form is not None and not self.is_separable:
             n_penalty_rows = sum(form.rows for form in self.penalty_forms)
-            terms.append(ConicTerm(self.form, n_penalty_rows, self.conic_priors, self.objective))
+            bounds = self.restrictions.bounds
+            terms.append(ConicTerm(self.form, bounds, n_penalty_rows, self.conic_priors, self.objective))
         if self.kinks is not None:
             terms.append(KinkTerm(self.kinks, self.prior_kinks, self.objective))
         if self.groups is not None:

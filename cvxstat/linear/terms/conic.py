@@ -10,16 +10,23 @@ from cvxstat.linear.candidate import Candidate
 from cvxstat.linear.objectives.base import Objective
 from cvxstat.linear.objectives.sizes import typical_sizes
 from cvxstat.linear.terms.base import Plane, Term
+from cvxstat.linear.terms.bounds import Bounds
 from cvxstat.priors.base import Prior
 
 MULTIPLIER_ROUNDING = 1e-13  # of a column's absolute terms: as far as multipliers can be made to cancel
 
 
 class ConicTerm(Term):
-    """A `form` whose last `n_penalty_rows` state the conic part of the loss and the `priors`, after the constraints."""
+    """A `form` of the constraints, among which are the simple `bounds`, and then of the penalties.
 
-    def __init__(self, form: ConicForm, n_penalty_rows: int, priors: list[Prior], objective: Objective) -> None:
+    Its last `n_penalty_rows` state the conic part of the loss, and the `priors`.
+    """
+
+    def __init__(
+        self, form: ConicForm, bounds: Bounds | None, n_penalty_rows: int, priors: list[Prior], objective: Objective
+    ) -> None:
         self.form = form
+        self.bounds = bounds
         self.n_penalty_rows = n_penalty_rows
         self.priors = priors
         self.objective = objective
@@ -46,7 +53,13 @@ class ConicTerm(Term):
         return float(form.c @ point) + form.constant, penalties.rescaled(sizes).violation(point / sizes)
 
     def plane(self, candidate: Candidate) -> "ConicPlane | None":
-        minorant = self.form.minorant(candidate.multipliers) if len(candidate.multipliers) else None
+        """A simple bound that holds exactly is left to the kinks, which can then absorb a slope of either sign."""
+        if not len(candidate.multipliers):
+            return None
+        multipliers = candidate.multipliers.copy()
+        if self.bounds is not None:
+            multipliers[self.bounds.rows[candidate.theta[self.bounds.positions] == self.bounds.limits]] = 0
+        minorant = self.form.minorant(multipliers)
         return None if minorant is None else ConicPlane(self, minorant, candidate.theta)
 
     def corners(self) -> list[Floats]:
