@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from cvxstat.conic.backends import dual_active_set, interior_point, isotonic, polish, primal_active_set, simplex
-from cvxstat.conic.backends.interior_point import LONG_STEPS, SHORT_STEPS
+from cvxstat.conic.backends.interior_point import CAREFUL, QUICK, ROUGH, USUAL, Effort
 from cvxstat.conic.backends.program import FLOOR, Program, Proposal, Status
 from cvxstat.conic.cones import Zero
 from cvxstat.conic.form import AnyMatrix, ConicForm, by_rows
@@ -91,7 +91,7 @@ class _Backends:
     best: Proposal | None = None
     error: float = np.inf
     latest: Proposal | None = None
-    scales: list[tuple[Floats, float]] = field(default_factory=list)
+    scales: list[tuple[Floats, Effort]] = field(default_factory=list)
 
     def run(self) -> Proposal:
         program = self.program
@@ -193,22 +193,20 @@ class _Backends:
     def _on_natural_scale(self) -> Proposal | None:
         program = self.program
         if not program.at.any():
-            return self._interior_point(program.at, program.sizes, LONG_STEPS)
+            return self._interior_point(program.at, program.sizes, QUICK)
         form = program.form.shifted(program.at)
-        return self._interior_point(program.at, column_sizes(form, program.x_sizes(form)), LONG_STEPS)
+        return self._interior_point(program.at, column_sizes(form, program.x_sizes(form)), QUICK)
 
     def _on_datas_scale(self) -> Proposal | None:
-        return self._interior_point(
-            self.program.at, column_sizes(self.program.form.shifted(self.program.at)), SHORT_STEPS
-        )
+        return self._interior_point(self.program.at, column_sizes(self.program.form.shifted(self.program.at)), CAREFUL)
 
     def _on_smallest_scale(self) -> Proposal | None:
         form = self.program.form
-        return self._interior_point(np.zeros(form.n), column_sizes(form, smallest_sizes(form)), SHORT_STEPS)
+        return self._interior_point(np.zeros(form.n), column_sizes(form, smallest_sizes(form)), CAREFUL)
 
     def _on_largest_scale(self) -> Proposal | None:
         form = self.program.form.shifted(self.program.at)
-        return self._interior_point(self.program.at, column_sizes(form, largest_sizes(form)), SHORT_STEPS)
+        return self._interior_point(self.program.at, column_sizes(form, largest_sizes(form)), CAREFUL)
 
     def _on_answers_scale(self) -> Proposal | None:
         answer = self.best if self.error < LOST else self.latest
@@ -220,15 +218,15 @@ class _Backends:
         x_sizes = np.fmin(np.maximum(np.abs(x), self.program.sizes[:n]), self.program.natural_sizes(form))
         sizes = np.maximum(np.abs(answer.point), FLOOR * column_sizes(form, x_sizes))
         sizes[:n] = x_sizes
-        return self._interior_point(x, sizes, SHORT_STEPS)
+        return self._interior_point(x, sizes, CAREFUL)
 
-    def _interior_point(self, x: Floats, sizes: Floats, steps: float) -> Proposal | None:
+    def _interior_point(self, x: Floats, sizes: Floats, effort: Effort) -> Proposal | None:
         """Clarabel's answer, unless it has already had the problem on this scale."""
         scale = np.log(np.concatenate([sizes, np.maximum(np.abs(x - self.program.at) / sizes[: len(x)], 1)]))
-        if any(steps == used and np.abs(scale - other).max() < np.log(SAME_SCALE) for other, used in self.scales):
+        if any(effort is used and np.abs(scale - other).max() < np.log(SAME_SCALE) for other, used in self.scales):
             return None
-        self.scales.append((scale, steps))
-        return interior_point.solve(self.program, x, sizes, steps, self._time_left)
+        self.scales.append((scale, effort))
+        return interior_point.solve(self.program, x, sizes, effort, self._time_left)
 
 
 def _skipped() -> None:
@@ -247,7 +245,7 @@ def rough_minimum(form: ConicForm, time_limit: float = np.inf) -> ConicPoint | N
     """Where one run of Clarabel ends, on a form in variables of size 1; None if it finds no minimum."""
     origin = np.zeros(form.n)
     program = Program(form, None, origin, origin)
-    found = interior_point.solve(program, origin, program.sizes, LONG_STEPS, time_limit, NEARLY_ACCURATE)
+    found = interior_point.solve(program, origin, program.sizes, ROUGH, time_limit)
     if found is None or found.status in ("infeasible", "unbounded"):
         return None
     return ConicPoint("solved", found.point[: form.n], found.point[form.n :], found.multipliers)
@@ -273,7 +271,7 @@ def minimize_quadratic(
     if polish:
         return Subproblem(form, near).minimize(quadratic, gradient, origin, time_limit=time_limit)
     program = Program(form, quadratic, gradient, origin)
-    found = interior_point.solve(program, origin, np.ones(len(program.origin)), LONG_STEPS, time_limit)
+    found = interior_point.solve(program, origin, np.ones(len(program.origin)), USUAL, time_limit)
     found = found or Proposal("stalled", program.origin, np.zeros(form.rows))
     point = np.nan_to_num(found.point)
     return ConicPoint(found.status, point[: form.n], point[form.n :], np.nan_to_num(found.multipliers))

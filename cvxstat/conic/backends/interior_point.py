@@ -10,17 +10,34 @@ from scipy import sparse
 
 from cvxstat.conic.backends.program import Program, Proposal, Status
 from cvxstat.conic.cones import Semidefinite
-from cvxstat.conic.form import ConicForm, by_rows
+from cvxstat.conic.form import ConicForm, entries_of, from_entries
 from cvxstat.conic.scaling import row_scaling
 from cvxstat.conic.solver import SHORTEST_LIMIT
 from cvxstat.core.arguments import require_memory
+from cvxstat.core.records import record
 from cvxstat.core.types import Floats
 from cvxstat.core.waiting import interruptibly
 from cvxstat.linalg.quadratic import Quadratic
 
-BEST_ACCURACY = 1e-11  # about the best that it reaches
-LONG_STEPS = 0.99  # of the way to the boundary, which is Clarabel's default
-SHORT_STEPS = 0.9  # long ones can strand it at the boundary of an exponential cone, far from the optimum
+
+@record
+class Effort:
+    """How a run trades time for accuracy.
+
+    Its `step` is a share of the way to the boundary. Refining each solve takes a third of the time, and as a rule
+    gains only digits that the polish gains too. The default `accuracy` is about the best that Clarabel reaches.
+    """
+
+    step: float = 0.99
+    refines: bool = True
+    accuracy: float = 1e-11
+
+
+USUAL = Effort()
+QUICK = Effort(refines=False)
+ROUGH = Effort(refines=False, accuracy=1e-8)
+CAREFUL = Effort(step=0.9)  # long steps can strand it at the boundary of an exponential cone, far from the optimum
+
 BRIEF = 20_000  # entries, up to which a solve is over before anyone would interrupt it
 BYTES_PER_ENTRY = 50  # at least, in Clarabel's copies and its factor; it aborts Python if memory runs out
 _STATUSES: dict[str, Status] = {
@@ -33,9 +50,7 @@ _STATUSES: dict[str, Status] = {
 }
 
 
-def solve(
-    program: Program, x: Floats, sizes: Floats, steps: float, time_limit: float, accuracy: float = BEST_ACCURACY
-) -> Proposal | None:
+def solve(program: Program, x: Floats, sizes: Floats, effort: Effort, time_limit: float) -> Proposal | None:
     """The answer to the problem restated about `x`, in variables of these `sizes`; None if Clarabel breaks down."""
     form = program.form.shifted(x)
     centre = np.concatenate([x, np.zeros(form.n_auxiliary)])
@@ -54,8 +69,9 @@ def solve(
     settings.verbose = False
     settings.time_limit = max(time_limit, SHORTEST_LIMIT)
     settings.max_threads = 1
-    settings.max_step_fraction = steps
-    settings.tol_gap_abs = settings.tol_gap_rel = settings.tol_feas = accuracy
+    settings.max_step_fraction = effort.step
+    settings.tol_gap_abs = settings.tol_gap_rel = settings.tol_feas = effort.accuracy
+    settings.iterative_refinement_enable = effort.refines
     settings.chordal_decomposition_enable = False  # it completes the multipliers only approximately
     zeros = np.zeros(extra)
     entries = P.nnz + A.nnz + sum(cone.rows**2 // 2 for cone in form.cones if isinstance(cone, Semidefinite))
@@ -97,14 +113,18 @@ def _in_clarabels_order(form: ConicForm, rows: sparse.csr_array) -> sparse.csr_a
 
 def _residual_form(hessian: Quadratic, A: sparse.csr_array) -> tuple[sparse.csc_array, sparse.csc_array, int]:
     """The upper triangle of the Hessian, the rows, and the number of new variables that stand for ``root @ x``."""
-    n = A.shape[1]
-    if hessian.matrix is None:
-        P = sparse.diags_array(np.zeros(n) if hessian.diagonal is None else hessian.diagonal, format="csr")
-    else:
-        gram = Quadratic(hessian.matrix, None, hessian.diagonal).gram
-        P = by_rows(np.triu(gram)) if isinstance(gram, np.ndarray) else sparse.triu(gram, format="csr")
-    if hessian.root is None:
-        return P.tocsc(), A.tocsc(), 0
-    identity = sparse.eye_array(hessian.root.shape[0])
-    A = sparse.block_array([[A, None], [by_rows(hessian.root), -identity]], format="csc")
-    return sparse.block_diag([P, identity], format="csc"), A, identity.shape[0]
+    m, n = A.shape
+    extra = 0 if hessian.root is None else hessian.root.shape[0]
+    every, own = np.arange(n + extra), np.arange(extra)
+    diagonal = np.concatenate([np.zeros(n) if hessian.diagonal is None else hessian.diagonal, np.ones(extra)])
+    parts = [(every, every, diagonal)]
+    if hessian.matrix is not None:
+        rows, columns, values = entries_of(hessian.matrix)
+        is_upper = rows <= columns
+        parts.append((rows[is_upper], columns[is_upper], values[is_upper]))
+    P = from_entries(parts, (n + extra, n + extra))
+    P.eliminate_zeros()
+    if hessian.root is not None:
+        parts = [entries_of(A), entries_of(hessian.root, m), (m + own, n + own, -np.ones(extra))]
+        A = from_entries(parts, (m + extra, n + extra))
+    return P.tocsc(), A.tocsc(), extra

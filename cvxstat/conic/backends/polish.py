@@ -8,13 +8,14 @@ of Newton's method". With linear rows it is the primal-dual active-set method.
 import time
 
 import numpy as np
-from scipy import sparse
 
 from cvxstat.conic.backends.program import ZERO_ROUNDING, Program, Proposal, Units
 from cvxstat.conic.bordered import bordered_solver, dense_solver
-from cvxstat.conic.form import ConicForm, by_rows
+from cvxstat.conic.cones import Nonnegative
+from cvxstat.conic.cones.base import positive
+from cvxstat.conic.form import ConicForm, Entries, entries_of, from_entries
 from cvxstat.core.records import record
-from cvxstat.core.types import Floats, Indices, Mask
+from cvxstat.core.types import Floats, Mask
 from cvxstat.linalg.arrays import Explicit, dense
 
 RESIDUAL_ROUNDING = 4e-15  # rounding error
@@ -27,6 +28,8 @@ LEAST_RIDGE = 1e-30  # below the square of any singular value that a root can ho
 LAST_STEP = 1e-5
 MOST_STEPS = 20
 PATIENCE = 4  # steps that do not halve the residual; the first few may only be finding the active set
+THROWN = 1e3  # among many curved cones, a step that multiplies the residual by this is not recovered from
+UNPRICED_EXCESS = 1e-10  # of a row's terms: a linear row that is broken by less, and has no price, waits for one step
 LARGEST_JACOBIAN = 2_000_000  # entries
 SMALL_SYSTEM = 300  # unknowns, up to which a dense factorisation is quicker
 DENSE_SYSTEM = 0.1  # the share of non-zero entries from which it is quicker at any size
@@ -41,7 +44,7 @@ class _Linearisation:
     units: Units
     active: Mask
     multipliers: Floats
-    jacobian: tuple[Floats, Indices, Indices]  # of the projection, as values, rows and columns among the active rows
+    jacobian: Entries  # of the projection, among the active rows
     residual: Floats
 
 
@@ -60,8 +63,8 @@ def solve(program: Program, start: Proposal, time_limit: float) -> Proposal | No
     previous = np.inf
     idle = 0
     moved = np.inf if program.hessian.root is not None else 0.0
-    for _ in range(MOST_STEPS):
-        current = _linearised(program, point, z)
+    for count in range(MOST_STEPS):
+        current = _linearised(program, point, z, RESIDUAL_ROUNDING if count else UNPRICED_EXCESS)
         size = np.abs(current.residual).max()
         idle = 0 if size < least / 2 else idle + (size > previous / 2)
         previous = size
@@ -70,7 +73,8 @@ def solve(program: Program, start: Proposal, time_limit: float) -> Proposal | No
             best = Proposal(start.status, point, z)
             least = min(size, least)
         converged = moved <= LAST_STEP and (least <= RESIDUAL_ROUNDING or (idle and least <= enough))
-        if converged or idle >= PATIENCE or not np.isfinite(size) or time.perf_counter() > deadline:
+        is_lost = idle >= PATIENCE or not np.isfinite(size) or (program.has_many_curved_cones and size > THROWN * least)
+        if converged or is_lost or time.perf_counter() > deadline:
             break
         step = _newton_step(program, current)
         if step is None:
@@ -84,11 +88,13 @@ def solve(program: Program, start: Proposal, time_limit: float) -> Proposal | No
     return best
 
 
-def _linearised(program: Program, point: Floats, z: Floats) -> _Linearisation:
+def _linearised(program: Program, point: Floats, z: Floats, ignored: float) -> _Linearisation:
+    """Where many linear rows meet, rounding error breaks half of them. So an excess up to `ignored` counts as none."""
     form = program.form
     units = program.units(point, z)
     scaled = units.rows.to_scaled(z) / units.prices
     w = scaled - units.rows.apply(form.slack(point))
+    w[(z == 0) & (w > 0) & (w <= ignored) & form.rows_in(Nonnegative)] = 0
     projections, actives = [np.zeros(0)], [np.zeros(0, bool)]
     values, rows, columns = [np.zeros(0)], [np.zeros(0, int)], [np.zeros(0, int)]
     start = 0
@@ -106,57 +112,19 @@ def _linearised(program: Program, point: Floats, z: Floats) -> _Linearisation:
     scaled[~active] = 0
     stationarity = program.slope(point) + units.rows.from_scaled(scaled * units.prices) @ form.matrix
     residual = np.concatenate([stationarity / units.slopes, (scaled - np.concatenate(projections))[active]])
-    jacobian = np.concatenate(values), np.concatenate(rows), np.concatenate(columns)
+    jacobian = np.concatenate(rows), np.concatenate(columns), np.concatenate(values)
     return _Linearisation(point, units, active, scaled, jacobian, residual)
 
 
-def _newton_step(program: Program, current: _Linearisation) -> Floats | None:
-    """The step in the scaled variables and active multipliers. A root of the Hessian borders the system, unsquared."""
-    units, hessian = current.units, program.hessian
-    n = len(units.variables)
-    m = int(current.active.sum())
-    A = units.rows.apply(program.form.matrix)[current.active]
-    values, rows, columns = current.jacobian
-    root = np.zeros((0, n)) if hessian.root is None else hessian.root
-    order = n + m + root.shape[0]
-    parts = (A, A, root, root, values, hessian.matrix)
-    is_dense = order <= SMALL_SYSTEM or sum(map(_count_entries, parts)) > DENSE_SYSTEM * order**2
-    stored = dense if is_dense else by_rows
-    A, root = stored(A), stored(root)
-    if is_dense:
-        J = np.zeros((m, m))
-        J[rows, columns] = values
-    else:
-        J = sparse.csr_array((values, (rows, columns)), shape=(m, m))
-    bent = A if program.form.is_polyhedral else J @ A
-    root_sizes = abs(root) @ units.variables
-    root_sizes[root_sizes == 0] = 1
-    per_slope = 1 / units.slopes
-    H = None if hessian.matrix is None else _scaled(stored(hessian.matrix), per_slope, units.variables)
-    blocks = [
-        [H, _scaled(A.T, per_slope, units.prices[current.active]), _scaled(root.T, per_slope, root_sizes)],
-        [_scaled(bent, -np.ones(m), units.variables), -J, None],
-        [_scaled(root, -1 / root_sizes, units.variables), None, None],
-    ]
-    curvature = np.zeros(n) if hessian.diagonal is None else hessian.diagonal * per_slope * units.variables
-    least = PROXIMAL_RIDGE if is_dense else UNPIVOTED_RIDGE
-    ridge = np.full(n, least)
-    if is_dense and root.size:
-        # The ridge need only outweigh the rounding errors, and it must not hide the root's small singular values.
-        terms = program.unstructured_terms(current.point) + np.abs(current.multipliers * units.prices)[
-            current.active
-        ] @ abs(A)
-        ridge = np.where(
-            root_sizes @ abs(root) > 0, np.maximum(NEARLY_CONVERGED * terms * per_slope, LEAST_RIDGE), PROXIMAL_RIDGE
-        )
-    diagonal = np.concatenate([curvature, np.ones(order - n)])
-    ridge = np.concatenate([ridge, np.full(m, least), np.zeros(root.shape[0])])
-    if is_dense:
-        system = _assembled(blocks, [0, n, n + m, order], diagonal)
-    else:
-        system = sparse.csr_array(sparse.block_array(blocks) + sparse.diags_array(diagonal))
-    step = _solved(system, ridge, np.concatenate([-current.residual, np.zeros(root.shape[0])]))
-    return step[: n + m] if np.isfinite(step).all() else None
+def _is_dense(program: Program, current: _Linearisation) -> bool:
+    """Whether Newton's system is quicker to factorise as a dense matrix."""
+    root = program.hessian.root
+    order = len(current.point) + current.active.sum() + (0 if root is None else root.shape[0])
+    if order <= SMALL_SYSTEM:
+        return True
+    off_diagonal = np.diff(program.form.A.indptr)[current.active].sum() + _count_entries(root)
+    count = 2 * off_diagonal + len(current.jacobian[2]) + _count_entries(program.hessian.matrix)
+    return count > DENSE_SYSTEM * order**2
 
 
 def _count_entries(matrix: Explicit | None) -> int:
@@ -165,26 +133,66 @@ def _count_entries(matrix: Explicit | None) -> int:
     return int(np.count_nonzero(matrix)) if isinstance(matrix, np.ndarray) else matrix.nnz
 
 
-def _scaled(matrix: Explicit, left: Floats, right: Floats) -> Explicit:
-    return matrix * right * left[:, None]
+def _newton_step(program: Program, current: _Linearisation) -> Floats | None:
+    """The step in the scaled variables and active multipliers.
 
-
-def _assembled(blocks: list[list[Explicit | None]], edges: list[int], diagonal: Floats) -> Floats:
-    system = np.diag(diagonal)
-    for i, row in enumerate(blocks):
-        for j, block in enumerate(row):
-            if block is not None:
-                system[edges[i] : edges[i + 1], edges[j] : edges[j + 1]] += dense(block)
-    return system
-
-
-def _solved(system: Floats | sparse.csr_array, ridge: Floats, right: Floats) -> Floats:
-    """The solution of a system that may be singular, by iterated Tikhonov regularisation; NaN if that fails."""
-    if isinstance(system, np.ndarray):
-        solve = dense_solver(system + np.diag(ridge))
-    else:
-        solve = bordered_solver(system + sparse.diags_array(ridge))
+    The system may be singular, so it is solved with a ridge, by iterated Tikhonov regularisation.
+    """
+    is_dense = _is_dense(program, current)
+    ridge = _ridge(program, current, is_dense)
+    system = _system(program, current, ridge, is_dense)
+    solve = dense_solver(system) if isinstance(system, np.ndarray) else bordered_solver(system)
+    right = np.zeros(len(ridge))
+    right[: len(current.residual)] = -current.residual
     step = solve(right)
     for _ in range(REFINEMENTS):
-        step += solve(right - system @ step)
-    return step
+        step += solve(right - system @ step + ridge * step)
+    return step[: len(current.residual)] if np.isfinite(step).all() else None
+
+
+def _ridge(program: Program, current: _Linearisation, is_dense: bool) -> Floats:
+    """It need only outweigh rounding errors, and in a dense system must not hide the root's small singular values."""
+    root, units = program.hessian.root, current.units
+    ridge = np.full(len(current.residual), PROXIMAL_RIDGE if is_dense else UNPIVOTED_RIDGE)
+    if root is None:
+        return ridge
+    if is_dense:
+        prices = np.abs(units.rows.from_scaled(current.multipliers * units.prices))
+        terms = program.unstructured_terms(current.point) + prices @ program.form.magnitudes
+        least = np.maximum(NEARLY_CONVERGED * terms / units.slopes, LEAST_RIDGE)
+        ridge[: len(least)] = np.where(abs(root).sum(axis=0) > 0, least, PROXIMAL_RIDGE)
+    return np.concatenate([ridge, np.zeros(root.shape[0])])
+
+
+def _system(program: Program, current: _Linearisation, ridge: Floats, is_dense: bool) -> Explicit:
+    """The Jacobian of the scaled conditions, plus the ridge. A root of the Hessian borders it, unsquared."""
+    form, units, hessian = program.form, current.units, program.hessian
+    A = units.rows.apply(form.matrix)[current.active]
+    m, n = A.shape
+    rows, columns, values = current.jacobian
+    blocks = [(A.T, 0, n), (A if form.is_polyhedral else from_entries([current.jacobian], (m, m)) @ A, n, 0)]
+    if hessian.matrix is not None:
+        blocks.append((hessian.matrix, 0, 0))
+    root_sizes = np.zeros(0)
+    if hessian.root is not None:
+        root_sizes = positive(abs(hessian.root) @ units.variables)
+        blocks += [(hessian.root.T, 0, n + m), (hessian.root, n + m, 0)]
+    row_factors = np.concatenate([1 / units.slopes, -np.ones(m), -1 / root_sizes])
+    column_factors = np.concatenate([units.variables, units.prices[current.active], root_sizes])
+    order = len(ridge)
+    every = np.arange(order)
+    diagonal = np.ones(order)
+    diagonal[:n] = 0 if hessian.diagonal is None else hessian.diagonal * units.variables / units.slopes
+    # The ridge is added last, since 1 + ridge - 1 would lose its digits.
+    scaled = [(every, every, diagonal), (n + rows, n + columns, -values), (every, every, ridge)]
+    if not is_dense:
+        entries = (entries_of(*block) for block in blocks)
+        parts = [(i, j, value * row_factors[i] * column_factors[j]) for i, j, value in entries]
+        return from_entries(parts + scaled, (order, order))
+    system = np.zeros((order, order))
+    for block, top, left in blocks:
+        system[top : top + block.shape[0], left : left + block.shape[1]] = dense(block)
+    system *= row_factors[:, None] * column_factors
+    for i, j, value in scaled:
+        system[i, j] += value
+    return system

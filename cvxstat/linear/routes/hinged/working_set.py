@@ -5,10 +5,9 @@ lines are exact at its answer, which is then the answer to the whole.
 """
 
 import numpy as np
-from scipy import sparse
 
 from cvxstat.conic.cones import Nonnegative, Zero
-from cvxstat.conic.form import ConicForm, by_rows
+from cvxstat.conic.form import ConicForm, by_rows, entries_of, from_entries
 from cvxstat.conic.subproblem import ConicPoint, Subproblem, rough_minimum
 from cvxstat.core.records import record
 from cvxstat.core.types import Floats, Indices
@@ -74,9 +73,14 @@ class HeldHinges:
         order, n = self._order, self.rows.shape[1]
         width = (self.up - self.down)[order]
         priced = np.flatnonzero(np.isfinite(width))
-        excess = sparse.csr_array((-np.ones(len(priced)), (priced, np.arange(len(priced)))), (len(order), len(priced)))
-        bounded = by_rows(self.rows * self._signs[:, None])[order]
-        A = sparse.block_array([[bounded, excess], [None, -sparse.eye_array(len(priced))]], format="csr")
+        rows, columns, values = entries_of(self.rows)
+        own = np.arange(len(priced))
+        parts = [
+            (np.argsort(order)[rows], columns, values * self._signs[rows]),
+            (priced, n + own, -np.ones(len(own))),
+            (len(order) + own, n + own, -np.ones(len(own))),
+        ]
+        A = from_entries(parts, (len(order) + len(own), n + len(own)))
         b = np.concatenate([-(self._signs * self.shift)[order], np.zeros(len(priced))])
         n_equations = int(np.sum(np.isinf(self.down) & np.isinf(self.up)))
         cones = [Zero(n_equations), Nonnegative(len(b) - n_equations)]
