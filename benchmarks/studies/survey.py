@@ -61,9 +61,11 @@ class Job:
     theirs: Callable[[], Any] | InR
 
     def timed(self) -> dict[str, Any]:
-        """A row of the table. Quick calls are repeated."""
+        """A row of the table. Quick calls are repeated. It raises AccuracyWarning if a fit is not certified."""
         calls = [self.ours] if isinstance(self.theirs, InR) else [self.ours, self.theirs]
         with warnings.catch_warnings(action="ignore"):
+            warnings.simplefilter("error", cs.AccuracyWarning)
+            warnings.filterwarnings("ignore", "The data contradict the model's")  # which is no fault of the solve
             first = best_seconds(*calls, repeats=1)
             again = best_seconds(*calls, repeats=min(7, round(SECONDS / sum(first))))
         seconds = np.minimum(first, again)
