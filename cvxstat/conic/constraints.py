@@ -212,6 +212,7 @@ class Statements:
         self._variables = tuple(variables)
         self._stated = tuple(stated)
         self._last: Constraints | None = None
+        self.has_parameters = any(one.parameters for one in self._stated)
 
     @classmethod
     def fixed(cls, constraints: Constraints) -> Self:
@@ -223,10 +224,6 @@ class Statements:
 
     def __iter__(self) -> Iterator[str]:
         return (one.name for one in self._stated)
-
-    @cached_property
-    def has_parameters(self) -> bool:
-        return any(one.parameters for one in self._stated)
 
     def extended(
         self,

@@ -24,12 +24,14 @@ else:
 
         def __init__(self, work):
             self.work = work
+            self.name = work.__name__
             self.__doc__ = work.__doc__
 
         def __get__(self, instance, owner=None):
             if instance is None:
                 return self
-            value = instance.__dict__[self.work.__name__] = self.work(instance)
+            value = self.work(instance)
+            object.__setattr__(instance, self.name, value)  # which a frozen class allows too
             return value
 
 

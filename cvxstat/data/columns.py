@@ -64,6 +64,10 @@ class Columns:
         """The number of columns that belong to no smooth or pooled term."""
         return self.penalized[0].columns.start if self.penalized else len(self.names)
 
+    def on(self, X: Matrix) -> Self:
+        """The same columns, with this model matrix as what was `fitted`."""
+        return type(self)(self.names, self.has_intercept, self.labelled, self.terms, self.offset, self.response, X)
+
     def positions(self, name: str) -> list[int]:
         """The position of the column of that name, or those of the term's columns. Spaces in a term do not count."""
         if name in self.names:
@@ -194,7 +198,7 @@ class Columns:
         """These columns for some of the fitted rows, whose model matrix is `X`. Levels and ranges stay as they are."""
         if isinstance(self.fitted, pd.DataFrame):
             return replace(self, taken=positions if self.taken is None else self.taken[positions])
-        return self if self.fitted is None else replace(self, fitted=X)
+        return self if self.fitted is None else self.on(X)
 
     def _fitted_rows(self) -> pd.DataFrame | Matrix:
         if self.fitted is None:

@@ -1,5 +1,6 @@
 """Model matrices. Everything else reaches X through `Matrix`, so one route serves dense and sparse data."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import Literal
@@ -51,7 +52,7 @@ class Matrix(ABC):
     @property
     def dense_entries(self) -> int:
         """The number of entries that `orthonormalized` holds."""
-        return self.shape[0] * self.shape[1]
+        return math.prod(self.shape)
 
     def orthonormalized(self) -> tuple["Matrix", Floats]:
         """Q and R with ``X = Q R``, where the columns of Q are well conditioned."""

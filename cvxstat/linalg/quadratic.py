@@ -79,6 +79,10 @@ class Quadratic:
             total += product(self.root, d) @ self.root
         return total
 
+    def times_each(self, moves: Floats) -> Floats:
+        """``moves @ H``, for a vector or for rows."""
+        return self.times(moves) if moves.ndim == 1 else self.times_within(np.arange(moves.shape[1]), moves)
+
     def times_within(self, free: Indices, moves: Floats) -> Floats:
         """``moves @ H[free, free]``."""
         total = np.zeros(moves.shape) if self.diagonal is None else moves * self.diagonal[free]

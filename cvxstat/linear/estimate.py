@@ -29,13 +29,13 @@ FULL_PRECISION = 1e-3  # of the error that `optimal` allows by default: with mor
 PATIENCE = 20  # Newton steps, after which it is time to ask whether a minimum exists
 
 
+@np.errstate(all="ignore")  # steps may leave the domain, and a solver that failed can propose anything
 def estimate(prepared: Prepared, run: Run, start: Floats | None = None, guess: Candidate | None = None) -> Estimate:
     """Solve the problem, from the parameters `start` if a neighbouring problem has given some.
 
     A `guess` is what the active-set route has proposed already. It is judged before any route runs.
     """
-    # Steps may leave the domain, and a solver that failed can propose anything.
-    with np.errstate(all="ignore"), prepared.objective.limited_by(run):
+    with prepared.objective.limited_by(run):
         if prepared.objective.conic_form is not None:
             require_size(prepared, "Use a law as the noise, or fewer rows.")
         identification.require_full_rank(prepared)

@@ -108,13 +108,9 @@ class Prepared:
             terms.append(self.smooth)
         return terms
 
-    @cached_property
-    def _kinds(self) -> set[type]:
-        return set(map(type, self.terms))
-
     def has_only(self, *kinds: type[Term]) -> bool:
         """Whether every term is of one of these kinds."""
-        return self._kinds.issubset(kinds)
+        return set(map(type, self.terms)).issubset(kinds)
 
     @classmethod
     def of(cls, model: Model, constraints: Constraints, run: Run | None = None) -> "Prepared":

@@ -31,14 +31,14 @@ from cvxstat.problems.run import Run
 from cvxstat.rows.observations import Rows
 
 
+@np.errstate(all="ignore")  # an answer that is not certified can be anything
 def fit_of(found: Estimate, shown: Presentation, run: Run) -> Fit:
     """The result of a solve. What it works out later must not refer to `found`, which holds the solve's work."""
     prepared, theta = found.prepared, found.theta
     model = prepared.model
     likelihood = model.reporting
     is_cut_short = run.expired and not found.certificate.meets(run.tol)
-    limit = prepared.objective.limited_by(run) if is_cut_short else nullcontext()
-    with np.errstate(all="ignore"), limit:  # an answer that is not certified can be anything
+    with prepared.objective.limited_by(run) if is_cut_short else nullcontext():
         rows = prepared.objective.settled(theta)
         variables = reported_variables(prepared, theta)
         prices = prices_of(found)
@@ -56,7 +56,7 @@ def fit_of(found: Estimate, shown: Presentation, run: Run) -> Fit:
         effects = effects | pooled_effects(model, all_coef, shown.outputs)
         smoothing = Later(partial(smoothing_of, model, theta, binding_normals(found), n_nuisance))
         if not all(prior.is_settled for prior in model.term_priors):
-            warnings.warn(UNSETTLED, AccuracyWarning, stacklevel=5)
+            warnings.warn(UNSETTLED, AccuracyWarning, stacklevel=6)
 
     def details() -> tuple[Inference, Sample]:
         optimum = _optimum(model, rows, theta, shown)

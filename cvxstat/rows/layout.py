@@ -111,7 +111,7 @@ class Layout:
         picked = steps[positions]
         if self.coefficients.ndim > 1:  # only a class's can be fixed
             picked[positions == FIXED] = 0
-        return np.concatenate([picked, self.intercepts @ steps])
+        return np.concatenate([picked, self.intercepts.dot(steps)])
 
     @cached_property
     def matrix(self) -> Explicit:

@@ -39,15 +39,16 @@ class Predictor:
 
     @classmethod
     def single(cls, matrix: Matrix, offset: Weights = 0.0) -> Self:
-        return cls((Index(matrix, np.arange(matrix.shape[1])),), matrix.shape[1], offset)
+        size = matrix.shape[1]
+        return cls((Index(matrix, np.arange(size)),), size, offset)
 
-    @cached_property
+    @property
     def is_single(self) -> bool:
         return len(self.indices) == 1
 
-    @cached_property
+    @property
     def n_rows(self) -> int:
-        return len(self.indices[0].matrix)
+        return self.indices[0].matrix.shape[0]
 
     def eta(self, theta: Floats) -> Floats:
         change = self.change(theta)

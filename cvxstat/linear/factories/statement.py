@@ -70,7 +70,7 @@ def state(
         shown = show(likelihood.title, partial(columns.variables, n_outputs, outputs), n_dropped=data.n_dropped)
     else:
         data, rows, absorption = _observe(data, likelihood, penalized, errors, counts_rows)
-        columns = data.columns if data.columns.fitted is not None else replace(data.columns, fitted=_own_columns(rows))
+        columns = data.columns if data.columns.fitted is not None else data.columns.on(_own_columns(rows))
         shown = show(
             f"conditional {likelihood.title}" if isinstance(rows.likelihood, ConditionalLogistic) else likelihood.title,
             partial(columns.variables, n_outputs, outputs),

@@ -17,9 +17,9 @@ def objective_of(rows: Rows, run: Run | None = None) -> Objective:
 
     The first fit of absorbed effects gives up when the time of the `run` is out.
     """
-    if isinstance(rows, Partitioned):
+    if not isinstance(rows, Observations):
+        assert isinstance(rows, Partitioned)
         return OnPartitions(rows)
-    assert isinstance(rows, Observations)
     if isinstance(rows.likelihood, JointLikelihood):
         return Joint(rows)
     if rows.effects is not None:

@@ -19,7 +19,7 @@ LEAST_PARAMETERS = 100  # with fewer, a Gram matrix for each pair of classes is 
 def has_many_classes(data: Observations) -> bool:
     """Whether `ManyClasses` suits. It does not where columns with no prior need a QR factorisation for their digits."""
     likelihood, predictor = data.likelihood, data.predictor
-    if not isinstance(likelihood, Multinomial) or likelihood.n_classes < 3 or predictor.size < LEAST_PARAMETERS:
+    if predictor.size < LEAST_PARAMETERS or not isinstance(likelihood, Multinomial) or likelihood.n_classes < 3:
         return False
     if predictor.ridged is not None:
         return False

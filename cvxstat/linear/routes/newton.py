@@ -55,18 +55,17 @@ def newton(smooth: Smooth, step: Step, start: Floats, run: Run, most_steps: int 
     tangent = smooth.at(start)
     if not step.contains(start):
         proposal, tangent = _entered(smooth, step, tangent, run, most_steps)
-        # Wide data are never squared, so there the first subproblem of a quadratic is as good as a second.
-        objective = smooth.objective
-        is_wide_quadratic = (
-            smooth.is_quadratic and objective.hessians.is_wide and not objective.reference_hessian.is_implicit
-        )
-        if run.expired or not tangent.is_finite or is_wide_quadratic or _needs_no_refinement(smooth, tangent):
+        if run.expired or not tangent.is_finite or _is_wide_quadratic(smooth):
+            return proposal
+        if smooth.is_quadratic and _needs_no_refinement(smooth, smooth.hessian(tangent), tangent.theta):
             return proposal
     history = _History(smooth.is_quadratic)
     for _ in range(most_steps):
         hessian = history.hessian_at(smooth, tangent)
         proposal = step.minimize(hessian, tangent.gradient, tangent.theta, tangent.noise)
         run.step()
+        if _needs_no_refinement(smooth, hessian, proposal.theta):
+            return proposal
         direction = proposal.theta - tangent.theta
         decrement = hessian.form(direction)
         scale = tangent.slope_squares
@@ -83,8 +82,6 @@ def newton(smooth: Smooth, step: Step, start: Floats, run: Run, most_steps: int 
         if run.expired or length == 0 or (smooth.is_quadratic and history.stalls >= MOST_STALLS):
             return proposal
         tangent = smooth.at(proposal.theta)
-        if _needs_no_refinement(smooth, tangent):
-            return proposal
     return replace(proposal, is_finished=False)
 
 
@@ -126,14 +123,19 @@ class _History:
         self.damping = min(max(factor * self.damping, LEAST_DAMPING), MOST_DAMPING)
 
 
-def _needs_no_refinement(smooth: Smooth, tangent: Tangent) -> bool:
-    """Whether one step has reached rounding error: the model is exact, and it did not cancel most of the residuals."""
-    if not smooth.is_quadratic or not smooth.objective.is_smooth:
+def _needs_no_refinement(smooth: Smooth, hessian: Quadratic, theta: Floats) -> bool:
+    """Whether a step to θ has reached rounding error: the model is exact, and most residuals did not cancel."""
+    if not smooth.is_quadratic or not smooth.objective.is_smooth or hessian.root is not None or hessian.is_implicit:
         return False
-    hessian = smooth.hessian(tangent)
-    factor = hessian.quick_factor if hessian.root is None and not hessian.is_implicit else None
-    has_cancelled = tangent.slope_squares < LEAST_SQUARES_LEFT * smooth.objective.at_start.slope_squares
-    return factor is not None and factor.rcond > ALL_DIGITS and not has_cancelled
+    if hessian.quick_factor is None or not hessian.quick_factor.rcond > ALL_DIGITS:
+        return False
+    return smooth.at(theta).slope_squares >= LEAST_SQUARES_LEFT * smooth.objective.at_start.slope_squares
+
+
+def _is_wide_quadratic(smooth: Smooth) -> bool:
+    """Wide data are never squared, so there the first subproblem of a quadratic is as good as a second."""
+    objective = smooth.objective
+    return smooth.is_quadratic and objective.hessians.is_wide and not objective.reference_hessian.is_implicit
 
 
 def _without_last_step(proposal: Candidate, tangent: Tangent) -> Candidate:
