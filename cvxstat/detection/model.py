@@ -151,13 +151,12 @@ class ErrorRates(RuleCriterion):
         m, n = self.shape
         heaviest = relative.max(axis=0).argmax(axis=0)
         j, k = np.nonzero(np.arange(m)[:, None] != heaviest)
-        places = np.r_[j, heaviest[k]], np.tile(j * n + k, 2)
-        entries = [np.r_[-model[j, k], model[heaviest[k], k]] for model in relative]
-        A = sparse.vstack([sparse.coo_array((entry, places), shape=(m, m * n)) for entry in entries])
         b = np.concatenate([np.bincount(j, model[j, k], m) for model in relative])
         shares = self.contamination / levels
-        floors = sparse.diags_array(-shares) @ sparse.vstack([sparse.eye_array(m)] * len(relative))
-        return sparse.hstack([A, floors], format="csr"), b + shares
+        entries = np.hstack([-relative[:, j, k], relative[:, heaviest[k], k], -shares.reshape(-1, m)])
+        rows = np.r_[j, heaviest[k], :m] + m * np.arange(len(relative))[:, None]
+        columns = np.tile(np.r_[j * n + k, j * n + k, m * n : m * n + m], len(relative))
+        return sparse.csr_array((entries.ravel(), (rows.ravel(), columns)), shape=(len(b), m * n + m)), b + shares
 
     def merged(self, membership: sparse.sparray) -> Self:
         return replace(self, likelihoods=np.array([model @ membership for model in self.likelihoods]))

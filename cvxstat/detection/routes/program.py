@@ -67,20 +67,18 @@ class GroupedProgram:
             stated = restrictions.form.substitute(sparse.kron(sparse.eye_array(m), membership, format="csr"))
         caps = np.minimum(merged.caps(size), implied_caps(stated).reshape(m, groups))
 
-        entries = sparse.diags_array(caps.ravel(), format="csc")[:, np.flatnonzero(grouping.allowed)]
-        floors = sparse.diags_array(caps.min(axis=1), format="csc")[:, : m if criterion.contamination else 0]
-        self._to_rule = sparse.hstack([entries, sparse.kron(floors, np.ones((groups, 1)))], format="csr")
-        n = self._to_rule.shape[1]
-        to_floors = sparse.hstack([sparse.csr_array((m, entries.shape[1])), floors])
+        variables = _variables(caps, grouping.allowed, has_floors=bool(criterion.contamination))
+        self._to_rule = variables[: m * groups]
+        n = variables.shape[1]
 
         self._levels = criterion.levels(size)
         self._minimised = criterion.minimised
         A, b = merged.rows(self._levels)
-        A = A @ sparse.vstack([self._to_rule, to_floors], format="csr")
+        A = sparse.csr_array(A @ variables)
         self._tie_break = tie_break / len(b)
         rates = ConicForm.of(
             n,
-            sparse.hstack([A, -self._minimised[:, None].astype(float)]),
+            sparse.hstack([A, sparse.csr_array(-1.0 * self._minimised[:, None])], format="csr"),
             np.where(self._minimised, 0, criterion.limits) / self._levels - b,
             [Nonnegative(len(b))],
             np.r_[self._tie_break * A.sum(axis=0), 1],
@@ -90,12 +88,13 @@ class GroupedProgram:
         stated = ConicForm.of(stated.n, stated.A, stated.b, stated.cones, marker).substitute(self._to_rule).balanced()
         self._stated = stated
         self._grouping = grouping
-        totals = sparse.hstack([sparse.eye_array(groups)] * m) @ self._to_rule
+        rule = self._to_rule.tocoo()
+        totals = sparse.csr_array((rule.data, (rule.row % groups, rule.col)), shape=(groups, n))
         self.form = ConicForm.stack(
             rates,
             replace(stated, c=np.zeros_like(stated.c)),
             ConicForm.equalities(totals, np.ones(groups)),
-            ConicForm.inequalities(-sparse.eye_array(n), np.zeros(n)),
+            ConicForm.inequalities(-sparse.eye_array(n, format="csr"), np.zeros(n)),
         )
 
     def proposal(self, point: Floats, multipliers: Floats, ray: bool = False) -> RuleProposal:
@@ -121,3 +120,17 @@ class GroupedProgram:
             auxiliary=point[n + 1 :] * stated.c[n:],
             multipliers=stated.row_map.T @ multipliers[rates : rates + stated.rows] * unit,
         )
+
+
+def _variables(caps: Floats, allowed: Mask, has_floors: bool) -> sparse.csr_array:
+    """The map from the variables, each a share of its cap, to the groups' rule by rows and then its floors."""
+    m, groups = allowed.shape
+    entries = np.flatnonzero(allowed)
+    floors = np.arange(m if has_floors else 0)
+    of_floors = np.concatenate([floors.repeat(groups), floors])  # each adds to its decision's row, and is itself
+    rows = np.append(entries, np.arange(len(of_floors)))
+    columns = np.append(np.arange(len(entries)), len(entries) + of_floors)
+    sizes = np.append(caps.ravel()[entries], caps.min(axis=1)[of_floors])
+    variables = sparse.csr_array((sizes, (rows, columns)), shape=(m * groups + m, len(entries) + len(floors)))
+    variables.eliminate_zeros()
+    return variables

@@ -51,11 +51,12 @@ class ShapedBand:
     """The `curves` among some rows."""
 
     curves: tuple[ShapedCurve, ...] = ()
+    n_shapes: int = 0
 
     @classmethod
     def of(cls, shapes: tuple[Shape, ...], columns: Columns, frame: pd.DataFrame) -> "ShapedBand":
         """`frame` has the variables that may differ between the rows."""
-        return cls(tuple(curve for shape in shapes for curve in _curves(shape, columns, frame)))
+        return cls(tuple(curve for shape in shapes for curve in _curves(shape, columns, frame)), len(shapes))
 
     def conformed(self, limits: Floats, side: int, is_simultaneous: bool) -> Floats:
         """As `ShapedCurve.conformed`, for limits of η without its offset."""
@@ -64,7 +65,7 @@ class ShapedBand:
             before = limits.copy()
             for curve in self.curves:
                 limits[curve.rows] = curve.conformed(limits[curve.rows], side, is_simultaneous)
-            if np.allclose(limits, before, rtol=1e-12, atol=0, equal_nan=True):
+            if self.n_shapes == 1 or np.allclose(limits, before, rtol=1e-12, atol=0, equal_nan=True):
                 break
         return limits
 
