@@ -38,6 +38,7 @@ QUICK = Effort(refines=False)
 ROUGH = Effort(refines=False, accuracy=1e-8)
 CAREFUL = Effort(step=0.9)  # long steps can strand it at the boundary of an exponential cone, far from the optimum
 
+FEW_ENTRIES = 2_000  # up to which refinement costs next to nothing
 BRIEF = 20_000  # entries, up to which a solve is over before anyone would interrupt it
 BYTES_PER_ENTRY = 50  # at least, in Clarabel's copies and its factor; it aborts Python if memory runs out
 _STATUSES: dict[str, Status] = {
@@ -71,10 +72,10 @@ def solve(program: Program, x: Floats, sizes: Floats, effort: Effort, time_limit
     settings.max_threads = 1
     settings.max_step_fraction = effort.step
     settings.tol_gap_abs = settings.tol_gap_rel = settings.tol_feas = effort.accuracy
-    settings.iterative_refinement_enable = effort.refines
     settings.chordal_decomposition_enable = False  # it completes the multipliers only approximately
     zeros = np.zeros(extra)
     entries = P.nnz + A.nnz + sum(cone.rows**2 // 2 for cone in form.cones if isinstance(cone, Semidefinite))
+    settings.iterative_refinement_enable = effort.refines or entries <= FEW_ENTRIES
     require_memory(BYTES_PER_ENTRY * entries, "The conic subproblem", "Use fewer variables or smaller constraints.")
     create = partial(DefaultSolver, P, np.r_[slope / unit, zeros], A, np.r_[b, zeros], cones, settings)
     try:

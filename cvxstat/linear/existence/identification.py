@@ -19,6 +19,7 @@ from cvxstat.linear.model import PRECISION
 from cvxstat.linear.objectives.sizes import data_spread, typical_sizes
 from cvxstat.linear.prepared import Prepared
 from cvxstat.linear.routes.coordinates import Coordinates
+from cvxstat.linear.terms.hinges import HingePlane
 from cvxstat.problems.run import Run
 
 # The least move, in coordinates of size 1, that shows a set to be more than a point. Along a tangent to a curved set,
@@ -140,8 +141,10 @@ def _held_by_bounds(prepared: Prepared, candidate: Candidate) -> Indices:
     if not len(candidate.multipliers):
         return np.flatnonzero(bounds.floor == bounds.ceiling)
     prices = np.abs(candidate.multipliers[bounds.rows] * bounds.factors)
-    noise = prepared.smooth.at(candidate.theta).noise[bounds.positions]
-    noise = np.maximum(noise, RELATIVE_PRICE_ROUNDING * prices.max(initial=0))
+    noise = prepared.smooth.at(candidate.theta).noise
+    if prepared.hinges is not None:
+        noise = noise + HingePlane(prepared.hinges, prepared.objective, candidate).rounding
+    noise = np.maximum(noise[bounds.positions], RELATIVE_PRICE_ROUNDING * prices.max(initial=0))
     on_bound = candidate.theta[bounds.positions] == bounds.limits
     return bounds.positions[bounds.is_equality | (on_bound & (prices > CLEAR_PRICE * noise))]
 
