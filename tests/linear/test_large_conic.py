@@ -63,3 +63,13 @@ def test_ctrl_c_leaves_compiled_work_and_stops_it():
     with pytest.raises(KeyboardInterrupt):
         interruptibly(work, stopped.set)
     assert stopped.is_set()
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_rounding_error_in_a_price_does_not_identify_a_median(seed):
+    rng = np.random.default_rng(seed)
+    X = rng.normal(size=(60, 3))
+    y = X.sum(axis=1) + 0.3 * rng.laplace(size=60)
+    problem = cs.regression(np.c_[X, X @ [0.3, 0.7, 0]], y, noise=cs.Laplace())
+    with pytest.raises(cs.NoEstimateError, match="not identified"):
+        problem.subject_to(up=lambda b: b >= 0, total=lambda b: cp.sum(b) <= 100).solve()

@@ -64,7 +64,7 @@ def require_unique(prepared: Prepared, candidate: Candidate, run: Run) -> None:
     if not prepared.is_separable and len(candidate.auxiliary) >= form.n_auxiliary:
         # Every optimum shares this one's multipliers, and so lies on the face that they expose.
         point = np.concatenate([np.zeros(form.n), candidate.auxiliary[: form.n_auxiliary]])
-        face = standard.free_directions(point, candidate.multipliers[: form.rows] / coordinates.unit)
+        face = standard.free_directions(point, _clear_multipliers(prepared, candidate) / coordinates.unit)
         basis = _unseen_within(prepared, coordinates, face) if face.shape[1] < form.n else basis
     if basis.size and (moves := _extent(standard, basis, run)).size:
         raise _collinear(prepared, coordinates.basis[:, None] * moves)
@@ -140,13 +140,24 @@ def _held_by_bounds(prepared: Prepared, candidate: Candidate) -> Indices:
     assert bounds is not None
     if not len(candidate.multipliers):
         return np.flatnonzero(bounds.floor == bounds.ceiling)
-    prices = np.abs(candidate.multipliers[bounds.rows] * bounds.factors)
+    is_priced = _clear_multipliers(prepared, candidate)[bounds.rows] != 0
+    on_bound = candidate.theta[bounds.positions] == bounds.limits
+    return bounds.positions[bounds.is_equality | (on_bound & is_priced)]
+
+
+def _clear_multipliers(prepared: Prepared, candidate: Candidate) -> Floats:
+    """The constraints' multipliers, with 0 for an inequality whose price could be the gradient's rounding error."""
+    form = prepared.restrictions.form
+    assert form is not None
     noise = prepared.smooth.at(candidate.theta).noise
     if prepared.hinges is not None:
         noise = noise + HingePlane(prepared.hinges, prepared.objective, candidate).rounding
-    noise = np.maximum(noise[bounds.positions], RELATIVE_PRICE_ROUNDING * prices.max(initial=0))
-    on_bound = candidate.theta[bounds.positions] == bounds.limits
-    return bounds.positions[bounds.is_equality | (on_bound & (prices > CLEAR_PRICE * noise))]
+    multipliers = candidate.multipliers[: form.rows]
+    row, column, magnitude = form.entries
+    prices = np.abs(multipliers[row]) * magnitude
+    noise = np.maximum(noise, RELATIVE_PRICE_ROUNDING * prices[column < form.n].max(initial=0))
+    is_clear = prices > CLEAR_PRICE * np.pad(noise, (0, form.n_auxiliary))[column]
+    return np.where(form.rows_in(Nonnegative) & (np.bincount(row, is_clear, form.rows) == 0), 0.0, multipliers)
 
 
 def _unseen_within(prepared: Prepared, coordinates: Coordinates, face: Floats) -> Floats:
