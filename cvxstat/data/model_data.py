@@ -27,7 +27,7 @@ from cvxstat.data.responses import ResponseKind, read_response
 from cvxstat.data.row_values import RowValues, groupings, renumbered
 from cvxstat.data.sampling import Sampling
 from cvxstat.data.tables import Table, complete_rows, numbered_names, read_sparse, read_table, require_enough_left
-from cvxstat.linalg.arrays import every
+from cvxstat.linalg.blocks import all_finite
 from cvxstat.linalg.matrix import Dense, Matrix, Sparse
 
 
@@ -213,7 +213,7 @@ def _are_ready(X: Any, y: Any) -> bool:
     if type(X) is not np.ndarray or type(y) is not np.ndarray or X.dtype != float or y.dtype != float:
         return False
     fit_together = X.ndim == 2 and X.shape[1] > 1 and len(X) > 0 and y.shape == X.shape[:1]
-    return fit_together and every(np.isfinite(X)) and every(np.isfinite(y))
+    return fit_together and all_finite(X) and all_finite(y)
 
 
 def _n_weighted(sides: RowValues, given: Table) -> int:

@@ -16,6 +16,7 @@ from cvxstat.core.errors import InputError
 from cvxstat.core.records import record
 from cvxstat.core.types import Floats, Mask, Missing
 from cvxstat.data.frames import as_frame, named_columns, pandas_index, require_aligned, require_distinct
+from cvxstat.linalg.blocks import all_finite
 
 LEAST_SHARE_LEFT = 0.1  # of the rows, after those with a missing value are dropped
 
@@ -142,9 +143,9 @@ def complete_rows(tables: dict[str, Table], missing: Missing | None) -> Mask | N
         if table.index is not None:
             indexed = indexed or (argument, table.index)
             require_aligned(table.index, argument, indexed[1], indexed[0])
-        finite = np.isfinite(table.values)
-        if np.count_nonzero(finite) == finite.size:
+        if all_finite(table.values):
             continue
+        finite = np.isfinite(table.values)
         refused = np.isinf(table.values) if missing == "drop" else ~finite
         if refused.any():
             row, column = np.argwhere(refused)[0]

@@ -13,6 +13,7 @@ EPSILON = float(np.finfo(float).eps)
 GRADIENT_ROUNDING = 4 * EPSILON  # of the sum of a gradient's absolute terms, which overstates its error
 LARGE = 500**2  # entries: below this, dense arithmetic is quicker however many are 0
 FEW_COLUMNS = 0.2  # the share of a matrix's columns up to which it pays to pick them out
+FEW_SCATTERED = 0.025  # the same for a matrix that is stored by rows
 MOSTLY_ZERO = 0.05  # the share of non-zero entries up to which a sparse factorisation is quicker
 SHORT_MASK = 10_000  # entries
 OUTLYING = 10  # times the median entry: larger ones do not count towards a typical size
@@ -95,10 +96,10 @@ def without_zeros(sizes: Floats) -> Floats:
 
 
 def product(matrix: Explicit, vector: Floats) -> Floats:
-    """``matrix @ vector``. Of a large matrix that is stored by columns, it reads only those that the vector uses."""
-    if isinstance(matrix, np.ndarray) and matrix.size > LARGE and matrix.flags.f_contiguous and vector.ndim == 1:
+    """``matrix @ vector``. Of a large matrix, it reads only the columns that the vector uses, if they are few."""
+    if isinstance(matrix, np.ndarray) and matrix.size > LARGE and vector.ndim == 1:
         used = np.flatnonzero(vector)
-        if len(used) < FEW_COLUMNS * len(vector):
+        if len(used) < (FEW_COLUMNS if matrix.flags.f_contiguous else FEW_SCATTERED) * len(vector):
             return vector[used] @ matrix.T[used]
     return matrix.dot(vector)
 

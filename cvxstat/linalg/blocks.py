@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 
 from cvxstat.core.types import Floats
+from cvxstat.linalg.arrays import every
 from cvxstat.linalg.wrappers import lapack
 
 BLOCK = 32_768  # entries
@@ -14,6 +15,14 @@ def row_blocks(n_rows: int, width: int, entries: int = BLOCK) -> Iterator[slice]
     """Slices that cover the rows, each with about so many `entries`, but tall enough for matrix products to pay."""
     step = max(entries // max(width, 1), min(4 * width, 1000), 1)
     return (slice(start, start + step) for start in range(0, n_rows, step))
+
+
+def all_finite(values: Floats) -> bool:
+    """Whether no entry is NaN or infinite."""
+    if values.size <= BLOCK:
+        return every(np.isfinite(values))
+    stored = values.T if values.flags.f_contiguous else values
+    return all(np.isfinite(stored[block]).all() for block in row_blocks(len(stored), values.size // len(stored)))
 
 
 def triangular_factor(blocks: Iterable[Floats], width: int) -> Floats:

@@ -189,9 +189,13 @@ class Dense(Matrix):
         m, p = self.shape
         centre = middle(self.values)
         values = np.empty((m, p + 1), order=_layout(self.shape))
+        padded = np.zeros(p + 1)
+        padded[:p] = centre
         for block in row_blocks(m, p + 1):
-            np.subtract(self.values[block], centre, out=values[block, :-1])
-            values[block, -1] = 1
+            rows = values[block]
+            rows[:, :p] = self.values[block]
+            rows[:, p] = 1
+            rows -= padded
         return Dense(values), centre
 
     def copy(self) -> "Dense":

@@ -19,6 +19,7 @@ LARGEST_ROOT = 2_000_000  # entries, for a QR factorisation at each step
 LOST_DIGITS = 1e-13  # the reciprocal condition number at which a Gram matrix gives no more than 3 digits
 SAME_CURVATURE = 1e-14  # the rounding error of a mean
 ROWS_PER_COLUMN = 200  # a sample of so many rows gives a Hessian to about 15%
+LONGEST_STRIDE = 20  # between sampled rows: so many cost little beside a pass over them all
 SAMPLED_SHARE = 0.9  # of a rough Hessian; the rest is the reference one, which sees the rows that the sample missed
 
 
@@ -89,7 +90,7 @@ class Hessians(ColumnSpace):
     def rough(self, curvature: Weights, rows_per_column: int = ROWS_PER_COLUMN) -> Quadratic | None:
         """An estimate of the Hessian from a sample of the rows; None where that would save little."""
         widest = max(index.matrix.shape[1] for index in self.predictor.indices)
-        stride = self.predictor.n_rows // (rows_per_column * widest)
+        stride = min(self.predictor.n_rows // (rows_per_column * widest), LONGEST_STRIDE)
         if stride < 3 or self.reference_hessian.matrix is None or self.multiple_of_typical(curvature) is not None:
             return None
         sample = slice(None, None, stride)

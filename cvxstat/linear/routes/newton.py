@@ -25,7 +25,8 @@ CONVERGED = 1e-26  # the step changes the fit by 1e-13 of its residuals
 SURELY_CONVERGED = 1e-28  # the same for a decrement that is only predicted
 QUADRATIC_PHASE = 1e-14  # the model is exact to rounding, and no line search is needed
 SUBPROBLEM_ERROR = 1e-8  # what an interior-point solver's error can look like
-FAR_DECREMENT = 1e-3  # a Hessian from a sample of the rows does as well as the exact one
+FAR_DECREMENT = 1e-4  # a Hessian from a sample of the rows does as well as the exact one
+NEAR = 1e-6  # the step hardly changes the Hessian
 
 # Ratios of one decrement to the last.
 STALE = 1e-3  # up to this, an old Hessian serves
@@ -94,9 +95,11 @@ class _History:
     stalls: int = 0  # steps whose decrement did not fall, though the model was all but exact
     damping: float = MOST_DAMPING
     may_sample: bool = True
+    is_fresh: bool = True  # whether the last step's Hessian was made for it
     hessian: Quadratic | None = None
 
     def hessian_at(self, smooth: Smooth, tangent: Tangent) -> Quadratic:
+        self.is_fresh = self.hessian is None
         if self.hessian is None:
             is_far = self.decrement > FAR_DECREMENT * tangent.slope_squares
             self.hessian = smooth.hessian(tangent, self.damping, rough=is_far and self.may_sample)
@@ -113,7 +116,9 @@ class _History:
 
     def record(self, decrement: float, scale: float, length: float) -> None:
         is_first = self.decrement == np.inf
-        if is_first or length < 1 or decrement > STALE * min(self.decrement, scale):
+        is_slow = decrement > STALE * min(self.decrement, scale)
+        is_still_good = self.is_fresh and decrement <= NEAR * scale  # the slowness was the Hessian's before it
+        if is_first or length < 1 or (is_slow and not is_still_good):
             self.hessian = None
         # A sample misses small groups of rows, and those whose curvature is far from the others'.
         self.may_sample &= decrement <= SLOW * self.decrement
