@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import lru_cache
 from typing import Self
 
 import numpy as np
@@ -49,6 +50,7 @@ class ConicForm(SizedData):
         return cls(n, by_rows(A), b, kept, cost, constant, identity)
 
     @classmethod
+    @lru_cache  # SciPy takes as long to make its empty matrices as a small fit takes
     def everywhere(cls, n: int) -> Self:
         """The form that allows every x."""
         return cls.of(n, np.zeros((0, n)), np.zeros(0), [])

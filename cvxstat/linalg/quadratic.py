@@ -97,13 +97,17 @@ class Quadratic:
 
     def entries(self, rows: Indices, columns: Indices) -> Floats:
         """``H[rows][:, columns]``."""
-        block = np.zeros((len(rows), len(columns)))
-        if self.diagonal is not None:
-            block += (rows[:, None] == columns) * self.diagonal[columns]
+        is_square = np.array_equal(rows, columns)
+        if self.root is None:
+            block = np.zeros((len(rows), len(columns)))
+        else:
+            picked = self.root.T[rows]  # a product with itself costs half as much
+            block = dense(picked @ (picked if is_square else self.root.T[columns]).T)
         if self.matrix is not None:
             block += dense(self.matrix[columns][:, rows]).T
-        if self.root is not None:
-            block += dense(self.root.T[rows] @ self.root.T[columns].T)
+        if self.diagonal is not None:
+            row, column = np.diag_indices(len(rows)) if is_square else (rows[:, None] == columns).nonzero()
+            block[row, column] += self.diagonal[rows[row]]
         return block
 
     @cached_property

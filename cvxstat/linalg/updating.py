@@ -6,6 +6,7 @@ import numpy as np
 
 from cvxstat.core.records import record
 from cvxstat.core.types import Floats, Indices, Mask
+from cvxstat.linalg.arrays import every
 from cvxstat.linalg.wrappers import lapack
 
 Entries = Callable[[Indices, Indices], Floats]  # of a symmetric matrix, by their rows and columns
@@ -14,6 +15,7 @@ LEAST_PIVOT = 1e-4  # on a unit diagonal; with a smaller one, the new columns ge
 PROXIMAL = 1e-10  # of the diagonal: far above a Gram matrix's rounding error, and far below any curvature that counts
 CLOSE = 1e-3  # of the right side: what a proximal term may leave unsolved
 MOST_LEAVING = 0.2  # of the columns, beyond which a fresh factor is quicker
+SPARE = 1.25  # the factor by which the array outgrows the columns that it holds
 PANEL = 16  # columns that LAPACK reflects at a time
 
 
@@ -37,7 +39,7 @@ class ProximalSolution:
 class UpdatedCholesky:
     """Solves with submatrices of one H, whose `entries` are given by their rows and columns. Threads must not share it.
 
-    `norms` are the square roots of its diagonal.
+    `norms` are the square roots of its diagonal. The factor lies in a corner of a larger array, so that it can grow.
     """
 
     def __init__(self, entries: Entries, norms: Floats) -> None:
@@ -45,7 +47,12 @@ class UpdatedCholesky:
         self._norms = norms
         self._proximal = np.zeros(len(norms))
         self._order = np.zeros(0, np.intp)
-        self._upper = np.zeros((0, 0), order="F")
+        self._space = np.zeros((0, 0), order="F")
+
+    @property
+    def _upper(self) -> Floats:
+        """The factor, above rows that LAPACK does not read."""
+        return self._space[:, : len(self._order)]
 
     def solve(self, positions: Indices, right: Floats) -> ProximalSolution | None:
         """``H[positions, positions]⁻¹ right``; None if a column is 0."""
@@ -64,28 +71,29 @@ class UpdatedCholesky:
         return ProximalSolution(solution, self._proximal[positions] * solution, right, self._norms[positions])
 
     def _keep(self, stays: Mask) -> None:
-        if stays.all():
+        if every(stays):
             return
         if np.count_nonzero(~stays) > MOST_LEAVING * len(stays):
-            stays = np.zeros(len(stays), bool)
+            self._order = self._order[:0]
+            return
         first = int(np.argmin(stays))
-        columns = self._upper.T[stays]
-        upper = columns.compress(stays, axis=1).T
-        if first < len(upper):  # the rows that leave are folded into the triangle after them
-            leaving = columns[first:, ~stays].T
-            panel = min(PANEL, len(upper) - first)
-            upper[first:, first:] = lapack.dtpqrt(0, panel, upper[first:, first:], leaving)[0]
-        self._upper = upper
+        later = self._space[: len(stays), first + stays[first:].nonzero()[0]]
         self._order = self._order[stays]
+        count = len(self._order)
+        if first < count:  # the rows that leave are folded into the triangle after them
+            triangle, leaving = later[first:][stays[first:]], later[~stays]
+            self._space[:first, first:count] = later[:first]
+            self._space[first:count, first:count] = lapack.dtpqrt(0, min(PANEL, count - first), triangle, leaving)[0]
 
     def _add(self, new: Indices) -> bool:
         order = np.concatenate([self._order, new])
         if not self._norms[new].all():
             return False
-        count = len(self._order)
-        unit = self._entries(order, new) / self._norms[new] / self._norms[order, None]
+        count, total = len(self._order), len(order)
+        unit = self._entries(order, new) * (1 / self._norms[new])
+        unit *= 1 / self._norms[order, None]
         above = lapack.dtrtrs(self._upper, unit[:count], trans=1)[0] if count else unit[:0]
-        complement = unit[count:] - above.T @ above
+        complement = (unit[count:] - above.T @ above if count else unit).T
         corner, failed = lapack.dpotrf(complement)
         is_collinear = failed or not corner.diagonal().min() > LEAST_PIVOT
         if is_collinear:
@@ -93,12 +101,12 @@ class UpdatedCholesky:
         if failed or not np.isfinite(corner.diagonal()).all():
             return False
         self._proximal[new] = is_collinear * PROXIMAL * self._norms[new] ** 2
-        upper = np.empty((len(order), len(order)), order="F")
-        upper[:count, :count] = self._upper
-        upper[count:, :count] = 0
-        upper[:count, count:] = above
-        upper[count:, count:] = corner
-        self._upper = upper
+        if total > len(self._space):
+            old = self._space[:count, :count]
+            self._space = np.zeros(2 * (min(int(SPARE * total), len(self._norms)),), order="F")
+            self._space[:count, :count] = old
+        self._space[:count, count:total] = above
+        self._space[count:total, count:total] = corner
         self._order = order
         return True
 

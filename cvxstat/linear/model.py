@@ -75,7 +75,7 @@ class Model:
 
     def with_strength(self, strength: float) -> Self:
         """The model whose stated priors' penalties are multiplied by `strength`."""
-        stated = [replace(prior, strength=strength * prior.strength) for prior in self.stated_priors]
+        stated = [prior.times(strength) for prior in self.stated_priors]
         return replace(self, priors=(*stated, *self.term_priors))
 
     def with_terms_of(self, other: "Model", reopened: bool = False) -> Self:

@@ -1,6 +1,7 @@
 """What every prior provides."""
 
 from abc import ABC, abstractmethod
+from dataclasses import replace
 from typing import Self
 
 import cvxpy as cp
@@ -34,6 +35,10 @@ class Prior(ABC):
     @abstractmethod
     def form(self) -> ConicForm:
         """The penalty as a conic form in θ."""
+
+    def times(self, factor: float) -> Self:
+        """A multiple of the penalty."""
+        return replace(self, strength=factor * self.strength)
 
     def on(self, is_kept: Mask) -> Self:
         """The same penalty for a θ that is 0 outside this mask. It may be stated on fewer entries."""

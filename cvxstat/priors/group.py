@@ -52,13 +52,15 @@ class GroupLaplace:
 
     def numbered(self, names: Sequence[str], terms: Sequence[str]) -> tuple[Indices, Floats]:
         """The number of each column's group, and each group's scale. `terms` has each column's term."""
-        numbers, labels = pd.factorize(pd.Series(self._labels(names, terms), dtype=object))
-        if (numbers < 0).any():
-            raise InputError(f"The groups of GroupLaplace give no label to {listed(np.array(names)[numbers < 0])}.")
+        given = self._labels(names, terms)
+        if (is_missing := pd.isna(np.fromiter(given, object, len(given)))).any():
+            raise InputError(f"The groups of GroupLaplace give no label to {listed(np.array(names)[is_missing])}.")
+        labels = {label: number for number, label in enumerate(dict.fromkeys(given))}
+        numbers = np.array([labels[label] for label in given], np.intp)
         scale = self.scale
         if isinstance(scale, Mapping | pd.Series):
             if unknown := [label for label in dict(scale) if label not in labels]:
-                raise InputError(f"GroupLaplace has no group {listed(unknown)}. The groups are {listed(labels)}.")
+                raise InputError(f"GroupLaplace has no group {listed(unknown)}. The groups are {listed(list(labels))}.")
             scale = [scale.get(label, np.inf) for label in labels]
         elif np.ndim(scale):
             raise InputError("The scale of GroupLaplace must be one number, or a dict by the groups' labels.")

@@ -75,7 +75,7 @@ class IndependentPrior(LawPrior, SmoothPrior):
     def mode(self) -> Floats:
         return self.scattered(self.law.loc, np.inf)
 
-    @property
+    @cached_property
     def ridge(self) -> Floats | None:
         return self.scattered(self.strength / self.law.unit**2) if self.is_quadratic else None
 
@@ -85,10 +85,14 @@ class IndependentPrior(LawPrior, SmoothPrior):
         return rows, (roots * (theta[self.positions] - self.law.loc)).ravel()
 
     def gradient(self, theta: Floats) -> Floats:
+        if self.ridge is not None and not self.law.loc.any():
+            return self.ridge * theta
         slopes, _ = self.law.derivatives(self.law.standardized(theta[self.positions]))
         return self.scattered(self.strength * slopes / self.law.unit)
 
     def hessian(self, theta: Floats, damping: float = 0.0) -> Quadratic:
+        if self.ridge is not None:
+            return Quadratic(diagonal=self.ridge)
         z = self.law.standardized(theta[self.positions])
         slopes, curvature = self.law.derivatives(z)
         damped = np.maximum(curvature, damping * np.abs(slopes) / (np.abs(z) + 1))

@@ -38,5 +38,5 @@ def test_held_out_losses(prior, penalty, constraint, monkeypatch):
             total[k] += losses.value[held].sum()
     problem = cs.regression(X, y, noise=cs.Gaussian(scale=1.5), prior=prior, weights=WEIGHTS, offset=OFFSET)
     found = problem.subject_to(limits=constraint).path(STRENGTHS, cv=KFold(2))
-    monkeypatch.delattr(path, "along")  # so that the folds have only the batch
+    monkeypatch.delattr(path, "one_by_one")  # so that the folds have only the batch
     assert_allclose(found.to_frame()["cv_loss"], total / WEIGHTS.sum(), rtol=1e-4)

@@ -1,6 +1,6 @@
 """The certificate of a batch: the bound of `linear/certificate.py`, in the closed form that least squares allows.
 
-The terms that are not smooth lie above planes: a lasso and a group lasso above those that touch them at θ, and the
+The terms that are not smooth lie above planes: kinks and groups above those that touch them at θ, and the
 constraints above that of their multipliers λ, which is ``λ (b - A θ)`` too low. The smooth term is a quadratic with a
 Hessian of at least H. If all the slopes add up to r, tilting its tangent cancels that, and costs ``r H⁻¹ r / 2``.
 
@@ -76,10 +76,11 @@ def _with_sparse_priors(batch: Batch, theta: Floats, slopes: Floats) -> tuple[Fl
     """Each member's share of their penalty, and the `slopes` after theirs have cancelled what they can."""
     shared, groups = batch.shared, batch.shared.prepared.groups
     penalties = np.zeros(len(theta))
-    if shared.rates.any():
-        rates, offsets = batch.strengths * shared.rates, theta - shared.kinks
-        penalties += np.vecdot(rates, np.abs(offsets))
-        slopes = slopes + np.where(offsets == 0, np.clip(-slopes, -rates, rates), np.copysign(rates, offsets))
+    if (kinks := shared.kinks) is not None:
+        penalties += batch.strengths[:, 0] * kinks.values(theta).sum(axis=1)
+        penalties[((theta < kinks.floor) | (theta > kinks.ceiling)).any(axis=1)] = np.inf
+        least, greatest = kinks.subdifferential(theta)
+        slopes = slopes + np.clip(-slopes, batch.strengths * least, batch.strengths * greatest)
     if groups is not None:
         own = np.where(groups.is_zero(theta), groups.nearest_slopes(-slopes), groups.gradient(theta))
         penalties += np.vecdot(own, theta)

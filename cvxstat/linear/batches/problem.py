@@ -10,13 +10,11 @@ from cvxstat.conic.cones import Zero
 from cvxstat.conic.form import ConicForm
 from cvxstat.core.records import cached_property, record
 from cvxstat.core.types import Floats, Indices
-from cvxstat.distributions import Gaussian, Laplace
 from cvxstat.likelihoods.additive.noise import SmoothNoise
 from cvxstat.linalg.arrays import dense
 from cvxstat.linalg.factor import Cholesky
 from cvxstat.linalg.quadratic import Quadratic
 from cvxstat.linear.prepared import Prepared
-from cvxstat.linear.routes.screening import times_each
 from cvxstat.priors.smooth import LawPrior
 
 MOST_COLUMNS = 2000  # of a dense inverse
@@ -35,8 +33,10 @@ class SharedSquares:
         The form's rows in θ. They are inequalities, but for those where `is_equality`.
     gaussians : list
         The precision and the mode of each Gaussian prior.
-    rates, kinks : ndarray
-        The lasso's penalty is ``rates @ abs(θ - kinks)``.
+    kinks : Kinks or None
+        The piecewise-linear priors.
+    rates : ndarray
+        In each column with a single kink, as a lasso has, the lesser of the slopes on its two sides. Elsewhere 0.
     """
 
     def __init__(self, prepared: Prepared, form: ConicForm) -> None:
@@ -50,12 +50,12 @@ class SharedSquares:
         self.is_equality = form.rows_in(Zero)
         zero = np.zeros(prepared.size)
         self.gaussians = [(prior.hessian(zero), _finite(prior.mode)) for prior in prepared.smooth.priors]
-        lasso = prepared.prior_kinks
-        self.rates, self.kinks = (zero, zero) if lasso is None else (lasso.up, _finite(lasso.high))
+        self.kinks = kinks = prepared.prior_kinks
+        self.rates = zero if kinks is None else np.minimum(-kinks.down, kinks.up) * (kinks.low == kinks.high)
 
     @classmethod
     def of(cls, prepared: Prepared, form: ConicForm) -> Self | None:
-        """None unless the noise and the priors are Gaussian, beside a lasso and linear rows or else a group lasso."""
+        """None unless all is Gaussian but for kinks and linear rows, or else a group lasso, and H has a `basis`."""
         data = prepared.objective.data
         noise = data.likelihood
         if (
@@ -65,8 +65,7 @@ class SharedSquares:
             or data.effects is not None
         ):
             return None
-        others = [prior for prior in prepared.model.priors if prior is not prepared.groups]
-        if not all(isinstance(prior, LawPrior) and isinstance(prior.law, Gaussian | Laplace) for prior in others):
+        if not all(isinstance(prior, LawPrior) and prior.is_quadratic for prior in prepared.smooth.priors):
             return None
         if prepared.conic_priors or not form.is_polyhedral or form.n_auxiliary:
             return None
@@ -110,7 +109,7 @@ class SharedSquares:
     @cached_property
     def rows_of_basis(self) -> Floats:
         """``H[basis]``."""
-        return times_each(self.hessian, (self.basis[:, None] == np.arange(self.prepared.size)).astype(float))
+        return self.hessian.times_each((self.basis[:, None] == np.arange(self.prepared.size)).astype(float))
 
     @property
     def is_invertible(self) -> bool:
@@ -146,7 +145,7 @@ class Batch:
         values = np.vecdot(weighted, residuals) / 2
         gradients = shared.X.transposed_times(weighted.T).T
         for precision, mode in shared.gaussians:
-            slopes = self.strengths * times_each(precision, theta - mode)
+            slopes = self.strengths * precision.times_each(theta - mode)
             values += np.vecdot(slopes, theta - mode) / 2
             gradients += slopes
         return residuals, values, gradients

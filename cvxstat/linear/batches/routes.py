@@ -32,24 +32,29 @@ def across_responses(batch: Batch, run: Run) -> Proofs:
 class Pivoting:
     """Solves the dual, in which the constraints and the lasso's kinks are the rows `A`, each with a multiplier.
 
-    That lies from `low` to `high`, times the strength: from 0 up for an inequality, and within the rate for a kink.
+    That lies from `low` to `high`, times the strength: from 0 up for an inequality, and between its slopes for a kink.
     """
 
     def __init__(self, shared: SharedSquares) -> None:
         self.shared = shared
-        self.kinked = np.flatnonzero(shared.rates)
-        self.A = np.vstack([dense(shared.A), np.eye(len(shared.rates))[self.kinked]])
-        self.high = np.append(np.full(shared.form.rows, np.inf), shared.rates[self.kinked])
-        self.low = np.append(np.where(shared.is_equality, -np.inf, 0.0), -shared.rates[self.kinked])
+        kinks, kinked = shared.kinks, np.flatnonzero(shared.rates)
+        self.kinks, down, up = (
+            np.zeros((3, 0)) if kinks is None else np.array([kinks.low, kinks.down, kinks.up])[:, kinked]
+        )
+        self.A = np.vstack([dense(shared.A), np.eye(len(shared.rates))[kinked]])
+        self.high = np.append(np.full(shared.form.rows, np.inf), up)
+        self.low = np.append(np.where(shared.is_equality, -np.inf, 0.0), down)
 
     @staticmethod
     def applies(shared: SharedSquares, has_strengths: bool, most: int = MOST_ROWS) -> bool:
         """Members with their own strengths of a Gaussian prior would each need another matrix for their pivots."""
         n_rows = shared.form.rows + int(np.count_nonzero(shared.rates))
         most = 0 if has_strengths and shared.gaussians else most
-        return shared.is_invertible and shared.prepared.groups is None and n_rows <= most
+        are_lassos = all(shared.rates[prior.positions].all() for prior in shared.prepared.kinked_priors)
+        return shared.is_invertible and are_lassos and n_rows <= most
 
-    def solve(self, batch: Batch, tol: float) -> Proofs:
+    def solve(self, batch: Batch, tol: float, distance: float = np.inf) -> Proofs:
+        """It refines the members that are not proved, or not within this `distance` of their optimum."""
         b = self._constants(batch)
         free = self._newton_steps(batch, batch.gradients_at_zero())
         multipliers = np.zeros(b.shape)
@@ -60,7 +65,7 @@ class Pivoting:
             free += self._newton_steps(batch, multipliers @ self.A)
         proofs = self._judged(batch, free, multipliers, tol)
         for _ in range(REFINEMENTS):
-            if not len(left := np.flatnonzero(~proofs.is_proved)):
+            if not len(left := np.flatnonzero(~proofs.is_proved | (proofs.distances > distance))):
                 break
             own = batch.only(left)
             theta, multipliers[left] = self._refined(own, proofs.theta[left], multipliers[left], proofs.gradients[left])
@@ -69,7 +74,7 @@ class Pivoting:
         return proofs
 
     def _constants(self, batch: Batch) -> Floats:
-        return np.hstack([batch.limits, np.tile(self.shared.kinks[self.kinked], (len(batch.Y), 1))])
+        return np.hstack([batch.limits, np.tile(self.kinks, (len(batch.Y), 1))])
 
     @cached_property
     def _dual_hessian(self) -> tuple[Floats, Floats]:
@@ -91,7 +96,9 @@ class Pivoting:
         if not self.shared.gaussians or (batch.strengths == 1).all():
             return -gradients @ self.shared.inverse_root @ self.shared.inverse_root.T
         directions, shares = self._eigenvectors
-        return (-gradients @ directions / (1 + (batch.strengths - 1) * shares)) @ directions.T
+        steps = (-gradients @ directions / (1 + (batch.strengths - 1) * shares)) @ directions.T
+        is_alone = np.count_nonzero(self.shared.inverse_root @ self.shared.inverse_root.T, axis=0) == 1
+        return np.where(is_alone & (gradients == 0), 0.0, steps)  # or an empty column would get rounding error
 
     def _binds(self, batch: Batch, slack: Floats, multipliers: Floats) -> Mask:
         """The rows whose multiplier is at no limit, and the constraints with no slack."""

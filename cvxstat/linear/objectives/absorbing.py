@@ -76,9 +76,6 @@ class Absorbing(InMemory):
     def length_of_level(self) -> float:
         return self._length_of_start
 
-    def expect(self, thetas: list[Floats]) -> None:
-        """Each point needs its own effects, so nothing is gained."""
-
     def settled(self, theta: Floats) -> Observations:
         if not np.array_equal(theta, self._found[0]):
             self._last = self._expanded(theta)

@@ -136,10 +136,6 @@ class Objective(ABC):
     @abstractmethod
     def at(self, theta: Floats) -> Expansion: ...
 
-    def expect(self, thetas: list[Floats]) -> None:
-        """A hint that `at` is about to be asked for each of these, which may be quicker to work out together."""
-        return None
-
     @abstractmethod
     def smooth_value(self, expansion: Expansion) -> tuple[float, float]:
         """Its value, and the sum of its absolute terms."""

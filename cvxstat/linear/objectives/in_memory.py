@@ -41,7 +41,6 @@ class InMemory(Objective):
         self.start = data.likelihood.start(data) if start is None else start
         self._last: RowExpansion | None = None
         self._recent: tuple[Floats, Quadratic] | None = None  # the last Hessian, after its curvature
-        self._expected: dict[int, RowExpansion] = {}  # by the identity of their θ
         if self.smooth is None:
             self.hessians = Hessians(self.residuals.predictor, 1.0, self.residuals.curvature(1.0))
         else:
@@ -95,26 +94,8 @@ class InMemory(Objective):
             return self.at_start
         if self._last is None or not is_same_point(theta, self._last.theta):
             self._last = None  # frees its rows first
-            self._last = self._expected.get(id(theta)) or self._expanded(theta)
+            self._last = self._expanded(theta)
         return self._last
-
-    def expect(self, thetas: list[Floats]) -> None:
-        """Products with a matrix read X once for all the points."""
-        data = self.rows
-        if self.smooth is None or not data.predictor.is_single:
-            return
-        self._expected = {}
-        matrix = data.predictor.indices[0].matrix
-        etas = matrix.times_each(np.array(thetas))
-        etas += data.predictor.offset
-        derivatives = [self.smooth.derivatives(data.y, eta) for eta in etas]
-        weighted = np.array([slopes for slopes, _ in derivatives]) * data.weights
-        gradients = np.ascontiguousarray(matrix.transposed_times(weighted.T).T)
-        for k, (slopes, curvature) in enumerate(derivatives):
-            squares = self.hessians.in_loss_units(weighted[k], slopes)
-            self._expected[id(thetas[k])] = RowExpansion(
-                thetas[k], gradients[k], squares, 0.0, etas[k], slopes, curvature
-            )
 
     def _expanded(self, theta: Floats) -> RowExpansion:
         eta = self.rows.predictor.eta(theta)

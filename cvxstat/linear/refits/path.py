@@ -1,4 +1,4 @@
-"""A linear model's fits along a grid of penalties, each starting from the last."""
+"""What a linear model supplies to a `Path`: its fits, its folds and their held-out losses."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
@@ -14,108 +14,19 @@ from cvxstat.inference.estimates import flat_labels
 from cvxstat.inference.fit import Fit
 from cvxstat.likelihoods.base import SmoothLikelihood
 from cvxstat.likelihoods.joint.base import JointLikelihood
-from cvxstat.linear.batches.certificate import Proofs, proofs_of
-from cvxstat.linear.batches.problem import Batch, SharedSquares
-from cvxstat.linear.batches.routes import Pivoting
-from cvxstat.linear.candidate import Candidate
 from cvxstat.linear.checking import Estimate
-from cvxstat.linear.estimate import estimate
 from cvxstat.linear.model import Model
 from cvxstat.linear.objectives import objective_of
 from cvxstat.linear.prepared import Prepared, Restrictions
+from cvxstat.linear.refits.continuation import along, in_batches, one_by_one
 from cvxstat.linear.refits.resampling import require_exchangeable
 from cvxstat.linear.reporting.presentation import Presentation
 from cvxstat.linear.result import fit_of
-from cvxstat.linear.routes.active_set import ActiveSet
-from cvxstat.linear.terms.kinks import KinkTerm
 from cvxstat.linear.terms.smooth import Smooth
 from cvxstat.problems.folds import Split, read_splits
 from cvxstat.problems.path import PathModel
 from cvxstat.problems.run import Run
 from cvxstat.rows.observations import Observations
-
-BATCH_ENTRIES = 500_000  # rows times strengths, for which X is read once
-MOST_PIVOTED = 30  # kinks and constraints: with more, pivots from a cold start cost more than steps from the last fit
-WIDEST_GRID = 1e10  # the ratio of strengths over which one factor of the Hessian keeps enough digits
-
-
-def along(
-    prepared: Prepared, strengths: Floats, start: Floats | None, new_run: Callable[[], Run]
-) -> Iterator[tuple[Estimate, Run]]:
-    """The certified estimate at each strength."""
-    is_batched = _is_tall_least_squares(prepared) and not prepared.model.has_open_strengths
-    length = max(BATCH_ENTRIES // len(prepared.model.observations), 1) if is_batched else 1
-    for first in range(0, len(strengths), length):
-        problems = [prepared.with_strength(float(strength)) for strength in strengths[first : first + length]]
-        guesses = _from_gram_matrix(problems, start, new_run()) if is_batched else []
-        if guesses:
-            prepared.objective.expect([guess.theta for guess in guesses])
-        while problems:
-            run = new_run()
-            found = estimate(problems.pop(0), run, start, guesses.pop(0) if guesses else None)
-            start = found.theta if np.isfinite(found.theta).all() else start
-            yield found, run
-            if prepared.model.has_open_strengths:
-                prepared = prepared.with_priors(prepared.model.with_terms_of(found.prepared.model, True).priors)
-
-
-def _is_tall_least_squares(prepared: Prepared) -> bool:
-    return _is_tall(prepared) and prepared.has_only(Smooth, KinkTerm) and prepared.smooth.is_quadratic
-
-
-def _is_tall(prepared: Prepared) -> bool:
-    return not prepared.objective.hessians.is_wide and not prepared.objective.reference_hessian.is_implicit
-
-
-def _from_gram_matrix(problems: list[Prepared], start: Floats | None, run: Run) -> list[Candidate]:
-    """The quadratic model is exact, so these answers need no pass over the rows. Their certificates still make one."""
-    guesses = []
-    with np.errstate(all="ignore"):
-        for prepared in problems:
-            if prepared.kinks is not None and (prepared.kinks.floor > prepared.kinks.ceiling).any():
-                return []
-            tangent = prepared.smooth.at(prepared.objective.start)
-            step = ActiveSet(prepared.kinks, prepared.restrictions.bounds, run, start)
-            guesses.append(
-                step.minimize(prepared.smooth.hessian(tangent), tangent.gradient, tangent.theta, tangent.noise)
-            )
-            start = guesses[-1].theta
-    return guesses
-
-
-def in_batches(prepared: Prepared, strengths: Floats, new_run: Callable[[], Run]) -> Iterator[Proofs]:
-    """The first strengths' fits, for as long as batches apply and prove them."""
-    least = float(strengths.min())
-    if not prepared.smooth.is_quadratic or prepared.groups is not None or not strengths.max() < WIDEST_GRID * least:
-        return
-    if not prepared.objective.is_smooth or not _is_tall(prepared):
-        return
-    form = prepared.constraints.form
-    shared = SharedSquares.of(prepared.with_strength(least), form)
-    if shared is None:
-        return
-    pivoting = Pivoting(shared) if Pivoting.applies(shared, has_strengths=True, most=MOST_PIVOTED) else None
-    if pivoting is None and not prepared.is_separable:
-        return
-    y, limits = prepared.objective.data.y, form.b - form.matrix @ prepared.model.layout.origin
-    start = None
-    for chosen in shared.blocks(len(strengths)):
-        own, run = strengths[chosen], new_run()
-        Y = np.broadcast_to(y, (len(own), len(y)))
-        batch = Batch(shared, Y, np.tile(limits, (len(own), 1)), own[:, None] / least)
-        with np.errstate(all="ignore"):
-            if pivoting is not None:
-                proofs = pivoting.solve(batch, run.tol)
-            elif guesses := _from_gram_matrix([prepared.with_strength(strength) for strength in own], start, run):
-                multipliers = np.array([guess.multipliers for guess in guesses])
-                proofs = proofs_of(batch, np.array([guess.theta for guess in guesses]), multipliers, run.tol)
-            else:
-                return
-        n_proved = int(np.append(proofs.is_proved, False).argmin())
-        yield Proofs._make(part[:n_proved] for part in proofs)
-        if n_proved < len(own):
-            return
-        start = proofs.theta[-1]
 
 
 def splits_of(cv: Any, rng: Seed, data: Observations, shown: Presentation) -> list[Split]:
@@ -169,15 +80,15 @@ class PenalisedRegression(PathModel[Fit]):
         held_out = data.rows(self.splits[fold].held_out)
         prepared = Prepared(replace(self.model, observations=training), self.restrictions)
         share = training.total_weight / data.total_weight  # keeps the penalty for each row the same
-        strengths, start = share * strengths, None
-        for proofs in in_batches(prepared, strengths, self._new_run):
-            yield from _mean_losses(held_out, proofs.theta)
-            strengths = strengths[len(proofs.theta) :]
-            start = proofs.theta[-1] if len(proofs.theta) else start
+        strengths, thetas = share * strengths, np.zeros((0, prepared.size))
+        for _, proofs in in_batches(prepared, strengths, None, self._new_run, is_priced=False):
+            thetas = proofs.theta
+            strengths = strengths[len(thetas) :]
+            yield from _mean_losses(held_out, thetas)
         if not len(strengths):
             return
         held_out_loss = self._held_out_loss(prepared, self.splits[fold])
-        for found, _ in along(prepared, strengths, start, self._new_run):
+        for found, _ in one_by_one(prepared, strengths, thetas[-1] if len(thetas) else None, self._new_run):
             with np.errstate(all="ignore"):
                 loss = held_out_loss(found.theta) if found.scale is None else _surprise(found, held_out)
             yield loss / held_out.total_weight if found.certificate.meets(self.tol) else np.nan

@@ -8,7 +8,7 @@ import numpy as np
 
 from cvxstat.core.records import cached_property
 from cvxstat.core.types import Floats, Indices, Mask
-from cvxstat.linalg.arrays import FEW_COLUMNS, GRADIENT_ROUNDING, without_zeros
+from cvxstat.linalg.arrays import FEW_COLUMNS, GRADIENT_ROUNDING, every, without_zeros
 from cvxstat.linalg.factor import LEAST_RIDGE
 from cvxstat.linalg.quadratic import Quadratic
 from cvxstat.linear.candidate import Candidate, Infeasible
@@ -58,7 +58,7 @@ class ActiveSet:
         near: Floats | None = None,
         is_repeated: bool = False,
     ) -> None:
-        if kinks is not None and (kinks.floor > kinks.ceiling).any():
+        if kinks is not None and kinks.has_bounds and (kinks.floor > kinks.ceiling).any():
             raise Infeasible
         self.kinks = kinks
         self.bounds = bounds
@@ -68,14 +68,14 @@ class ActiveSet:
         self._held: tuple[Floats, Floats] | None = None  # the gradients between which 0 holds firmly
 
     def contains(self, theta: Floats) -> bool:
-        return self.kinks is None or bool(((self.kinks.floor <= theta) & (theta <= self.kinks.ceiling)).all())
+        return self.kinks is None or self.kinks.contains(theta)
 
     def minimize(self, hessian: Quadratic | None, gradient: Floats, theta: Floats, noise: Floats) -> Candidate:
         assert hessian is not None
         kinks = self.kinks
         if kinks is None:
             return Candidate(theta + hessian.step(gradient, self.slackness * noise, self.forcing))
-        point = np.minimum(np.maximum(theta if self._last is None else self._last, kinks.floor), kinks.ceiling)
+        point = kinks.clipped(theta if self._last is None else self._last)
         noise = self.slackness * noise
         is_dear = hessian.is_implicit or hessian.root is not None  # a product with all the columns
         working = self._working(kinks, gradient, theta, point) if is_dear else None
@@ -115,12 +115,12 @@ class ActiveSet:
         for count in range(50 * len(theta) + 100):
             move = point - theta
             left, right = kinks.subdifferential(point)
-            slope = gradient + block.times(move[None])[0] if move.any() else gradient
+            slope = gradient + block.times(move[None])[0] if np.count_nonzero(move) else gradient
             excess = np.maximum(slope + left, -slope - right)
             if self.forcing and not count and not block.hessian.can_update(int(np.sum(left == right)) + 1):
                 noise = np.maximum(noise, self.forcing * norms * np.max(excess / without_zeros(norms)))
             rounding = noise + GRADIENT_ROUNDING * (np.abs(slope) + norms * (norms @ np.abs(move)))
-            if (excess <= rounding).all() or self.run.expired:
+            if every(excess <= rounding) or self.run.expired:
                 break
             free = _freed(block, left == right, np.where(excess > rounding, excess, 0))
             rising = (slope + right)[free] < 0
@@ -140,16 +140,16 @@ class ActiveSet:
         moving = np.arange(len(at))
         while len(moving) and not self.run.expired:
             step = block.step(slope, noise, moving, floor - at, ceiling - at)
-            end = np.clip(at + step, floor, ceiling)
+            end = np.minimum(np.maximum(at + step, floor), ceiling)
             blocked = end != at + step
-            if not blocked.any():
+            if not np.count_nonzero(blocked):
                 return end
             to_kink = np.where(blocked, (end - at) / np.where(blocked, step, 1), np.inf)
             # Stopping at the first kink always gains. Clipping a longer step fixes more at once, and may gain more.
             ordered = np.sort(to_kink[blocked])
-            lengths = np.unique([*ordered[[0, len(ordered) // 4, len(ordered) // 2, -1]], 1.0])
-            ends = [np.where(to_kink <= length, end, at + length * step) for length in lengths]
-            moves = np.array(ends) - at
+            lengths = np.array(sorted({*ordered[[0, len(ordered) // 4, len(ordered) // 2, -1]], 1.0}))
+            ends = np.where(to_kink <= lengths[:, None], end, at + lengths[:, None] * step)
+            moves = ends - at
             changes = block.times(moves)
             best = int(np.argmin(np.vecdot(moves, slope + changes / 2)))
             slope = slope + changes[best]
@@ -165,12 +165,12 @@ def _freed(block: "_Block", is_free: Mask, excess: Floats) -> Indices:
     root = block.hessian.root
     if root is not None and not block.hessian.is_implicit:  # more free coordinates than rows make the model singular
         count = min(count, max((root.shape[0] - n_free) // 2, LEAST_FREED))
-    waiting = np.flatnonzero(~is_free & (excess > 0))
+    waiting = (~is_free & (excess > 0)).nonzero()[0]
     if len(waiting) > count:
         gains = excess[waiting] / block.norms[waiting]
         waiting = waiting[np.argpartition(-gains, count)[:count]]
     is_free[waiting] = True
-    return np.flatnonzero(is_free)
+    return is_free.nonzero()[0]
 
 
 class _Block:

@@ -23,7 +23,7 @@ from cvxstat.linear.candidate import Candidate
 from cvxstat.linear.prepared import Prepared
 from cvxstat.linear.routes.active_set import ActiveSet
 from cvxstat.linear.routes.newton import Step, newton
-from cvxstat.linear.routes.screening import Screened, times_each
+from cvxstat.linear.routes.screening import Screened
 from cvxstat.priors.group import squares_by_entry
 from cvxstat.priors.kinked import Kinks
 from cvxstat.problems.run import Run
@@ -143,14 +143,14 @@ class GroupNewton:
         ridges[~is_used] = 0
         system = block.restricted(used) + Quadratic(diagonal=ridges[used])
         answer = np.where(is_used, near, 0.0)
-        gradient = (model.gradient + times_each(block, answer - at) + ridges * answer)[..., used]
+        gradient = (model.gradient + block.times_each(answer - at) + ridges * answer)[..., used]
         if kinks is None:
             answer[..., used] -= _factor(system).solve(gradient.T).T
         elif len(used):
             step = ActiveSet(kinks.on(used), None, self.run)
             answer[used] = step.minimize(system, gradient, answer[used], model.noise[used]).theta
         move = answer - at
-        residual = -model.gradient - times_each(block, move)
+        residual = -model.gradient - block.times_each(move)
         of_ridges = ridges @ squares_by_entry(answer) + self._rates @ lengths
         value = (np.vdot(model.gradient - residual, move) + of_ridges) / 2
         if kinks is None:

@@ -20,11 +20,6 @@ HELD = 1 - 1e-9  # a lower ratio than this is held, whatever the rounding
 LEAST_JOINING = 30  # entries in a round, or half as many as are kept already
 
 
-def times_each(hessian: Quadratic, moves: Floats) -> Floats:
-    """``moves @ H``, for one move or for a row of each of several responses."""
-    return hessian.times(moves) if moves.ndim == 1 else hessian.times_within(np.arange(moves.shape[1]), moves)
-
-
 class Screened:
     """A `Step` made of steps on some entries of θ. `restricted` builds one from their positions and a point."""
 
@@ -56,7 +51,7 @@ class Screened:
                 continue
             if self._is_kept.all():
                 return self._last
-            slope = gradient if hessian is None else gradient + times_each(hessian, self._last.theta - theta)
+            slope = gradient if hessian is None else gradient + hessian.times_each(self._last.theta - theta)
             kkt_ratio = self.prepared.kkt_ratio(slope + self.prepared.dual_slope(self._last))
             if self.run.expired or not (kkt_ratio[~self._is_kept] > HELD).any():
                 return self._last

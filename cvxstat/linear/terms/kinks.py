@@ -24,15 +24,12 @@ class KinkTerm(Term):
     def measure(self, candidate: Candidate) -> tuple[float, float]:
         """A coefficient's excess is measured against its bound, or where that is 0, against its typical size."""
         theta, support = candidate.theta, self.of_priors
-        if support is None:
-            return 0.0, 0.0
-        edge = np.clip(theta, support.floor, support.ceiling)
-        outside = edge != theta
-        if not outside.any():
+        if support is None or support.contains(theta):
             return self.value(theta), 0.0
+        edge = support.clipped(theta)
         sizes = np.where(edge != 0, np.abs(edge), typical_sizes(self.objective))
         excess = np.abs(theta - edge) / np.minimum(sizes, support.ceiling - support.floor)
-        return self.value(theta), float(excess[outside].max())
+        return self.value(theta), float(excess[edge != theta].max())
 
     def plane(self, candidate: Candidate) -> "KinkPlane":
         return KinkPlane(self.kinks, candidate.theta)
@@ -50,7 +47,7 @@ class KinkPlane(Plane):
         self.least, self.greatest = kinks.subdifferential(theta)
 
     def absorb(self, total: Floats, rounding: Floats, budget: Floats) -> Floats:
-        self._slopes = np.clip(-total, self.least, self.greatest)
+        self._slopes = np.minimum(np.maximum(-total, self.least), self.greatest)
         self._cost = 0.0
         left = total + self._slopes
         self.absorbs = (self.least < self.greatest) & (left == 0)
@@ -71,7 +68,7 @@ class KinkPlane(Plane):
         return float(self.kinks.values(self.theta).sum()) - self._cost
 
     def gap(self, point: Candidate) -> float:
-        inside = np.clip(self.theta, self.kinks.floor, self.kinks.ceiling)
+        inside = self.kinks.clipped(self.theta)
         way = point.theta - inside
         if not way.any():
             return self._cost
