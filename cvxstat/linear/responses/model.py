@@ -57,7 +57,7 @@ class Responses:
 
     def batch(self, shared: SharedSquares, chosen: slice, constants: Floats) -> Batch:
         """The `chosen` responses, whose constraints have these `constants` in the user's variables."""
-        Y = self.Y[chosen]
+        Y = np.ascontiguousarray(self.Y[chosen])
         return Batch(shared, Y, constants - self._origins(chosen) @ shared.form.matrix.T, np.ones((len(Y), 1)))
 
     def variables(self, chosen: slice, theta: Floats) -> Floats:

@@ -63,7 +63,7 @@ class _Gathering:
         self.split = split
         self.run = run
         count = len(responses)
-        self.point = np.zeros(len(split.of_column))
+        self.point = np.zeros(split.form.n + split.form.n_auxiliary)
         self.multipliers = np.zeros(split.form.rows)
         self.values = np.full(count, np.inf)
         self.bounds = np.full(count, -np.inf)

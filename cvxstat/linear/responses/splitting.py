@@ -15,47 +15,53 @@ from cvxstat.conic.scaling import column_sizes
 from cvxstat.core.errors import InfeasibleError
 from cvxstat.core.records import cached_property, record
 from cvxstat.core.types import Floats, Indices
+from cvxstat.linalg.blocks import row_blocks
 
 
 @record
 class SplitForm:
-    """A `form` in variables × `count` responses, with the response to which each row and each column belongs."""
+    """A `form` in variables × `count` responses, with the response to which each row and auxiliary variable belongs."""
 
     form: ConicForm
     count: int
     of_row: Indices
-    of_column: Indices
+    of_auxiliary: Indices
 
     @classmethod
     def of(cls, form: ConicForm, count: int) -> Self | None:
         """None if some cone, or a chain of them through auxiliary variables, holds two responses."""
-        form = form.without_idle_rows()
-        row, column, _ = form.entries
-        n_cones = len(form.heads)
-        # The nodes of a graph are the responses, then the auxiliary variables, and then the single cones.
-        node_of_column = np.concatenate([np.arange(form.n) % count, count + np.arange(form.n_auxiliary)])
-        node_of_row = count + form.n_auxiliary + form.member_of
-        n_nodes = count + form.n_auxiliary + n_cones
-        edges = sparse.coo_array((np.ones(len(row)), (node_of_row[row], node_of_column[column])), (n_nodes, n_nodes))
+        if not (form.A.data.all() and np.diff(form.A.indptr).all()):
+            form = form.without_idle_rows()
+            form = replace(form, A=sparse.csr_array(form.A.multiply(form.A != 0)))
+        # The nodes of a graph are the responses and then the auxiliary variables. A cone links its own to one of them.
+        columns, n_nodes = form.A.indices, count + form.n_auxiliary
+        nodes = (columns % count).astype(np.int32)
+        nodes[columns >= form.n] = columns[columns >= form.n] - form.n + count
+        cone_of_row = (np.arange(form.rows) if form.is_polyhedral else form.member_of).astype(np.int32)
+        cones = np.repeat(cone_of_row, np.diff(form.A.indptr))
+        hubs = np.zeros(form.rows, np.int32)
+        hubs[cones] = nodes
+        links = np.flatnonzero(hubs[cones] != nodes)
+        edges = sparse.coo_array((np.ones(len(links)), (hubs[cones[links]], nodes[links])), (n_nodes, n_nodes))
         n_parts, part = connected_components(edges, directed=False)
-        response = np.zeros(n_parts, np.intp)  # a part that holds no response goes with the first
+        response = np.zeros(n_parts, np.int32)  # a part that holds no response goes with the first
         response[part[:count]] = np.arange(count)
-        if not np.array_equal(response[part[:count]], np.arange(count)):
+        owners = response[part]
+        if not np.array_equal(owners[:count], np.arange(count)):
             return None
-        return cls(form, count, response[part[node_of_row]], response[part[node_of_column]])
+        return cls(form, count, owners[hubs[cone_of_row]], owners[count:])
 
     @cached_property
     def _rows(self) -> tuple[Indices, Indices]:
         return _grouped(self.of_row, self.count)
 
     @cached_property
-    def _columns(self) -> tuple[Indices, Indices]:
-        return _grouped(self.of_column, self.count)
+    def _auxiliary(self) -> tuple[Indices, Indices]:
+        return _grouped(self.of_auxiliary, self.count)
 
-    @cached_property
-    def _kinds(self) -> Indices:
+    def _kinds(self, rows: Indices) -> Indices:
         """The position of each row's cone among the form's."""
-        return np.repeat(np.arange(len(self.form.cones)), [cone.rows for cone in self.form.cones])
+        return np.searchsorted(np.cumsum([cone.rows for cone in self.form.cones]), rows, side="right")
 
     def rows(self, k: int) -> Indices:
         """Those of one response."""
@@ -64,15 +70,17 @@ class SplitForm:
 
     def columns(self, k: int) -> Indices:
         """One response's variables, and then its auxiliary ones."""
-        order, starts = self._columns
-        return order[starts[k] : starts[k + 1]]
+        order, starts = self._auxiliary
+        return np.append(np.arange(k, self.form.n, self.count), self.form.n + order[starts[k] : starts[k + 1]])
 
     def own_form(self, k: int) -> ConicForm:
         """One response's constraints, in a time that does not grow with the number of responses."""
         form, rows, columns = self.form, self.rows(k), self.columns(k)
+        if not len(rows):
+            return ConicForm.everywhere(len(columns))
         own = form.A[rows]
         A = sparse.csr_array((own.data, np.searchsorted(columns, own.indices), own.indptr), (len(rows), len(columns)))
-        kinds, counts = np.unique(self._kinds[rows], return_counts=True)
+        kinds, counts = np.unique(self._kinds(rows), return_counts=True)
         cones = [form.cones[kind] for kind in kinds]
         cones = [replace(cone, count=int(n) // cone.dimension) for cone, n in zip(cones, counts, strict=True)]
         return ConicForm.of(form.n // self.count, A, form.b[rows], cones)
@@ -83,12 +91,16 @@ class SplitForm:
         if not form.is_polyhedral or form.n_auxiliary or np.ptp(np.diff(starts)):
             return None
         rows = order.reshape(self.count, -1)
-        A = form.A[order]
+        others = (np.vstack([rows[0], rows[block]]) for block in row_blocks(*rows.shape))
+        return rows if not form.rows or all(map(self._are_alike, others)) else None
+
+    def _are_alike(self, rows: Indices) -> bool:
+        A = self.form.A[rows.ravel()]
         lengths = np.diff(A.indptr).reshape(rows.shape)
         if (lengths != lengths[0]).any():
-            return None
-        parts = A.data.reshape(self.count, -1), A.indices.reshape(self.count, -1) // self.count
-        return rows if all((part == part[0]).all() for part in (*parts, self._kinds[rows])) else None
+            return False
+        parts = A.data.reshape(len(rows), -1), A.indices.reshape(len(rows), -1) // self.count, self._kinds(rows)
+        return all((part == part[0]).all() for part in parts)
 
 
 def _grouped(owners: Indices, count: int) -> tuple[Indices, Indices]:
