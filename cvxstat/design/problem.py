@@ -21,12 +21,12 @@ from cvxstat.design.cvxpy_form import objective
 from cvxstat.design.dual import dual_problem, mathematics
 from cvxstat.design.evaluation import Evaluation, evaluate
 from cvxstat.design.exact.plots import WholePlots, held_factors
-from cvxstat.design.exact.request import SheetRequest
+from cvxstat.design.exact.request import SheetOptions, SheetRequest
 from cvxstat.design.exact.sheet import sheet_by_exchange
 from cvxstat.design.factories.aim import Aim
 from cvxstat.design.factories.inputs import WHOLE_PLOT, Candidates, Runs
 from cvxstat.design.model import DesignModel, ProposedDesign
-from cvxstat.design.result import Design, ExactDesign, design_fields
+from cvxstat.design.result import Design, ExactDesign, design_of
 from cvxstat.design.routes.working_set import relax, with_local_optima
 from cvxstat.design.statement import DesignStatement
 from cvxstat.problems.mathematics import Mathematics
@@ -149,13 +149,8 @@ class DesignProblem(Problem[Design]):
         >>> runs.groupby("whole_plot").nunique().drop_duplicates().to_numpy()
         array([[1, 2]])
         """
-        options: dict[str, Any] = {
-            "n_runs": count(n_runs, "n_runs"),
-            "blocks": blocks,
-            "whole_plots": whole_plots,
-            "hard": hard,
-        }
-        options |= {"variance_ratio": variance_ratio, "repeats": repeats, "existing": existing, "starts": starts}
+        n_runs = count(n_runs, "n_runs")
+        options = SheetOptions(n_runs, blocks, whole_plots, hard, variance_ratio, repeats, existing, starts)
         with Run(time_limit=time_limit, progress=progress) as run:
             design = self._snapshot()._exact(options, generator(rng), run)
         if design.status == "inaccurate":
@@ -169,11 +164,10 @@ class DesignProblem(Problem[Design]):
         return design
 
     def _exact(
-        self, options: dict[str, Any], rng: np.random.Generator, run: Run, given: ExactDesign | None = None
+        self, options: SheetOptions, rng: np.random.Generator, run: Run, given: ExactDesign | None = None
     ) -> ExactDesign:
-        """For the `options` of `exact`. A `given` sheet is scored in place of a search."""
-        others = {name: value for name, value in options.items() if name != "existing"}
-        request = SheetRequest.read(self._candidates, self._existing(options["existing"]), **others)
+        """A `given` sheet is scored in place of a search."""
+        request = SheetRequest.read(self._candidates, self._existing(options.existing), options)
         is_listed = self._candidates.region is None and request.plots is None
         return (sheet_by_exchange if is_listed else sheet_by_coordinates)(self._statement, request, rng, run, given)
 
@@ -335,16 +329,12 @@ class DesignProblem(Problem[Design]):
         check = replace(check, violations=on_simplex | check.violations)
         chosen = np.flatnonzero(given > 0)  # a negative weight gives no information
         certificate = certify(model, model.loss(chosen, given[chosen]), check, dual)
-        return Design(
-            **run.conclude(certificate, GIVEN_POINT, prices_of_relaxation(model, relaxed, dual, check)),
-            **design_fields(model, chosen, given[chosen], dual, n_runs) | {"weights": given},
-        )
+        conclusion = run.conclude(certificate, GIVEN_POINT, prices_of_relaxation(model, relaxed, dual, check))
+        return replace(design_of(conclusion, model, chosen, given[chosen], dual, n_runs), weights=given)
 
 
 def _design(model: DesignModel, proposal: ProposedDesign, dual: DualBound, run: Run, n_runs: float) -> Design:
     check = check_constraints(model, proposal.chosen, proposal.weights)
     certificate = certify(model, model.loss(proposal.chosen, proposal.weights), check, dual)
-    return Design(
-        **run.conclude(certificate, "conic" if run.solver else "working set", prices(model, dual, check)),
-        **design_fields(model, proposal.chosen, proposal.weights, dual, n_runs),
-    )
+    conclusion = run.conclude(certificate, "conic" if run.solver else "working set", prices(model, dual, check))
+    return design_of(conclusion, model, proposal.chosen, proposal.weights, dual, n_runs)

@@ -18,7 +18,7 @@ from cvxstat.design.factories.inputs import BLOCK_COLUMN, WHOLE_PLOT, Labels
 from cvxstat.design.information.spectrum import residuals, triangular
 from cvxstat.design.information.whitening import weighted_rows
 from cvxstat.design.model import DesignModel
-from cvxstat.problems.run import Certificate
+from cvxstat.problems.run import Certificate, Conclusion
 from cvxstat.problems.solution import Solution
 
 
@@ -255,10 +255,10 @@ def sheet_status(certificate: Certificate, is_proved: bool, tol: float) -> str:
     return "optimal" if is_proved else "feasible"
 
 
-def design_fields(
-    model: DesignModel, chosen: Indices, weights: Floats, dual: DualBound, n_runs: float
-) -> dict[str, Any]:
-    """What a `Design` has beyond a `Solution`. `n_runs` is what the prior information was divided by.
+def design_of(
+    conclusion: Conclusion, model: DesignModel, chosen: Indices, weights: Floats, dual: DualBound, n_runs: float
+) -> Design:
+    """The result for these weights. `n_runs` is what the prior information was divided by.
 
     In several blocks, `model` has the candidates of each, and `dual` is that of the blocks merged into one.
     """
@@ -273,26 +273,25 @@ def design_fields(
         scores = scores.copy()
         scores[model.allowed.barred] = np.minimum(dual.barred_scores, 1)
     is_planar = model.regressors.shape[::3] == (1, 2) and n == 2
-    return {
-        "criterion": model.name,
-        "names": candidates.names,
-        "weights": np.bincount(chosen % len(candidates), weights, len(candidates)),
-        "information": by_scenario(adjusted.mT @ adjusted),
-        "ellipsoid": by_scenario(dual.ellipsoids[:, :n, :n]),
-        "reach": dual.sensitivity,
-        "efficiency": efficiency,
-        "scenarios": None if candidates.scenarios is None else candidates.scenarios.copy(),
-        "efficiencies": np.array([efficiency]) if model.local_floors is None else np.exp(model.local_floors - losses),
-        "least_favourable": model.pooling.least_favourable(dual.losses)
-        if isinstance(model.pooling, WorstCase)
-        else None,
-        "_factors": candidates.factors,
-        "_is_listed": candidates.region is None,
-        "_scores": scores,
-        "_root": triangular(rows),
-        "_prior": model.prior * np.sqrt(n_runs),
-        "_plane": model.regressors[0] if is_planar else None,
-    }
+    return Design(
+        **conclusion,
+        criterion=model.name,
+        names=candidates.names,
+        weights=np.bincount(chosen % len(candidates), weights, len(candidates)).astype(float, copy=False),
+        information=by_scenario(adjusted.mT @ adjusted),
+        ellipsoid=by_scenario(dual.ellipsoids[:, :n, :n]),
+        reach=dual.sensitivity,
+        efficiency=efficiency,
+        scenarios=None if candidates.scenarios is None else candidates.scenarios.copy(),
+        efficiencies=np.array([efficiency]) if model.local_floors is None else np.exp(model.local_floors - losses),
+        least_favourable=model.pooling.least_favourable(dual.losses) if isinstance(model.pooling, WorstCase) else None,
+        _factors=candidates.factors,
+        _is_listed=candidates.region is None,
+        _scores=scores,
+        _root=triangular(rows),
+        _prior=model.prior * np.sqrt(n_runs),
+        _plane=model.regressors[0] if is_planar else None,
+    )
 
 
 def by_scenario(stack: Floats) -> Floats:

@@ -23,7 +23,7 @@ from cvxstat.detection.routes.grouping import feasible_set
 from cvxstat.detection.routes.table import ROUTES
 from cvxstat.problems.mathematics import Mathematics
 from cvxstat.problems.problem import Problem
-from cvxstat.problems.run import GIVEN_POINT, Certificate, Run
+from cvxstat.problems.run import GIVEN_POINT, Certificate, Conclusion, Run
 
 DOUBTFUL_VIOLATION = 1e-9  # more than the routes leave where the constraints can hold
 
@@ -138,7 +138,7 @@ class DetectorProblem(Problem[Detector]):
         prepare = partial(feasible_set, self._criterion, run=run)
         self._constraints.require_feasible(prepare, given, run.remaining)
 
-    def _detector(self, rule: Floats, weights: Floats | None, conclusion: dict[str, Any]) -> Detector:
+    def _detector(self, rule: Floats, weights: Floats | None, conclusion: Conclusion) -> Detector:
         P = self._likelihoods
         m, contamination = len(P.hypotheses), self._criterion.contamination
         errors = np.full(m, np.nan)

@@ -2,7 +2,7 @@
 
 import math
 import warnings
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import pairwise
 from typing import Any
@@ -44,7 +44,7 @@ class Estimates(Solution):
     thresholds: Floats | None = None
     theta: float | None = None
     classes: tuple[Hashable, ...] | None = None
-    effects: dict[str, pd.Series] = field(default_factory=dict)
+    effects: Mapping[str, pd.Series | pd.DataFrame] = field(default_factory=dict)
     _columns: Columns
     _details: Later[tuple[Inference, Sample]]
     _absorbed: FittedEffects = field(default_factory=FittedEffects)

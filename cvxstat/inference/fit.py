@@ -275,6 +275,14 @@ class Fit(Estimates):
     def _means(self) -> Means:
         return Means(self._likelihood, self._coef_shape, self.thresholds is not None)
 
+    @property
+    def _predicted(self) -> str:
+        """What `predict` gives, in words."""
+        response = self._columns.response
+        if self.classes is None:
+            return response
+        return f"probability of {response}" if self._responses else f"probability that {response} is {self.classes[1]}"
+
     def _read(self, X: Any, offset: Any) -> tuple[Matrix, Weights]:
         """The model matrix of new rows, and the part of their η that has no coefficient."""
         X = collected(X)

@@ -13,7 +13,6 @@ from cvxstat.data.formulas.reading import INTERCEPT
 from cvxstat.inference.estimates import flat_labels
 from cvxstat.inference.fit import Fit
 from cvxstat.inference.intervals.bootstrap import Bootstrap
-from cvxstat.inference.survival.fit import CoxFit
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -127,7 +126,4 @@ def _means(fit: Fit, name: str, grid: Floats | None, table: dict[str, Floats], a
         else:
             (curve,) = ax.plot(grid, mean, label=caption)
             ax.fill_between(grid, low, high, color=curve.get_color(), alpha=0.2, linewidth=0)
-    outcome = "relative hazard" if isinstance(fit, CoxFit) else fit._columns.response
-    if fit.classes is not None:
-        outcome = f"probability of {outcome}" if fit._responses else f"probability that {outcome} is {fit.classes[1]}"
-    ax.set(xlabel=text(name), ylabel=text(outcome))
+    ax.set(xlabel=text(name), ylabel=text(fit._predicted))

@@ -106,9 +106,9 @@ class Matrix(ABC):
         """A copy less a row that `centred` gave for other rows of the same columns."""
         return Dense(self.to_dense() - centre) if centre.any() else self.copy()
 
-    def with_intercept(self) -> tuple["Matrix", Floats]:
-        """As `centred`, with a last column of ones."""
-        centred, centre = self.centred()
+    def with_intercept(self, centre: Floats | None = None) -> tuple["Matrix", Floats]:
+        """As `centred`, or `less` a given centre, with a last column of ones."""
+        centred, centre = self.centred() if centre is None else (self.less(centre), centre)
         return side_by_side([centred, Dense(np.ones((len(self), 1)))]), centre
 
     def copy(self) -> "Matrix":
@@ -185,9 +185,9 @@ class Dense(Matrix):
     def less(self, centre: Floats) -> "Dense":
         return Dense(np.subtract(self.values, centre, order=_layout(self.shape)))
 
-    def with_intercept(self) -> tuple["Dense", Floats]:
+    def with_intercept(self, centre: Floats | None = None) -> tuple["Dense", Floats]:
         m, p = self.shape
-        centre = middle(self.values)
+        centre = middle(self.values) if centre is None else centre
         values = np.empty((m, p + 1), order=_layout(self.shape))
         padded = np.zeros(p + 1)
         padded[:p] = centre

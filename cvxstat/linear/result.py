@@ -1,7 +1,6 @@
 """From certified parameters to the `Fit` that the user reads."""
 
 import warnings
-from collections.abc import Callable
 from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
@@ -16,10 +15,6 @@ from cvxstat.inference.fit import Fit
 from cvxstat.inference.inference import Inference
 from cvxstat.inference.reports.fitted_rows import sample_of
 from cvxstat.inference.sample import UNSETTLED, Later, Sample, Smoothing
-from cvxstat.inference.survival.baseline import Baseline
-from cvxstat.inference.survival.fit import CoxFit
-from cvxstat.likelihoods.joint.cox import Cox
-from cvxstat.linalg.arrays import weighted_sum
 from cvxstat.linear.checking import Estimate
 from cvxstat.linear.model import Model
 from cvxstat.linear.refits.relaxing import relaxed_fit
@@ -60,7 +55,7 @@ def fit_of(found: Estimate, shown: Presentation, run: Run) -> Fit:
 
     def details() -> tuple[Inference, Sample]:
         optimum = _optimum(model, rows, theta, shown)
-        sample = sample_of(optimum, shown.offset, shown.mixing, n_estimated)
+        sample = sample_of(optimum, shown.offset, shown.mixing, n_estimated, shown.checks)
         inference = Inference(variables[optimum.order], optimum, constraints, optimum.order, is_optimal)
         return inference, sample if smoothing is None else replace(sample, smoothing=smoothing)
 
@@ -69,7 +64,7 @@ def fit_of(found: Estimate, shown: Presentation, run: Run) -> Fit:
         scale = Later.known(found.scale)
     else:
         scale = Later(partial(_scale, model, rows, theta, shown, smoothing, bool(prices.binding)))
-    return _kind_of_fit(rows, theta, shown.counts_rows)(
+    fit = Fit(
         **certified,
         coef=coef,
         intercept=_intercept(np.zeros(0) if has_thresholds else intercepts, coef),
@@ -89,14 +84,7 @@ def fit_of(found: Estimate, shown: Presentation, run: Run) -> Fit:
         _points=shown.points,
         _absorbed=absorbed,
     )
-
-
-def _kind_of_fit(rows: Rows, theta: Floats, counts_rows: bool) -> Callable[..., Fit]:
-    if not isinstance(rows.likelihood, Cox):
-        return Fit
-    data = rows.in_memory("Risk sets cannot be formed")
-    n_events = weighted_sum(data.y[:, 1], data.weights if counts_rows else 1.0)
-    return partial(CoxFit, n_events=n_events, _baseline=Later(partial(Baseline.of, data, theta)))
+    return fit if shown.extended is None else shown.extended(fit, _optimum(model, rows, theta, shown))
 
 
 def _scale(

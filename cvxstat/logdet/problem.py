@@ -34,7 +34,7 @@ from cvxstat.problems.folds import Splitter
 from cvxstat.problems.mathematics import Mathematics
 from cvxstat.problems.path import read_strengths
 from cvxstat.problems.problem import Problem
-from cvxstat.problems.run import GIVEN_POINT, Run
+from cvxstat.problems.run import GIVEN_POINT, Conclusion, Run
 
 
 class CovarianceProblem(Problem[CovarianceFit]):
@@ -204,7 +204,7 @@ class CovarianceProblem(Problem[CovarianceFit]):
         )
         return model, signs, 0.0 if shift is None else shift
 
-    def _fit(self, verdict: Verdict, conclusion: dict[str, Any], mean: Floats | None, row_loss: float) -> CovarianceFit:
+    def _fit(self, verdict: Verdict, conclusion: Conclusion, mean: Floats | None, row_loss: float) -> CovarianceFit:
         sample = self._sample
         root = verdict.proposal.low_rank_root
         return CovarianceFit(

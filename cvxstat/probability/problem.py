@@ -24,7 +24,7 @@ from cvxstat.probability.routes.table import route_for
 from cvxstat.probability.routes.whole import by_named_solver
 from cvxstat.problems.mathematics import Mathematics
 from cvxstat.problems.problem import Problem
-from cvxstat.problems.run import GIVEN_POINT, Certificate, Run
+from cvxstat.problems.run import GIVEN_POINT, Certificate, Conclusion, Run
 from cvxstat.problems.solution import Solution
 
 Result = TypeVar("Result", bound=Solution)
@@ -43,7 +43,7 @@ class DistributionProblem(Problem[Result]):
     array([0.45, 0.45, 0.1 ])
     """
 
-    def __init__(self, title: str, model: MassModel, result: Callable[[Floats, dict[str, Any]], Result]) -> None:
+    def __init__(self, title: str, model: MassModel, result: Callable[[Floats, Conclusion], Result]) -> None:
         super().__init__(model.n)
         self._title = title
         self._masses = model

@@ -15,6 +15,7 @@ from cvxstat.probability.centring import large_offsets
 from cvxstat.probability.factories.reading import by_label
 from cvxstat.probability.model import MassModel
 from cvxstat.probability.objectives import Distance, Expectation
+from cvxstat.problems.run import Conclusion
 from cvxstat.problems.solution import Solution
 
 VISIBLE_MASS = 1e-9  # a summary leaves out the outcomes with less, where an optimum has few
@@ -43,7 +44,7 @@ class DistributionFit(Solution):
     outcomes: pd.Index
 
     @classmethod
-    def of(cls, outcomes: pd.Index, x: Floats, conclusion: dict[str, Any], **more: Any) -> Self:
+    def of(cls, outcomes: pd.Index, x: Floats, conclusion: Conclusion, **more: Any) -> Self:
         return cls(**conclusion, probabilities=x, outcomes=outcomes, **more)
 
     @property
@@ -169,7 +170,7 @@ class Calibration(Solution, CalibratedWeights):
     totals: pd.Series
 
     @classmethod
-    def of(cls, model: MassModel, index: pd.Index | None, x: Floats, conclusion: dict[str, Any]) -> Self:
+    def of(cls, model: MassModel, index: pd.Index | None, x: Floats, conclusion: Conclusion) -> Self:
         assert isinstance(model.objective, Distance)
         return cls(
             **conclusion,

@@ -5,13 +5,14 @@ import time
 import warnings
 from collections.abc import Callable, Mapping
 from dataclasses import field, replace
-from typing import Any, Self
+from typing import Any, Self, TypedDict
 
 import cvxpy as cp
 import numpy as np
 from tqdm import tqdm
 
 from cvxstat.conic.constraints import Prices
+from cvxstat.conic.modeling.expressions import Values
 from cvxstat.conic.modeling.internals import Solver
 from cvxstat.conic.solver import SolverClaim, call_solver, installed, name_of
 from cvxstat.core.arguments import choice, number
@@ -63,6 +64,27 @@ class Certificate:
     def meets(self, tol: float) -> bool:
         """Whether the answer is optimal."""
         return self.shortfall(tol) <= 1
+
+
+class Conclusion(TypedDict):
+    """The fields that every `Solution` has."""
+
+    status: str
+    primal_value: float
+    dual_value: float
+    violation: float
+    distance: float | None
+    broken: tuple[str, ...]
+    duals: dict[str, Any]
+    binding: tuple[str, ...]
+    method: str
+    iterations: int
+    solve_time: float
+    solver: str | None
+    solver_status: str | None
+    solver_value: float | None
+    _auxiliary: Values
+    _imposed: tuple[str, ...]
 
 
 class Run:
@@ -146,8 +168,8 @@ class Run:
 
     def conclude(
         self, certificate: Certificate, method: str, prices: Prices | None = None, status: str | None = None
-    ) -> dict[str, Any]:
-        """The fields that every Solution has. `status` is for the two claims that are weaker than "optimal".
+    ) -> Conclusion:
+        """The fields of a Solution. `status` is for the two claims that are weaker than "optimal".
 
         Raises InfeasibleError if the answer leaves a doubt that the priced constraints can hold, and they cannot.
         """
@@ -169,7 +191,7 @@ class Run:
             "method": method,
             "iterations": self.iterations,
             "solve_time": self.elapsed,
-            "solver": claim and claim.solver,
-            "solver_status": claim and claim.status,
-            "solver_value": claim and claim.value,
+            "solver": None if claim is None else claim.solver,
+            "solver_status": None if claim is None else claim.status,
+            "solver_value": None if claim is None else claim.value,
         }

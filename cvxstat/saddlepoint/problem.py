@@ -14,7 +14,6 @@ from cvxstat.data.model_data import ModelData, read_model
 from cvxstat.data.tables import read_array
 from cvxstat.distributions import Gaussian, Law
 from cvxstat.inference.evidence.base import Errors
-from cvxstat.inference.sample import Later
 from cvxstat.priors.base import Prior
 from cvxstat.priors.reading import PriorArgument, read_priors
 from cvxstat.priors.smooth import SmoothPrior
@@ -255,10 +254,11 @@ class AMLProblem(Refittable[AMLFit]):
         corrections = {name: objective.effects.correction(one, theta) for name, one in errors.variables.items()}
         banded = [calibration for calibration in errors.calibrations if isinstance(calibration, Bands)]
         checks = partial(straightness_checks, errors, self._options.are_frequencies)
+        conclusion = run.conclude(certificate, str(objective.method), feasible.prices(best.at, evaluation), status)
+        n_params = None if self._priors else feasible.free_directions(best.at).shape[1] - len(objective.effects)
+        fit = self._fit(estimate, run.tol, conclusion, _scale(errors.noise, theta), n_params, float(loglik), checks)
         return AMLFit(
-            **self._fit_fields(estimate, run.tol, float(loglik), checks),
-            _scale=Later.known(_scale(errors.noise, theta)),
-            _n_params=None if self._priors else feasible.free_directions(best.at).shape[1] - len(objective.effects),
+            **vars(fit),
             stationarity=best.error,
             saddle_points=best.expansion.saddle_points,
             steps=self.steps,
@@ -267,7 +267,6 @@ class AMLProblem(Refittable[AMLFit]):
             _effects=objective.effects,
             _theta=theta,
             _is_published=objective.method is DensityMethod.SADDLE_POINT or best.on_edge,
-            **run.conclude(certificate, str(objective.method), feasible.prices(best.at, evaluation), status),
         )
 
 

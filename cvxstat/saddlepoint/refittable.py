@@ -5,7 +5,7 @@ from abc import abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, Literal, Protocol, Self, TypeVar
+from typing import Literal, Protocol, Self, TypeVar
 
 import cvxpy as cp
 import numpy as np
@@ -26,7 +26,7 @@ from cvxstat.inference.intervals.resampling import NO_ESTIMATE, Resampler, attem
 from cvxstat.inference.sample import Later, Sample
 from cvxstat.linalg.arrays import Selection
 from cvxstat.problems.problem import Solvable
-from cvxstat.problems.run import Run
+from cvxstat.problems.run import Conclusion, Run
 from cvxstat.rows.layout import Layout
 
 Result = TypeVar("Result", bound=Fit)
@@ -111,45 +111,53 @@ class Refittable(Solvable[Result]):
     def _variables(self) -> tuple[cp.Variable, ...]:
         return self._data.columns.variables()
 
-    def _fit_fields(
+    def _residuals(self, params: Floats) -> Floats:
+        first = int(self._data.columns.has_intercept)
+        return self._data.y - params[:first].sum() - self._data.X.times(params[first:])
+
+    @property
+    def _sample_size(self) -> float:
+        weights = self._data.weights
+        return float(np.sum(weights)) if self._options.are_frequencies and weights is not None else len(self._data.y)
+
+    def _fit(
         self,
         estimate: PointEstimate,
         tol: float,
+        conclusion: Conclusion,
+        scale: float | None,
+        n_params: int | None,
         loglik: float | None = None,
         checks: Callable[[], tuple[Check, ...]] = tuple,
-    ) -> dict[str, Any]:
-        """The fields of a Fit that follow from its parameters."""
+    ) -> Fit:
         data = self._data
         params = estimate.params
         first = int(data.columns.has_intercept)
-        intercept = float(params[0]) if first else 0.0
-        weights = 1.0 if data.weights is None else data.weights
-        size = float(np.sum(weights)) if self._options.are_frequencies and data.weights is not None else len(data.y)
         order = Layout.single(np.zeros(len(params) - first), data.columns.has_intercept).order
         source = partial(self._evidence, estimate, tol)
-        residuals = Later.known(data.y - intercept - data.X.times(params[first:]))
         sample = Sample(
-            size,
-            residuals,
+            self._sample_size,
+            Later.known(self._residuals(params)),
             Later.known(loglik),
-            weights=weights,
+            weights=1.0 if data.weights is None else data.weights,
             entries=data.X.stored,
             counts_rows=self._options.are_frequencies,
             clusters=data.clusters,
             are_rows_fixed=self._options.errors == "model",
             checks=Later(checks),
         )
-        return {
-            "coef": params[first:].copy(),
-            "intercept": intercept,
-            "n_obs": len(data.y),
-            "n_dropped": data.n_dropped,
-            "_columns": data.columns,
-            "_points": data.points,
-            "_details": Later.known(
-                (Inference(params, source, self._constraints, order, estimate.error <= tol), sample)
-            ),
-        }
+        return Fit(
+            **conclusion,
+            coef=params[first:].copy(),
+            intercept=float(params[0]) if first else 0.0,
+            n_obs=len(data.y),
+            n_dropped=data.n_dropped,
+            _scale=Later.known(scale),
+            _n_params=n_params,
+            _columns=data.columns,
+            _points=data.points,
+            _details=Later.known((Inference(params, source, self._constraints, order, estimate.error <= tol), sample)),
+        )
 
     def _evidence(self, estimate: PointEstimate, tol: float, known: ConicForm, is_held: bool) -> ArrayEvidence:
         """The loss is not quadratic, so an estimate that was held or shrunk is fitted again without that.

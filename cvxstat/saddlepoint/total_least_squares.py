@@ -12,7 +12,6 @@ from cvxstat.core.types import Floats, Mask, Missing
 from cvxstat.data.model_data import ModelData, read_model
 from cvxstat.inference.evidence.base import Errors
 from cvxstat.inference.fit import Fit
-from cvxstat.inference.sample import Later
 from cvxstat.linalg.factor import WELL_CONDITIONED
 from cvxstat.problems.run import Certificate, Run
 from cvxstat.saddlepoint.factories.by_column import ByColumn
@@ -197,27 +196,19 @@ class TotalLeastSquaresProblem(Refittable[Fit]):
         feasible = estimate.feasible
         evaluation = estimate.evaluation
         total = estimate.basis.total_weight
-        fields = self._fit_fields(estimate, run.tol)
-        _, sample = fields["_details"].value
         spread = 1 + np.sum((self._error_sizes * estimate.params[self._noisy]) ** 2)
-        value = float(total * estimate.basis.shares @ sample.residuals.value**2 / spread)
+        value = float(total * estimate.basis.shares @ self._residuals(estimate.params) ** 2 / spread)
         unit = estimate.deviation**2 * estimate.quotient.unit
         bound = total * estimate.deviation**2 * estimate.least
         certificate = Certificate(value, bound, evaluation.violation, total * unit, evaluation.violations)
         is_local = feasible.form.rows and certificate.error > run.tol >= estimate.error
         n_params = feasible.free_directions(estimate.best.at).shape[1]
-        size = sample.size
-        return Fit(
-            **fields,
-            _scale=Later.known(float(np.sqrt(value / total * size / (size - n_params))) if size > n_params else None),
-            _n_params=n_params + 1,
-            **run.conclude(
-                certificate,
-                "SVD and Newton" if run.iterations else "SVD",
-                feasible.prices(estimate.best.at, evaluation, unit),
-                "stationary" if is_local else None,
-            ),
-        )
+        size = self._sample_size
+        scale = float(np.sqrt(value / total * size / (size - n_params))) if size > n_params else None
+        method = "SVD and Newton" if run.iterations else "SVD"
+        prices = feasible.prices(estimate.best.at, evaluation, unit)
+        conclusion = run.conclude(certificate, method, prices, "stationary" if is_local else None)
+        return self._fit(estimate, run.tol, conclusion, scale, n_params + 1)
 
     def _minimum(self, floor: float, D: Floats, d: Floats) -> tuple[float, Floats]:
         """The least of ``(floor + ‖z‖²) / (1 + ‖D z + d‖²)``, and where it is.

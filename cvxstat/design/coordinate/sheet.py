@@ -23,7 +23,7 @@ from cvxstat.design.exact.sheet import share_of
 from cvxstat.design.factories.inputs import Candidates
 from cvxstat.design.information.spectrum import Information
 from cvxstat.design.model import DesignModel
-from cvxstat.design.result import ExactDesign, design_fields, sheet_status
+from cvxstat.design.result import ExactDesign, design_of, sheet_status
 from cvxstat.design.statement import DesignStatement
 from cvxstat.problems.run import Run
 
@@ -187,11 +187,6 @@ def _result(
     status = sheet_status(certificate, is_proved or loss <= dual.loss + run.tol, run.tol)
     if candidates.region is not None:
         dual = dual.at(candidates.points.regressors, relaxed.model.prior)
-    fields = design_fields(replace(model, allowed=relaxed.model.allowed), runs, shares, dual, n_runs)
-    return ExactDesign(
-        **run.conclude(certificate, "coordinate exchange", prices, status),
-        **fields | {"weights": counts / n_runs, "_plane": None},
-        **request.labelling(),
-        counts=counts,
-        order=order,
-    )
+    conclusion = run.conclude(certificate, "coordinate exchange", prices, status)
+    design = design_of(conclusion, replace(model, allowed=relaxed.model.allowed), runs, shares, dual, n_runs)
+    return request.sheet(replace(design, weights=counts / n_runs, _plane=None), counts, order)

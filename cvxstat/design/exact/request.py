@@ -1,6 +1,8 @@
 """The arguments of ``exact``, once they are read."""
 
-from typing import Any, Self
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -13,6 +15,20 @@ from cvxstat.design.exact.plots import WholePlots
 from cvxstat.design.factories.inputs import WHOLE_PLOT, Candidates, Runs
 from cvxstat.design.information.whitening import weighted_rows
 from cvxstat.design.model import DesignModel
+from cvxstat.design.result import Design, ExactDesign
+
+
+class SheetOptions(NamedTuple):
+    """As the user gave them. Each set of candidates reads them anew."""
+
+    n_runs: int
+    blocks: int | Sequence[int] | None
+    whole_plots: int | Sequence[int] | None
+    hard: str | Sequence[str] | None
+    variance_ratio: float | None
+    repeats: bool
+    existing: object
+    starts: int | None
 
 
 @record
@@ -26,20 +42,8 @@ class SheetRequest:
     starts: int | None
 
     @classmethod
-    def read(
-        cls,
-        candidates: Candidates,
-        made: Runs | None,
-        n_runs: Any,
-        *,
-        blocks: Any,
-        whole_plots: Any,
-        hard: Any,
-        variance_ratio: Any,
-        repeats: Any,
-        starts: Any,
-    ) -> Self:
-        n_runs = count(n_runs, "n_runs")
+    def read(cls, candidates: Candidates, made: Runs | None, options: SheetOptions) -> Self:
+        n_runs, blocks, whole_plots, hard, variance_ratio, repeats, _, starts = options
         require_memory(32.0 * n_runs, f"A sheet of {n_runs:,} runs", "Call solve() for the shares of the runs.")
         if not choice(repeats, "repeats", (True, False)):
             if candidates.region is not None:
@@ -91,12 +95,13 @@ class SheetRequest:
             return prior
         return np.concatenate([prior, weighted_rows(self.made.points.regressors, self.made.amounts)], axis=1)
 
-    def labelling(self) -> dict[str, Any]:
-        """The fields of an `ExactDesign` that say which group each run is in."""
+    def sheet(self, design: Design, counts: Indices, order: Indices) -> ExactDesign:
+        """A design of whole runs in this `order`, with the group of each."""
         labels = None if self.effects is None else np.repeat(self.effects.labels(), self.sizes)
+        sheet = ExactDesign(**vars(design), counts=counts, order=order)
         if self.plots is None:
-            return {"blocks": labels}
-        return {"whole_plots": labels, "hard": self.plots.hard, "variance_ratio": self.plots.variance_ratio}
+            return replace(sheet, blocks=labels)
+        return replace(sheet, whole_plots=labels, hard=self.plots.hard, variance_ratio=self.plots.variance_ratio)
 
     def require_enough_runs(self, model: DesignModel) -> None:
         names = model.candidates.names

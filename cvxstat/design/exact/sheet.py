@@ -10,7 +10,7 @@ from cvxstat.design.exact.request import SheetRequest
 from cvxstat.design.exact.search import ExchangeSearch
 from cvxstat.design.exact.task import Allocation, ExactTask, in_each_block
 from cvxstat.design.model import DesignModel
-from cvxstat.design.result import ExactDesign, design_fields, sheet_status
+from cvxstat.design.result import ExactDesign, design_of, sheet_status
 from cvxstat.design.routes.working_set import relax, with_local_optima
 from cvxstat.design.statement import DesignStatement
 from cvxstat.problems.run import Run
@@ -39,13 +39,9 @@ def sheet_by_exchange(
     check = check_constraints(model, chosen, counts / n_runs)
     certificate = certify(model, whole.loss(plan.chosen, plan.counts / n_runs), check, dual)
     status = sheet_status(certificate, task.proved, run.tol)
-    return ExactDesign(
-        **run.conclude(certificate, "exchange", prices_of_relaxation(model, relaxed, dual, check), status),
-        **design_fields(whole, plan.chosen, plan.counts / n_runs, dual, n_runs),
-        **request.labelling(),
-        counts=np.bincount(order % m, minlength=m),
-        order=order % m,
-    )
+    conclusion = run.conclude(certificate, "exchange", prices_of_relaxation(model, relaxed, dual, check), status)
+    design = design_of(conclusion, whole, plan.chosen, plan.counts / n_runs, dual, n_runs)
+    return request.sheet(design, np.bincount(order % m, minlength=m), order % m)
 
 
 def share_of(run: Run, share: float) -> Run:

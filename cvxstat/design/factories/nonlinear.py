@@ -106,9 +106,9 @@ def nonlinear_design(
     if factors.empty:
         raise InputError("candidates has no rows.")
     region = candidates if isinstance(candidates, DesignRegion) else None
-    aims = {"criterion": criterion, "target": target, "terms": terms, "over": over}
+    aim_of = copy.deepcopy(partial(Aim.read, criterion=criterion, target=target, terms=terms, over=over))
     problem_at = partial(
-        _problem, model, factors, region, family, copy.deepcopy(aims), copy.deepcopy(prior_information), n_runs, robust
+        _problem, model, factors, region, family, aim_of, copy.deepcopy(prior_information), n_runs, robust
     )
     ranges = read_ranges(at)
     if ranges is None:
@@ -145,7 +145,7 @@ def _problem(
     factors: pd.DataFrame,
     region: DesignRegion | None,
     family: Family | None,
-    aims: dict[str, Any],
+    aim_of: Callable[[Candidates], Aim],
     prior_information: Any,
     n_runs: int | None,
     robust: str,
@@ -170,4 +170,4 @@ def _problem(
         has_sandwich_errors=family is not None and not isinstance(family, Binomial),
         region=region,
     )
-    return DesignProblem(read, Aim.read(read, **aims), prior_information, n_runs, robust)
+    return DesignProblem(read, aim_of(read), prior_information, n_runs, robust)

@@ -13,6 +13,7 @@ import pandas as pd
 from cvxstat.core.errors import AccuracyWarning
 from cvxstat.core.types import Floats
 from cvxstat.design.evaluation import Evaluation
+from cvxstat.design.exact.request import SheetOptions
 from cvxstat.design.exact.sheet import share_of
 from cvxstat.design.nonlinear.ranges import GuessRanges, Result
 from cvxstat.design.problem import DesignProblem
@@ -68,10 +69,10 @@ class RangeDesignProblem(DesignProblem):
         return found
 
     def _exact(
-        self, options: dict[str, Any], rng: np.random.Generator, run: Run, given: ExactDesign | None = None
+        self, options: SheetOptions, rng: np.random.Generator, run: Run, given: ExactDesign | None = None
     ) -> ExactDesign:
         planned = copy.copy(self)
-        planned._n_runs = options["n_runs"]
+        planned._n_runs = options.n_runs
         places = planned._best_weights(share_of(run, 1 / 4))[1]
         first = self._at(self._ranges.scenarios(places))._exact(options, rng, share_of(run, 2 / 3))
 

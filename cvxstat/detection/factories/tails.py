@@ -21,7 +21,7 @@ NEGLIGIBLE_POWER = 1e-12  # a loss of power that only counts if the power itself
 SAME_MASS = 1e-9  # the relative difference within which a record belongs to a column
 
 
-def record_tails(edges: Floats, masses: Sequence[Callable[[Floats], Floats]]) -> dict[str, Any]:
+def record_tails(edges: Floats, masses: Sequence[Callable[[Floats], Floats]]) -> dict[str, list]:
     """Finer edges beyond each end, and each distribution's mass between them. It holds only lists, as ``attrs`` may."""
     span = np.ptp(edges) or abs(edges[0]) or 1.0
     below = np.r_[edges[0] - span * OFFSETS[::-1], edges[0]]

@@ -9,8 +9,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from cvxstat.core.types import Floats, Indices
+from cvxstat.core.types import Floats
 from cvxstat.inference.assumptions.check import Check, score_test
+from cvxstat.inference.evidence.optimum import Optimum
 from cvxstat.likelihoods.interval import Interval
 from cvxstat.rows.observations import Observations
 
@@ -38,8 +39,9 @@ def _middle(z: Floats) -> tuple[Floats, Floats]:
     return np.tanh(z), 1 - np.tanh(z) ** 2
 
 
-def noise_law_check(data: Observations, theta: Floats, clusters: tuple[Indices, ...], counts_rows: bool) -> Check:
-    """For the fit θ of an `Interval` likelihood."""
+def noise_law_checks(data: Observations, optimum: Optimum) -> tuple[Check, ...]:
+    """The one test, for an `Interval` likelihood."""
+    theta, clusters, counts_rows = optimum.theta, optimum.clusters, optimum.counts_rows
     likelihood = data.likelihood
     assert isinstance(likelihood, Interval)
     eta = data.eta(theta)
@@ -71,7 +73,7 @@ def noise_law_check(data: Observations, theta: Floats, clusters: tuple[Indices, 
         clusters,
         counts,
     )
-    return Check("noise law", test, ADVICE)
+    return (Check("noise law", test, ADVICE),)
 
 
 def _spread_columns(data: Observations, location: Floats) -> Floats:

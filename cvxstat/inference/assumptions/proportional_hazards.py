@@ -2,11 +2,10 @@
 
 import numpy as np
 
-from cvxstat.core.types import Floats, Indices
 from cvxstat.inference.assumptions.check import Check, chi_squared, score_test
 from cvxstat.inference.covariances.bread import Bread
+from cvxstat.inference.evidence.optimum import Optimum
 from cvxstat.linalg.quadratic import Quadratic
-from cvxstat.priors.base import Prior
 from cvxstat.priors.terms import TermPrior
 from cvxstat.rows.observations import Observations
 
@@ -19,15 +18,14 @@ ADVICE = (
 )
 
 
-def proportional_hazards_checks(
-    data: Observations, theta: Floats, priors: tuple[Prior, ...], clusters: tuple[Indices, ...], counts_rows: bool
-) -> tuple[Check, ...]:
+def proportional_hazards_checks(data: Observations, optimum: Optimum) -> tuple[Check, ...]:
     """The score test that no coefficient drifts with the rank of the time, unless the events are too few for it.
 
     A curve is tested by its straight part, and pooled effects are not tested.
     """
+    theta, clusters, counts_rows = optimum.theta, optimum.clusters, optimum.counts_rows
     is_tested = np.ones(len(theta), bool)
-    for prior in priors:
+    for prior in optimum.priors:
         is_tested[prior.positions] &= not isinstance(prior, TermPrior)
     size = int(np.count_nonzero(is_tested))
     risk = data.likelihood.loss_of(data)

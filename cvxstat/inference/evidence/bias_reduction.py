@@ -17,7 +17,6 @@ from cvxstat.inference.covariances.bread import Bread
 from cvxstat.likelihoods.base import SmoothLikelihood
 from cvxstat.likelihoods.family import LogLinear
 from cvxstat.likelihoods.joint.base import JointExpansion, JointLikelihood, JointLoss
-from cvxstat.likelihoods.joint.cox import Cox
 from cvxstat.linalg.arrays import Explicit, dense, weighted_sum
 from cvxstat.linalg.descent import NewtonModel, minimize_by_newton
 from cvxstat.linalg.matrix import Dense
@@ -59,9 +58,9 @@ class PenalizedLikelihood(ABC):
     def _penalty_sums(self, whitening: Floats, theta: Floats) -> tuple[Floats, Explicit]:
         """That gradient, and roughly the curvature: a row's leverage acts as that much of a further trial."""
 
-    def _further_slope(self, whitening: Floats, theta: Floats) -> Floats:
-        """The information times that part of the first-order bias which the penalty does not remove."""
-        return np.zeros(len(theta))
+    def _further_step(self, whitening: Floats, theta: Floats) -> Floats:
+        """That part of the first-order bias which the penalty does not remove, whitened."""
+        return np.zeros(whitening.shape[1])
 
     def bias(self) -> tuple[float, Floats | None]:
         """The greatest first-order bias of an entry of `theta`, in standard errors, and the penalty's gradient."""
@@ -70,8 +69,8 @@ class PenalizedLikelihood(ABC):
         except linalg.LinAlgError:
             return np.inf, None
         slope = self._penalty_slope(whitening, self.theta)
-        further = self._further_slope(whitening, self.theta)
-        biases = whitening @ ((slope + further / self.dispersion) @ whitening)
+        further = self._further_step(whitening, self.theta)
+        biases = whitening @ (slope @ whitening + further / self.dispersion)
         variances = np.square(whitening).sum(axis=1)
         greatest = np.max(biases[variances > 0] ** 2 / variances[variances > 0], initial=0)
         return float(np.sqrt(self.dispersion * greatest)), self.dispersion * slope
@@ -81,7 +80,7 @@ class PenalizedLikelihood(ABC):
         start = self._basis.T @ (self._metric @ (self._null() - self.theta))
         theta = self.theta + self._basis @ minimize_by_newton(self._model, start, SETTLED * self.dispersion)
         whitening = self._whitening(linalg.cholesky(self._sums(theta)[2]))
-        return theta - whitening @ (self._further_slope(whitening, theta) @ whitening)
+        return theta - whitening @ self._further_step(whitening, theta)
 
     @cached_property
     def _prior_hessian(self) -> Floats:
@@ -182,22 +181,12 @@ class PenalizedJoint(PenalizedLikelihood):
         leverages = np.square(roots @ whitening).sum(axis=1)
         return self._penalty_slope(whitening, theta), Dense(roots).gram(leverages / self.rows.weights)
 
-
-class PenalizedCox(PenalizedJoint):
-    """A row's information grows with its time at risk, and so is correlated with its score (Cox and Snell, 1968)."""
-
-    def _further_slope(self, whitening: Floats, theta: Floats) -> Floats:
-        scores, roots = self._at(theta).shares(self._columns)
-        products = np.einsum("ij,ij->i", roots @ whitening, scores @ whitening)
-        likelihood = self.rows.likelihood
-        assert isinstance(likelihood, Cox)
-        return products / (self.rows.weights if likelihood.counts_rows else 1.0) @ roots
+    def _further_step(self, whitening: Floats, theta: Floats) -> Floats:
+        return self.rows.likelihood.information_covariance(self.rows, self._at(theta), self._columns @ whitening)
 
 
 def penalized_kind(rows: Rows) -> type[PenalizedLikelihood]:
     """The class that suits these rows' likelihood."""
-    if isinstance(rows.likelihood, Cox):
-        return PenalizedCox
     return PenalizedJoint if isinstance(rows.likelihood, JointLikelihood) else PenalizedRows
 
 

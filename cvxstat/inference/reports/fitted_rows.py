@@ -1,5 +1,6 @@
 """The figures of a linear model that need its rows, each worked out on first use."""
 
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -8,21 +9,22 @@ import numpy as np
 
 from cvxstat.core.types import Floats
 from cvxstat.inference.assumptions.check import Check
-from cvxstat.inference.assumptions.noise_law import noise_law_check
-from cvxstat.inference.assumptions.proportional_hazards import proportional_hazards_checks
 from cvxstat.inference.evidence.optimum import Optimum
 from cvxstat.inference.evidence.rows import squared_residuals
 from cvxstat.inference.reports.goodness import Goodness
 from cvxstat.inference.sample import Later, Sample
 from cvxstat.likelihoods.family import Family
-from cvxstat.likelihoods.interval import Interval
-from cvxstat.likelihoods.joint.cox import Cox
 from cvxstat.linalg.arrays import Weights
 from cvxstat.rows.observations import Observations, Rows
 from cvxstat.rows.spread import Spread, mean_size, robust_scale
 
+# Tests a model's assumptions, on the rows of its optimum.
+Checker = Callable[[Observations, Optimum], tuple[Check, ...]]
 
-def sample_of(optimum: Optimum, offset: Weights, mixing: Floats | None, n_estimated: int | None) -> Sample:
+
+def sample_of(
+    optimum: Optimum, offset: Weights, mixing: Floats | None, n_estimated: int | None, checker: Checker | None
+) -> Sample:
     """`mixing` takes decorrelated residuals back to the rows', if the noise is correlated."""
     rows, theta, counts_rows = optimum.data, optimum.theta, optimum.counts_rows
     is_here = isinstance(rows, Observations)
@@ -44,7 +46,7 @@ def sample_of(optimum: Optimum, offset: Weights, mixing: Floats | None, n_estima
         are_rows_fixed=optimum.errors == "model",
         rescaled_loglik=Later(partial(_rescaled_loglik, optimum, loglik)),
         spread=Later(partial(_spread, optimum)) if is_here and mixing is None else Later.known(None),
-        checks=Later(partial(_checks, optimum)),
+        checks=Later(partial(_checks, checker, optimum)),
     )
 
 
@@ -53,7 +55,7 @@ def _rescaled_loglik(optimum: Optimum, loglik: Later[float | None]) -> float | N
     if loglik.value is None or not _weights_are_relative(optimum):
         return None
     mean_weight = rows.total_weight / len(rows)
-    if isinstance(rows, Observations) and isinstance(rows.likelihood, Cox):  # whose logarithms hold the weights too
+    if isinstance(rows, Observations) and not rows.likelihood.is_linear_in_weights:
         return _log_likelihood(replace(rows, weights=rows.weights / mean_weight), optimum.theta, False, None)
     return loglik.value / mean_weight
 
@@ -98,16 +100,10 @@ def _spread(optimum: Optimum) -> Spread | None:
     return Spread(slopes, float(constant), found.fitted)
 
 
-def _checks(optimum: Optimum) -> tuple[Check, ...]:
-    data = optimum.data
-    if isinstance(data, Observations) and isinstance(data.likelihood, Cox):
-        with suppress(ValueError):
-            return proportional_hazards_checks(
-                data, optimum.theta, optimum.priors, optimum.clusters, optimum.counts_rows
-            )
-    if isinstance(data, Observations) and isinstance(data.likelihood, Interval):
+def _checks(checker: Checker | None, optimum: Optimum) -> tuple[Check, ...]:
+    if checker is not None and isinstance(optimum.data, Observations):
         with suppress(ValueError):  # the information at an answer that is not certified need not be finite
-            return (noise_law_check(data, optimum.theta, optimum.clusters, optimum.counts_rows),)
+            return checker(optimum.data, optimum)
     return ()
 
 

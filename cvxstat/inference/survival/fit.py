@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -15,12 +16,13 @@ from cvxstat.core.types import Floats, Indices
 from cvxstat.data.frames import collected, pandas_index
 from cvxstat.data.tables import complete_rows, read_column
 from cvxstat.inference.estimates import MOST_PICKLED
+from cvxstat.inference.evidence.optimum import Optimum
 from cvxstat.inference.fit import Fit
 from cvxstat.inference.sample import Later
 from cvxstat.inference.survival.baseline import Baseline
 from cvxstat.likelihoods.joint.cox import Cox
 from cvxstat.likelihoods.links import capped_exp
-from cvxstat.linalg.arrays import Weights
+from cvxstat.linalg.arrays import Weights, weighted_sum
 from cvxstat.linalg.matrix import Matrix
 
 if TYPE_CHECKING:
@@ -55,6 +57,16 @@ class CoxFit(Fit):
     n_events: float
     _likelihood: Cox
     _baseline: Later[Baseline]
+
+    @classmethod
+    def _of(cls, fit: Fit, optimum: Optimum) -> "CoxFit":
+        data = optimum.data.in_memory("Risk sets cannot be formed")
+        n_events = weighted_sum(data.y[:, 1], data.weights if optimum.counts_rows else 1.0)
+        return cls(**vars(fit), n_events=n_events, _baseline=Later(partial(Baseline.of, data, optimum.theta)))
+
+    @property
+    def _predicted(self) -> str:
+        return "relative hazard"
 
     def __getstate__(self) -> dict[str, Any]:
         state = super().__getstate__()

@@ -141,6 +141,10 @@ class JointLikelihood(Likelihood, Existence, Reporting):
         copies = pd.Series(positions).groupby(positions).cumcount().to_numpy() if self.units else 0
         return replace(self, strata=np.unique(self.strata[positions] + self.n_strata * copies, return_inverse=True)[1])
 
+    def information_covariance(self, data: Observations, at: JointExpansion, columns: Floats) -> Floats:
+        """The mean of the Hessian times the gradient, along whitened `columns`. It is 0 unless H depends on y."""
+        return np.zeros(columns.shape[1])
+
     def may_recede(self, data: Observations) -> bool:
         return True
 

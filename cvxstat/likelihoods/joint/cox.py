@@ -41,6 +41,7 @@ class Cox(JointLikelihood):
     title: ClassVar[str] = "Cox regression"
     baseline: ClassVar[str] = "the baseline hazards"
     separation: ClassVar[str] = "rank each event first among the rows at risk (a monotone likelihood)"
+    is_linear_in_weights = False  # its logarithms hold them too
 
     def loss_of(self, data: Observations) -> "RiskSets":
         return RiskSets(self, data.y, np.broadcast_to(data.weights, len(data)))
@@ -68,6 +69,11 @@ class Cox(JointLikelihood):
     def residuals(self, data: Observations, eta: Floats) -> Floats:
         """The martingale residuals: each row's events, less those expected of it."""
         return -self.loss_of(data).at(eta).slopes / data.weights
+
+    def information_covariance(self, data: Observations, at: JointExpansion, columns: Floats) -> Floats:
+        """A row's information grows with its time at risk, and so moves with its score (Cox and Snell, 1968)."""
+        scores, roots = at.shares(columns)
+        return np.vecdot(roots, scores) / (data.weights if self.counts_rows else 1.0) @ roots
 
     def is_trusted(self, y: Floats, is_weighted: bool, has_prior: bool) -> bool:
         return not is_weighted

@@ -18,6 +18,7 @@ class Reporting(ABC):
     is_additive = False  # whether y is η plus noise, whose stated scale may be a mere convention
     is_robust = False  # whether the loss is chosen for its robustness, and is not believed
     has_trials = False  # whether y is the share of successes among trials, which frequency weights count
+    is_linear_in_weights = True  # whether a factor on all the weights only multiplies the log-likelihood
     is_regular = True  # whether estimates are asymptotically normal, as they are not when the noise has a hard edge
 
     @property

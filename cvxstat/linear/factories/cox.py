@@ -12,6 +12,8 @@ from cvxstat.core.types import Floats, Missing
 from cvxstat.data.dask.transforms import needs_compute
 from cvxstat.data.frames import is_dask
 from cvxstat.data.model_data import ModelData, read_model
+from cvxstat.inference.assumptions.proportional_hazards import proportional_hazards_checks
+from cvxstat.inference.survival.fit import CoxFit
 from cvxstat.likelihoods.joint.cox import Cox
 from cvxstat.linear.factories.statement import ErrorKind, WeightType, state
 from cvxstat.linear.problem import LinearProblem
@@ -89,7 +91,8 @@ def cox(
         codes, levels = pd.MultiIndex.from_arrays([factor.codes for factor in data.absorbed]).factorize()
     likelihood = Cox(codes, ties, weight_type == "frequency", levels)
     data = replace(data, columns=replace(data.columns, has_intercept=False), absorbed=())
-    return LinearProblem(*state(data, likelihood, prior, errors=errors, weight_type=weight_type))
+    model, shown = state(data, likelihood, prior, errors=errors, weight_type=weight_type)
+    return LinearProblem(model, replace(shown, checks=proportional_hazards_checks, extended=CoxFit._of))
 
 
 def _with_checked_times(data: ModelData) -> ModelData:

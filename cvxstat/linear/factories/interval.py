@@ -1,10 +1,12 @@
 """Regression on responses that are censored, or known only to lie in a band."""
 
+from dataclasses import replace
 from typing import Any
 
 from cvxstat.core.types import Missing
 from cvxstat.data.dask.partitions import read_rows
 from cvxstat.distributions import Gaussian, Law
+from cvxstat.inference.assumptions.noise_law import noise_law_checks
 from cvxstat.likelihoods.interval import Interval
 from cvxstat.linear.factories.statement import ErrorKind, WeightType, checked_law, state
 from cvxstat.linear.problem import LinearProblem
@@ -63,4 +65,5 @@ def interval_regression(
     options |= {"cluster": cluster, "strata": strata, "time": time, "lags": lags}
     data = read_rows(X, bounds, response="bounds", **options)
     noise = checked_law(noise, data, has_prior=prior is not None)
-    return LinearProblem(*state(data, Interval(noise), prior, errors=errors, weight_type=weight_type, noise=noise))
+    model, shown = state(data, Interval(noise), prior, errors=errors, weight_type=weight_type, noise=noise)
+    return LinearProblem(model, replace(shown, checks=noise_law_checks))

@@ -45,8 +45,20 @@ def _centring(observe: partial[Observations], part: ModelData) -> tuple[Floats, 
     return data.layout.centre[data.layout.last_output], data.layout, data.entries / len(data) + VALUES_PER_ROW
 
 
+class _WithOnes(Uncentred):
+    """Its `centred_matrix` already ends in a column of ones, which spares each pass a copy."""
+
+    def with_intercept(self, centre: Floats | None = None) -> tuple[Matrix, Floats]:
+        return self.centred_matrix, self.centre
+
+
 def _in_layout(observe: partial[Observations], centre: Floats, layout: Layout, part: ModelData) -> Observations:
-    data = observe(Uncentred(part.X.less(centre), centre), part)
+    X = (
+        _WithOnes(*part.X.with_intercept(centre))
+        if part.columns.has_intercept
+        else Uncentred(part.X.less(centre), centre)
+    )
+    data = observe(X, part)
     shift = data.layout.level - layout.level
     return replace(data, layout=layout, y=data.y + shift if shift else data.y)
 

@@ -10,6 +10,9 @@ from cvxstat.data.sampling import Sampling
 from cvxstat.data.shapes.shape import Shape
 from cvxstat.distributions import Distribution
 from cvxstat.inference.evidence.base import Errors
+from cvxstat.inference.evidence.optimum import Optimum
+from cvxstat.inference.fit import Fit
+from cvxstat.inference.reports.fitted_rows import Checker
 from cvxstat.linear.reporting.absorption import Absorption
 
 
@@ -45,6 +48,10 @@ class Presentation:
         As it was given; a likelihood may have moved it into the response.
     absorption : Absorption or None
         The factors after a formula's ``|``.
+    checks : callable or None
+        Tests the model's own assumptions.
+    extended : callable or None
+        Makes a plain `Fit` into the model's own kind.
     """
 
     title: str
@@ -62,6 +69,8 @@ class Presentation:
     outputs: Sequence[Hashable] | None = None
     offset: Floats | float = 0.0
     absorption: Absorption | None = None
+    checks: Checker | None = None
+    extended: Callable[[Fit, Optimum], Fit] | None = None
     noise: Distribution | None = None
     prior: str | None = None
 
