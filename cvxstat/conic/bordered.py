@@ -8,13 +8,12 @@ from scipy import sparse
 from scipy.sparse.linalg import splu
 
 from cvxstat.core.types import Floats
-from cvxstat.core.waiting import interruptibly
 from cvxstat.linalg.wrappers import lapack
 
 Solver = Callable[[Floats], Floats]
 
 LARGEST_BORDER = 20_000_000  # entries, which are held densely
-BRIEF = 20_000  # entries
+FEW_ENTRIES = 20_000
 PANEL = 4  # columns that SuperLU takes at a time; its default is for factors that are far denser
 
 
@@ -53,13 +52,9 @@ def bordered_solver(system: sparse.sparray) -> Solver:
 
 
 def _sparse_solver(system: sparse.csr_array) -> Solver:
-    if system.nnz <= BRIEF:
+    """In a large system, SuperLU's search for an ordering takes longer than its factorisation, and QDLDL's does not."""
+    if system.nnz <= FEW_ENTRIES:
         return _factorised(system, "MMD_AT_PLUS_A")
-    return interruptibly(lambda: _in_minimum_degree_order(system)).result()
-
-
-def _in_minimum_degree_order(system: sparse.csr_array) -> Solver:
-    """SuperLU's own search for an ordering takes longer than its factorisation, and QDLDL's (AMD) does not."""
     pattern = sparse.csr_array((np.ones(system.nnz), system.indices, system.indptr), shape=system.shape)
     dominant = sparse.triu(pattern + pattern.T, format="csc") + sparse.diags_array(
         np.full(system.shape[0], 4.0 * system.nnz)

@@ -19,6 +19,7 @@ from cvxstat.conic.data import AnyMatrix
 from cvxstat.conic.scaling import SizedData
 from cvxstat.core.records import record
 from cvxstat.core.types import Floats, Mask
+from cvxstat.core.waiting import interruptibly
 from cvxstat.linalg.arrays import Explicit, dense
 
 CANCELLED = 1e-13  # of the sum of a column's absolute terms: what a few hundred roundings can leave
@@ -27,6 +28,7 @@ VANISHED_MULTIPLIER = 1e-9  # a multiplier that one correction shrinks by this f
 CORRECTIONS = 12  # before the cones around a column that will not cancel are given up
 MOST_ROUNDS = 30
 DENSE_ROW = 300  # entries
+BRIEF = 20_000  # entries, up to which a factorisation is over before anyone would interrupt it
 TRACE = 1e-8  # of a ray's largest entry: what an interior-point solver leaves on rows that play no part
 
 
@@ -131,4 +133,5 @@ def _correction(B: sparse.csr_array, weights: sparse.csr_array, residual: Floats
     if full.any():
         system = sparse.block_array([[system, B[full].T], [moves[full], -sparse.eye_array(int(full.sum()))]])
     right = np.concatenate([scale @ residual, np.zeros(full.sum())])
-    return moves @ bordered_solver(system)(right)[: len(residual)]
+    solve = bordered_solver(system) if system.nnz <= BRIEF else interruptibly(lambda: bordered_solver(system)).result()
+    return moves @ solve(right)[: len(residual)]

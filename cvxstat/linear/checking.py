@@ -50,6 +50,6 @@ def with_exact_zeros(prepared: Prepared, candidate: Candidate, method: str, run:
     candidate = within_bounds(prepared, candidate)
     exact = candidate if candidate.is_exact else snapped(prepared, candidate)
     found = checked(prepared, exact, method, run)
-    if exact is candidate or (found.shortfall <= SNAPPING_COST and found.certificate.meets(run.tol)):
+    if exact is candidate or run.expired or (found.shortfall <= SNAPPING_COST and found.certificate.meets(run.tol)):
         return found
     return min(found, checked(prepared, candidate, method, run), key=lambda one: one.shortfall)

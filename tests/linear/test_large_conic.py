@@ -9,7 +9,7 @@ import pytest
 from scipy import optimize, sparse
 
 import cvxstat as cs
-from cvxstat.core.waiting import interruptibly
+from cvxstat.core.waiting import in_time, interruptibly
 
 
 def margins(n):
@@ -63,6 +63,21 @@ def test_ctrl_c_leaves_compiled_work_and_stops_it():
     with pytest.raises(KeyboardInterrupt):
         interruptibly(work, stopped.set)
     assert stopped.is_set()
+
+
+def test_work_that_overruns_its_time_limit_is_left_and_stopped():
+    stopped = threading.Event()
+    assert in_time(lambda: stopped.wait(60), 0, is_brief=False, stop=stopped.set) is None
+    assert stopped.is_set()
+
+
+def test_a_large_table_without_time_is_inaccurate():
+    rng = np.random.default_rng(0)
+    cost = rng.random(300**2)
+    problem = cs.perfect_measurements(margins(300), np.ones(600), prior=cs.Penalty(lambda b: cost @ b))
+    with pytest.warns(cs.AccuracyWarning, match="time limit"):
+        fit = problem.subject_to(up=lambda b: b >= 0).solve(time_limit=0)
+    assert fit.dual_value <= cost.reshape(300, 300)[optimize.linear_sum_assignment(cost.reshape(300, 300))].sum()
 
 
 @pytest.mark.parametrize("seed", range(12))

@@ -5,6 +5,7 @@ recursive LDLᵀ updates".
 """
 
 import time
+from functools import partial
 
 import daqp  # ty: ignore[import-not-found]
 import numpy as np
@@ -15,6 +16,7 @@ from cvxstat.conic.cones import Zero
 from cvxstat.conic.cones.base import positive
 from cvxstat.conic.solver import SHORTEST_LIMIT
 from cvxstat.core.types import Array, Floats
+from cvxstat.core.waiting import in_time
 from cvxstat.linalg.arrays import dense
 from cvxstat.linalg.factor import Cholesky
 
@@ -25,6 +27,8 @@ PRIMAL_TOLERANCE = 1e-12  # DAQP's own 1e-6 would overlook a constraint on a sma
 STEPS_PER_ROW = 10
 FEW_ENTRIES = 500_000  # a matrix of rows that is no larger goes to DAQP whole
 FEW_ROWS = 10  # and so does one with no more rows than this for each variable
+BRIEF = 200_000  # entries, up to which a solve is over before anyone would interrupt it
+HELD_BY_RIDGE = 1e-6  # of the squared step that only the ridge would stop: a longer one suggests that no row does
 _EQUALITY = 5
 _NO_BOUND = 1e30
 
@@ -39,6 +43,7 @@ def suits(program: Program) -> bool:
 
 def solve(program: Program, multipliers: Floats | None, time_limit: float) -> Proposal | None:
     """The answer, from the active set of these `multipliers`; None if DAQP gives up, or finds no feasible point."""
+    deadline = time.perf_counter() + time_limit
     form = program.form
     root = _definite_root(program)
     if root is None:
@@ -53,10 +58,15 @@ def solve(program: Program, multipliers: Floats | None, time_limit: float) -> Pr
     upper = form.slack(program.origin) / lengths
     slope = np.ascontiguousarray(slope / program.objective_size)
     kinds = np.where(form.rows_in(Zero), _EQUALITY, 0 if multipliers is None else multipliers > 0).astype(np.intc)
-    found = _on_working_rows(A, upper, slope, kinds, time.perf_counter() + time_limit)
+    found = _on_working_rows(A, upper, slope, kinds, deadline)
     if found is None:
         return None
     step, prices = found
+    if program.is_linear and step @ step > HELD_BY_RIDGE * (slope @ slope):
+        # Without the rows' constants, the answer is the steepest direction in which one can go on for ever.
+        ray = _on_working_rows(A, np.zeros(len(A)), slope, kinds, deadline)
+        if ray is not None and ray[0] @ ray[0] > step @ step / 2:
+            return Proposal("unbounded", linalg.solve_triangular(root, ray[0], check_finite=False), prices)
     point = program.origin + linalg.solve_triangular(root, step, check_finite=False)
     return Proposal("solved", point, prices * program.objective_size / lengths)
 
@@ -75,7 +85,8 @@ def _on_working_rows(
         if is_given.any():
             rows = slice(None) if is_given.all() else is_given
             remaining = deadline - time.perf_counter()
-            step, _, flag, details = daqp.solve(
+            work = partial(
+                daqp.solve,
                 np.eye(size),
                 slope,
                 A[rows],
@@ -86,8 +97,10 @@ def _on_working_rows(
                 iter_limit=STEPS_PER_ROW * sum(A.shape),
                 time_limit=max(remaining, SHORTEST_LIMIT) if remaining < np.inf else 0.0,
             )
-            if flag <= 0:
+            found = in_time(work, remaining, is_brief=A.size <= BRIEF)
+            if found is None or found[2] <= 0:
                 return None
+            step, _, _, details = found
             prices[rows] = details["lam"]
         excess = np.where(is_given, 0.0, A @ step - upper)
         broken = np.flatnonzero(excess > PRIMAL_TOLERANCE)

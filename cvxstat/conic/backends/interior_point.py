@@ -1,7 +1,5 @@
 """Clarabel, for any cones. See Goulart and Chen (2024), "Clarabel: an interior-point solver for conic programs"."""
 
-from collections.abc import Callable
-from functools import partial
 from threading import Event
 
 import numpy as np
@@ -16,7 +14,7 @@ from cvxstat.conic.solver import SHORTEST_LIMIT
 from cvxstat.core.arguments import require_memory
 from cvxstat.core.records import record
 from cvxstat.core.types import Floats
-from cvxstat.core.waiting import interruptibly
+from cvxstat.core.waiting import in_time
 from cvxstat.linalg.quadratic import Quadratic
 
 
@@ -52,7 +50,7 @@ _STATUSES: dict[str, Status] = {
 
 
 def solve(program: Program, x: Floats, sizes: Floats, effort: Effort, time_limit: float) -> Proposal | None:
-    """The answer to the problem restated about `x`, in variables of these `sizes`; None if Clarabel breaks down."""
+    """The answer to the problem restated about `x`, in variables of these `sizes`; None if Clarabel has none."""
     form = program.form.shifted(x)
     centre = np.concatenate([x, np.zeros(form.n_auxiliary)])
     scaling = row_scaling(form, sizes)
@@ -77,29 +75,25 @@ def solve(program: Program, x: Floats, sizes: Floats, effort: Effort, time_limit
     entries = P.nnz + A.nnz + sum(cone.rows**2 // 2 for cone in form.cones if isinstance(cone, Semidefinite))
     settings.iterative_refinement_enable = effort.refines or entries <= FEW_ENTRIES
     require_memory(BYTES_PER_ENTRY * entries, "The conic subproblem", "Use fewer variables or smaller constraints.")
-    create = partial(DefaultSolver, P, np.r_[slope / unit, zeros], A, np.r_[b, zeros], cones, settings)
+    abandoned = Event()
+
+    def work() -> DefaultSolution:
+        solver = DefaultSolver(P, np.append(slope / unit, zeros), A, np.append(b, zeros), cones, settings)
+        solver.set_termination_callback(lambda _: abandoned.is_set())
+        return solver.solve()
+
     try:
-        result = create().solve() if entries <= BRIEF else _solved_interruptibly(create)
+        result = in_time(work, time_limit, is_brief=entries <= BRIEF, stop=abandoned.set)
     except BaseException as error:
         if type(error).__name__ != "PanicException":  # which is no Exception, and cannot be imported
             raise
+        result = None
+    if result is None:
         return None
     status = _STATUSES.get(str(result.status), "stalled")
     step = sizes * np.array(result.x)[: len(sizes)]
     multipliers = unit * np.array(result.z)[: form.rows] @ rows
     return Proposal(status, step if status == "unbounded" else centre + step, multipliers)
-
-
-def _solved_interruptibly(create: Callable[[], DefaultSolver]) -> DefaultSolution:
-    """Ctrl-C returns at once, and Clarabel stops at its next step."""
-    abandoned = Event()
-
-    def work() -> DefaultSolution:
-        solver = create()
-        solver.set_termination_callback(lambda _: abandoned.is_set())
-        return solver.solve()
-
-    return interruptibly(work, abandoned.set).result()
 
 
 def _in_clarabels_order(form: ConicForm, rows: sparse.csr_array) -> sparse.csr_array:

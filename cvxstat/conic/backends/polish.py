@@ -6,6 +6,7 @@ of Newton's method". With linear rows it is the primal-dual active-set method.
 """
 
 import time
+from functools import partial
 
 import numpy as np
 
@@ -16,6 +17,7 @@ from cvxstat.conic.cones.base import positive
 from cvxstat.conic.form import ConicForm, Entries, entries_of, from_entries
 from cvxstat.core.records import record
 from cvxstat.core.types import Floats, Mask
+from cvxstat.core.waiting import in_time
 from cvxstat.linalg.arrays import Explicit, dense
 
 RESIDUAL_ROUNDING = 4e-15  # rounding error
@@ -31,6 +33,7 @@ PATIENCE = 4  # steps that do not halve the residual; the first few may only be 
 THROWN = 1e3  # among many curved cones, a step that multiplies the residual by this is not recovered from
 UNPRICED_EXCESS = 1e-10  # of a row's terms: a linear row that is broken by less, and has no price, waits for one step
 LARGEST_JACOBIAN = 2_000_000  # entries
+BRIEF = 2_000  # unknowns, up to which a step is over before anyone would interrupt it
 SMALL_SYSTEM = 300  # unknowns, up to which a dense factorisation is quicker
 DENSE_SYSTEM = 0.1  # the share of non-zero entries from which it is quicker at any size
 REFINEMENTS = 2  # of each solve; they undo the ridge's bias, and the errors of a factorisation that does not pivot
@@ -76,7 +79,8 @@ def solve(program: Program, start: Proposal, time_limit: float) -> Proposal | No
         is_lost = idle >= PATIENCE or not np.isfinite(size) or (program.has_many_curved_cones and size > THROWN * least)
         if converged or is_lost or time.perf_counter() > deadline:
             break
-        step = _newton_step(program, current)
+        is_brief = len(current.residual) <= BRIEF
+        step = in_time(partial(_newton_step, program, current), deadline - time.perf_counter(), is_brief=is_brief)
         if step is None:
             break
         point = point + current.units.variables * step[: len(point)]

@@ -106,9 +106,14 @@ class Program:
         matrix, root = (None if part is None else abs(part) for part in (H.matrix, H.root))
         return Quadratic(matrix, root, H.diagonal)
 
+    @property
+    def is_linear(self) -> bool:
+        """Of the objective."""
+        return self.quadratic is None and self.squares is None
+
     @cached_property
     def is_constant(self) -> bool:
-        return self.quadratic is None and self.squares is None and not self.gradient.any() and not self.form.c.any()
+        return self.is_linear and not self.gradient.any() and not self.form.c.any()
 
     @cached_property
     def has_many_curved_cones(self) -> bool:

@@ -72,7 +72,10 @@ def by_working_set(
         may_project = may_pivot and prepared.has_only(HingeTerm) and not can_pivot(hinges, prepared.size)
         if may_project and (found := interior.interior_minimum(method, run)):
             return found
-        theta, held = interior.interior_start(method, run)
+        held = interior.working_set(method, run)
+        theta = method.theta
+        if held is None:
+            return Candidate(theta, slopes=method.weights * method.slopes, is_finished=False)
     step = WorkingSet(form, hinges, _coordinates(prepared, theta, whiten), run, held, may_pivot)
     return _minimum(prepared, step, theta, run, most_steps)
 

@@ -51,22 +51,22 @@ def interior_minimum(method: "InteriorPoint", run: Run) -> Candidate | None:
     return None
 
 
-def interior_start(method: "InteriorPoint", run: Run) -> tuple[Floats, Held]:
-    """A point so near the optimum that one working set holds every hinge whose side of its kink is still in doubt."""
+def working_set(method: "InteriorPoint", run: Run) -> Held | None:
+    """Go on until one working set holds every hinge whose side of its kink is in doubt; None if time runs out."""
     prepared, hinges = method.prepared, method.hinges
     count = capacity(prepared.size)
     for _ in method.steps(run):
         if method.gap <= method.gentlest * SHARP * np.partition(hinges.distances(method.z), count)[count]:
             break
+    if run.expired:
+        return None
     distances = hinges.distances(method.z)
     chosen = np.argpartition(distances, count)[:count]
     slopes = method.weights * method.slopes
-    if run.expired:
-        return method.theta, Held(chosen, slopes)
     tied = distances < TIED_HINGES * method.size
     if np.count_nonzero(tied) > count:
         chosen = _spanning(prepared, np.flatnonzero(tied), method.weights * method.rates, count)
-    return method.theta, Held(chosen, np.where(tied, slopes, hinges.tangents(method.z)))
+    return Held(chosen, np.where(tied, slopes, hinges.tangents(method.z)))
 
 
 class InteriorPoint:
@@ -107,11 +107,11 @@ class InteriorPoint:
     def steps(self, run: Run) -> Iterator[None]:
         """Advance for as long as that gains, and pause after each step."""
         gaps = self._gaps
-        while len(gaps) < MOST_STEPS and self.gap > self.gentlest * FINEST_GAP * self.size:
+        while not run.expired and len(gaps) < MOST_STEPS and self.gap > self.gentlest * FINEST_GAP * self.size:
             self._advance()
             gaps.append(self.gap)
             run.step(self.gap / self.size)
-            if run.expired or (len(gaps) > PATIENCE and self.gap > PROGRESS * gaps[-PATIENCE]):
+            if len(gaps) > PATIENCE and self.gap > PROGRESS * gaps[-PATIENCE]:
                 return
             yield
 
