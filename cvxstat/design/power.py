@@ -1,7 +1,7 @@
 """The tests that will follow an experiment: their degrees of freedom, which depend on the design alone, and power."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,12 +15,13 @@ from cvxstat.core.records import cached_property, record
 from cvxstat.core.types import Floats
 from cvxstat.data.tables import read_array
 from cvxstat.design.information.spectrum import Information, root_of
-from cvxstat.inference.intervals.hypotheses import IMPLAUSIBLE
+from cvxstat.inference.covariances.influence import Influence, InfluentialUnits, hotelling_law
+from cvxstat.inference.covariances.meat import SATURATED
+from cvxstat.inference.intervals.hypotheses import plausible_steps
 
 CERTAIN = 1e8  # a noncentrality beyond which the F law cannot be evaluated
 N_SIMULATIONS = 4000
 MOST_SIMULATED = 400  # runs
-FULL_LEVERAGE = 1 - 1e-8
 UNIDENTIFIED = 1e-7  # a relative singular value of the information on the two variances
 
 
@@ -90,22 +91,28 @@ class SandwichVariance(Analysis):
 
         A run of leverage 1 has no residual, and takes the variance that the others suggest.
         """
-        is_fitted = self._leverages > FULL_LEVERAGE
+        is_fitted = self._leverages > SATURATED
         own = products / (self.counts * np.where(is_fitted, np.inf, 1 - self._leverages))[:, None]
         return (own + products[is_fitted].sum(axis=0) / self._df_resid) * ~is_fitted[:, None]
 
     def df(self, columns: list[int]) -> float:
         """Bell and McCaffrey's for one coefficient, and for several those of Hotelling's law."""
-        influence = np.linalg.qr(self.influence[:, columns]).Q
+        directions = self._directions(columns)
         if len(columns) > 1:
-            return min(self._wishart_df(influence) - len(columns) + 1, self._df_resid)
-        weights = self._variance_weights(influence**2)[:, 0]
-        own = self.counts @ (weights**2 * (1 - 2 * self._leverages))
-        return float(1 / (own + np.sum((self.basis.T * weights @ self.basis) ** 2)))
+            return min(hotelling_law(self._runs.joint_df(directions), len(columns))[1], self._df_resid)
+        modelled = np.square(self.basis[self._leverages > SATURATED] @ directions.T).sum(axis=0)
+        return float(1 / (self._runs.inverse_df(directions, 1 - modelled) + modelled**2 / self._df_resid)[0])
 
-    def _wishart_df(self, influence: Floats) -> float:
-        q = influence.shape[1]
-        return max(q * (q + 1) / (2 * np.sum(np.vecdot(influence, influence) ** 2 / self.counts)) - 1, 1.0)
+    def _directions(self, columns: list[int]) -> Floats:
+        return np.linalg.qr(self.influence[:, columns]).Q.T @ self.basis
+
+    @cached_property
+    def _runs(self) -> Influence:
+        """As a fit to these runs has them."""
+        kept = self._leverages <= SATURATED
+        rows = (self.basis / np.sqrt(self.counts)[:, None])[kept]
+        units = InfluentialUnits(rows, self._leverages[kept], np.ones(len(rows), np.intp), self.counts[kept])
+        return Influence(units, 0.0, np.eye(self.basis.shape[1]))
 
     def power(self, columns: list[int], values: Floats, covariance: Floats, alpha: float) -> float:
         """In a small sheet, Hotelling's law overstates the power of a joint test, so that is simulated."""
@@ -131,17 +138,15 @@ class SandwichVariance(Analysis):
         weights = np.repeat(self._variance_weights(_outer(orthonormal)), repeats, axis=0)
         estimates = shift + noise @ influence
         sandwiches = ((noise - noise @ basis @ basis.T) ** 2 @ weights).reshape(-1, q, q)
-        plausible = stats.chi2.isf(IMPLAUSIBLE, q) * np.linalg.trace(sandwiches) / q
-        shares = np.minimum(plausible / np.vecdot(estimates, estimates), 1)
-        under_null = sandwiches + (shares[:, None] * (estimates @ influence.T) ** 2 @ _outer(influence)).reshape(
-            -1, q, q
-        )
+        changes = plausible_steps(estimates, sandwiches) @ influence.T
+        changes[:, np.repeat(self._leverages > SATURATED, repeats)] = 0  # such a run has no residual to change
+        under_null = sandwiches + (changes**2 @ _outer(influence)).reshape(-1, q, q)
         wald, score = (
             np.vecdot(estimates, (np.linalg.pinv(one, hermitian=True) @ estimates[..., None])[..., 0])
             for one in (sandwiches, under_null)
         )
-        wishart = self._wishart_df(orthonormal)
-        return np.maximum(stats.f.sf(wald * (wishart - q + 1) / (wishart * q), q, df), stats.chi2.sf(score, q))
+        factor, _ = hotelling_law(self._runs.joint_df(self._directions(columns)), q)
+        return np.maximum(stats.f.sf(factor * wald / q, q, df), stats.chi2.sf(score, q))
 
 
 def _outer(rows: Floats) -> Floats:
@@ -199,7 +204,7 @@ class PlotSandwichVariance(PlotVariance):
         influence, residuals = self._fit[0][:, columns], self._fit[1]
         between = np.sum((self.effects.T @ influence) ** 2, axis=0)
         variances = np.sum(influence**2, axis=0) + self.variance_ratio * between
-        weights = influence**2 / variances / np.maximum(residuals.diagonal(), 1 - FULL_LEVERAGE)[:, None]
+        weights = influence**2 / variances / np.maximum(residuals.diagonal(), 1 - SATURATED)[:, None]
         of_runs = np.sum(weights * (residuals**2 @ weights), axis=0)
         on_plots = np.sum((self.effects.T @ residuals @ self.effects) ** 2)
         of_plots = (between / variances) ** 2 * (
@@ -234,7 +239,7 @@ class Alternative:
 
     @classmethod
     def of_term(
-        cls, term: str, columns: list[int], levels: tuple[list[Any], Floats] | None, effect: Any
+        cls, term: str, columns: list[int], levels: tuple[list[Hashable], Floats] | None, effect: Any
     ) -> "Alternative":
         """From the difference between a factor's levels, the mean at each level, or a term's coefficients."""
         if levels is None:

@@ -128,8 +128,9 @@ def test_a_whole_factor_has_the_power_of_the_analysis_of_variance():
         assert score.power({"metal": effect})["metal"] < expected
 
 
-def test_the_simulated_joint_test_is_that_of_the_fit():
-    sheet = pd.DataFrame({"metal": list("aaaabbbbbcccccccc"), "x": np.arange(17.0) % 5})
+@pytest.mark.parametrize("metals", ["aaaabbbbbcccccccc", "aaaaaaaabbbbbbbbc"])  # a single run leaves no residual
+def test_the_simulated_joint_test_is_that_of_the_fit(metals):
+    sheet = pd.DataFrame({"metal": list(metals), "x": np.arange(17.0) % 5})
     score = cs.optimal_design("~ metal + x", cs.candidates(metal=list("abc"), x=(0, 4))).evaluate(sheet)
     responses = np.random.default_rng(0).normal(size=(4, 17)) + np.outer([0, 1, 3, 9], sheet["metal"] == "c")
     fits = [cs.regression("y ~ metal + x", sheet.assign(y=y)).solve() for y in responses]

@@ -6,7 +6,7 @@ import numpy as np
 from scipy import sparse
 
 from cvxstat.core.types import Floats, Mask
-from cvxstat.inference.covariances.influence import Influence
+from cvxstat.inference.covariances.influence import Influence, hotelling_law
 from cvxstat.linalg.arrays import Explicit, column_squares, without_zeros
 
 BLIND_COSINE = 1e-6  # a contrast whose cosine with a blind direction exceeds this is not determined by the data
@@ -138,19 +138,13 @@ class Approximation:
         return vectors[values > INDEPENDENT]
 
     def joint_law(self, basis: Floats, count: float) -> tuple[float, float]:
-        """A factor and degrees of freedom ν, such that ``factor * Wald / count`` follows F(count, ν).
-
-        Wald's statistic is for `count` restrictions among the rows of `basis`. Where few units estimate their
-        covariance, this is Hotelling's law (Pustejovsky and Tipton, 2018).
-        """
+        """As `hotelling_law`, for `count` restrictions among the rows of `basis` (Pustejovsky and Tipton, 2018)."""
         if len(basis) == 1 or not self.influences:
             return 1.0, float(self.degrees_of_freedom(basis).min())
         wishart = min(influence.joint_df(basis) for influence in self.influences)
         most = self.degrees_of_freedom(basis).min() if self.components else self.df
-        if np.isinf(wishart):
-            return 1.0, most
-        df = wishart - count + 1
-        return df / wishart, min(df, most)
+        factor, df = hotelling_law(wishart, count)
+        return factor, min(df, most)
 
     def covariance_under_null(self, basis: Floats, step: Floats) -> Floats:
         """The `covariance` from the residuals that rows have after a whitened `step` (the score test's, Boos, 1992).

@@ -155,3 +155,9 @@ class Influence:
     def _whitened_rows(self) -> Floats:
         rows = self.units.rows
         return rows if isinstance(rows, np.ndarray) else rows @ self.whitening
+
+
+def hotelling_law(wishart_df: float, count: float) -> tuple[float, float]:
+    """A factor and degrees of freedom ν, such that ``factor * Wald / count`` follows F(count, ν)."""
+    df = wishart_df - count + 1
+    return 1.0 if np.isinf(df) else df / wishart_df, df

@@ -94,11 +94,19 @@ def distance_test(law: Approximation, form: ConicForm) -> HypothesisTest:
 def _score_test(law: Approximation, basis: Floats, error: Floats) -> HypothesisTest:
     """With the covariance that the rows' residuals have under the hypothesis, which is at `error` along the `basis`.
 
-    Under skewed noise, a group with a low mean also has small residuals, and Wald's test takes it as precise. The
-    hypothesis is brought within a plausible distance first, or its residuals would hide any effect of a few rows.
+    Under skewed noise, a group with a low mean also has small residuals, and Wald's test takes it as precise.
     """
     count = len(basis)
-    plausible = stats.chi2.isf(IMPLAUSIBLE, count) * np.trace(law.covariance(basis)) / count
-    step = error * min(np.sqrt(plausible / (error @ error)), 1.0)
+    step = plausible_steps(error, law.covariance(basis))
     statistic = float(error @ np.linalg.solve(law.covariance_under_null(basis, step @ basis), error))
     return HypothesisTest(statistic / count, float(stats.chi2.sf(statistic, count)), (float(count), np.inf))
+
+
+def plausible_steps(errors: Floats, covariances: Floats) -> Floats:
+    """Steps to the hypothesis, cut to a plausible length, or its residuals would hide any effect of a few rows.
+
+    Leading axes are for several tests at once.
+    """
+    count = errors.shape[-1]
+    plausible = stats.chi2.isf(IMPLAUSIBLE, count) * np.linalg.trace(covariances) / count
+    return errors * np.minimum(np.sqrt(plausible / np.vecdot(errors, errors)), 1)[..., None]
