@@ -3,6 +3,7 @@
 What is left may have such a block again, as it has for nested factors, or for a slope at each level.
 """
 
+from functools import partial
 from typing import Self
 
 import numpy as np
@@ -10,11 +11,13 @@ from scipy import sparse
 from scipy.sparse.linalg import SuperLU, splu
 
 from cvxstat.core.arguments import require_memory
+from cvxstat.core.clock import require_time
 from cvxstat.core.errors import InputError
 from cvxstat.core.records import cached_property, record
 from cvxstat.core.types import Floats, Indices, Mask
+from cvxstat.core.waiting import interruptibly
 from cvxstat.linalg.arrays import Explicit, column_squares, compact, dense, without_zeros
-from cvxstat.linalg.factor import LEAST_RIDGE, Cholesky, Spectrum
+from cvxstat.linalg.factor import LEAST_RIDGE, LONG, Cholesky, Spectrum
 from cvxstat.linalg.schur import factor_operations
 from cvxstat.linalg.wrappers import lapack
 
@@ -113,6 +116,8 @@ class SparseCholesky:
 
     @classmethod
     def of(cls, gram: sparse.csr_array) -> Self:
+        if gram.shape[0] > LONG:
+            require_time()
         scale = without_zeros(np.sqrt(np.abs(gram.diagonal())))
         inverse = sparse.diags_array(1 / scale)
         unit = sparse.csr_array(inverse @ gram @ inverse + LEAST_RIDGE * sparse.eye_array(len(scale)))
@@ -123,14 +128,24 @@ class SparseCholesky:
             rest = dense(rest)
         last = Cholesky.of(rest) if isinstance(rest, np.ndarray) else None
         if last is None:
-            options = {"SymmetricMode": True}
-            last = splu(sparse.csc_array(rest), permc_spec="MMD_AT_PLUS_A", diag_pivot_thresh=0, options=options)
+            last = _sparse_factor(sparse.csc_array(rest))
         pivots = last.root.diagonal() ** 2 if isinstance(last, Cholesky) else last.U.diagonal()
         return cls(stages, last, scale, float(np.concatenate([pivots, *(stage.pivots for stage in stages)]).min()))
 
     def solve(self, right: Floats) -> Floats:
         """``H⁻¹ right``, for a vector or a matrix."""
         return (_solved(self.stages, self.last, (right.T / self.scale).T).T / self.scale).T
+
+
+def _sparse_factor(matrix: sparse.csc_array) -> SuperLU:
+    work = partial(splu, matrix, permc_spec="MMD_AT_PLUS_A", diag_pivot_thresh=0, options={"SymmetricMode": True})
+    return work() if matrix.shape[0] <= LONG else interruptibly(work, check=require_time).result()
+
+
+def is_dear_to_factor(gram: Explicit) -> bool:
+    """Whether the Gram matrix of sparse columns leaves a long dense factorisation, when its factors are eliminated."""
+    rest = gram if isinstance(gram, np.ndarray) else eliminate(gram, np.ones(gram.shape[0], bool))[1]
+    return rest.shape[0] > LONG and _fills_in(rest)
 
 
 def require_factorable(gram: Explicit) -> None:
@@ -140,7 +155,7 @@ def require_factorable(gram: Explicit) -> None:
     if gram.shape[0] > LARGEST_FILLED and _fills_in(gram):
         raise InputError(
             f"This problem needs a factorisation of {gram.shape[0]:,} sparse columns that would fill in, and run for "
-            "minutes with nothing to stop it. A Gaussian or Laplace prior needs none, under bounds or a few other "
+            "minutes. A Gaussian or Laplace prior needs none, under bounds or a few other "
             "constraints. Or drop the rarest columns."
         )
 
@@ -149,7 +164,7 @@ def _fills_in(gram: Explicit) -> bool:
     if isinstance(gram, np.ndarray):
         return True
     size = gram.shape[0]
-    if gram.nnz < CROWDED * size:
+    if size <= LONG and gram.nnz < CROWDED * size:
         return False
     return factor_operations(sparse.csr_array(gram + sparse.eye_array(size))) > FILLED * size**3 / 3
 

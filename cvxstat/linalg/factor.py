@@ -9,6 +9,7 @@ from typing import Self
 import numpy as np
 from scipy import linalg
 
+from cvxstat.core.clock import require_time
 from cvxstat.core.records import record
 from cvxstat.core.types import Floats
 from cvxstat.linalg.arrays import EPSILON, Weights, column_squares, without_zeros
@@ -18,6 +19,8 @@ from cvxstat.linalg.wrappers import lapack
 COLLINEAR = 1e-12  # singular values below this, on unit columns, count as 0; NIST's Filip has 2e-10
 WELL_CONDITIONED = 1e-9  # a Gram matrix with this reciprocal condition number still gives 7 digits a step
 LEAST_RIDGE = 1e-14  # of the diagonal: just above the rounding error of a Gram matrix
+LONG = 2500  # the order beyond which a factorisation is made in steps, so that it can be stopped
+PANEL = 384  # rows of the factor in each step
 
 
 @record
@@ -34,13 +37,15 @@ class Cholesky:
 
         `norms` are the roots of that diagonal, if they are at hand.
         """
+        if is_long := len(gram) > LONG:
+            require_time()
         scale = without_zeros(np.sqrt(np.abs(gram.diagonal())) if norms is None else norms)
         unit = gram / scale
         unit /= scale[:, None]
         if ridge:
             unit.flat[:: len(unit) + 1] += ridge
         norm = lapack.dlange("1", unit.T)
-        upper, failed = lapack.dpotrf(unit.T, overwrite_a=True)
+        upper, failed = _by_panels(unit) if is_long else lapack.dpotrf(unit.T, overwrite_a=True)
         if failed or not math.isfinite(norm):
             return None
         return cls(upper, scale, float(lapack.dpocon(upper, norm)[0]) if len(gram) else 1.0)
@@ -64,6 +69,20 @@ class Cholesky:
             return right
         scale = self.scale if right.ndim == 1 else self.scale[:, None]
         return lapack.dpotrs(self.upper, right / scale, overwrite_b=True)[0] / scale
+
+
+def _by_panels(lower: Floats) -> tuple[Floats, int]:
+    """As LAPACK's ``dpotrf``, in place. Ctrl-C and the deadline are seen between panels."""
+    for start in range(0, len(lower), PANEL):
+        require_time()
+        own, below = slice(start, start + PANEL), slice(start + PANEL, None)
+        lower[start:, own] -= lower[start:, :start] @ lower[own, :start].T
+        corner, failed = lapack.dpotrf(lower[own, own], lower=True)
+        if failed:
+            return lower.T, failed
+        lower[own, own], lower[own, below] = corner, 0
+        lower[below, own] = linalg.solve_triangular(corner, lower[below, own].T, lower=True, check_finite=False).T
+    return lower.T, 0
 
 
 @record

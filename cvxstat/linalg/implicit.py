@@ -2,13 +2,14 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from types import SimpleNamespace
 from typing import ClassVar
 
 import numpy as np
 from scipy.sparse.linalg import LinearOperator, aslinearoperator, cg
 
+from cvxstat.core.clock import OutOfTime, is_overdue, require_time
 from cvxstat.core.records import cached_property, record
 from cvxstat.core.types import Floats, Indices
 from cvxstat.linalg.arrays import Explicit, Weights, without_zeros
@@ -19,23 +20,14 @@ LinearMap = Callable[[Floats], Floats]
 
 MOST_ITERATIONS = 2000  # of conjugate gradients, for one step
 MOST_KNOWN = 2500  # columns, among which the entries are worked out and kept
-LARGEST_FACTOR = 5000  # the order of a dense factor that takes a second or two, in which nothing can stop it
+LARGEST_FACTOR = 5000  # the order of a dense factor that takes a second or two
 DENSE_SPEED = 20  # multiplications of a dense factorisation, in the time that a product takes for one
 LEAST_REDUCTION = 1e-14  # of the residual: beyond this, conjugate gradients follow their own rounding error
-
-
-@dataclass
-class Alarm:
-    """Whoever has a time limit sets `is_due`, and conjugate gradients then stop with what they have."""
-
-    is_due: Callable[[], bool] = bool
 
 
 @record
 class Products(ABC):
     """A positive semidefinite matrix A. Threads must not share it, since it keeps the entries that were asked for."""
-
-    alarm: Alarm = field(kw_only=True)
 
     @property
     @abstractmethod
@@ -204,7 +196,7 @@ class ImplicitQuadratic(Quadratic):
         if self._learn(positions):
             return self._with_rest(Quadratic(matrix=self.products.known.entries(positions, positions)), positions)
         rest = self._rest.restricted(positions)
-        part = _Submatrix(self.products, positions, alarm=self.products.alarm)
+        part = _Submatrix(self.products, positions)
         return replace(self, matrix=rest.matrix, root=rest.root, diagonal=rest.diagonal, products=part)
 
     @cached_property
@@ -236,7 +228,7 @@ class ImplicitQuadratic(Quadratic):
         has_factor = "_explicit" in vars(self) or (self.matrix is not None and patience < np.inf)
         if not has_factor:
             step, is_solved = self._iterated(gradient, noise, forcing, int(min(patience, MOST_ITERATIONS)))
-            if is_solved or patience == np.inf or self.products.alarm.is_due():
+            if is_solved or patience == np.inf or is_overdue():
                 return step
         return self.explicit.step(gradient, noise)
 
@@ -249,8 +241,7 @@ class ImplicitQuadratic(Quadratic):
 
         def keep(unit_step: Floats) -> None:
             np.divide(unit_step, scale, out=step)
-            if self.products.alarm.is_due():
-                raise TimeoutError
+            require_time()
 
         times = self.products.rough_times if forcing else self.products.times
         inverse = self.products.preconditioner(self._rest.norms**2)
@@ -264,7 +255,7 @@ class ImplicitQuadratic(Quadratic):
                 M=inverse and _operator(len(step), lambda r: inverse(r * scale) * scale),
                 callback=keep,
             )
-        except TimeoutError:
+        except OutOfTime:
             unfinished = True
         return (step, not unfinished) if np.isfinite(step).all() else (np.zeros(len(step)), False)
 

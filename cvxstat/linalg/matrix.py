@@ -64,8 +64,9 @@ class Matrix(ABC):
         return dense(self.explicit())
 
     def columns(self, selection: Selection) -> "Matrix":
-        """Some columns."""
-        return as_matrix(self.explicit()[:, selection])
+        """Some columns. All of them are the matrix itself."""
+        positions = np.arange(self.shape[1])
+        return self if np.array_equal(positions[selection], positions) else as_matrix(self.explicit()[:, selection])
 
     def scaled(self, factors: Weights) -> Explicit:
         """``diag(factors) @ X``."""

@@ -6,6 +6,7 @@ from typing import ClassVar, Self
 import numpy as np
 from scipy import sparse
 
+from cvxstat.core.clock import require_time
 from cvxstat.core.records import cached_property, record
 from cvxstat.core.types import Floats, Indices
 from cvxstat.linalg.arrays import (
@@ -23,6 +24,8 @@ from cvxstat.linalg.updating import ProximalSolution, UpdatedCholesky
 
 LARGEST_SUM_OF_ROOTS = 2000  # parameters, up to which ill-conditioned columns are factorised in each partition
 LARGEST_WOODBURY = 4000  # rows: the system that replaces H is dense, and of this order
+LARGEST_SINGULAR = 5000  # columns
+LONG_SVD = 1000  # columns, from which a decomposition is not begun when time is out
 LEAST_UPDATED = 100  # parameters, below which a fresh factor is as quick
 MOST_PER_ROW = 2  # columns for each row of a root, beyond which a system in the rows is quicker
 NEAR_NULL_PROBES = 8  # the null directions sought in a large sparse H; a few are enough to name columns
@@ -209,7 +212,15 @@ class Quadratic:
 
     @cached_property
     def spectrum(self) -> Spectrum:
+        if len(self.norms) > LONG_SVD:
+            require_time()
         return Spectrum.of_gram(dense(self.gram)) if self.root is None else Spectrum.of_root(self.whole_root)
+
+    def can_solve(self, count: int) -> bool:
+        """Whether a step in so many columns is affordable. For a singular H, it needs a square of that order."""
+        if self.root is None or self.matrix is not None or self.diagonal is not None:
+            return True
+        return count <= max(self.root.shape[0], LARGEST_SINGULAR)
 
     def newton(self, gradient: Floats, noise: Weights = 0.0, free: Indices | None = None) -> NewtonStep:
         """The Newton step, in the `free` coordinates if they are given. `noise` is the gradient's rounding error."""

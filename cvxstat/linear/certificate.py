@@ -16,6 +16,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from cvxstat.core.clock import is_overdue, none_if_out_of_time
 from cvxstat.core.records import record
 from cvxstat.core.types import Floats
 from cvxstat.linalg.arrays import every
@@ -28,7 +29,6 @@ from cvxstat.linear.terms.base import Plane, total_hessian
 from cvxstat.problems.run import Certificate, Run
 
 MOST_CORRECTIONS = 8
-LARGEST_SINGULAR = 5_000  # columns: a step on a singular Hessian needs a dense square matrix of that order
 STRICTER = 30  # after a correction that did not help
 NEGLIGIBLE_COST = 1e-10  # of the gap's unit: the height that planes may give up to absorb a slope
 UNRESOLVED = 1e-2  # of the gap's unit: where θ is so large that rounding moves the value by more, it proves nothing
@@ -68,17 +68,16 @@ def certify(prepared: Prepared, candidate: Candidate, primal: Primal, run: Run) 
 def _lower_bounds(prepared: Prepared, candidate: Candidate, gap_unit: float, run: Run) -> Iterator[Bound | None]:
     """Bounds, each dearer than the last. Slopes of 0 always give one, which is what certifies an exact fit."""
     if candidate.is_finite:
-        yield _cancelled(prepared, candidate, gap_unit, NEGLIGIBLE_COST, run)
+        yield _cancelled(prepared, candidate, gap_unit, NEGLIGIBLE_COST)
     yield Bound(prepared.least_value())
     if candidate.is_finite:
         for guess in other_duals(prepared, candidate, run):
-            if run.expired and prepared.hinges is not None:
-                return
             is_second_try = guess is candidate  # on which the planes may give up all that the tolerance allows
-            yield _cancelled(prepared, guess, gap_unit, run.tol if is_second_try else NEGLIGIBLE_COST, run)
+            yield _cancelled(prepared, guess, gap_unit, run.tol if is_second_try else NEGLIGIBLE_COST)
 
 
-def _cancelled(prepared: Prepared, candidate: Candidate, gap_unit: float, allowance: float, run: Run) -> Bound | None:
+@none_if_out_of_time
+def _cancelled(prepared: Prepared, candidate: Candidate, gap_unit: float, allowance: float) -> Bound | None:
     """Start from each term's plane at the candidate, and move them until their slopes cancel; None if they do not.
 
     At a kink, a plane can absorb some of the others' slopes, and may give up `allowance` times `gap_unit` to do so.
@@ -89,7 +88,7 @@ def _cancelled(prepared: Prepared, candidate: Candidate, gap_unit: float, allowa
     zero = np.zeros(prepared.size)
     budget = zero + allowance * gap_unit / max(prepared.size, 1)  # the height that may be given up in each column
     tilting = _Tilting(planes, prepared.size)
-    for count in range(MOST_CORRECTIONS):
+    for _ in range(MOST_CORRECTIONS):
         slope = zero + sum(plane.slope for plane in planes)
         rounding = zero + sum(plane.rounding for plane in planes)
         if not math.isfinite(rounding.dot(slope)):
@@ -102,17 +101,10 @@ def _cancelled(prepared: Prepared, candidate: Candidate, gap_unit: float, allowa
             is_resolved = rounding.dot(np.abs(candidate.theta)) <= UNRESOLVED * gap_unit
             return Bound(value, tuple(planes)) if is_resolved and math.isfinite(value) else None
 
-        if (run.expired and count >= _late_corrections(prepared)) or not tilting.step(slope, rounding):
+        if not tilting.step(slope, rounding):
             return None
         budget = np.where(tilting.columns, 0.0, budget)
     return None
-
-
-def _late_corrections(prepared: Prepared) -> int:
-    """How many are allowed when time is out. The dual variables of a solver that was cut short are seldom mended."""
-    if prepared.hinges is None and not prepared.conic_priors:
-        return MOST_CORRECTIONS
-    return 0 if prepared.objective.hessians.is_wide else 1
 
 
 class _Tilting:
@@ -125,19 +117,18 @@ class _Tilting:
         self._excess = np.inf  # the largest ratio of slope to rounding error before the last step
 
     def step(self, slope: Floats, rounding: Floats) -> bool:
-        """Tilt the planes so as to cancel this `slope`. False if none of them can be tilted."""
+        """Tilt the planes so as to cancel this `slope`. False if none of them can be tilted, or time is up."""
+        if self._excess < np.inf and is_overdue():  # more than one step would go on to solve the problem
+            return False
+        self.columns |= sum(plane.absorbs for plane in self.planes) == 0
+        free = np.flatnonzero(self.columns)
         hessian = total_hessian(self.planes)
-        if hessian is None:
+        if hessian is None or not hessian.can_solve(len(free)):
             return False
         excess = np.nanmax(np.abs(slope) / rounding)
         if excess > self._excess / 2:  # one column's rounding error is hiding what is left in another
             self._ignored /= STRICTER
         self._excess = excess
-        self.columns |= sum(plane.absorbs for plane in self.planes) == 0
-        free = np.flatnonzero(self.columns)
-        is_root_alone = hessian.matrix is None and hessian.diagonal is None
-        if is_root_alone and hessian.root is not None and len(free) > max(hessian.root.shape[0], LARGEST_SINGULAR):
-            return False
         newton = hessian.newton(slope, self._ignored * rounding, free)
         for plane in self.planes:
             plane.tilt(newton, hessian)

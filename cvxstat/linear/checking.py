@@ -1,5 +1,6 @@
 """A route's candidate together with its certificate."""
 
+import math
 from dataclasses import replace
 
 from cvxstat.conic.modeling.evaluation import ConstraintCheck
@@ -34,6 +35,10 @@ class Estimate:
     @property
     def shortfall(self) -> float:
         return self.certificate.shortfall(DEFAULT_TOL)
+
+    def in_doubt(self) -> "Estimate":
+        """With no claim to be near the estimate, because there may be none, or it may be another problem's."""
+        return replace(self, certificate=replace(self.certificate, distance=math.inf))
 
 
 def checked(prepared: Prepared, candidate: Candidate, method: str, run: Run) -> Estimate:

@@ -7,6 +7,7 @@ from functools import partial
 
 import numpy as np
 
+from cvxstat.core.clock import Deadline, OutOfTime
 from cvxstat.core.errors import InfeasibleError, NoEstimateError, listed
 from cvxstat.core.types import Floats
 from cvxstat.likelihoods.parts.scale import ScaleSearch
@@ -35,21 +36,27 @@ def estimate(prepared: Prepared, run: Run, start: Floats | None = None, guess: C
 
     A `guess` is what the active-set route has proposed already. It is judged before any route runs.
     """
-    with prepared.objective.limited_by(run):
-        if prepared.objective.conic_form is not None:
-            require_size(prepared, "Use a law as the noise, or fewer rows.")
-        identification.require_full_rank(prepared)
+    if prepared.objective.conic_form is not None:
+        require_size(prepared, "Use a law as the noise, or fewer rows.")
+    with Deadline(run.remaining):
         try:
+            identification.require_full_rank(prepared)
             prepared, scale, start = at_outer_parameters(prepared, start, run)
+            is_scale_unsettled = scale is not None and run.expired
             found = _by_named_solver(prepared, run) if run.solver else _by_default_routes(prepared, start, run, guess)
             require_answer(found, run)
+        except OutOfTime:  # while asking whether there is an estimate
+            prepared, _, _ = at_outer_parameters(prepared, start, run)
+            return checked(prepared, Candidate(prepared.objective.start), "feasibility check", run).in_doubt()
         except Unbounded as error:
             names = listed(identification.moving_columns(prepared, error.direction))
             raise NoEstimateError(f"The penalty falls for ever along {names}. Change it, {REMEDY}.") from None
         except InfeasibleError:
             _require_loosened_fit(prepared, run)
             raise
-    return replace(found, scale=scale) if scale is not None else found
+    if scale is None:
+        return found
+    return replace(found.in_doubt() if is_scale_unsettled else found, scale=scale)
 
 
 def _require_loosened_fit(prepared: Prepared, run: Run) -> None:

@@ -7,6 +7,7 @@ from functools import partial
 
 import numpy as np
 
+from cvxstat.core.clock import Deadline
 from cvxstat.core.errors import AccuracyWarning
 from cvxstat.core.types import Floats
 from cvxstat.inference.absorbed import FittedEffects
@@ -33,11 +34,11 @@ def fit_of(found: Estimate, shown: Presentation, run: Run) -> Fit:
     model = prepared.model
     likelihood = model.reporting
     is_cut_short = run.expired and not found.certificate.meets(run.tol)
-    with prepared.objective.limited_by(run) if is_cut_short else nullcontext():
+    with Deadline(0) if is_cut_short else nullcontext():
         rows = prepared.objective.settled(theta)
-        variables = reported_variables(prepared, theta)
-        prices = prices_of(found)
-        absorbed = FittedEffects() if shown.absorption is None else shown.absorption.of_fit(rows, theta)
+    variables = reported_variables(prepared, theta)
+    prices = prices_of(found)
+    absorbed = FittedEffects() if shown.absorption is None else shown.absorption.of_fit(rows, theta)
     certified = run.conclude(found.certificate, found.method, prices)
     all_coef, intercepts = model.layout.split(variables.copy())
     coef = all_coef[: model.columns.n_ordinary]

@@ -112,7 +112,6 @@ class Run:
         self._bar: tqdm | None = None
         self._claim: SolverClaim | None = None
         self._start = time.perf_counter()
-        self.is_limited = time_limit is not None
         self._limit = np.inf if time_limit is None else number(time_limit, "time_limit", 0, closed=True)
 
     def __enter__(self) -> "Run":
@@ -132,7 +131,7 @@ class Run:
 
     @property
     def expired(self) -> bool:
-        return self.is_limited and self.elapsed >= self._limit
+        return self._limit < math.inf and self.elapsed >= self._limit
 
     def step(self, error: float | None = None) -> None:
         """Count one iteration of a route, and show its current error if it has one."""

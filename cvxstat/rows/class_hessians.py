@@ -243,9 +243,7 @@ class ClassHessians(Hessians):
         return self.at(self.shares)
 
     def at(self, curvature: Weights) -> Quadratic:
-        return ImplicitQuadratic(
-            products=ClassProducts(self.columns, self.of_one_class, np.asarray(curvature), alarm=self.alarm)
-        )
+        return ImplicitQuadratic(products=ClassProducts(self.columns, self.of_one_class, np.asarray(curvature)))
 
     def rough(self, curvature: Weights, rows_per_column: int = 0) -> None:
         """Products with a sample of the rows would give poor steps."""
@@ -269,7 +267,7 @@ class ClassHessians(Hessians):
     def _null_space_of_columns(self, used: Indices, centre: Floats) -> Floats:
         return self.of_one_class.null_space(used, centre[self.columns.slots[-1]])
 
-    def exceeds_flat(self, probabilities: Floats, share: float, positions: Indices) -> bool:
+    def exceeds_reference(self, probabilities: Floats, share: float, positions: Indices) -> bool:
         """A row's curvature is at least the typical one, times the least ratio of a probability to its share."""
         used = self._columns_among(positions)
         if used is None or len(used) > LARGEST_FACTOR:

@@ -4,11 +4,9 @@ from abc import ABC, abstractmethod
 
 import numpy as np
 
-from cvxstat.core.records import cached_property
 from cvxstat.core.types import Floats, Indices
 from cvxstat.linalg.arrays import every, without_zeros
 from cvxstat.linalg.factor import Spectrum
-from cvxstat.linalg.implicit import Alarm
 from cvxstat.linalg.quadratic import Quadratic
 
 OFFSET_SHARE = 1e-3  # of a column's centre: with the threshold for collinearity, this is the centre's rounding error
@@ -24,11 +22,6 @@ class ColumnSpace(ABC):
     """
 
     removed: Floats | float = 0.0
-
-    @cached_property
-    def alarm(self) -> Alarm:
-        """Stops the iterations of Hessians that are known by their products."""
-        return Alarm()
 
     @property
     @abstractmethod

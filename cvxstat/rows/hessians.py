@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 
+from cvxstat.core.clock import Deadline
 from cvxstat.core.records import cached_property
 from cvxstat.core.types import Floats
 from cvxstat.linalg.arrays import Explicit, Weights, dense, every, without_zeros
@@ -58,7 +59,8 @@ class Hessians(ColumnSpace):
         for index in self.predictor.indices:
             if index.matrix.dense_entries > max(index.matrix.stored, LARGEST_COPY):
                 return False
-        return not self._without_ridged(self.reference_gram).is_well_conditioned
+        with Deadline(math.inf):  # not even an unfinished fit can be judged without the reference Hessian
+            return not self._without_ridged(self.reference_gram).is_well_conditioned
 
     @cached_property
     def reference_hessian(self) -> Quadratic:

@@ -9,7 +9,8 @@ from scipy import sparse
 from cvxstat.core.records import cached_property, record
 from cvxstat.core.types import Floats, Indices
 from cvxstat.linalg.arrays import Weights
-from cvxstat.linalg.elimination import LARGEST_FILLED, require_factorable
+from cvxstat.linalg.elimination import LARGEST_FILLED, is_dear_to_factor, require_factorable
+from cvxstat.linalg.factor import LONG
 from cvxstat.linalg.implicit import DENSE_SPEED, LARGEST_FACTOR, ImplicitQuadratic, LinearMap, Products
 from cvxstat.linalg.matrix import Codes, Matrix, SideBySide, Sparse
 from cvxstat.linalg.quadratic import Quadratic
@@ -17,7 +18,7 @@ from cvxstat.rows.hessians import Hessians
 
 LEAST_COLUMNS = 1000
 LEAST_PATIENCE = 100  # products: a factor that costs less is always the better choice
-FEW_IN_ROW = 4  # entries: such rows code a few factors or the edges of a graph, and elimination suits those
+FEW_IN_ROW = 4  # entries: such rows code a few factors or the edges of a graph, and their Gram matrix is cheap
 NARROW = 0.1  # of the columns: rows that span no more give a banded Gram matrix, as a blur's do
 SAMPLED_PAIRS = 200  # of entries that share a row, for each column
 PAIR_COST = 5  # of a pair of entries in a sparse Gram matrix, over that of an entry in a product
@@ -36,12 +37,18 @@ class SparseColumns:
     @cached_property
     def prefers_products(self) -> bool:
         """Whether products are likely to be much quicker than a factor."""
-        if self.matrix.shape[1] < LEAST_COLUMNS or any(isinstance(block, Codes) for block in self._blocks):
-            return False
         widest = max(self._blocks, key=lambda block: block.shape[1])
-        if not isinstance(widest, Sparse) or widest.stored <= FEW_IN_ROW * len(widest):
+        if any(isinstance(block, Codes) for block in self._blocks):
+            return self.matrix.shape[1] - widest.shape[1] > LONG and self._is_dear_to_factor()
+        if not isinstance(widest, Sparse) or widest.shape[1] < LEAST_COLUMNS or widest.stored <= len(widest):
             return False
+        if widest.stored <= FEW_IN_ROW * len(widest):
+            return widest.shape[1] > LONG and self._is_dear_to_factor()
         return self.patience > LEAST_PATIENCE and _bandwidth(widest.values) > NARROW * widest.shape[1]
+
+    def _is_dear_to_factor(self) -> bool:
+        """Elimination suits a few factors or the edges of a graph, unless they are well mixed."""
+        return is_dear_to_factor(self.matrix.gram(1.0))
 
     @cached_property
     def patience(self) -> float:
@@ -125,7 +132,7 @@ class SparseHessians(Hessians):
 
     def _implicit(self, curvature: Weights) -> Quadratic:
         explicit = partial(self.formed.at, curvature)
-        products = SparseProducts(self.columns, self.weights * curvature, explicit, alarm=self.alarm)
+        products = SparseProducts(self.columns, self.weights * curvature, explicit)
         return ImplicitQuadratic(products=products)
 
 

@@ -6,6 +6,7 @@ import numpy as np
 from scipy import sparse
 
 from cvxstat.conic.form import ConicForm
+from cvxstat.core.clock import none_if_out_of_time
 from cvxstat.core.types import Floats, Indices
 from cvxstat.linear.existence.margins import ChosenMargins, least_of_both
 from cvxstat.linear.prepared import Prepared
@@ -19,6 +20,7 @@ DOMAIN_MARGIN = 1e-7  # of the way from the edge of the loss's domain to the sta
 MOST_EDGES = 20_000  # of that domain; a proof from some of them holds for all
 
 
+@none_if_out_of_time
 def require_feasible(prepared: Prepared, held: Indices | None, run: Run) -> None:
     """Raise InfeasibleError if there is a proof that no point is feasible. Only the `held` hinges are suspected."""
     coordinates = Coordinates.about(prepared, prepared.objective.start)

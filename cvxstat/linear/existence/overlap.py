@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from cvxstat.core.clock import none_if_out_of_time
 from cvxstat.core.records import cached_property
 from cvxstat.core.types import Floats
 from cvxstat.linalg.elimination import SparseCholesky
@@ -48,6 +49,7 @@ class Overlap:
     def may_recede(self) -> bool:
         return self.prepared.objective.may_recede and len(self.prepared.unconfined) > 0
 
+    @none_if_out_of_time
     def _is_curved(self, theta: Floats) -> bool:
         prepared = self.prepared
         free = prepared.unconfined

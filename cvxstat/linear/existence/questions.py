@@ -1,9 +1,8 @@
 """When to ask whether an estimate exists. The proofs are dear, so each waits until an answer gives cause."""
 
-from dataclasses import replace
-
 import numpy as np
 
+from cvxstat.core.clock import none_if_out_of_time
 from cvxstat.linear.checking import Estimate, with_exact_zeros
 from cvxstat.linear.existence import identification
 from cvxstat.linear.existence.feasibility import require_feasible
@@ -19,7 +18,7 @@ def unless_separated(found: Estimate, overlap: Overlap, run: Run) -> Estimate:
     is_certified = found.certificate.meets(run.tol)
     moved = found.candidate if run.expired else overlap.checked(found.candidate, is_certified)
     if is_certified and overlap.is_in_doubt(found.theta):
-        return replace(found, certificate=replace(found.certificate, distance=np.inf))
+        return found.in_doubt()
     if moved is found.candidate:
         return found
     further = with_exact_zeros(found.prepared, moved, found.method, run)
@@ -35,6 +34,7 @@ def require_worth_another_route(found: Estimate, run: Run) -> None:
         identification.require_bounded(found.prepared, run)
 
 
+@none_if_out_of_time
 def require_answer(found: Estimate, run: Run) -> None:
     """Raise the error that says why there is no estimate, where what was found gives cause to look for one."""
     prepared, certificate = found.prepared, found.certificate

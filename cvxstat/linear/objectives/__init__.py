@@ -1,5 +1,8 @@
 """The data's part of the objective: sums over rows, and nothing else."""
 
+import math
+
+from cvxstat.core.clock import Deadline
 from cvxstat.likelihoods.joint.base import JointLikelihood
 from cvxstat.linear.objectives.absorbing import Absorbing
 from cvxstat.linear.objectives.base import Objective
@@ -23,5 +26,6 @@ def objective_of(rows: Rows, run: Run | None = None) -> Objective:
     if isinstance(rows.likelihood, JointLikelihood):
         return Joint(rows)
     if rows.effects is not None:
-        return Absorbing(rows, run)
+        with Deadline(math.inf if run is None else run.remaining):
+            return Absorbing(rows)
     return ManyClasses(rows) if has_many_classes(rows) else InMemory(rows)

@@ -8,6 +8,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from cvxstat.core.clock import is_overdue
 from cvxstat.core.records import cached_property, record
 from cvxstat.core.types import Floats
 from cvxstat.likelihoods.base import SmoothLikelihood
@@ -16,7 +17,6 @@ from cvxstat.linalg.descent import backtrack, falls_enough
 from cvxstat.linalg.levels import RESIDUAL, NormalEquations
 from cvxstat.linalg.quadratic import Quadratic
 from cvxstat.linear.objectives.in_memory import InMemory, RowExpansion
-from cvxstat.problems.run import Run
 from cvxstat.rows.hessians import Hessians
 from cvxstat.rows.observations import Observations
 
@@ -42,11 +42,6 @@ class _Best:
 
 class Absorbing(InMemory):
     """Its columns are their residuals on the factors, so that the best effects hardly move with θ."""
-
-    def __init__(self, data: Observations, run: Run | None = None) -> None:
-        self._run = run
-        super().__init__(data)
-        self._run = None
 
     def _begin(self) -> None:
         data = self.rows
@@ -121,7 +116,7 @@ class Absorbing(InMemory):
                 own[:] = gradient[:] = 0
             if self._is_cancelled(gradient, own, squares, is_corrected=n_corrections > 0):
                 return _Best(values, eta, slopes, curvature, 0.0 if smooth.is_quadratic else 2 * distance**2)
-            if self._run is not None and self._run.expired:
+            if is_overdue():
                 break
             model = _damped(smooth, data.y, eta, slopes, curvature, damping)
             equations = self._equations(data.weights * model)

@@ -1,8 +1,6 @@
 """What routes and the certificate may ask of the data."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Generator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import TYPE_CHECKING
 
 import cvxpy as cp
@@ -14,7 +12,6 @@ from cvxstat.core.types import Floats, Indices
 from cvxstat.likelihoods.base import SmoothLikelihood
 from cvxstat.linalg.arrays import is_same_point, robust_size
 from cvxstat.linalg.quadratic import Quadratic
-from cvxstat.problems.run import Run
 from cvxstat.rows.column_space import ColumnSpace
 from cvxstat.rows.hinges import Hinges
 from cvxstat.rows.observations import Fitted, Observations, Rows
@@ -53,7 +50,6 @@ class Objective(ABC):
         Whether the loss has a smooth part; and whether that, if there is one, is a quadratic.
     """
 
-    _run: Run | None = None
     _null: tuple[Indices, Floats] | None = None
     start: Floats
     hinges: Hinges | None = None
@@ -86,20 +82,6 @@ class Objective(ABC):
     def length_of_level(self) -> float:
         """That of what was taken out of the response before the start, whose rounding error the residuals hold."""
         return self.hessians.length_of_constant * abs(self.rows.layout.level)
-
-    def limited_by(self, run: Run) -> AbstractContextManager[None]:
-        """Within this, an evaluation that takes many steps gives up when the run's time is out."""
-        return self._watching(run) if run.is_limited else nullcontext()
-
-    @contextmanager
-    def _watching(self, run: Run) -> Generator[None]:
-        self._run = run
-        self.hessians.alarm.is_due = lambda: run.expired
-        try:
-            yield
-        finally:
-            self._run = None
-            self.hessians.alarm.is_due = bool
 
     def null_space(self, positions: Indices) -> Floats:
         """As columns, the directions of θ, within these entries, along which no row's loss changes."""

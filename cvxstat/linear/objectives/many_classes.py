@@ -49,4 +49,4 @@ class ManyClasses(InMemory):
     def is_surely_curved(self, expansion: Expansion, share: float, positions: Indices) -> bool:
         assert isinstance(expansion, RowExpansion)
         assert isinstance(self.hessians, ClassHessians)
-        return self.hessians.exceeds_flat(np.asarray(expansion.curvature), share, positions)
+        return self.hessians.exceeds_reference(np.asarray(expansion.curvature), share, positions)

@@ -26,6 +26,8 @@ NEAR_KINK = 1e-9  # of a coefficient's typical size: how far short of a kink or 
 
 def other_duals(prepared: Prepared, candidate: Candidate, run: Run) -> Iterator[Candidate]:
     """The candidate with one guess after another, each dearer than the last."""
+    if run.expired and prepared.hinges is not None:
+        return  # the slopes of a solver that was cut short are seldom mended
     if prepared.kinks is not None and not candidate.is_exact:
         yield candidate  # a solver may have stopped well short of a kink
     if prepared.hinges is not None:

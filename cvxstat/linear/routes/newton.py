@@ -9,6 +9,7 @@ from typing import Protocol
 
 import numpy as np
 
+from cvxstat.core.clock import OutOfTime
 from cvxstat.core.types import Floats
 from cvxstat.linalg.arrays import EPSILON
 from cvxstat.linalg.descent import backtrack
@@ -62,8 +63,11 @@ def newton(smooth: Smooth, step: Step, start: Floats, run: Run, most_steps: int 
             return proposal
     history = _History(smooth.is_quadratic)
     for _ in range(most_steps):
-        hessian = history.hessian_at(smooth, tangent)
-        proposal = step.minimize(hessian, tangent.gradient, tangent.theta, tangent.noise)
+        try:
+            hessian = history.hessian_at(smooth, tangent)
+            proposal = step.minimize(hessian, tangent.gradient, tangent.theta, tangent.noise)
+        except OutOfTime:
+            return Candidate(tangent.theta, is_finished=False)
         run.step()
         if _needs_no_refinement(smooth, hessian, proposal.theta):
             return proposal

@@ -6,6 +6,7 @@ Each starts from the best point so far, and so states the problem on the scale o
 from collections.abc import Callable
 from functools import partial
 
+from cvxstat.core.clock import OutOfTime
 from cvxstat.core.records import record
 from cvxstat.core.types import Floats
 from cvxstat.linalg.arrays import LARGE
@@ -38,7 +39,10 @@ class Route:
 
     def propose(self, prepared: Prepared, start: Floats | None, run: Run, most_steps: int = MOST_STEPS) -> Candidate:
         """Its answer, from `start` if a good point is known, in at most so many Newton steps."""
-        return self.algorithm(prepared, start, run, most_steps)
+        try:
+            return self.algorithm(prepared, start, run, most_steps)
+        except OutOfTime:
+            return Candidate(prepared.objective.start if start is None else start, is_finished=False)
 
 
 def _smooth_loss(prepared: Prepared) -> bool:

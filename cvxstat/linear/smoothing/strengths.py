@@ -11,6 +11,7 @@ import numpy as np
 from scipy import linalg
 
 from cvxstat.conic.form import ConicForm
+from cvxstat.core.clock import OutOfTime
 from cvxstat.core.errors import NoEstimateError
 from cvxstat.core.records import record
 from cvxstat.core.types import Floats, Indices, Mask
@@ -75,7 +76,7 @@ def choose_strengths(prepared: Prepared, pilot: Likelihood | None, start: Floats
 
         try:
             found = _Round(trial, theta, ladder, run)
-        except (NoEstimateError, np.linalg.LinAlgError):  # the fit itself will say why, if it has no answer
+        except (NoEstimateError, np.linalg.LinAlgError, OutOfTime):  # the fit itself will say what is wrong
             break
         if run.expired:
             break
