@@ -27,7 +27,9 @@ class Parts(ABC, Generic[Part]):
         """The function of each part, which stays where that part lies."""
 
     @abstractmethod
-    def total(self, function: Callable[[Part], Outcome], combine: Callable[[Any, Any], Any] = added) -> Outcome:
+    def total(
+        self, function: Callable[[Part], Outcome], combine: Callable[[Outcome, Outcome], Outcome] = added
+    ) -> Outcome:
         """The sum of the function over the parts."""
 
 
@@ -40,5 +42,7 @@ class Whole(Parts[Part]):
     def map(self, function: Callable[[Part], Outcome]) -> "Whole[Outcome]":
         return Whole(function(self.part))
 
-    def total(self, function: Callable[[Part], Outcome], combine: Callable[[Any, Any], Any] = added) -> Outcome:
+    def total(
+        self, function: Callable[[Part], Outcome], combine: Callable[[Outcome, Outcome], Outcome] = added
+    ) -> Outcome:
         return function(self.part)

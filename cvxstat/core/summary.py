@@ -14,7 +14,7 @@ _TABLE_STYLE: dict[str, Any] = {"max_rows": 60, "max_cols": 12, "float_format": 
 class Summarized:
     """Shows itself as a title, facts, tables and notes."""
 
-    def _summary(self) -> tuple[str, dict[str, Any], list[pd.DataFrame]]:
+    def _summary(self) -> tuple[str, dict[str, object], list[pd.DataFrame]]:
         """The title, the facts (None is left out) and the tables."""
         raise NotImplementedError
 
@@ -38,7 +38,7 @@ class Summarized:
         return f"{opening}<strong>{escape(title)}</strong><table>{rows}</table>{body}{notes}</div>"
 
 
-def _as_text(facts: dict[str, Any]) -> dict[str, str]:
+def _as_text(facts: dict[str, object]) -> dict[str, str]:
     return {key: f"{v:.6g}" if isinstance(v, float) else str(v) for key, v in facts.items() if v is not None}
 
 

@@ -8,7 +8,7 @@ from scipy import sparse
 
 from cvxstat.core.types import Floats
 
-COLLINEAR = 1e-12  # of the largest eigenvalue of the margins' correlations: every factor repeats the grand total
+REPEATED_MARGIN = 1e-12  # of the largest eigenvalue of the margins' correlations: every factor repeats the grand total
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
@@ -46,7 +46,9 @@ class CalibratedWeights:
         gram = (weighted_margins.T @ margins).toarray()
         norms = np.sqrt(np.diag(gram))
         norms[norms == 0] = 1
-        inverse = np.linalg.pinv(gram / np.outer(norms, norms), COLLINEAR, hermitian=True) / np.outer(norms, norms)
+        inverse = np.linalg.pinv(gram / np.outer(norms, norms), REPEATED_MARGIN, hermitian=True) / np.outer(
+            norms, norms
+        )
         return scores - weights * (margins @ (inverse @ (weighted_margins.T @ unweighted)))
 
     def _centred_margins(self) -> sparse.csr_array:

@@ -183,7 +183,7 @@ def read_model(
         given = Table.of_rows(n_rows_of(data, "data"), pandas_index(data))
         sides = RowValues.read(weights, offset, groups, data, len(given.values), lags, entry)
         found = formula.evaluate(data, missing, sides.wanted({"data": given}, missing))
-        require_enough_left(len(found.rows), _n_weighted(sides, given), lambda: formula.given(data).isna().sum())
+        require_enough_left(len(found.rows), _n_weighted(sides, given), lambda: formula.n_missing(data))
         return formula_data(found, response, sides, offset_record(offset), given)
     require_one_query({argument: X, "y": y, **beside})
     matrix, given, names = _read_matrix(X, argument, reserved, copy)

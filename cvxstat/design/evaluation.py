@@ -1,6 +1,6 @@
 """The score of a design that was made elsewhere."""
 
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -92,7 +92,7 @@ class Evaluation(Summarized, Plottable):
     optimum: Design | None
     _analyses: dict[str | None, list[Analysis]]  # for each kind of errors, in each scenario
     _columns_by_term: dict[str, list[int]]
-    _level_codings: dict[str, tuple[list[Any], Floats]]
+    _level_codings: dict[str, tuple[list[Hashable], Floats]]
 
     @property
     def stderr(self) -> Floats:
@@ -170,7 +170,7 @@ class Evaluation(Summarized, Plottable):
         asked = np.flatnonzero(~np.isnan(sizes)).tolist()
         return {self.names[j]: Alternative([j], sizes[[j]]) for j in asked} | of_terms
 
-    def _summary(self) -> tuple[str, dict[str, str | None], list[pd.DataFrame]]:
+    def _summary(self) -> tuple[str, dict[str, object], list[pd.DataFrame]]:
         variance = self.prediction_variance
         facts = {
             "runs": f"{self.n_runs:g}",

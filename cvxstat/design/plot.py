@@ -1,7 +1,7 @@
 """Pictures of designs, their ellipsoids and their prediction variance."""
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Hashable, Sequence
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -12,24 +12,26 @@ from cvxstat.core.errors import InputError, listed
 from cvxstat.core.types import Floats, Indices
 from cvxstat.design.ellipsoid import Ellipsoid
 from cvxstat.design.evaluation import Evaluation
-from cvxstat.design.information.spectrum import TINY
+from cvxstat.design.information.spectrum import TINY_SIZE
 from cvxstat.design.result import Design, ExactDesign
 
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 MOST_POINTS = 5000
-MOST_LABELS = 30
+MOST_LABELLED_WEIGHTS = 30
 FULL_SIZE_MARKS = 16
 LABEL_OFFSETS = ((0, 15), (0, -15), (22, 0), (-22, 0), (0, -30), (0, -45))  # in points, in the order tried
 MARK_RADIUS = 3  # pixels
 LABEL_PADDING = 2  # pixels
-MOST_CURVES = 6
+MOST_VARIANCE_CURVES = 6
 THINNEST_ELLIPSE = 1e-4  # an ellipse this much longer than the picture is drawn as two lines
 BACKING = {"facecolor": "white", "edgecolor": "none", "alpha": 0.8, "pad": 1}
-LABEL_STYLE = {"ha": "center", "va": "center", "color": "C3", "bbox": BACKING}
+LABEL_STYLE: dict[str, Any] = {"ha": "center", "va": "center", "color": "C3", "bbox": BACKING}
 REACH = r"variance function $v^T W v$"
 
 
-@draw.register
-def draw_design(design: Design, ax: Any, kind: str | None = None, factors: Sequence[str] | None = None) -> None:
+@draw.register(Design)
+def draw_design(design: Design, ax: "Axes", kind: str | None = None, factors: Sequence[str] | None = None) -> None:
     """`kind` is ``"ellipse"``, ``"factors"`` or ``"variance"``.
 
     The first shows the candidates, weights and dual ellipse of a linear model of two terms, and is its default. The
@@ -55,8 +57,8 @@ def draw_design(design: Design, ax: Any, kind: str | None = None, factors: Seque
     legend(ax, loc="upper center", bbox_to_anchor=(0.5, -0.15), ncols=3, frameon=False)
 
 
-@draw.register
-def draw_ellipsoid(ellipsoid: Ellipsoid, ax: Any, terms: Sequence[str | int] | None = None, **style: Any) -> None:
+@draw.register(Ellipsoid)
+def draw_ellipsoid(ellipsoid: Ellipsoid, ax: "Axes", terms: Sequence[str | int] | None = None, **style: Any) -> None:
     """The outline of the ellipsoid's shadow on two coordinates: by default, the last two."""
     pair = _pair(ellipsoid.names, terms)
     circle = np.exp(1j * np.linspace(0, 2 * np.pi, 401))
@@ -67,8 +69,8 @@ def draw_ellipsoid(ellipsoid: Ellipsoid, ax: Any, terms: Sequence[str | int] | N
     ax.set(xlabel=text(ellipsoid.names[pair[0]]), ylabel=text(ellipsoid.names[pair[1]]))
 
 
-@draw.register
-def draw_evaluation(score: Evaluation, ax: Any, **style: Any) -> None:
+@draw.register(Evaluation)
+def draw_evaluation(score: Evaluation, ax: "Axes", **style: Any) -> None:
     """The fraction-of-design-space curve: the prediction variance that each share of the candidates stays under.
 
     Each scenario has a curve of its own.
@@ -80,7 +82,7 @@ def draw_evaluation(score: Evaluation, ax: Any, **style: Any) -> None:
     ax.set(xlabel="share of the candidates", ylabel="prediction variance")
 
 
-def _varying(design: Design) -> list[Any]:
+def _varying(design: Design) -> list[Hashable]:
     return [name for name, column in design._factors.items() if (column != column.iloc[0]).any()]
 
 
@@ -94,7 +96,7 @@ def _default_kind(design: Design, factors: Sequence[str] | None) -> str:
     return "factors" if is_surface else "variance"
 
 
-def _on_factors(design: Design, names: Sequence[str] | None, ax: Any) -> Floats:
+def _on_factors(design: Design, names: Sequence[Hashable] | None, ax: "Axes") -> Floats:
     """Runs that differ only in other factors are counted together. One factor alone is drawn on a line."""
     factors = design._factors
     if names is None:
@@ -117,7 +119,7 @@ def _on_factors(design: Design, names: Sequence[str] | None, ax: Any) -> Floats:
     return np.column_stack([used, np.bincount(owners.ravel(), design.weights[design.support])]).astype(float)
 
 
-def _plane(design: Design, regressors: Floats, ax: Any) -> Floats:
+def _plane(design: Design, regressors: Floats, ax: "Axes") -> Floats:
     shown, used = regressors[_thinned(len(regressors))].reshape(-1, 2), regressors[design.support]
     ax.scatter(*shown.T, s=12, color="0.65", label="candidates")
     extent = np.abs(np.vstack([shown, used.reshape(-1, 2)])).max(axis=0)
@@ -145,7 +147,7 @@ def _upright_outline(values: Floats) -> Floats:
     return np.array([np.cos(angles) / np.sqrt(values[0]), np.sin(angles) * half_width])
 
 
-def _variance_function(design: Design, ax: Any) -> Floats:
+def _variance_function(design: Design, ax: "Axes") -> Floats:
     """Against the factor with the most levels, with a curve for each setting of the others if those are few."""
     factors, reach = design._factors, design.reach
     shown = np.union1d(_thinned(len(reach)), design.support)
@@ -170,7 +172,7 @@ def _variance_function(design: Design, ax: Any) -> Floats:
     return np.column_stack([place, reach, design.weights])[design.support]
 
 
-def _curves(sample: pd.DataFrame, factor: Any) -> dict[str, Indices] | None:
+def _curves(sample: pd.DataFrame, factor: Hashable) -> dict[str, Indices] | None:
     """The rows of each curve along `factor`, by label; None if there would be too many."""
     if sample[factor].is_unique:
         return {"candidates": np.arange(len(sample))} if _follows(sample, factor) else None
@@ -178,19 +180,19 @@ def _curves(sample: pd.DataFrame, factor: Any) -> dict[str, Indices] | None:
     if not others:
         return {"candidates": np.arange(len(sample))}
     groups = sample.groupby(others, observed=True, sort=False, dropna=False).indices
-    if len(groups) > MOST_CURVES:
+    if len(groups) > MOST_VARIANCE_CURVES:
         return None
     settings = {key: sample[others].iloc[rows[0]] for key, rows in groups.items()}
     return {", ".join(f"{name} = {level}" for name, level in settings[key].items()): groups[key] for key in groups}
 
 
-def _follows(sample: pd.DataFrame, factor: Any) -> bool:
+def _follows(sample: pd.DataFrame, factor: Hashable) -> bool:
     """Whether the numeric columns move smoothly along `factor`, as its powers do and a random sample's do not."""
     values = sample.sort_values(factor).select_dtypes("number").to_numpy(float)
     return bool((np.abs(np.diff(values, axis=0)).sum(axis=0) <= 6 * np.ptp(values, axis=0)).all())
 
 
-def _mark_support(design: Design, marks: Floats, ax: Any) -> None:
+def _mark_support(design: Design, marks: Floats, ax: "Axes") -> None:
     """`marks` holds x, y and a weight in each row. The heaviest are labelled first, wherever there is a free place."""
     x, y, weights = marks[np.argsort(-marks[:, 2], kind="stable")].T
     n_runs = len(design.order) if isinstance(design, ExactDesign) else None
@@ -202,7 +204,7 @@ def _mark_support(design: Design, marks: Floats, ax: Any) -> None:
     taken = [
         ax.viewLim.from_bounds(*centre, 0, 0).padded(MARK_RADIUS) for centre in ax.transData.transform(np.c_[x, y])
     ]
-    for weight, *point in np.c_[weights, x, y] if len(weights) <= MOST_LABELS else ():
+    for weight, *point in np.c_[weights, x, y] if len(weights) <= MOST_LABELLED_WEIGHTS else ():
         words = f"{weight * n_runs:.0f}" if n_runs else f"{weight:.2g}"
         label = ax.annotate(words, tuple(point), xytext=(0, 0), textcoords="offset points", **LABEL_STYLE)
         for offset in LABEL_OFFSETS:
@@ -222,7 +224,7 @@ def _thinned(count: int) -> Indices:
 def _pair(names: tuple[str, ...], terms: Sequence[str | int] | None) -> list[int]:
     if len(names) < 2:
         raise InputError("An ellipsoid needs two coordinates to be drawn. This one is an interval: see semi_axes.")
-    positions: dict[Any, int] = {key: j for j, name in enumerate(names) for key in (name, j)}
+    positions: dict[Hashable, int] = {key: j for j, name in enumerate(names) for key in (name, j)}
     terms = names[-2:] if terms is None else terms
     pair = [positions.get(term, -1) for term in terms] if isinstance(terms, list | tuple) else []
     if len(set(pair)) != 2 or len(pair) != 2 or -1 in pair:
@@ -232,7 +234,7 @@ def _pair(names: tuple[str, ...], terms: Sequence[str | int] | None) -> list[int
 
 def _shadow(ellipsoid: Ellipsoid, pair: list[int]) -> Floats:
     """The map from the unit circle to the shadow's outline."""
-    sizes = np.maximum(np.linalg.norm(ellipsoid.root, axis=0), TINY)
+    sizes = np.maximum(np.linalg.norm(ellipsoid.root, axis=0), TINY_SIZE)
     root = (ellipsoid.root / sizes)[ellipsoid.root.any(axis=1)]
     inverse = np.linalg.pinv(root)[pair]
     if not np.allclose(inverse @ root, np.eye(len(sizes))[pair], atol=THINNEST_ELLIPSE):

@@ -1,7 +1,6 @@
 """Optimal weights and run sheets, as results."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -147,7 +146,7 @@ class Design(Solution):
             name += "_"
         return frame.assign(**{name: amounts})
 
-    def _facts(self) -> dict[str, Any]:
+    def _facts(self) -> dict[str, object]:
         low, high = self.efficiencies.min(), self.efficiencies.max()
         return {
             "criterion": self.criterion,
@@ -231,7 +230,7 @@ class ExactDesign(Design):
         frame.insert(0, name, labels[codes])
         return frame
 
-    def _facts(self) -> dict[str, Any]:
+    def _facts(self) -> dict[str, object]:
         return super()._facts() | {
             "runs": len(self.order),
             "blocks": None if self.blocks is None else len(set(self.blocks)),

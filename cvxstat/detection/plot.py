@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 MOST_MARKED = 30  # vertices
 MOST_ANNOTATED = 10  # hypotheses
 MOST_LABELLED = 30  # hypotheses
-LEAST_RATE = 1e-12  # where logarithmic axes begin, unless the operating point lies lower
+LEAST_PLOTTED_RATE = 1e-12  # where logarithmic axes begin, unless the operating point lies lower
 AXIS_MARGIN = 10  # the factor between the operating point and the edge of logarithmic axes
 DARK = 0.6  # the share of the colour scale from which a cell needs white text
 POINTS_PER_AXIS = 400
@@ -25,7 +25,7 @@ POINTS_PER_AXIS = 400
 
 @draw.register(TradeOffCurve)
 def _curve(curve: TradeOffCurve, ax: "Axes", *, log: bool = False) -> None:
-    _trace(curve, ax, LEAST_RATE if log else None, label=None)
+    _trace(curve, ax, LEAST_PLOTTED_RATE if log else None, label=None)
     ax.set_title(f"Trade-off curve, AUC {curve.auc:.4g}")
 
 
@@ -44,7 +44,7 @@ def _operating_point(detector: Detector, ax: "Axes", log: bool) -> None:
     points = np.column_stack([matrices[:, 1, 0], matrices[:, 0, 1]])
     if log and not points.all():
         raise InputError("An error rate of this detector is 0, which log=True cannot show.")
-    least = min(LEAST_RATE, points.min() / AXIS_MARGIN) if log else None
+    least = min(LEAST_PLOTTED_RATE, points.min() / AXIS_MARGIN) if log else None
     for s, (model, point) in enumerate(zip(models, points, strict=True)):
         single = len(models) == 1
         curve = trade_off(model[:, 0], model[:, 1], detector.hypotheses)

@@ -129,7 +129,7 @@ class Detector(Solution):
     def _table(self) -> pd.DataFrame:
         return self.detection_frame()
 
-    def _facts(self) -> dict[str, Any]:
+    def _facts(self) -> dict[str, object]:
         prior = self.least_favorable_prior
         mixed = np.count_nonzero(np.count_nonzero(self.rule, axis=0) > 1)
         return {

@@ -15,12 +15,14 @@ from cvxstat.conic.modeling.compiling import compile_form
 from cvxstat.core.arguments import generator
 from cvxstat.core.canvas import Plottable
 from cvxstat.core.errors import InputError, listed
-from cvxstat.core.types import Floats, Indices, Seed
+from cvxstat.core.types import Floats, Indices, Mask, Seed
 from cvxstat.data.tables import read_array, require_aligned
 from cvxstat.linalg.arrays import Weights
 
 ONE = np.broadcast_to(1.0, ())  # read-only
 SCALE_TOLERANCE = 1e-10  # in the logarithm of a fitted scale
+
+Arguments = dict[str, Floats | float | str | None]  # of a law, by keyword
 
 
 class Distribution(ABC):
@@ -50,10 +52,10 @@ class Distribution(ABC):
         objective, constraints = self.cvxpy_penalty(v, weights if isinstance(weights, np.ndarray) else None)
         return compile_form(flat, constraints, objective).form
 
-    def total_penalty(self, v: Floats, weights: Any = 1.0) -> float:
+    def total_penalty(self, v: Floats, weights: Floats | float = 1.0) -> float:
         """The penalty at a vector, by cvxpy's own arithmetic. It need not be finite outside the domain."""
         with np.errstate(all="ignore"):
-            penalty, _ = self.cvxpy_penalty(cp.Constant(v), weights if np.ndim(weights) else None)
+            penalty, _ = self.cvxpy_penalty(cp.Constant(v), np.asarray(weights) if np.ndim(weights) else None)
             return float(np.asarray(penalty.value))
 
 
@@ -216,7 +218,7 @@ class Law(Distribution, Plottable):
 
     def arguments(self) -> dict[str, Any]:
         """The keyword arguments that make this law again. One that is None was left at its default."""
-        arguments = self._arguments()
+        arguments: dict[str, Any] = self._arguments()
         for name, labels in self._labels.items():
             name = self.scale_name if name == "scale" else name
             if np.shape(arguments.get(name, ())) == labels.shape:
@@ -232,7 +234,7 @@ class Law(Distribution, Plottable):
                 setattr(law, name, change(value))
         return law
 
-    def take(self, entries: Any) -> Self:
+    def take(self, entries: Indices | Mask | slice) -> Self:
         """The law of some entries of a vector."""
         return self.mapped(lambda value: value[entries])
 
@@ -297,7 +299,7 @@ class Law(Distribution, Plottable):
         except ValueError as error:
             raise InputError(f"The parameters of {type(self).__name__} do not broadcast together.") from error
 
-    def _arguments(self) -> dict[str, Any]:
+    def _arguments(self) -> Arguments:
         return {"loc": self.loc if self.loc.any() else None, self.scale_name: self.scale}
 
     def __repr__(self) -> str:

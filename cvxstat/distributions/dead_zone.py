@@ -7,6 +7,7 @@ from scipy import optimize
 
 from cvxstat.core.errors import InputError
 from cvxstat.core.types import Floats
+from cvxstat.distributions.base import Arguments
 from cvxstat.distributions.piecewise_linear import PiecewiseLinear
 
 
@@ -57,5 +58,5 @@ class DeadZone(PiecewiseLinear):
     def loglik_at_zero_scale(self, weights: Floats) -> float:
         return -float(np.sum(weights * np.log(2 * self.half_width))) if self.half_width.all() else np.inf
 
-    def _arguments(self) -> dict[str, Any]:
+    def _arguments(self) -> Arguments:
         return {"half_width": self.half_width} | super()._arguments()

@@ -9,9 +9,9 @@ from scipy import linalg
 
 from cvxstat.core.arguments import generator
 from cvxstat.core.errors import InputError, listed
-from cvxstat.core.types import Floats, Indices, Seed
+from cvxstat.core.types import Floats, Indices, Mask, Seed
 from cvxstat.data.tables import read_array
-from cvxstat.distributions.base import Law
+from cvxstat.distributions.base import Arguments, Law
 
 ASYMMETRY = 1e-6  # in a correlation: what rounding in single precision can leave
 
@@ -96,7 +96,7 @@ class Gaussian(Law):
         z = super().standardized_expression(v)
         return z if self.cov is None else self.whiten(np.eye(len(self.cov))) @ z
 
-    def take(self, entries: Any) -> Self:
+    def take(self, entries: Indices | Mask | slice) -> Self:
         law = super().take(entries)
         if self.cov is not None:
             law.cov = self.cov[entries][:, entries]
@@ -116,7 +116,7 @@ class Gaussian(Law):
             return super().on_columns(names, terms)
         return np.arange(len(names)), self.broadcast_to((len(names),), "the prior", names)
 
-    def _arguments(self) -> dict[str, Any]:
+    def _arguments(self) -> Arguments:
         return super()._arguments() | {"cov": self.cov}
 
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from cvxstat.core.arguments import choice
 from cvxstat.core.types import Floats
-from cvxstat.distributions.base import Law
+from cvxstat.distributions.base import Arguments, Law
 
 TAME_EXPONENT = 5.0  # Newton's method takes about a step for each unit of it
 LARGEST_EXPONENT = 300.0  # the square of its exponential is still finite
@@ -65,5 +65,5 @@ class Gumbel(Law):
     def _draw(self, rng: np.random.Generator, shape: tuple[int, ...]) -> Floats:
         return -self._short_side * rng.gumbel(size=shape)
 
-    def _arguments(self) -> dict[str, Any]:
+    def _arguments(self) -> Arguments:
         return {"tail": self.tail} | super()._arguments()

@@ -8,7 +8,7 @@ from scipy import special
 
 from cvxstat.core.arguments import number
 from cvxstat.core.types import Floats
-from cvxstat.distributions.base import Law
+from cvxstat.distributions.base import Arguments, Law
 from cvxstat.distributions.laplace import Laplace
 
 TIED_WEIGHT = 1e-12  # of half the weight: a running sum this near it has met it
@@ -77,5 +77,5 @@ class Huber(Law):
     def at_zero_scale(self) -> Law:
         return Laplace(loc=self.loc)
 
-    def _arguments(self) -> dict[str, Any]:
+    def _arguments(self) -> Arguments:
         return {"k": self.k} | super()._arguments()

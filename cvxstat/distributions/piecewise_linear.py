@@ -3,7 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Sequence
 from functools import reduce
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import cvxpy as cp
 import numpy as np
@@ -23,15 +23,15 @@ class PiecewiseLinear(Law):
 
     @property
     @abstractmethod
-    def _kinks(self) -> tuple[Any, Any]:
+    def _kinks(self) -> tuple[Floats | float, Floats | float]:
         """The ends of the interval of z on which φ is 0."""
 
     @property
-    def kinks(self) -> tuple[Any, Any]:
+    def kinks(self) -> tuple[Floats | float, Floats | float]:
         """The ends of the interval of z on which φ is 0."""
         return self._kinks
 
-    def _lines(self) -> list[tuple[float, Any]]:
+    def _lines(self) -> list[tuple[float, Floats | float]]:
         """The slope and the root of each sloping piece."""
         return [(s, kink) for s, kink in zip(self._slope_range, self._kinks, strict=True) if np.isfinite(s)]
 

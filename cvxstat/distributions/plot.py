@@ -1,6 +1,6 @@
 """A law's density beside its penalty."""
 
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -8,9 +8,12 @@ from cvxstat.core.canvas import draw
 from cvxstat.core.errors import InputError
 from cvxstat.distributions.base import Law
 
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
-@draw.register
-def _law(law: Law, ax: Any) -> None:
+
+@draw.register(Law)
+def _law(law: Law, ax: "Axes") -> None:
     if law.shape or getattr(law, "cov", None) is not None:
         raise InputError(f"Only a law with scalar parameters can be drawn, not {law!r}.")
     low, high = np.quantile(law.sample(2000, rng=0), [0.005, 0.995])

@@ -3,6 +3,7 @@
 from typing import Any
 
 from cvxstat.core.arguments import number
+from cvxstat.distributions.base import Arguments
 from cvxstat.distributions.piecewise_linear import PiecewiseLinear
 
 
@@ -32,5 +33,5 @@ class Quantile(PiecewiseLinear):
         self.tau = number(tau, "tau", 0, 1)
         self._slope_range = (self.tau - 1, self.tau)
 
-    def _arguments(self) -> dict[str, Any]:
+    def _arguments(self) -> Arguments:
         return {"tau": self.tau} | super()._arguments()

@@ -25,7 +25,7 @@ from cvxstat.likelihoods.additive.noise import Additive
 from cvxstat.likelihoods.parts.reporting import Reporting
 from cvxstat.problems.solution import Solution
 
-MOST_ROWS = 60  # of the summary's table
+TABLE_ROWS = 60  # of the summary's table
 QUICK = 2500  # parameters: beyond this, printing a fit does not wait for their covariance
 MOST_PICKLED = 100_000  # entries of a model matrix that a pickle may carry
 COVARIANCE_COPIES = 4  # square matrices that a pickle holds in the rows' place
@@ -307,7 +307,7 @@ class Estimates(Solution):
         largest = max((term.rank for term in self._columns.penalized), default=0)  # whose levels are eliminated
         return len(self._inference.params) - largest <= QUICK
 
-    def _facts(self) -> dict[str, Any]:
+    def _facts(self) -> dict[str, object]:
         is_binary = self.classes is not None and self._responses is None
         law = self._inference.law if self._is_quick else None
         return {
@@ -328,7 +328,7 @@ class Estimates(Solution):
             **{f"test of {name}": f"p = {test.p_value:.2g}" for name, test in self.assumptions.items()},
         }
 
-    def _summary(self) -> tuple[str, dict[str, Any], list[pd.DataFrame]]:
+    def _summary(self) -> tuple[str, dict[str, object], list[pd.DataFrame]]:
         title, facts, (first, *others) = super()._summary()
         if self._columns.penalized:
             others.insert(0, self.smoothing)
@@ -336,7 +336,7 @@ class Estimates(Solution):
 
     def _table(self) -> pd.DataFrame:
         params = self.params
-        chosen = np.argsort(params == 0, kind="stable")[:MOST_ROWS] if len(params) > MOST_ROWS else slice(None)
+        chosen = np.argsort(params == 0, kind="stable")[:TABLE_ROWS] if len(params) > TABLE_ROWS else slice(None)
         if not self._is_quick:
             return pd.DataFrame({"estimate": params[chosen]}, self._index[chosen])
         table = self._coefficients(chosen, 0.95, tests=True)
@@ -351,10 +351,10 @@ class Estimates(Solution):
         if self.theta == np.inf:
             notes.append("The counts show no overdispersion, so this is the Poisson fit.")
         notes += [check.warning for check in self._sample.checks.value if check.fails]
-        if len(params) > MOST_ROWS:
+        if len(params) > TABLE_ROWS:
             notes.append(
-                f"These are {MOST_ROWS} of {len(params):,} parameters, of which {np.count_nonzero(params):,} are not 0 "
-                "and come first. to_frame() has them all, with their intervals."
+                f"These are {TABLE_ROWS} of {len(params):,} parameters, of which {np.count_nonzero(params):,} are "
+                "not 0 and come first. to_frame() has them all, with their intervals."
             )
         return (*notes, *(self._inference.notes if self._is_quick else ()))
 

@@ -13,14 +13,14 @@ from cvxstat.data.formulas.reading import INTERCEPT
 from cvxstat.inference.estimates import flat_labels
 from cvxstat.inference.fit import Fit
 from cvxstat.inference.intervals.bootstrap import Bootstrap
+from cvxstat.inference.reports.panels import DODGE
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 MOST_COEFFICIENTS = 40
 MOST_POINTS = 5000
-GRID = 200  # points on a curve
-DODGE = 0.15  # of the distance between levels, by which each further set of intervals is moved aside
+CURVE_POINTS = 200  # points on a curve
 _DATA = "cvxstat data"  # marks the scatter of the rows, which an overlaid curve does not draw again
 
 
@@ -91,7 +91,7 @@ def _fitted_curve(fit: Fit, x: Floats, y: Floats, ax: "Axes", level: float, labe
         shown = np.random.default_rng(0).permutation(len(x))[:MOST_POINTS]
         rows = "data" if len(shown) == len(x) else f"{len(shown):,} of {len(x):,} rows"
         ax.scatter(x[shown], y[shown], s=12, color="0.5", alpha=0.6, linewidths=0, label=rows, gid=_DATA)
-    grid = np.linspace(x.min(), x.max(), GRID)
+    grid = np.linspace(x.min(), x.max(), CURVE_POINTS)
     table = fit._mean_intervals(fit._columns.matrix({name: grid}), 0.0, level, variables=pd.DataFrame({name: grid}))
     _means(fit, name, grid, table, ax, label)
     legend(ax)
@@ -102,7 +102,7 @@ def _effect(fit: Fit, name: str, ax: "Axes", level: float, label: str | None) ->
     fit._require_rows("a variable's plot")
     covariate = fit._columns.covariate(name)
     is_number = covariate.kind == "number"
-    values = np.linspace(covariate.low, covariate.high, GRID) if is_number else list(covariate.levels)
+    values = np.linspace(covariate.low, covariate.high, CURVE_POINTS) if is_number else list(covariate.levels)
     table = fit._mean_intervals(fit._columns.typical(name, values), 0.0, level, variables=pd.DataFrame({name: values}))
     _means(fit, name, np.asarray(values) if is_number else None, table, ax, label)
     if not is_number:

@@ -10,7 +10,7 @@ from cvxstat.core.records import cached_property, record
 from cvxstat.core.types import Floats, Indices, Mask
 from cvxstat.logdet.matrices import diagonal_unit, log_det, ridged_cholesky, scaled
 
-BATCH_ENTRIES = 2**20  # of the inverses that are held at once
+HELD_INVERSE_ENTRIES = 2**20  # of the inverses that are held at once
 FULLEST_PATTERNS = 100  # that are searched for columns with too few rows
 
 
@@ -112,7 +112,7 @@ class IncompleteRows:
         batches = []
         for size in np.unique(n_gaps[n_gaps > 0]):
             rows = np.flatnonzero(n_gaps == size)
-            for part in np.array_split(rows, min(len(rows), 1 + len(rows) * size**2 // BATCH_ENTRIES)):
+            for part in np.array_split(rows, min(len(rows), 1 + len(rows) * size**2 // HELD_INVERSE_ENTRIES)):
                 gaps = np.nonzero(self.is_missing[part])[1].reshape(len(part), size)
                 patterns, pattern_of = np.unique(gaps, axis=0, return_inverse=True)
                 batches.append(_Batch(part, patterns, pattern_of.ravel()))

@@ -5,7 +5,6 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -30,7 +29,7 @@ GRID_DEPTH = 0.01  # the last penalty over the first, likewise
 LONGEST_GRID = 100
 LATENT_RATIO = 2**0.5  # between neighbours in the default grid of `latent`
 LONGEST_LATENT_GRID = 30  # in each direction
-PATIENCE = 2  # penalties beyond the best so far, after which a search takes the loss to go on rising
+PENALTIES_PAST_BEST = 2  # penalties beyond the best so far, after which a search takes the loss to go on rising
 LEAST_RISE = 1e-3  # of a loss: less may be the error of the solves
 
 
@@ -106,7 +105,7 @@ class PenalisedCovariance(PathModel[CovarianceFit]):
     def _fold_curve(self, strengths: Floats, fold: int) -> list[float]:
         return _until_risen(self.held_out_losses(strengths, fold))
 
-    def facts(self, fit: CovarianceFit) -> dict[str, Any]:
+    def facts(self, fit: CovarianceFit) -> dict[str, object]:
         ebic = fit.ebic(DEFAULT_GAMMA if self.gamma is None else self.gamma)
         hidden = {} if self.latent is None else {"latent": self.latent, "rank": fit.rank}
         return {"edges": fit.n_edges, **hidden, "loglik": fit.loglik, "ebic": ebic}
@@ -127,7 +126,7 @@ def _until_risen(losses: Iterator[float]) -> list[float]:
 
 
 def _has_risen(losses: list[float]) -> bool:
-    return len(losses) > PATIENCE and min(losses[-PATIENCE:]) > min(losses) + LEAST_RISE
+    return len(losses) > PENALTIES_PAST_BEST and min(losses[-PENALTIES_PAST_BEST:]) > min(losses) + LEAST_RISE
 
 
 def search_latent(
@@ -147,7 +146,10 @@ def search_latent(
     def walk(ratio: float) -> Iterator[float]:
         tried = [losses[noise]]
         for latent in noise * ratio ** np.arange(1, LONGEST_LATENT_GRID):
-            is_level = len(tried) > PATIENCE and max(tried[-PATIENCE - 1 :]) <= min(tried[-PATIENCE - 1 :]) + LEAST_RISE
+            is_level = (
+                len(tried) > PENALTIES_PAST_BEST
+                and max(tried[-PENALTIES_PAST_BEST - 1 :]) <= min(tried[-PENALTIES_PAST_BEST - 1 :]) + LEAST_RISE
+            )
             if latent >= greatest or is_level or _has_risen(tried):
                 return
             yield float(latent)

@@ -1,5 +1,6 @@
 """An estimated covariance."""
 
+from collections.abc import Hashable
 from dataclasses import dataclass
 from typing import Any
 
@@ -84,7 +85,7 @@ class CovarianceFit(Solution):
         return partial
 
     @cached_property
-    def edges(self) -> dict[tuple[Any, Any], float]:
+    def edges(self) -> dict[tuple[Hashable, Hashable], float]:
         """The partial correlation of each pair i < j that is not 0 in S: by name for a frame, else by index."""
         labels = self.names if self._columns.labelled else range(len(self.names))
         i, j = self._pairs()
@@ -165,7 +166,7 @@ class CovarianceFit(Solution):
     def _pairs(self) -> tuple[Indices, ...]:
         return np.nonzero(np.triu(self.sparse, 1))
 
-    def _facts(self) -> dict[str, Any]:
+    def _facts(self) -> dict[str, object]:
         n = len(self.names)
         edges = f"{self.n_edges} of {n * (n - 1) // 2}"
         return {

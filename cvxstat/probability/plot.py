@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 MOST_STEMS = 200  # beyond this many atoms, a line
-MOST_NAMED = 40  # outcomes
+MOST_LABELS = 40  # outcomes
 RATIO_BINS = 40
 
 
@@ -29,7 +29,7 @@ def _distribution(fit: DistributionFit, ax: "Axes") -> None:
     else:
         order = np.argsort(places)
         ax.plot(places[order], p[order])
-    if not is_numeric and len(p) <= MOST_NAMED:
+    if not is_numeric and len(p) <= MOST_LABELS:
         ax.set_xticks(places, [text(label) for label in outcomes], rotation=30, ha="right", rotation_mode="anchor")
     title, subject = f"Distribution of entropy {fit.entropy:.4g}", "outcome"
     if isinstance(fit, ExpectationBound):

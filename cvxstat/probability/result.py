@@ -56,7 +56,7 @@ class DistributionFit(Solution):
         """A row for each outcome."""
         return pd.DataFrame({"probability": self.probabilities}, self.outcomes)
 
-    def _facts(self) -> dict[str, Any]:
+    def _facts(self) -> dict[str, object]:
         return {"entropy": self.entropy}
 
     def _support(self) -> pd.DataFrame:
@@ -91,7 +91,7 @@ class ExpectationBound(DistributionFit):
         """A row for each outcome, with its value."""
         return super().to_frame().assign(value=self._expectation.values)
 
-    def _facts(self) -> dict[str, Any]:
+    def _facts(self) -> dict[str, object]:
         return {"lower bound" if self._expectation.sign > 0 else "upper bound": self.bound}
 
     def _table(self) -> pd.DataFrame:
@@ -141,7 +141,7 @@ class MixtureFit(DistributionFit):
         fitted = self._likelihoods @ self.probabilities
         return np.divide(1, fitted, out=np.full(len(fitted), np.nan), where=fitted > 0)
 
-    def _facts(self) -> dict[str, Any]:
+    def _facts(self) -> dict[str, object]:
         return {"log-likelihood": self.loglik, "components used": f"{len(self._support())} of {len(self.outcomes)}"}
 
     def _table(self) -> pd.DataFrame:
@@ -198,7 +198,7 @@ class Calibration(Solution, CalibratedWeights):
         columns = {"weight": self.weights, "design_weight": self.design_weights, "ratio": self.ratios}
         return pd.DataFrame(columns, self.index)
 
-    def _facts(self) -> dict[str, Any]:
+    def _facts(self) -> dict[str, object]:
         return {
             "ratios": f"{np.nanmin(self.ratios):.4g} to {np.nanmax(self.ratios):.4g}",
             "negative weights": np.count_nonzero(self.weights < 0) or None,

@@ -19,10 +19,11 @@ from cvxstat.core.types import Floats
 from cvxstat.saddlepoint.factories.variables import Variable
 from cvxstat.saddlepoint.model import ErrorModel
 
-LEAST_INFORMATION = 0.1  # the response must say at least this share of what the prior does
+LEAST_LEARNT_SHARE = 0.1  # the response must say at least this share of what the prior does
 MOST_INFORMATION = 1.0  # and it is given no more weight than the prior
 MOST_EFFECTS = 60
-MOST_ENTRIES = 1_000_000  # of their columns, so that they cost little on many rows; the others still widen intervals
+# Entries in the effects' columns, so that they cost little on many rows; the others still widen intervals
+MOST_EFFECT_ENTRIES = 1_000_000
 FEWEST_EFFECTS = 4  # that those limits leave
 
 
@@ -53,8 +54,8 @@ class MeanCorrections:
             priorities[-1][list(mean_errors.tails)] = np.inf
         ranked = np.sort(np.concatenate([[0.0], *priorities]))[::-1]
         ranked = ranked[np.isfinite(ranked)]
-        most = int(np.clip(MOST_ENTRIES // len(errors.y), FEWEST_EFFECTS, MOST_EFFECTS))
-        least = max(ranked[min(most, len(ranked) - 1)], LEAST_INFORMATION)
+        most = int(np.clip(MOST_EFFECT_ENTRIES // len(errors.y), FEWEST_EFFECTS, MOST_EFFECTS))
+        least = max(ranked[min(most, len(ranked) - 1)], LEAST_LEARNT_SHARE)
         none = cls.none(errors)
         variables = []
         patterns = [none.patterns]

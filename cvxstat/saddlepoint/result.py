@@ -1,7 +1,6 @@
 """The result of approximate maximum likelihood."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -71,7 +70,7 @@ class AMLFit(Fit):
         terms = tuple(term.rows(np.array([row])) for term in model.terms)
         return RowDensity(observed, self._columns.response, float(centre), terms, self._theta, not self._is_published)
 
-    def _facts(self) -> dict[str, Any]:
+    def _facts(self) -> dict[str, object]:
         steps = [f"{name}: {step:g}" if step else f"{name}: exact" for name, step in self.steps.items()]
         shown = first_few(steps, MOST_STEPS_SHOWN) or None
         return {"stationarity": f"{self.stationarity:.2g}"} | super()._facts() | {"rounding steps": shown}

@@ -15,7 +15,7 @@ from cvxstat.linalg.arrays import without_zeros
 from cvxstat.saddlepoint.factories.variables import recorded_values
 from cvxstat.saddlepoint.model import ErrorModel
 
-EXACT_FIT = 1e-10  # of the response: residuals that are rounding error
+NO_RESIDUAL = 1e-10  # of the response: residuals that are rounding error
 
 
 def straightness_checks(errors: ErrorModel, are_frequencies: bool) -> tuple[Check, ...]:
@@ -35,7 +35,7 @@ def straightness_checks(errors: ErrorModel, are_frequencies: bool) -> tuple[Chec
     design = design / norms
     theta = linalg.lstsq(design * roots[:, None], y * roots)[0]
     residuals = y - design @ theta
-    if np.abs(residuals).max() <= EXACT_FIT * np.abs(y).max():
+    if np.abs(residuals).max() <= NO_RESIDUAL * np.abs(y).max():
         return ()
     slopes = (residuals if are_frequencies else weights * residuals)[:, None]
     weighted = design.T * weights

@@ -22,7 +22,7 @@ from cvxstat.data.tables import numbered_names
 from cvxstat.distributions import Gaussian, Law
 from cvxstat.inference.fit import Fit
 from cvxstat.linalg.arrays import Explicit, dense
-from cvxstat.problems.problem import Problem
+from cvxstat.problems.problem import Problem, Result
 
 WEAK_LOG_RATIO = 2.5  # and for the logarithm of an odds ratio or a rate ratio (Gelman and others, 2008)
 CONSTANT_COLUMN = 1e-14  # of a column's mean: a smaller deviation is rounding error
@@ -34,7 +34,6 @@ class CertifiedEstimator(BaseEstimator):
     constraints: Any
     solver: str | None
     tol: float
-    solution_: Fit
     feature_names_in_: Array
 
     def _named(self, X: Explicit) -> Explicit | pd.DataFrame:
@@ -42,7 +41,7 @@ class CertifiedEstimator(BaseEstimator):
             return X
         return pd.DataFrame(dense(X), columns=self.feature_names_in_)
 
-    def _solved(self, problem: Problem) -> Any:
+    def _solved(self, problem: Problem[Result]) -> Result:
         named = self.constraints
         if named is not None and not isinstance(named, Mapping):
             named = {"constraints": named}
@@ -55,6 +54,7 @@ class LinearEstimator(CertifiedEstimator):
     prior: Any
     formula: str | None
     fit_intercept: bool
+    solution_: Fit
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -160,7 +160,7 @@ def _frame(X: Any) -> pd.DataFrame:
     return pd.DataFrame(cells, columns=pd.Index(numbered_names(cells.shape[1])))
 
 
-def _arguments(value: Any) -> dict[str, Any]:
+def _arguments(value: Any) -> dict[str, object]:
     """The keyword arguments of a law, a group prior or a family. Anything else has none."""
     if isinstance(value, Law):
         return value.arguments()

@@ -1,7 +1,6 @@
 """The two bounds, each with its proof."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -54,7 +53,7 @@ class ChebyshevBound(Solution):
         masses = pd.DataFrame({"probability": self.probabilities, "outside": self.outside})
         return pd.concat([pd.DataFrame(self.points, columns=self._region.labels), masses], axis=1)
 
-    def _facts(self) -> dict[str, Any]:
+    def _facts(self) -> dict[str, object]:
         return {"bound": self.bound}
 
 
@@ -101,5 +100,5 @@ class ChernoffBound(Solution):
             return pd.DataFrame({"b": b, "at_point": np.nan, "multiplier": np.nan})
         return pd.DataFrame({"b": b, "at_point": A @ self.point, "multiplier": self.multipliers})
 
-    def _facts(self) -> dict[str, Any]:
+    def _facts(self) -> dict[str, object]:
         return {"bound": self.bound}

@@ -69,7 +69,7 @@ def test_other_laws_end_stationary_near_the_truth(law, noise):
 
 
 def test_too_many_integrals_give_weighted_least_squares(monkeypatch):
-    monkeypatch.setattr("cvxstat.saddlepoint.routes.objective.MOST_ENTRIES", 100)
+    monkeypatch.setattr("cvxstat.saddlepoint.routes.objective.MOST_INTEGRATED_ENTRIES", 100)
     rng = np.random.default_rng(0)
     H, sizes = rng.normal(size=(2, 2000))
     y = 2 * (H + sizes * rng.exponential(size=2000)) + 0.1 * rng.normal(size=2000)

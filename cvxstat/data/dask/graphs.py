@@ -16,12 +16,14 @@ from cvxstat.data.frames import is_dask
 if TYPE_CHECKING:
     from dask.delayed import Delayed
 
+Share = tuple[object, ...]  # what a task on one partition gets of each argument: a `Delayed`, or a plain value
+
 FAN_IN = 8  # summaries that one task merges
 # The names of tasks that give rows in no set order. Those of a disk shuffle's inner tasks differ from graph to graph.
 _SHUFFLE = re.compile(r"^(?!shuffle-partition).*(?:shuffle|hash-?join)")
 
 
-def tasks(function: Callable[..., Any], shares: Sequence[Sequence[Any]]) -> list["Delayed"]:
+def tasks(function: Callable[..., Any], shares: Sequence[Sequence[object]]) -> list["Delayed"]:
     """A task for each share. The function is stored once in the graph, however many tasks call it."""
     from dask import delayed
 
@@ -60,7 +62,7 @@ def scheduler() -> object:
     return get_scheduler()
 
 
-def shares_of(X: Any, argument: str, **others: Any) -> list[tuple[Any, ...]]:
+def shares_of(X: Any, argument: str, **others: Any) -> list[Share]:
     """For each partition of X, its share of X and of the other arguments.
 
     Dask would optimise each collection apart, and then shuffle or fuse each in its own way. So several stay as they

@@ -14,7 +14,7 @@ from cvxstat.core.records import record
 from cvxstat.core.types import Array, Mask, Missing
 from cvxstat.data.calibrated import CalibratedWeights
 from cvxstat.data.columns import Columns
-from cvxstat.data.dask.graphs import persisted, reduced, scheduler, shares_of, tasks
+from cvxstat.data.dask.graphs import Share, persisted, reduced, scheduler, shares_of, tasks
 from cvxstat.data.dask.readers import RESPONSE, FormulaReader, PartitionReader, TableReader, require_row_wise
 from cvxstat.data.dask.survey import Survey
 from cvxstat.data.dask.transforms import Request, fit_transforms, needs_compute
@@ -36,13 +36,15 @@ class Scattered(Parts[Part]):
     Nothing is kept between passes, so memory holds a few partitions at a time, and a lost worker costs only its tasks.
     """
 
-    shares: tuple[tuple[Any, ...], ...]
+    shares: tuple[Share, ...]
     steps: tuple[Callable[..., Any], ...]
 
     def map(self, function: Callable[[Part], Outcome]) -> "Scattered[Outcome]":
         return Scattered(self.shares, (*self.steps, function))
 
-    def total(self, function: Callable[[Part], Outcome], combine: Callable[[Any, Any], Any] = added) -> Outcome:
+    def total(
+        self, function: Callable[[Part], Outcome], combine: Callable[[Outcome, Outcome], Outcome] = added
+    ) -> Outcome:
         outcomes = tasks(partial(_in_turn, (*self.steps, function)), self.shares)
         return reduced(partial(_combined, combine), outcomes)
 
@@ -69,7 +71,9 @@ class Kept(Parts[Part]):
     def map(self, function: Callable[[Part], Outcome]) -> "Kept[Outcome]":
         return Kept(self.held.map(function), self.source.map(function), self.keeper)
 
-    def total(self, function: Callable[[Part], Outcome], combine: Callable[[Any, Any], Any] = added) -> Outcome:
+    def total(
+        self, function: Callable[[Part], Outcome], combine: Callable[[Outcome, Outcome], Outcome] = added
+    ) -> Outcome:
         return (self.held if scheduler() == self.keeper else self.source).total(function, combine)
 
 
@@ -85,7 +89,7 @@ def _in_turn(steps: Sequence[Callable[..., Any]], *share: Any) -> Any:
     return outcome
 
 
-def _combined(combine: Callable[[Any, Any], Any], *outcomes: Any) -> Any:
+def _combined(combine: Callable[[Outcome, Outcome], Outcome], *outcomes: Outcome) -> Outcome:
     with np.errstate(all="ignore"):
         return reduce(combine, outcomes)
 
@@ -196,7 +200,7 @@ def _formula(text: str, data: Any, response: ResponseKind, intercept: bool | Non
 
 
 def _learn_formula(
-    formula: Formula, shares: Sequence[tuple[Any, ...]], missing: Missing, response: ResponseKind
+    formula: Formula, shares: Sequence[Share], missing: Missing, response: ResponseKind
 ) -> tuple[FormulaReader, Survey, Columns]:
     learning = [source for source, expression in formula.expressions.items() if any(expression.learners())]
     reader = FormulaReader(missing, response, None, formula, learning)
@@ -219,7 +223,7 @@ def _learn_formula(
     return replace(reader, terms=terms), survey, columns
 
 
-def _fit_all_transforms(reader: FormulaReader, shares: Sequence[tuple[Any, ...]]) -> None:
+def _fit_all_transforms(reader: FormulaReader, shares: Sequence[Share]) -> None:
     """Answer the transforms' requests for summaries. One pass over the rows serves all the terms."""
     fits = [fit_transforms(reader.formula.expressions[source]) for source in reader.learning]
     answers: list[Any] | None = [None] * len(fits)
@@ -246,7 +250,7 @@ def _merged_summaries(requests: Sequence[Request], *answers: list[Any] | None) -
     return [reduce(request.summary.merge, parts) for request, *parts in zip(requests, *given, strict=True)]
 
 
-def _survey(reader: PartitionReader, shares: Sequence[tuple[Any, ...]], argument: str) -> Survey:
+def _survey(reader: PartitionReader, shares: Sequence[Share], argument: str) -> Survey:
     survey = reduced(Survey.merged, tasks(reader.survey, shares))
     if not any(survey.sizes):
         raise InputError(f"{argument} has no complete row of positive weight.")

@@ -2,10 +2,10 @@
 
 from collections.abc import Hashable, Mapping, Sequence, Set
 from dataclasses import dataclass, field
-from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 from scipy import sparse
 
 from cvxstat.core.arguments import require_memory
@@ -93,7 +93,7 @@ def value_of(expression: Expression, frame: pd.DataFrame, argument: str, *, as_l
     )
 
 
-def _require_one_per_row(expression: Expression, values: Any, n_rows: int) -> None:
+def _require_one_per_row(expression: Expression, values: ArrayLike, n_rows: int) -> None:
     if np.shape(values) != (n_rows,):
         raise InputError(
             f"The term {expression.text!r} must give a value for each of the {n_rows} rows, "
@@ -112,7 +112,7 @@ def _require_rows_in_order(expression: Expression, index: pd.Index, own: pd.Inde
 
 
 def _several_columns(
-    expression: Expression, columns: Mapping[Hashable, Any], redundant: Hashable | None, n_rows: int
+    expression: Expression, columns: Mapping[Hashable, ArrayLike], redundant: Hashable | None, n_rows: int
 ) -> Numbers:
     fields = list(columns)
     values = np.empty((n_rows, len(fields)), order="F")

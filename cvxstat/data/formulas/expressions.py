@@ -68,12 +68,12 @@ class Expression:
     text: str
     code: str
     columns: Mapping[str, str]
-    context: Mapping[str, Any]
+    context: Mapping[str, object]
     keeps_integers: bool
     state: dict[str, State] = field(default_factory=dict)
 
     @classmethod
-    def of(cls, source: Source, columns: Collection[str], scope: Mapping[str, Any], argument: str) -> Self:
+    def of(cls, source: Source, columns: Collection[str], scope: Mapping[str, object], argument: str) -> Self:
         """A value is a column if there is one of its name, and else the caller's, or a transform."""
         if source.is_name and source.text in columns:
             return cls(source.text, "column", {"column": source.text}, {}, keeps_integers=True)
@@ -207,7 +207,7 @@ def called_names(tree: ast.expr) -> set[str]:
     return {n.func.id for n in ast.walk(tree) if isinstance(n, ast.Call) and isinstance(n.func, ast.Name)}
 
 
-def _replaces(name: str, value: Any) -> bool:
+def _replaces(name: str, value: object) -> bool:
     """Whether a call of `name` means the caller's `value`. Only a function of their own replaces a transform."""
     if name not in FUNCTIONS:
         return True
@@ -248,7 +248,7 @@ def _counting_booleans(tree: ast.expr) -> ast.expr:
     return tree
 
 
-def _require_python_meant(text: str, tree: ast.expr, columns: Collection[str], names: Mapping[str, Any]) -> None:
+def _require_python_meant(text: str, tree: ast.expr, columns: Collection[str], names: Mapping[str, object]) -> None:
     """Refuse code that Python would run, but not as R would."""
 
     def n_operands(function: ast.expr) -> float:

@@ -21,6 +21,8 @@ from formulaic.transforms.contrasts import Contrasts, CustomContrasts, SumContra
 from formulaic.utils.cast import as_columns
 from formulaic.utils.stateful_transforms import stateful_eval, stateful_transform
 
+from cvxstat.core.types import Floats
+
 __all__ = ["Contrasts", "CustomContrasts", "SumContrasts", "TreatmentContrasts", "stateful_transform"]
 
 TRANSFORMS: dict[str, Any] = transforms.TRANSFORMS
@@ -54,7 +56,7 @@ def tokens_of(formula: str) -> list[Token]:
     return tokens
 
 
-def evaluate(code: str, names: Mapping[str, Any], states: dict[str, State]) -> Any:
+def evaluate(code: str, names: Mapping[str, object], states: dict[str, State]) -> Any:
     """The value of some code. Each call of a transform keeps what it learns in `states`, under its `state_key`."""
     return stateful_eval(code, names, None, states, None)
 
@@ -63,12 +65,12 @@ def state_key(call: ast.Call) -> str:
     return ast.unparse(call).replace("\n", " ")
 
 
-def is_stateful(function: Any) -> bool:
+def is_stateful(function: object) -> bool:
     """Whether a function is a transform that learns from the rows."""
     return getattr(function, "__is_stateful_transform__", False)
 
 
-def basis(columns: Mapping[int, Any], spans_intercept: bool) -> Any:
+def basis(columns: Mapping[int, Floats], spans_intercept: bool) -> FactorValues:
     """Numbered columns as the value of a transform. If they span the constant, the column 0 can go."""
     return FactorValues(dict(columns), kind="numerical", spans_intercept=spans_intercept, drop_field=0)
 

@@ -147,12 +147,12 @@ class Formula:
     def left(self) -> LeftSide:
         return LeftSide(self.syntax, self.expressions, self.argument, self.is_interval)
 
-    def given(self, data: Any) -> pd.DataFrame:
-        """The variables as they were passed."""
-        return frame_of(*self._given(data))
+    def n_missing(self, data: Any) -> pd.Series:
+        """The number of gaps in each variable."""
+        return frame_of(*self._given(data)).isna().sum()
 
     def _given(self, data: Any) -> tuple[dict[str, pd.Series], int]:
-        """Those one by one, and their length."""
+        """The variables as they were passed, and their length."""
         given, n_given = named_series(
             data, self.argument, [name for name in self.variables if name not in self.vectors]
         )

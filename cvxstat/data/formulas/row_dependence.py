@@ -13,7 +13,7 @@ from cvxstat.data.formulas.codings import Labels, Numbers, Value, value_of
 from cvxstat.data.formulas.expressions import Expression
 from cvxstat.data.formulas.sources import value_nodes
 
-FEW_ROWS = 6
+TRIAL_ROWS = 6
 # Values that differ by less than this share of their size differ by rounding, as sums in another order do.
 SAME_VALUE = 1e-9
 _ROW_WISE = {"C", "bs", "center", "cr", "log", "poly", "s", "scale"}
@@ -96,7 +96,7 @@ def _ignores_order(expression: Expression, frame: pd.DataFrame, value: Value) ->
 
 def _trials(frame: pd.DataFrame) -> Iterator[Indices]:
     """Rows whose statistics are unlike the whole frame's: scattered ones, and each variable's extremes."""
-    size = max(min(FEW_ROWS, len(frame) // 2), 1)
+    size = max(min(TRIAL_ROWS, len(frame) // 2), 1)
     yield np.random.default_rng(0).choice(len(frame), size, replace=False)
     for _, column in frame.items():
         keys = column.to_numpy() if column.dtype.kind in "iuf" else pd.factorize(column)[0]

@@ -23,7 +23,7 @@ class _Module:
     name: str
 
 
-def caller_values(names: Iterable[str]) -> dict[str, Any]:
+def caller_values(names: Iterable[str]) -> dict[str, object]:
     """The values of those names that the user's code can see. Containers are copied, so that later edits do no harm."""
     frame = inspect.currentframe()
     while frame and frame.f_back and _is_ours(frame):
@@ -37,7 +37,7 @@ def _is_ours(frame: FrameType) -> bool:
     return in_package and frame.f_code.co_filename == frame.f_globals.get("__file__")  # a doctest borrows the globals
 
 
-def _frozen(value: Any) -> Any:
+def _frozen(value: object) -> object:
     if isinstance(value, ModuleType):
         return _Module(value.__name__)
     if isinstance(value, list | dict | set | np.ndarray | pd.Series | pd.DataFrame | pd.Categorical):
@@ -45,7 +45,7 @@ def _frozen(value: Any) -> Any:
     return value
 
 
-def live(context: Mapping[str, Any]) -> dict[str, Any]:
+def live(context: Mapping[str, object]) -> dict[str, object]:
     """The context with its modules imported again."""
     return {name: import_module(v.name) if isinstance(v, _Module) else v for name, v in context.items()}
 
@@ -68,7 +68,7 @@ def row_vectors(
     return vectors
 
 
-def _is_vector(value: Any) -> bool:
+def _is_vector(value: object) -> bool:
     if isinstance(value, list | tuple):
         return all(np.isscalar(entry) or entry is None for entry in value)
     return len(getattr(value, "shape", ())) == 1 or is_arrow_array(value)

@@ -20,10 +20,10 @@ from cvxstat.data.formulas.terms import Terms, frame_of, read_codings, variables
 from cvxstat.data.shapes.breaks import constants, knots
 from cvxstat.data.shapes.piecewise import NotPiecewiseSmoothError, as_piecewise
 
-MOST_ROWS = 200_000  # of inequalities, beyond which no route would finish
+MOST_INEQUALITIES = 200_000  # of inequalities, beyond which no route would finish
 PARTS_IN_ALL = 1024  # of the range, shared among the curves: it moves a fit by a few hundredths of a standard error
-MOST_CURVES = 256  # that are followed one by one, when a single expression holds the variable and its partners
-FEW_VALUES = 64  # of a number, up to which each observed one can be treated as a level
+MOST_FOLLOWED_CURVES = 256  # that are followed one by one, when a single expression holds the variable and its partners
+MOST_VALUES_AS_LEVELS = 64  # of a number, up to which each observed one can be treated as a level
 MOST_CHECKS = 1000  # observed values at which a curve is checked
 SAME_DIRECTION = 10  # decimals to which two rows must agree to be one inequality
 ON_A_LINE = 1e-9  # the second singular value of points on a line, relative to the first, is rounding
@@ -55,14 +55,14 @@ class ShapeRows:
         # A partner inside one of the variable's own expressions, as in I(x * z), changes the curve itself.
         inner = {name: values for name, values in partners.items() if name in variables_of(self._own)}
         outer = {name: values for name, values in partners.items() if name not in inner}
-        self._require_few(inner, 1, MOST_CURVES)
+        self._require_few(inner, 1, MOST_FOLLOWED_CURVES)
         n_parts = PARTS_IN_ALL // math.prod(map(len, partners.values()))
         stacked = []
         inner_settings = _crossed(inner)
         for row in range(len(inner_settings)):
             fixed = {name: inner_settings[name].iloc[[row]] for name in inner}
             own_rows = self._differences(fixed) if self._covariate.levels else self._derivatives(fixed, n_parts)
-            self._require_few(partners, own_rows.shape[0], MOST_ROWS)
+            self._require_few(partners, own_rows.shape[0], MOST_INEQUALITIES)
             stacked.append(self._spread(own_rows, _crossed(fixed | outer)))
         rows = sparse.vstack(stacked, format="csr")
         if any(block.is_pooled for block in self._blocks):
@@ -252,9 +252,9 @@ class ShapeRows:
                 ends = np.array([along.argmin(), along.argmax()] if singular[0] else [0, -1])
                 return pd.Series(np.unique(grid[ends]))
         distinct = np.unique(values, axis=0, return_index=True)[1]
-        if len(distinct) <= FEW_VALUES:
+        if len(distinct) <= MOST_VALUES_AS_LEVELS:
             return pd.Series(grid[distinct])
-        if self.holds_all_rows and len(observed) <= FEW_VALUES:
+        if self.holds_all_rows and len(observed) <= MOST_VALUES_AS_LEVELS:
             return pd.Series(observed)
         texts = listed([coding.expression.text for coding in readers])
         raise self._refusal(

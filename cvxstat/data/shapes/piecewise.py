@@ -23,7 +23,7 @@ KINK = 1e-4  # of the nearby slope: above what is left of a cubic whose knot was
 MOST_DEGREE = 16
 MOST_FITS = 4000  # a break that no knot or constant announces takes about 200
 LEAST_PARTS = 32  # of a piece, for its control points; their distance from the curve falls with the square of it
-N_PROBES = 256  # evenly spaced points at which the functions' sizes are measured
+N_SIZE_POINTS = 256  # evenly spaced points at which the functions' sizes are measured
 
 _NODES = chebyshev.chebpts1(2 * MOST_DEGREE + 1)
 _TO_COEFFICIENTS = np.linalg.inv(chebyshev.chebvander(_NODES, len(_NODES) - 1))
@@ -140,7 +140,7 @@ def as_piecewise(functions: Functions, observed: Floats, knots: Floats, suspects
     edges = np.unique([low, high, *knots[(knots > low) & (knots < high)]])
     spans = list(itertools.pairwise(edges))
     resolution = 4 * _EPSILON * max(abs(low), abs(high))
-    probes = np.concatenate([[low, high], observed, edges, np.linspace(low, high, N_PROBES)])
+    probes = np.concatenate([[low, high], observed, edges, np.linspace(low, high, N_SIZE_POINTS)])
     # A call costs far more than a point, so one serves the first try at every span, which is a spline's only one.
     points = [probes, *(_sample_points(*span, observed, resolution) for span in spans)]
     values, *of_spans = np.split(functions(np.concatenate(points)), np.cumsum([len(part) for part in points])[:-1])

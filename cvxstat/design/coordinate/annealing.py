@@ -22,7 +22,7 @@ MOST_DESCENTS = 30  # sweeps without noise
 FIRST_DESCENTS = 3
 REPLACED = 0.15  # the share of the designs, after each sweep
 MOST_CHECKED = 3  # designs that are held against curved constraints after a sweep
-MOST_ENTRIES = 100_000  # in the trials that are prepared at one time, so that they stay in the cache
+PREPARED_ENTRIES = 100_000  # in the trials that are prepared at one time, so that they stay in the cache
 
 
 class Annealing:
@@ -81,7 +81,7 @@ class Annealing:
         self._step_costs = [], []
         n_designs, n_runs, n_factors = self.codes.shape
         trials = self._lattice.run_trials(self.codes, self._rng)
-        batch = max(MOST_ENTRIES // (trials.shape[2] * self.chains.rows[:, :, 0].size), 1)
+        batch = max(PREPARED_ENTRIES // (trials.shape[2] * self.chains.rows[:, :, 0].size), 1)
         for first in range(0, n_runs, batch):
             some = trials[:, first : first + batch]
             groups = np.broadcast_to(self._sheet.groups[first : first + batch, None], some.shape[:3])

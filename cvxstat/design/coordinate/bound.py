@@ -25,7 +25,7 @@ from cvxstat.design.model import DesignModel, ProposedDesign
 from cvxstat.design.routes.working_set import relax, with_local_optima
 from cvxstat.problems.run import Run
 
-LEAST_INFORMATION = 1e-12  # relative to the uniform design's: it keeps a singular optimum's inverse finite
+SINGULAR_RIDGE = 1e-12  # relative to the uniform design's: it keeps a singular optimum's inverse finite
 MOST_STEPS = 60
 LEAST_STEPS = 8
 BOLDER = 1.6
@@ -97,7 +97,7 @@ def _multiplicative(
             centres, sizes = _centres(rows, points, summing, weights, plots)
             information -= centres.mT @ (sizes * centres)
         squares, vectors = np.linalg.eigh(information)
-        inverse_roots = vectors / np.sqrt(np.maximum(squares, LEAST_INFORMATION))[:, None]
+        inverse_roots = vectors / np.sqrt(np.maximum(squares, SINGULAR_RIDGE))[:, None]
         losses = criterion.losses(inverse_roots)
         factor = inverse_roots @ criterion.spread(inverse_roots) * np.sqrt(pooling.shares(losses))[:, None, None]
         scores = sensitivity_of(rows, factor) + np.sum((space.prior @ factor) ** 2)
@@ -111,7 +111,7 @@ def _multiplicative(
         if best.gap < CLOSE_ENOUGH or run.expired:
             break
         weights = current.weights * (current.scores / current.scores.max()) ** exponent
-        trial = weighting(weights / weights.sum() + LEAST_INFORMATION / space.m)
+        trial = weighting(weights / weights.sum() + SINGULAR_RIDGE / space.m)
         best = max(best, trial, key=lambda one: one.loss - one.gap)
         current, exponent = (trial, exponent * BOLDER) if trial.loss < current.loss else (current, exponent / BOLDER**3)
     if plots is None:

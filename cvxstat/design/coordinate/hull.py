@@ -11,14 +11,14 @@ import numpy as np
 from scipy.interpolate import BSpline
 
 from cvxstat.core.types import Floats, Indices
-from cvxstat.design.coordinate.monomials import MOST_DEGREE
+from cvxstat.design.coordinate.monomials import MOST_MONOMIAL_DEGREE
 from cvxstat.design.factories.inputs import Candidates
 from cvxstat.design.factories.region import crossed
 from cvxstat.design.information.points import Points
 
 PIECES = (16, 8, 4, 2, 1)
 FINE_HULL = 1500  # points, within which ranges are cut into more than two pieces
-MOST_ENTRIES = 4_000_000
+MOST_HULL_ENTRIES = 4_000_000
 
 
 def hull(candidates: Candidates, hard: Collection[str]) -> tuple[Points, Indices] | None:
@@ -27,14 +27,14 @@ def hull(candidates: Candidates, hard: Collection[str]) -> tuple[Points, Indices
     assert region is not None
     assert candidates.model is not None
     degrees = candidates.model.degrees(region.ranges)
-    if degrees is None or max(degrees.values(), default=0) > MOST_DEGREE:
+    if degrees is None or max(degrees.values(), default=0) > MOST_MONOMIAL_DEGREE:
         return None
 
     def size(pieces: int) -> int:
         sizes = [degree + (pieces if degree > 1 else 1) for degree in degrees.values()]
         return prod(sizes) * prod(map(len, region.levels.values()))
 
-    most = MOST_ENTRIES // candidates.points.regressors[:, 0].size
+    most = MOST_HULL_ENTRIES // candidates.points.regressors[:, 0].size
     pieces = next((n for n in PIECES if size(n) <= (min(FINE_HULL, most) if n > 2 else most)), None)
     if pieces is None:
         return None

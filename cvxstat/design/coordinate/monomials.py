@@ -14,7 +14,7 @@ from cvxstat.design.factories.region import crossed
 from cvxstat.design.information.points import Points
 
 MOST_IN_TERM = 256  # monomials in the factors of one term
-MOST_DEGREE = 6
+MOST_MONOMIAL_DEGREE = 6
 NEGLIGIBLE = 1e-14  # of a column's largest coefficient: the interpolation's rounding error
 
 
@@ -24,7 +24,7 @@ def with_monomials(candidates: Candidates) -> Candidates:
     if region is None or model is None or not region.ranges:
         return candidates
     degrees = model.degrees(region.ranges)
-    if degrees is None or max(degrees.values()) > MOST_DEGREE:
+    if degrees is None or max(degrees.values()) > MOST_MONOMIAL_DEGREE:
         return candidates
     sizes = {name: degrees[name] + 1 if name in degrees else len(region.levels[name]) for name in region.names}
     if max(prod(sizes[name] for name in names) for names in model.factors_by_column) > MOST_IN_TERM:

@@ -8,7 +8,7 @@ from cvxstat.design.exact.limits import ROW_ROUNDING, Limits, row_sizes
 
 RISE = 2.0
 FALL = 0.8
-LEAST_RATE = 1e-3  # of the first one
+LEAST_RATE_SHARE = 1e-3  # of the first one
 MOST_RATE = 1e9
 
 
@@ -43,7 +43,9 @@ class LimitPenalty:
     def adapt(self, designs: Indices) -> Floats:
         """Each design's violation. The rates rise where there is one."""
         violations = self.violations(designs[:, :0], designs[:, None])[:, 0]
-        self.rates = (self.rates * np.where(violations > 0, RISE, FALL)).clip(LEAST_RATE * self._first_rate, MOST_RATE)
+        self.rates = (self.rates * np.where(violations > 0, RISE, FALL)).clip(
+            LEAST_RATE_SHARE * self._first_rate, MOST_RATE
+        )
         return violations
 
     def allows(self, design: Indices) -> bool:

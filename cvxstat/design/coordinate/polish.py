@@ -9,7 +9,7 @@ from cvxstat.problems.run import Run
 
 LONGEST_STEP = 0.25  # of a range
 SHRINKING = 0.8  # of the steps, after each round
-LEAST_GAIN = 2e-6  # in the loss for each run, for which another round is made
+WORTHWHILE_GAIN = 2e-6  # in the loss for each run, for which another round is made
 ROUNDING_GAIN = 1e-9  # a step that gains less is not taken
 MOST_ROUNDS = 40
 EDGE_PATIENCE = 8  # rounds without gain, where the steps along the condition's edge are drawn at random
@@ -40,7 +40,7 @@ def polished(sheet: SheetModel, designs: Floats, is_hard: Mask, rng: np.random.G
         if (losses := chains.true_losses()).min() < least - ROUNDING_GAIN:
             best, least = designs[losses.argmin()].copy(), losses.min()
         step *= SHRINKING
-        n_idle = n_idle + 1 if (before - chains.losses).max() < LEAST_GAIN * len(each_run) else 0
+        n_idle = n_idle + 1 if (before - chains.losses).max() < WORTHWHILE_GAIN * len(each_run) else 0
         if n_idle >= (EDGE_PATIENCE if region.is_restricted.any() else 1):
             break
     return best

@@ -10,12 +10,12 @@ import numpy as np
 from cvxstat.core.types import Floats, Indices, Mask
 from cvxstat.design.exact.limits import ROW_ROUNDING
 from cvxstat.design.exact.task import INFORMATION_RIDGE, Allocation, ExactTask
-from cvxstat.design.information.spectrum import TINY
+from cvxstat.design.information.spectrum import TINY_SIZE
 from cvxstat.design.routes.selection import ranges
 from cvxstat.design.routes.start import STRAY_WEIGHT, padded
 
 MOST_CANDIDATES = 300
-MOST_ENTRIES = 2_000_000  # in any one array
+MOST_PROOF_ENTRIES = 2_000_000  # in any one array
 MOST_GUESSES = 25
 REVIVAL = 0.02  # of the mean guess, added to each, since the multiplicative algorithm cannot leave 0
 LEAST_GUESS = 1e-30
@@ -28,7 +28,7 @@ def prove(task: ExactTask, allowance: float) -> bool:
     alive = np.flatnonzero(hopeful | (limits.low > 0))
     if (
         len(alive) > MOST_CANDIDATES
-        or len(alive) * (task.model.space.n_scenarios * task.model.space.n**2 + len(limits.b)) > MOST_ENTRIES
+        or len(alive) * (task.model.space.n_scenarios * task.model.space.n**2 + len(limits.b)) > MOST_PROOF_ENTRIES
     ):
         return False
     return _Tree(task, alive, task.work + allowance).exhaust()
@@ -94,7 +94,7 @@ class _Tree:
         least = np.maximum(left - (self.capacity * in_block)[depth + 1 :].sum(), 0)
         most = np.minimum(left, self.capacity[depth])
         entries = np.maximum(most + 1 - least, 0).sum() * max(len(self.alive), len(self.known), len(self.b))
-        if entries > MOST_ENTRIES:
+        if entries > MOST_PROOF_ENTRIES:
             return False
         parents, added = ranges(least, most + 1)
         self.counts, self.guesses = self.counts[parents], self.guesses[parents, 1:]
@@ -135,7 +135,7 @@ class _Tree:
             guesses = _shared_out(self.guesses[doubtful], left[doubtful], capacity)
             inverse_roots = self._inverse_roots(fixed[doubtful] + guesses @ moments)
             factors, losses = criterion.tangents(inverse_roots)
-            shares = np.maximum(pooling.shares(losses), TINY)
+            shares = np.maximum(pooling.shares(losses), TINY_SIZE)
             losses = pooling.dual_loss(losses + np.log(shares))
             ellipsoids = (factors @ factors.mT * shares[..., None, None]).reshape(len(doubtful), -1)
             sensitivity = np.maximum(ellipsoids @ moments.T, 0)
@@ -145,10 +145,10 @@ class _Tree:
                 level = np.minimum(
                     level, own - charged[doubtful] + _most(sensitivity - charges, left[doubtful], capacity)
                 )
-            beaten = losses - np.log(np.maximum(level, TINY)) >= goal
+            beaten = losses - np.log(np.maximum(level, TINY_SIZE)) >= goal
             promising[doubtful[beaten]] = False
             growth = sensitivity / np.maximum(1 + charges * self.task.n_runs, 0.1)
-            self.guesses[doubtful] = guesses * (growth / growth.max(initial=TINY)) ** exponent + LEAST_GUESS
+            self.guesses[doubtful] = guesses * (growth / growth.max(initial=TINY_SIZE)) ** exponent + LEAST_GUESS
             doubtful = doubtful[~beaten & (losses >= goal)]  # a guess that beats the best shows that no bound will do
             if not len(doubtful) or self.stopped:
                 break

@@ -15,7 +15,7 @@ from cvxstat.design.model import DesignModel
 from cvxstat.linalg.wrappers import blas, lapack
 
 LEAST_DETERMINANT_SHARE = 1e-6  # a swap that leaves this share of the determinant has lost a dimension
-LARGEST_EXPONENT = 700  # beyond which exp overflows
+OVERFLOWING_EXPONENT = 700  # beyond which exp overflows
 
 
 @record
@@ -80,7 +80,7 @@ class _ByDeterminant(Position):
 
     def change_to(self, loss: float) -> float:
         n = self.model.space.n
-        return np.inf if loss == np.inf else -float(np.expm1(min(n * (self.loss - loss), LARGEST_EXPONENT))) / n
+        return np.inf if loss == np.inf else -float(np.expm1(min(n * (self.loss - loss), OVERFLOWING_EXPONENT))) / n
 
     def effort(self, for_pairs: float, for_rows: float) -> float:
         return for_pairs + for_rows

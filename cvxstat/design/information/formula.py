@@ -1,7 +1,7 @@
 """A linear model that is given by a formula."""
 
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Collection, Hashable
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -18,7 +18,7 @@ from cvxstat.data.tables import Table
 from cvxstat.design.information.points import Points
 from cvxstat.design.information.polynomials import degree_in
 
-ROWS_PER_COLUMN = 40  # of made-up data, so that every combination of levels in a term occurs
+MADE_UP_ROWS_PER_COLUMN = 40  # of made-up data, so that every combination of levels in a term occurs
 RECODING_NOISE = 1e-11
 
 
@@ -47,7 +47,7 @@ class FormulaModel:
         ]
 
     @property
-    def level_codings(self) -> dict[str, tuple[list[Any], Floats]]:
+    def level_codings(self) -> dict[str, tuple[list[Hashable], Floats]]:
         found = {}
         for block in self.terms.blocks:
             part = block.parts[0]
@@ -85,7 +85,7 @@ class FormulaModel:
         blocks, n = self.terms.blocks, len(self._owners)
         if not any(_has_default_reference(part) for block in blocks for part in block.parts):
             return np.eye(n)
-        rng, n_rows = np.random.default_rng(0), ROWS_PER_COLUMN * n
+        rng, n_rows = np.random.default_rng(0), MADE_UP_ROWS_PER_COLUMN * n
         readings = {}
         for coding in self.terms.codings:
             if isinstance(coding, Factor):

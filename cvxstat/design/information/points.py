@@ -1,6 +1,6 @@
 """A model's regressors at some settings of the factors."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Hashable
 from typing import Any, Protocol, Self
 
 import numpy as np
@@ -65,7 +65,7 @@ class ResponseModel(Protocol):
         ...
 
     @property
-    def level_codings(self) -> dict[str, tuple[list[Any], Floats]]:
+    def level_codings(self) -> dict[str, tuple[list[Hashable], Floats]]:
         """For each term that is one factor, its levels and their regressors."""
         ...
 

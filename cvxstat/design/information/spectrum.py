@@ -9,7 +9,7 @@ from cvxstat.core.types import Floats, Mask
 from cvxstat.linalg.factor import COLLINEAR
 
 IN_RANGE = 1e-11  # a vector's relative distance from a well-conditioned range that is only rounding error
-TINY = 1e-300  # stands in for a size of 0 in a divisor
+TINY_SIZE = 1e-300  # stands in for a size of 0 in a divisor
 
 
 @record
@@ -50,7 +50,7 @@ class Information:
     @property
     def null(self) -> Floats:
         """The directions with no information."""
-        return self.weaker_than(TINY)
+        return self.weaker_than(TINY_SIZE)
 
     def weaker_than(self, least: float) -> Floats:
         """The directions whose singular values are below `least`. A matrix with fewer than another gets zeros."""
@@ -65,7 +65,7 @@ class Information:
 
 def triangular(rows: Floats) -> Floats:
     """The square upper triangular matrix with the Gram matrix of `rows`. Its rows beyond their rank are exactly 0."""
-    sizes = np.maximum(np.linalg.norm(rows, axis=-2, keepdims=True), TINY)
+    sizes = np.maximum(np.linalg.norm(rows, axis=-2, keepdims=True), TINY_SIZE)
     return qr_triangle(Information.of(rows / sizes).root) * sizes
 
 
@@ -84,6 +84,6 @@ def residuals(rows: Floats, nuisance: Floats) -> Floats:
     """What is left of the columns of `rows` once those of `nuisance` are fitted: a root of a Schur complement."""
     if not nuisance.shape[-1]:
         return rows
-    nuisance = nuisance / np.maximum(np.linalg.norm(nuisance, axis=-2, keepdims=True), TINY)
+    nuisance = nuisance / np.maximum(np.linalg.norm(nuisance, axis=-2, keepdims=True), TINY_SIZE)
     basis = nuisance @ Information.of(nuisance).inverse_root
     return rows - basis @ (basis.mT @ rows)

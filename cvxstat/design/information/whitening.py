@@ -12,7 +12,7 @@ import numpy as np
 from cvxstat.core.errors import InputError
 from cvxstat.core.records import record
 from cvxstat.core.types import Floats, Indices, Mask
-from cvxstat.design.information.spectrum import IN_RANGE, TINY, Information
+from cvxstat.design.information.spectrum import IN_RANGE, TINY_SIZE, Information
 from cvxstat.linalg.blocks import row_blocks, triangular_factor
 from cvxstat.linalg.factor import COLLINEAR, WELL_CONDITIONED
 
@@ -56,7 +56,7 @@ class WhitenedCandidates:
         else:
             roots = np.array([tall_root(rows) for rows in flat]) / np.sqrt(m)
             spectrum = Information.of(np.concatenate([roots, prior], axis=1) / sizes, collinear=0)
-        ratios = spectrum.values / np.maximum(spectrum.values[:, :1], TINY)
+        ratios = spectrum.values / np.maximum(spectrum.values[:, :1], TINY_SIZE)
         is_kept = ratios > collinear
         values = spectrum.values * is_kept
         dropped = (ratios * ~is_kept).max(axis=1)

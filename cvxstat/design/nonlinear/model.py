@@ -1,6 +1,6 @@
 """A nonlinear model's regressors: the gradient of its mean at a guess, over the response's standard deviation."""
 
-from collections.abc import Collection, Generator
+from collections.abc import Collection, Generator, Hashable
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any, Self
@@ -54,7 +54,7 @@ class NonlinearModel:
         return [self.mean.factors] * len(self.guesses[0])
 
     @property
-    def level_codings(self) -> dict[str, tuple[list[Any], Floats]]:
+    def level_codings(self) -> dict[str, tuple[list[Hashable], Floats]]:
         return {}
 
     def degrees(self, variables: Collection[str]) -> None:

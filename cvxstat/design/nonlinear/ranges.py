@@ -13,7 +13,7 @@ from cvxstat.core.types import Floats
 SLACK = 5e-4  # in efficiency: a guess that is worse by less is not added
 GRID_SIZES = (17, 5, 3)  # for each of one, two, and more ranges
 WIDE = 4  # a ratio of the ends beyond which a range is searched on a logarithmic scale
-N_PROBES = 16  # for each range, spread over them all
+GUESSES_PER_RANGE = 16  # for each range, spread over them all
 N_DESCENTS = 8  # from the worst guesses so far
 N_HALVINGS = 3
 MOST_ROUNDS = 20
@@ -72,7 +72,7 @@ class GuessRanges:
             result = result_at(self.scenarios(places))
             if is_late():
                 break
-            probes = sobol.random(N_PROBES * 2 ** (len(self.names) - 1))
+            probes = sobol.random(GUESSES_PER_RANGE * 2 ** (len(self.names) - 1))
             probes[:, 0] = np.floor(probes[:, 0] * len(self.fixed))
             worse = self._worse(places, result, probes, efficiency_at)
             if not len(worse) or not left:

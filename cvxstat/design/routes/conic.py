@@ -25,7 +25,7 @@ from cvxstat.design.routes.start import BARELY_SPANNED
 from cvxstat.problems.run import Run
 
 LARGEST_MULTIPLIER = 1e100  # a solver that diverges must not make the certificate overflow
-LEAST_SHARE = 1e-14  # a scenario with less of the objective has multipliers that are only noise
+NEGLIGIBLE_SCENARIO = 1e-14  # a scenario with less of the objective has multipliers that are only noise
 UNIFORM_TRACES = (0, 1e-11, 1e-9, 1e-7)  # shares of the uniform design, from none to the solver's error in a weight
 NEGLIGIBLE_LOSS = 1e-7  # a loss that is not worth a larger trace, or a violation that a trace may cause
 
@@ -137,7 +137,7 @@ def _objective(
         *own, of_maximum = np.split(multipliers, ends)
         factors = []
         for (_, to_factor), z, share in zip(parts, own, of_maximum if model.is_maximin else shares, strict=True):
-            factors.append(np.sqrt(share) * to_factor(z / share) if share > LEAST_SHARE else 0 * to_factor(z))
+            factors.append(np.sqrt(share) * to_factor(z / share) if share > NEGLIGIBLE_SCENARIO else 0 * to_factor(z))
         return np.array(factors)
 
     return objective, factor_of

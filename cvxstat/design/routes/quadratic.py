@@ -21,7 +21,7 @@ from cvxstat.problems.run import Run
 
 MOST_STEPS = 25
 WORST_CASE_HALVINGS = 10
-LEAST_SHARE = 1e-6  # of the curvature, kept for the scenarios that are not the worst, so that they cannot drift
+KEPT_CURVATURE = 1e-6  # of the curvature, kept for the scenarios that are not the worst, so that they cannot drift
 LOSS_ROUNDING = 1e-12
 
 
@@ -65,7 +65,7 @@ def quadratic_steps(
         error = np.sum(curvature * change**2)
         if isinstance(model.pooling, WorstCase):
             multipliers = np.maximum(found.multipliers[whole.rows :][: len(shares)], 0)
-            shares = multipliers + LEAST_SHARE / len(shares)
+            shares = multipliers + KEPT_CURVATURE / len(shares)
             promised = (excess - sensitivity @ move).max()
             length, reached = _checked_length(model, model.pooling, rows, weights, move, length, excess.max(), promised)
             error = max(error, reached - promised - LOSS_ROUNDING)

@@ -3,9 +3,9 @@
 import numpy as np
 
 from cvxstat.core.types import Floats, Indices
-from cvxstat.design.information.spectrum import TINY
+from cvxstat.design.information.spectrum import TINY_SIZE
 
-LEAST_GAIN = 1e-6  # relative to the best: what is left of a candidate that duplicates the picks
+DUPLICATE_GAIN = 1e-6  # relative to the best: what is left of a candidate that duplicates the picks
 
 
 def pool_size(m: int) -> int:
@@ -43,9 +43,9 @@ def varied(rows: Floats, gains: Floats, count: int) -> Indices:
     gains = gains[hopeful]
     directions = np.moveaxis(rows[:, hopeful], 1, -1).reshape(-1, len(hopeful))
     directions = np.ascontiguousarray(directions)
-    directions /= np.maximum(np.sqrt(np.einsum("ik,ik->k", directions, directions)), TINY)
+    directions /= np.maximum(np.sqrt(np.einsum("ik,ik->k", directions, directions)), TINY_SIZE)
     picks: list[int] = []
-    least = LEAST_GAIN * gains.max()
+    least = DUPLICATE_GAIN * gains.max()
     while len(picks) < count and gains[pick := int(gains.argmax())] > least:
         picks.append(pick)
         gains *= 1 - (directions[:, pick] @ directions) ** 2

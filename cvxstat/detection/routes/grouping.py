@@ -14,7 +14,7 @@ from cvxstat.detection.restrictions import RuleRestrictions
 from cvxstat.detection.routes.program import GroupedProgram, Grouping
 from cvxstat.problems.run import Certificate, Run
 
-FEW_ENTRIES = 1_000  # a rule this small is solved whole
+SMALL_RULE = 1_000  # a rule this small is solved whole
 MOST_ALONE = 0.2  # the share of outcomes that constraints can single out before grouping stops paying
 BYTES_PER_NONZERO = 600  # of a whole program, in cvxpy and a solver together
 PATIENCE = 25  # rounds without progress
@@ -126,7 +126,7 @@ def _first_grouping(criterion: RuleCriterion, form: ConicForm) -> Grouping:
     A = form.A[:, : form.n]
     alone = np.zeros(n, bool)
     alone[A[np.diff(A.indptr) <= 4 * m].indices % n] = True
-    if m * n <= FEW_ENTRIES or alone.mean() > MOST_ALONE:
+    if m * n <= SMALL_RULE or alone.mean() > MOST_ALONE:
         require_memory(_whole_bytes(criterion, form), "Constraints on so many single outcomes", "Use coarser bins.")
         return Grouping.separate(criterion.shape)
     start = Grouping(np.cumsum(alone) * alone, np.ones((m, alone.sum() + 1), bool))

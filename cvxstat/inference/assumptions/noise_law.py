@@ -4,7 +4,6 @@ The test is against models that stretch the noise: by a factor that varies with 
 the other, or in both tails. Stretching moves each interval's ends, so the likelihood itself gives the scores.
 """
 
-from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
@@ -16,15 +15,15 @@ from cvxstat.likelihoods.interval import Interval
 from cvxstat.rows.observations import Observations
 
 STRETCH_STEP = 1e-4  # of the stretch, in central differences
-ROWS_PER_COLUMN = 30  # with fewer, the spread may vary only with the fitted mean
+FEWEST_ROWS_PER_COLUMN = 30  # with fewer, the spread may vary only with the fitted mean
 
 ADVICE = (
     "Its spread varies or its shape differs, so the estimates may be biased and the intervals may miss. Try another "
     "noise, a scale for each row, or the logarithms of the bounds."
 )
 
-# Each takes standardised noise to how far it moves, and to the derivative of that.
-Stretch = Callable[[Floats], tuple[Floats, Floats]]
+
+# Each stretch takes standardised noise to how far it moves, and to the derivative of that.
 
 
 def _even(z: Floats) -> tuple[Floats, Floats]:
@@ -78,5 +77,5 @@ def noise_law_checks(data: Observations, optimum: Optimum) -> tuple[Check, ...]:
 
 def _spread_columns(data: Observations, location: Floats) -> Floats:
     matrix = data.predictor.indices[0].matrix
-    columns = matrix.to_dense() if len(data) >= ROWS_PER_COLUMN * matrix.shape[1] else location - location.mean()
+    columns = matrix.to_dense() if len(data) >= FEWEST_ROWS_PER_COLUMN * matrix.shape[1] else location - location.mean()
     return np.column_stack([np.ones(len(data)), columns])

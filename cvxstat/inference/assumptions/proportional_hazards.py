@@ -9,7 +9,7 @@ from cvxstat.linalg.quadratic import Quadratic
 from cvxstat.priors.terms import TermPrior
 from cvxstat.rows.observations import Observations
 
-MOST_COLUMNS = 200
+MOST_TESTED_COLUMNS = 200
 EVENTS_PER_COLUMN = 10  # with fewer, the statistic is far from its χ² law
 
 ADVICE = (
@@ -30,7 +30,7 @@ def proportional_hazards_checks(data: Observations, optimum: Optimum) -> tuple[C
     size = int(np.count_nonzero(is_tested))
     risk = data.likelihood.loss_of(data)
     n_events = risk.totals.sum() if counts_rows else len(risk.events)
-    if not 0 < size <= min(MOST_COLUMNS, n_events / EVENTS_PER_COLUMN):
+    if not 0 < size <= min(MOST_TESTED_COLUMNS, n_events / EVENTS_PER_COLUMN):
         return ()
     counts = np.broadcast_to(data.weights if counts_rows else 1.0, len(data))
     times, places = np.unique(data.y[:, 0], return_inverse=True)

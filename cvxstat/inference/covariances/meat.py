@@ -22,7 +22,7 @@ from cvxstat.linalg.blocks import row_blocks
 from cvxstat.linalg.matrix import as_matrix
 
 SATURATED = 1 - 1e-6  # a leverage above this is 1 but for rounding, and leaves no residual to learn from
-NARROW = 64  # columns beside the eliminated levels, up to which whitened rows are cheap to keep
+FEW_OTHER_COLUMNS = 64  # columns beside the eliminated levels, up to which whitened rows are cheap to keep
 ALL_BUT_SATURATED = 0.9  # the same for a cluster, where absorbed effects across the clusters may hold the rest
 
 
@@ -111,7 +111,7 @@ class Adjustment:
 
     def _single_rows(self, scores: Explicit, roots: Explicit, counts: Floats) -> Sums:
         whitening = self.bread.whitening
-        if isinstance(roots, np.ndarray) or (self.bread.local is not None and self.bread.rank <= NARROW):
+        if isinstance(roots, np.ndarray) or (self.bread.local is not None and self.bread.rank <= FEW_OTHER_COLUMNS):
             rows = roots @ whitening
             leverages = np.einsum("ij,ij->i", rows, rows)
         elif self.bread.local is None:

@@ -29,7 +29,7 @@ ON_AVERAGE = (
     "Intervals are the posterior's at these strengths: they hold on average along a curve and over pooled levels, and "
     "under any Gaussian prior if it describes the coefficients."
 )
-SKEWED = (
+JOINT_MODE = (
     "The estimates are the joint mode with the pooled effects. Intervals and tests are centred where Laplace's "
     "approximation integrates those out, and are stretched to hold the estimates."
 )
@@ -76,7 +76,7 @@ def approximate(evidence: Evidence, params: Floats, equalities: Explicit) -> App
     skew = np.zeros(len(centre))
     if evidence.skew is not None:
         skew = jacobian @ bread.step(evidence.skew)
-        evidence = replace(evidence, holds_estimate=not evidence.is_shrunk, notes=(*evidence.notes, SKEWED))
+        evidence = replace(evidence, holds_estimate=not evidence.is_shrunk, notes=(*evidence.notes, JOINT_MODE))
 
     prior_share = np.zeros((bread.rank, bread.rank)) if prior is None else bread.whitened(prior.gram)
     residual_df = evidence.sample_size - evidence.absorbed - bread.rank + float(np.trace(prior_share))

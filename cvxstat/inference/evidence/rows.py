@@ -19,8 +19,8 @@ from cvxstat.rows.hessians import Hessians
 from cvxstat.rows.observations import Observations, Rows
 from cvxstat.rows.predictor import of_rows
 
-FEW_LEVELS = 10
-FEW_ROWS = 20  # in an absorbed level, beyond which its effect no longer ties their scores together
+FEWEST_UNITS = 10
+SHORT_LEVEL = 20  # in an absorbed level, beyond which its effect no longer ties their scores together
 FEW_BLOCKS = 1.5  # of time, in the mean level of a factor that is no mere period
 
 SMOOTHED = "The response has ties, so intervals are the interpolated quantile's, stretched to hold the estimates."
@@ -150,7 +150,7 @@ def panel_units(factors: list[Indices], blocks: Indices) -> tuple[Indices, ...]:
     for codes in factors:
         n_levels = int(codes.max()) + 1
         n_cells = np.count_nonzero(np.bincount(codes * n_blocks + blocks))
-        if n_levels >= FEW_LEVELS and n_cells >= FEW_BLOCKS * n_levels:
+        if n_levels >= FEWEST_UNITS and n_cells >= FEW_BLOCKS * n_levels:
             lasting.append(codes)
     return (max(lasting, key=np.max),) if lasting else ()
 
@@ -169,7 +169,7 @@ def _observed_information(data: Observations, eta: Floats, working: Working) -> 
 def _small_levels(effects: Effects) -> tuple[Indices, ...]:
     """The absorbed factor with the most levels, as a way of clustering, if those are many and small."""
     finest = max(effects.factors.codes, key=lambda factor: factor.n_columns)
-    is_short = finest.n_columns >= max(FEW_LEVELS, len(finest) / FEW_ROWS)
+    is_short = finest.n_columns >= max(FEWEST_UNITS, len(finest) / SHORT_LEVEL)
     return (finest.codes,) if is_short else ()
 
 

@@ -18,7 +18,7 @@ AMPLE_SLACK = 6.0  # standard errors of slack, beyond which the second bound nev
 DESCENT_STEPS = 100
 KEPT = 4  # inequalities for each parameter, since a shape states many that are nearly the same
 FEWEST_FITTED = 64  # contrasts that get weights of their own; the others take a multiple of those that suit them best
-MOST_ENTRIES = 100_000  # in the Gram matrix of the inequalities or its root, beyond which there is no second bound
+MOST_GRAM_ENTRIES = 100_000  # in the Gram matrix of the inequalities or its root, beyond which there is no second bound
 
 
 @record
@@ -34,7 +34,7 @@ class Slacks:
         A, b = region.inequalities
         rank = len(law.meat)
         count = min(A.shape[0], KEPT * rank)
-        if count * min(count, rank) > MOST_ENTRIES:
+        if count * min(count, rank) > MOST_GRAM_ENTRIES:
             return None
         normals = law.directions(A)
         usable = law.is_estimable(A) & normals.any(axis=1)

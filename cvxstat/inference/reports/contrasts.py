@@ -18,7 +18,7 @@ from cvxstat.inference.reports.shaped import ShapedBand
 from cvxstat.linalg.arrays import compact
 
 MOST_VALUES = 11  # of a number, by default
-TIED = 9  # digits to which quantiles that touch agree, so that rounding does not swap them
+TIED_DIGITS = 9  # digits to which quantiles that touch agree, so that rounding does not swap them
 
 
 def compared_values(columns: Columns, name: str, at: Any, base: Any) -> tuple[list[Hashable], Hashable]:
@@ -68,7 +68,7 @@ def contrast_limits(
     lines = np.arange(predictors.shape[0]).reshape(-1, n_outputs)
     if is_sorted:
         etas = (predictors @ inference.params)[lines]
-        rounded = (etas / (np.abs(etas).max() or 1.0)).round(TIED)
+        rounded = (etas / (np.abs(etas).max() or 1.0)).round(TIED_DIGITS)
         lines = np.take_along_axis(lines, np.argsort(rounded, kind="stable"), axis=1)
     differs = np.array([value != base for value in values])
     at_values, at_base = lines[differs * np.arange(1, len(values) + 1)], lines[0 * differs]

@@ -18,7 +18,7 @@ from cvxstat.linalg.matrix import Matrix, as_matrix
 
 # A column is differenced over a share of the variable's value, but within these shares of its spread.
 SLOPE_STEP = 1e-6
-LEAST_STEP = 1e-10
+LEAST_SLOPE_STEP = 1e-10
 GREATEST_STEP = 1e-4
 ETA_STEP = 1e-3  # for the mean's second derivative, which is a difference of differences
 SLOPE_JUMP = 0.01  # the relative change in a column's slope, when its step is doubled, that shows it to jump
@@ -143,7 +143,9 @@ class MarginalEffects:
             slopes = one - zero
             return as_matrix(slopes) if (self.weights @ abs(slopes)).any() else None
         spread = np.abs(values - np.median(values)).mean()
-        steps = np.clip(SLOPE_STEP * np.abs(values), 0 if low > 0 else LEAST_STEP * spread, GREATEST_STEP * spread)
+        steps = np.clip(
+            SLOPE_STEP * np.abs(values), 0 if low > 0 else LEAST_SLOPE_STEP * spread, GREATEST_STEP * spread
+        )
 
         def differenced(steps: Weights) -> Explicit:
             above = np.minimum(values + steps, high)

@@ -17,10 +17,10 @@ if TYPE_CHECKING:
 
 MOST_PANELS = 36
 PANEL_INCHES = (3.6, 2.8)
-GRID = 100  # points on a curve
+PANEL_POINTS = 100  # points on a curve
 MOST_LABELS = 30  # of a factor's levels
 MOST_LETTERS = 36  # in all the labels of a panel, beyond which they are slanted
-DODGE = 0.15  # of the distance between levels, by which each further class or quantile is moved aside
+DODGE = 0.15  # of the distance between levels, by which each further set of intervals is moved aside
 
 
 def draw_terms(
@@ -50,7 +50,7 @@ def _table(columns: Columns, name: str, contrasts: Callable[..., pd.DataFrame]) 
     values = columns.values(name)
     is_curve = covariate.kind == "number" and values.nunique() > 2
     base = float(values.median()) if is_curve else values.mode().tolist()[0]
-    at = np.linspace(covariate.low, covariate.high, GRID) if is_curve else None
+    at = np.linspace(covariate.low, covariate.high, PANEL_POINTS) if is_curve else None
     return contrasts(name, at=at, base=base), base, is_curve
 
 

@@ -29,7 +29,7 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 MOST_CURVES = 20
-MOST_STEPS = 500  # of a curve that is drawn
+MOST_DRAWN_STEPS = 500  # of a curve that is drawn
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
@@ -184,7 +184,7 @@ class CoxFit(Fit):
         for name, (row, own_shift, stratum) in zip(names, rows, strict=True):
             steps = baseline.times[baseline.steps_of(stratum)]
             origin = np.nextafter(steps.min(initial=0.0), -np.inf)
-            times = np.concatenate([[origin], steps[:: len(steps) // MOST_STEPS + 1], [baseline.ends[stratum]]])
+            times = np.concatenate([[origin], steps[:: len(steps) // MOST_DRAWN_STEPS + 1], [baseline.ends[stratum]]])
             survival, low, high = self._curve(row, own_shift, stratum, times, band)
             (curve,) = ax.step(times, survival, where="post", label=text(name))
             ax.fill_between(times, low, high, step="post", color=curve.get_color(), alpha=0.2, linewidth=0)
@@ -242,7 +242,7 @@ class CoxFit(Fit):
             logs[1:, is_known] = found.high, found.low
         return _survival(logs)
 
-    def _facts(self) -> dict[str, Any]:
+    def _facts(self) -> dict[str, object]:
         cox = self._likelihood
         own = {"events": f"{self.n_events:.0f}", "strata": None if cox.levels is None else cox.n_strata}
         facts = super()._facts()

@@ -15,7 +15,7 @@ from cvxstat.logdet.penalty import Slopes
 from cvxstat.logdet.routes.ascent import Ascent
 from cvxstat.problems.run import Run
 
-MOST_STAGES = 60  # each more than halves the ridge's distance from the least that would do
+MOST_RIDGE_STAGES = 60  # each more than halves the ridge's distance from the least that would do
 STAGE_GAP = 1e-4
 RIDGE_STEP = 0.6  # the share of the least eigenvalue that a stage takes off the ridge
 
@@ -48,7 +48,7 @@ def definite_shift(Y: Floats, slopes: Slopes, run: Run) -> Floats | None:
 
     K = np.zeros_like(Y)
     ridge = -2 * least_eigenvalue(Y)
-    for _ in range(MOST_STAGES):
+    for _ in range(MOST_RIDGE_STAGES):
         W = Y + K + np.diag(ridge * unit**2)
         if not is_definite(W):
             break

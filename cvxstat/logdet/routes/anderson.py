@@ -8,7 +8,7 @@ MEMORY = 10  # past steps that are combined
 LARGEST_GROWTH = 4  # of the squared residual, beyond which a jump is taken back
 HISTORY_RIDGE = 1e-10  # past steps are often nearly collinear
 RESIDUAL_RIDGE = 1e-6  # keeps a jump short while the residual hardly changes
-TINY = np.finfo(float).tiny
+SMALLEST_FLOAT = np.finfo(float).tiny
 
 
 class Anderson:
@@ -42,6 +42,6 @@ class Anderson:
         self._gram[slot, :used] = self._gram[:used, slot] = self._changes[:used] @ self._changes[slot]
 
         gram = self._gram[:used, :used]
-        ridge = HISTORY_RIDGE * gram.trace() + RESIDUAL_RIDGE * (residual @ residual) + TINY
+        ridge = HISTORY_RIDGE * gram.trace() + RESIDUAL_RIDGE * (residual @ residual) + SMALLEST_FLOAT
         weights = np.linalg.solve(gram + ridge * np.eye(used), self._changes[:used] @ residual)
         return plain - weights @ self._moves[:used]

@@ -22,7 +22,7 @@ MOST_STEPS = 500
 SHRINK = 0.3  # of the ridge, from one stage to the next
 WELL_INSIDE = 0.05  # the least eigenvalue of a standardised start that needs no ridge
 NEWTON_GAP = 0.1  # a gap from which Newton's steps need little help
-ROUGH = 0.1  # the relative accuracy of Newton's equations, far from the optimum
+EARLY_ACCURACY = 0.1  # the relative accuracy of Newton's equations, far from the optimum
 LEAST_DUAL_GAIN = 1e-3  # the share of the target gap below which a gain in the dual counts as none
 MOST_STALLS = 5
 LOG_DET_ERROR = 1e-15  # of a log-determinant, for each unit of ``Σ S_ii W_ii``
@@ -97,7 +97,7 @@ class Ascent:
         n = len(self.Y)
         best = None
         least = np.inf
-        accuracy = ROUGH
+        accuracy = EARLY_ACCURACY
         steps = GRADIENT_STEPS // 2
         stalls = 0
         for _ in range(MOST_STEPS):
@@ -111,13 +111,13 @@ class Ascent:
             if gain <= max(
                 self._rounding(), LEAST_DUAL_GAIN * target * n
             ):  # the dual is there, and only the precision lags
-                accuracy = accuracy * ROUGH**2
+                accuracy = accuracy * EARLY_ACCURACY**2
                 stalls = stalls + (gap >= least / 2)
             elif gap < min(least / 5, NEWTON_GAP):  # the face is nearly right
-                accuracy = min(accuracy, ROUGH**2)
+                accuracy = min(accuracy, EARLY_ACCURACY**2)
                 steps = 1
             else:
-                accuracy = ROUGH
+                accuracy = EARLY_ACCURACY
                 steps = GRADIENT_STEPS
             if gap < least:
                 best = X

@@ -19,7 +19,7 @@ from cvxstat.logdet.factories.sample import SampleMoments, is_semidefinite
 from cvxstat.logdet.incomplete import ExpectedMoments
 from cvxstat.logdet.matrices import diagonal_unit, ridged_cholesky
 from cvxstat.logdet.model import PrecisionProposal
-from cvxstat.logdet.routes.anderson import MEMORY, TINY, Anderson
+from cvxstat.logdet.routes.anderson import MEMORY, SMALLEST_FLOAT, Anderson
 from cvxstat.problems.run import MOST_DISTANCE, Run
 
 MOST_EM_STEPS = 1000
@@ -98,7 +98,7 @@ def expectation_maximisation(
         jump = history.next((state / unit).ravel(), ((plain - state) / unit).ravel()).reshape(unit.shape) * unit
         jump[0] = jump[0] if sample.is_mean_estimated else sample.mean
         length = step.length(plain - state)
-        slowness.append(step.length(jump - state) / max(length, TINY))
+        slowness.append(step.length(jump - state) / max(length, SMALLEST_FLOAT))
         distance = length * max(1.0, *slowness)
         run.step(distance)
         idle = idle + 1 if least / 2 < distance <= acceptable else 0

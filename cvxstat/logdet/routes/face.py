@@ -12,7 +12,7 @@ from cvxstat.problems.run import Run
 
 MOST_FACTORED = 6000  # unknowns
 SUPPORT_ITERATIONS = 50
-FEW_VARIABLES = 100  # up to which dense products are always the faster
+MOST_DENSE_VARIABLES = 100  # up to which dense products are always the faster
 SPARSE = 0.1  # the share of non-zeros in the precision, up to which sparse products pay
 MOST_ITERATIONS = 400
 REFINEMENTS = 5  # iterations that correct the rounding error of a factorisation
@@ -45,7 +45,7 @@ class Face:
         factorisation = self._unknowns**3 / 4 + 300 * self._unknowns**2
         iteration = 2 * n**3 + 100 * n**2 + 1e6
         self._factoring_cost = 4 + factorisation / iteration
-        self._is_sparse = n > FEW_VARIABLES and n * n - 2 * self._n_free < SPARSE * n * n
+        self._is_sparse = n > MOST_DENSE_VARIABLES and n * n - 2 * self._n_free < SPARSE * n * n
         self._failures = failures
         self._weight = free / curvature(S)
         self._solve: Callable[[Floats], Floats] | None = None

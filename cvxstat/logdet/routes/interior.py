@@ -20,7 +20,7 @@ FIRST_SLACK = 100  # how far inside its cone each slack starts, in the units of 
 TO_BOUNDARY = 0.9  # the share of the way that a step may go
 BARRIER_SHARE = 0.1  # of μ, after a whole step
 LEAST_MU = 1e-13  # where rounding error takes over
-LEAST_STEP = 1e-6  # a shorter step means that it has stalled
+STALLED_STEP = 1e-6  # a shorter step means that it has stalled
 LARGEST_SYSTEM = 4e7  # entries of the dense matrix that each step factors
 
 
@@ -54,7 +54,7 @@ def interior_point(model: CovarianceModel, run: Run) -> Iterator[PrecisionPropos
             return
         inverse_lengths = [pair.aim(J @ move) for pair, (J, _) in zip(pairs, systems, strict=True)]
         length = TO_BOUNDARY / max(*inverse_lengths, kinks.aim(move), TO_BOUNDARY)
-        if length < LEAST_STEP:
+        if length < STALLED_STEP:
             return
         for pair in pairs:
             pair.advance(length)

@@ -13,9 +13,9 @@ from cvxstat.logdet.routes.ascent import Ascent
 from cvxstat.logdet.spectrum import SpectralBounds
 from cvxstat.problems.run import Run
 
-BATCH = 50  # columns: smaller blocks are solved together
+SMALL_BLOCK = 50  # columns: smaller blocks are solved together
 NEWTON_MARGIN = 1e-4  # the share of tol that the gap aims for, since entries are only as good as its square root
-LEAST_RIDGE = 1e-30  # far past the ridge at which the precision counts as unbounded
+LAST_RIDGE = 1e-30  # far past the ridge at which the precision counts as unbounded
 SMALL_RIDGE = 1e-3  # below which each stage is solved, where growth must be told from a lagging dual
 STAGE_GAP = 1e-3  # per variable, at such a stage
 
@@ -29,8 +29,8 @@ def by_blocks(model: CovarianceModel, warm: Floats | None, run: Run, limit: Floa
     sizes = np.bincount(labels)
     if len(sizes) == 1:
         return _one_block(model, warm, run, limit)
-    is_small = sizes < BATCH
-    shared_batch = np.cumsum(sizes * is_small) // BATCH
+    is_small = sizes < SMALL_BLOCK
+    shared_batch = np.cumsum(sizes * is_small) // SMALL_BLOCK
     own_batch = -1 - np.arange(len(sizes))
     batches = np.where(is_small, shared_batch, own_batch)[labels]
     precision = np.zeros_like(model.Y)
@@ -56,6 +56,6 @@ def _one_block(model: CovarianceModel, warm: Floats | None, run: Run, limit: Flo
         else:
             ascent.climb()
         run.step()
-        if run.expired or (ascent.S.diagonal() > limit).any() or ascent.ridge < LEAST_RIDGE or not ascent.ease():
+        if run.expired or (ascent.S.diagonal() > limit).any() or ascent.ridge < LAST_RIDGE or not ascent.ease():
             return PrecisionProposal(ascent.S, ascent.W)
     return PrecisionProposal(ascent.settle(min(NEWTON_MARGIN * run.tol, model.gap_target(run.tol) / 10)), ascent.W)

@@ -15,7 +15,7 @@ from cvxstat.core.types import Floats
 from cvxstat.logdet.latent import positive_root
 from cvxstat.logdet.matrices import Entries, diagonal_unit, inverse_of, scaled
 from cvxstat.logdet.model import ConstraintRows, CovarianceModel, PrecisionProposal
-from cvxstat.logdet.routes.anderson import TINY, Anderson
+from cvxstat.logdet.routes.anderson import SMALLEST_FLOAT, Anderson
 from cvxstat.logdet.routes.window import EigenvalueRange
 from cvxstat.logdet.spectrum import SpectralBounds
 from cvxstat.problems.run import Run
@@ -219,6 +219,6 @@ def _onto_dual(cone: Cone, w: Floats) -> Floats:
         head = members[:, 0]
         length = np.linalg.norm(members[:, 1:], axis=1)
         radius = np.maximum((head + length) / 2, 0)
-        shrink = np.minimum(radius, length) / np.maximum(length, TINY)
+        shrink = np.minimum(radius, length) / np.maximum(length, SMALLEST_FLOAT)
         return np.column_stack([np.maximum(head, radius), members[:, 1:] * shrink[:, None]]).ravel()
     return cone.projection(w)[0]

@@ -29,7 +29,7 @@ class Margin(NamedTuple):
     """One column's totals, and what each row of the sample adds to them. A number's only level is empty."""
 
     name: str
-    levels: list[Any]
+    levels: list[Hashable]
     totals: Floats
     matrix: sparse.csr_array
 

@@ -29,7 +29,7 @@ from cvxstat.probability.constrained import ConstrainedModel, MassProposal
 from cvxstat.probability.objectives import Box, Distance
 from cvxstat.problems.run import Run
 
-FEW_ROWS = 200  # that involve the masses
+FEW_CONSTRAINTS = 200  # that involve the masses
 MOST_DENSE_ROWS = 600  # are still few, beside several times as many masses
 MASSES_PER_ROW = 3
 FEW_EQUALITIES = 3_000  # with no other rows, a step is one dense factorisation of this order
@@ -255,7 +255,7 @@ def _has_few_rows(form: ConicForm) -> bool:
     rows = _rows_on_masses(form).sum()
     if not form.n_auxiliary and form.rows_in(Zero).all():
         return rows <= FEW_EQUALITIES
-    return rows <= max(FEW_ROWS, min(MOST_DENSE_ROWS, form.n // MASSES_PER_ROW))
+    return rows <= max(FEW_CONSTRAINTS, min(MOST_DENSE_ROWS, form.n // MASSES_PER_ROW))
 
 
 def _gram(matrix: sparse.csr_array, factors: Floats) -> Floats:

@@ -20,7 +20,7 @@ from cvxstat.saddlepoint.factories.variables import Variable
 
 MOST_EXPLAINED = 0.95  # of the score's variance by the other columns; the nodes resolve no narrower law
 DISTINCT = 1e-6  # the singular value of standardised covariates below which they repeat each other
-DEPENDENCE_ERROR = 0.3  # the relative error, in each band, of what the other columns add to its means
+BAND_DEPENDENCE_ERROR = 0.3  # the relative error, in each band, of what the other columns add to its means
 TAIL_DEPENDENCE_ERROR = 0.1  # of an open band's mean excess, for each standard deviation of each other covariate
 MOST_TAIL_COVARIATES = 10  # with more, that error is shared out among them
 LEAST_EXCESS = 0.1  # the response may shrink an open band's spread to this share of the density's, and no further
@@ -145,7 +145,7 @@ class Bands(EstimatedErrors):
             by_cell(self._index, np.sqrt(3 * marginal.variance)[self._index], n_bands),
             by_cell(self._index, self._dependence, n_bands),
         ]
-        deviations = [marginal.density.deviation, np.full(n_bands, DEPENDENCE_ERROR)]
+        deviations = [marginal.density.deviation, np.full(n_bands, BAND_DEPENDENCE_ERROR)]
         for band in tails if n_others else ():
             inside = np.flatnonzero(self._index == band)
             others = self._covariates.Z[np.ix_(inside, self._others)]

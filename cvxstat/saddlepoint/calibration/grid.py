@@ -13,7 +13,7 @@ DOUBLE_PRECISION = 1e-14
 FINEST_STEP = 1e-6  # of the median gap between values; any values lie on a grid as fine as that
 CELL_MARGIN = 1e-6  # of a step: how far a cell must reach inside the bounds
 MOST_CELLS = 4096  # a column with more is so finely rounded that its cells are flat
-FEW_VALUES = 50  # no survey offers more bands
+MOST_BAND_VALUES = 50  # no survey offers more bands
 COMMON = 5  # rows: between two values that are as common, a cell is seldom empty by chance
 
 
@@ -62,7 +62,7 @@ def read_grid(column: Floats, name: str, given: float | None, low: float, high: 
     step = _step_of(values) if given is None else given
     if given:
         refuse(values[off_grid(values / step, values)], name, f"is not a multiple of the step {step:g}")
-    if given is None and 2 < len(values) <= FEW_VALUES:
+    if given is None and 2 < len(values) <= MOST_BAND_VALUES:
         _refuse_bands(column, values, step, name)
     half_cell = step * (0.5 - CELL_MARGIN)
     if values[0] + half_cell < low or values[-1] - half_cell > high:

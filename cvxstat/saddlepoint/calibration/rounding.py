@@ -18,7 +18,8 @@ from cvxstat.saddlepoint.factories.variables import Variable
 
 LEAST_SIGNAL = 0.1  # correlations are ignored if chance explains all but this share of their squares
 CORRELATION_RIDGE = 1e-9  # on a correlation matrix: a column's own row is 0 within its cells
-DEPENDENCE_ERROR = 0.1  # the relative error of what other columns add to the offsets, even where two estimates agree
+# The relative error of what other columns add to the offsets, even where two estimates agree
+OFFSET_DEPENDENCE_ERROR = 0.1
 CELL_DEPENDENCE_ERROR = 2.0  # its relative error in each cell, over its mean square there; set by simulation
 SLOPE_ERROR = 1.5  # how much more a slope varies within cells than between them; set by simulation
 
@@ -98,7 +99,7 @@ class RoundedCells(EstimatedErrors):
             # Offsets are taken as linear in the other columns, which fails as they near the cell's ends.
             size = np.sqrt(cells.means(mean[:, None] ** 2, self._counts))[cells.index, 0]
             half_width = cells.half_width[cells.index]
-            yield j, (np.array([(overall - local) / 2, DEPENDENCE_ERROR * mean]) * half_width).T
+            yield j, (np.array([(overall - local) / 2, OFFSET_DEPENDENCE_ERROR * mean]) * half_width).T
             yield j, by_cell(cells.index, CELL_DEPENDENCE_ERROR * size**2 * mean * half_width, len(cells.count))
             slope_errors = np.diag(SLOPE_ERROR * dependence.scatter)[:, dependence.scatter > 0]
             if slope_errors.size:

@@ -14,7 +14,7 @@ from cvxstat.linalg.arrays import EPSILON
 from cvxstat.saddlepoint.density.terms import RandomTerm, Rows
 
 FARTHEST_POLE = 1e60  # stands for infinity, and its fourth power is still finite
-LEAST_VARIANCE = 1e-100  # stands for 0 in a quotient
+TINY_VARIANCE = 1e-100  # stands for 0 in a quotient
 
 
 @record
@@ -91,7 +91,7 @@ class RandomSum:
         pairs = list(zip(self.terms, self.factors, strict=True))
         mean = sum(term.rough_mean(factors) for term, factors in pairs if term.is_skewed)
         variance = sum(term.rough_variance(factors) for term, factors in pairs)
-        return (r - mean) / np.maximum(variance, LEAST_VARIANCE)
+        return (r - mean) / np.maximum(variance, TINY_VARIANCE)
 
     def parts(self, t: Floats) -> Floats:
         """The n-th derivative of k_j at ``a_j t + tilt_j``, indexed by n = 0, ..., 4, then j, then the row."""

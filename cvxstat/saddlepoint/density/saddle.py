@@ -13,7 +13,7 @@ from cvxstat.saddlepoint.density.random_sum import RandomSum
 
 DEFECT = 1e-5  # K'(t) may miss r by this many deviations, since a Taylor step then leaves only the square of that
 MOST_STEPS = 200
-LONGEST_STEP = 10  # Halley's, in Newton's steps
+MOST_HALLEY_FACTOR = 10  # Halley's, in Newton's steps
 
 
 @record
@@ -91,7 +91,7 @@ def _search(total: RandomSum, r: Floats, t: Floats, low: Floats, high: Floats) -
         low = np.where(defect > 0, t, low)
         high = np.where(defect < 0, t, high)
         step = defect / variance
-        moved = t + step / np.maximum(1 + step * third / (2 * variance), 1 / LONGEST_STEP)
+        moved = t + step / np.maximum(1 + step * third / (2 * variance), 1 / MOST_HALLEY_FACTOR)
         unsettled &= (moved != t) & (high - low > 4 * EPSILON * np.abs(t))
         moved = np.where(moved >= high, (t + high) / 2, np.where(moved <= low, (t + low) / 2, moved))
         t = np.where(unsettled, moved, t)

@@ -20,7 +20,7 @@ STARTS = 8
 FEW_STARTS = 3  # are enough if they agree, and there are MANY_ROWS for each coefficient
 MANY_ROWS = 5
 SCATTER = 3.0  # of the further starts, in standard errors
-ROUGH = 0.1  # the tolerance of a fit that only leads to another
+LEADING_TOLERANCE = 0.1  # the tolerance of a fit that only leads to another
 SMOOTHINGS = 4.0 ** -np.arange(24)  # deviations of added Gaussian noise, in those of a typical row
 STEPS_NEAR_EDGE = 60  # Newton's method crawls along an edge, so it is not given long where there may be one
 LEAST_DEVIATION_SHARE = 1e-7  # of a row's deviation at the start: one that has fallen this far is on its way to 0
@@ -90,7 +90,7 @@ class AMLRoute:
         for smoothing in SMOOTHINGS:
             if not len(self.likelihood.outside(at.x)):
                 break
-            found = self._smoothed_fit(at, smoothing * self._deviation(at), ROUGH * smoothing)
+            found = self._smoothed_fit(at, smoothing * self._deviation(at), LEADING_TOLERANCE * smoothing)
             at = found.at if found else at
         end = self._inside(at)
         if end is None or not self.objective.may_have_edge or self.run.expired:

@@ -27,7 +27,7 @@ SOLVER_VIOLATION = 1e-8  # what that solver may leave
 SUFFICIENT_GAIN = 1e-3  # shares of the promised decrease: one that takes the step,
 POOR_GAIN = 0.1  # one that raises the damping,
 GOOD_GAIN = 0.5  # and one that lowers it
-PROGRESS = 0.9  # a step that cuts the error to this share is not idle
+USEFUL_CUT = 0.9  # a step that cuts the error to this share is not idle
 STIFFNESS = 10  # times the Hessian's norm
 
 
@@ -105,7 +105,7 @@ def descend(
         noise = (CONIC_NOISE if form.rows else VALUE_NOISE) * (1 + abs(current.value)) + current.expansion.value_error
         # Where the values are too close to tell apart, the error says whether a step was worth taking.
         is_unclear = abs(promised) <= noise and gained >= -noise
-        has_progressed = trial is not None and trial.error < PROGRESS * current.error
+        has_progressed = trial is not None and trial.error < USEFUL_CUT * current.error
         idle = idle + 1 if promised <= noise and not has_progressed else 0
         if trial is not None and (
             trial.error < current.error if is_unclear else gained > SUFFICIENT_GAIN * abs(promised)

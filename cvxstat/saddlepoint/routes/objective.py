@@ -28,9 +28,10 @@ from cvxstat.saddlepoint.row_model import RowModel, add_means
 
 Density = Literal["corrected", "saddlepoint"]
 
-FEW_ROWS = 200  # below this, the saddle point's bias under stated laws is at most a third of a standard error
+FEWEST_CORRECTED = 200  # below this, the saddle point's bias under stated laws is at most a third of a standard error
 ROWS_PER_COEFFICIENT = 3  # with fewer, the rows' variances say much about the coefficients, and bias hardly counts
-MOST_ENTRIES = 500_000  # for which the inversion integral is taken row by row; more enter by their means as well
+# Those for which the inversion integral is taken row by row; more enter by their means as well
+MOST_INTEGRATED_ENTRIES = 500_000
 
 
 class DensityMethod(StrEnum):
@@ -49,7 +50,7 @@ def method_for(errors: ErrorModel, density: Density) -> DensityMethod:
     if errors.calibrations or _drops_stated_shapes(errors):
         return DensityMethod.CALIBRATION
     is_exact = _are_gaussian((*errors.stated_terms, errors.noise_term))
-    return DensityMethod.SADDLE_POINT if is_exact or errors.n_counted < FEW_ROWS else DensityMethod.CORRECTED
+    return DensityMethod.SADDLE_POINT if is_exact or errors.n_counted < FEWEST_CORRECTED else DensityMethod.CORRECTED
 
 
 def _drops_stated_shapes(errors: ErrorModel) -> bool:
@@ -59,7 +60,7 @@ def _drops_stated_shapes(errors: ErrorModel) -> bool:
     terms = (*errors.stated_terms, errors.noise_term)
     has_table = all(term.is_shared for term in terms) and not errors.calibrations
     n_entries = len(errors.y) * sum(term.n_variables for term in terms)
-    return n_entries > MOST_ENTRIES and not has_table and not _are_gaussian(errors.stated_terms)
+    return n_entries > MOST_INTEGRATED_ENTRIES and not has_table and not _are_gaussian(errors.stated_terms)
 
 
 @record

@@ -14,7 +14,7 @@ from cvxstat.saddlepoint.row_model import RowModel, add_means
 REWEIGHTINGS = 3
 SHRINKINGS = 2
 LEAST_VARIANCE = 1e-20  # of the largest, so that every row has a finite weight
-EXACT_FIT = 1e-14  # of y: residuals that are rounding error
+NO_NOISE = 1e-14  # of y: residuals that are rounding error
 LEAST_NOISE = 0.1  # the noise starts at no less than this share of the residuals' variance
 
 
@@ -103,7 +103,7 @@ def _noise_deviation(
     """What the operator leaves of the residuals' deviation, and at least a part of it, since 0 is always stationary."""
     m = len(residuals)
     p = len(model.design) - (0 if penalty is None else len(penalty))
-    if m <= p or (np.abs(residuals).max() <= EXACT_FIT * np.abs(model.y).max() and not np.all(from_operator)):
+    if m <= p or (np.abs(residuals).max() <= NO_NOISE * np.abs(model.y).max() and not np.all(from_operator)):
         cause = f"{m} rows leave nothing over from {p} coefficients" if m <= p else "the model fits y exactly"
         raise NoEstimateError(f"The noise's scale cannot be estimated: {cause}. Give it, as in cs.Gaussian(scale=1).")
     weights = model.shares * (variances.min() / variances) ** 2
