@@ -34,7 +34,7 @@ class Kronecker(Matrix):
         if v.ndim == 2:
             return np.column_stack([self.times(column) for column in v.T])
         combined = self.combinations @ v.reshape(-1, self.X.shape[1])
-        return self.X.times(combined.T).T.ravel()
+        return self.X.times_each(combined).ravel()
 
     def transposed_times(self, v: Floats) -> Floats:
         if v.ndim == 2:

@@ -75,7 +75,7 @@ def by_working_set(
         held = interior.working_set(method, run)
         theta = method.theta
         if held is None:
-            return Candidate(theta, slopes=method.weights * method.slopes, is_finished=False)
+            return Candidate(theta, slopes=method.slopes, is_finished=False)
     step = WorkingSet(form, hinges, _coordinates(prepared, theta, whiten), run, held, may_pivot)
     return _minimum(prepared, step, theta, run, most_steps)
 

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from cvxstat.core.types import Floats, Indices
-from cvxstat.linalg.arrays import dense, robust_size
+from cvxstat.linalg.arrays import Weights, dense, robust_size
 from cvxstat.linalg.blocks import row_blocks
 from cvxstat.linalg.factor import Cholesky
 from cvxstat.linear.candidate import Candidate
@@ -30,6 +30,9 @@ TO_BOUNDARY = 0.9  # nearer than this, extreme quantiles take more steps
 NEAREST = 0.999  # the same, once the gap is small
 STEEP = 1e3  # times the number of hinges: a slope so steep that no hinge gains by crossing its restriction
 WILD = 1e8  # times a typical z: a hinge that is further out is drawn in, since only its side matters
+MANY_HINGES = 10_000  # from which it pays to pick out the near ones
+BENT = 10  # times the gap: within this distance of its kink, a barrier changes a hinge's slope by a tenth or more
+STEPS_AHEAD = 3  # a hinge is near if so many recent steps would take it to its kink
 SIDES = np.array([[1.0], [-1.0]])
 
 
@@ -43,10 +46,10 @@ def interior_minimum(method: "InteriorPoint", run: Run) -> Candidate | None:
     """For hinges alone, their exact minimum; None if it is too degenerate to be found by a projection."""
     for _ in method.steps(run):
         if method.gap <= method.gentlest * CROSSOVER_GAP * method.size:
-            active = np.flatnonzero(method.rates * method.size > method.gentlest)
+            active = np.flatnonzero(method.rates * method.size > method.gentlest * method.weights)
             if len(active) > capacity(len(method.theta)):
                 return None
-            if found := projected(method.hinges, method.theta, method.weights * method.slopes, active):
+            if found := projected(method.hinges, method.theta, method.slopes, active):
                 return found
     return None
 
@@ -62,18 +65,20 @@ def working_set(method: "InteriorPoint", run: Run) -> Held | None:
         return None
     distances = hinges.distances(method.z)
     chosen = np.argpartition(distances, count)[:count]
-    slopes = method.weights * method.slopes
     tied = distances < TIED_HINGES * method.size
     if np.count_nonzero(tied) > count:
-        chosen = _spanning(prepared, np.flatnonzero(tied), method.weights * method.rates, count)
-    return Held(chosen, np.where(tied, slopes, hinges.tangents(method.z)))
+        chosen = _spanning(prepared, np.flatnonzero(tied), method.rates, count)
+    return Held(chosen, np.where(tied, method.slopes, hinges.tangents(method.z)))
 
 
 class InteriorPoint:
     """The state of the method, with each hinge's slopes divided by its weight.
 
-    The two rows of `parts` are the positive and negative parts of z. Those of `slack` are how far the slope lies from
-    the top and the bottom of its range. At the optimum, ``parts * slack`` is 0.
+    Of very many hinges, only those `near` their kinks have a barrier. The others keep their sides, and so their slopes,
+    as in the constraint reduction of Tits, Absil and Woessner (2006).
+
+    For the near ones, the two rows of `parts` are the positive and negative parts of z. Those of `slack` are how far
+    the slope lies from the top and the bottom of its range. At the optimum, ``parts * slack`` is 0.
     """
 
     def __init__(self, prepared: Prepared, hinges: Hinges, step: Step, start: Floats) -> None:
@@ -84,25 +89,27 @@ class InteriorPoint:
         self.size = robust_size(hinges.z(start)) or 1.0
         self.z = np.clip(hinges.z(start), -WILD * self.size, WILD * self.size)
         down, up = hinges.finite_slopes
-        weights = np.abs(up - down)
-        self.weights = np.where(weights > 0, weights, weights.mean())
+        widths = np.abs(up - down)
+        self.weights = np.where(widths > 0, widths, widths.mean())
         steep = STEEP * len(hinges)
-        bottom = np.maximum(hinges.down / self.weights, -steep)
+        self.bottom = np.maximum(hinges.down / self.weights, -steep)
         self.top = np.minimum(hinges.up / self.weights, steep)
-        slopes = np.abs([bottom, self.top])
-        self.gentlest = float(slopes[slopes > 0].min())
+        ends = np.abs([self.bottom, self.top])
+        self.gentlest = float(ends.min(where=ends > 0, initial=np.inf))
         # A slope starts at 0 if that is inside its range, and else half a unit from the end that is nearer to 0.
-        first = np.where((bottom < 0) & (self.top > 0), 0.0, np.clip(0.0, bottom + 0.5, self.top - 0.5))
-        self.slack = np.array([self.top - first, first - bottom])
+        first = np.where((self.bottom < 0) & (self.top > 0), 0.0, np.clip(0.0, self.bottom + 0.5, self.top - 0.5))
+        self.near: Indices | slice = slice(None)
+        self.slack = np.array([self.top - first, first - self.bottom])
         self.parts = np.maximum(SIDES * self.z, 0) + self.size / 2
         self.parts /= np.maximum(self.slack, 1)  # so that a steep side starts as well centred as the others
+        self.slopes = self.weights * first  # of all the hinges, in the user's units
+        self.rates = np.zeros(len(hinges))  # at which those change with z
+        self._near_weights = self.weights
+        self._travel = np.zeros(len(hinges))  # how far each z has lately been moving in a step
+        self._bent = np.where(widths > 0, BENT, 0.0)  # a barrier on a restriction that is not near only gets in the way
         self.gap = self._mean_product(self.parts, self.slack)
         self._gaps: list[float] = []
         self.is_linear = not prepared.model.priors and not prepared.constraints
-
-    @property
-    def slopes(self) -> Floats:
-        return self.top - self.slack[0]
 
     def steps(self, run: Run) -> Iterator[None]:
         """Advance for as long as that gains, and pause after each step."""
@@ -118,8 +125,9 @@ class InteriorPoint:
     def _advance(self) -> None:
         """A predictor step towards the optimum, which shows how far to aim, and then the corrected step."""
         self._ratio = self.parts / self.slack
-        self.rates = 1 / (self._ratio[0] + self._ratio[1])
-        self._hessian = self.prepared.objective.hinge_hessian(self.weights * self.rates)
+        self._near_rates = 1 / (self._ratio[0] + self._ratio[1])
+        self.rates[self.near] = self._near_weights * self._near_rates
+        self._hessian = self.prepared.objective.hinge_hessian(self.rates)
         smooth = self.prepared.smooth
         self._tangent = smooth.at(self.theta)
         if smooth.exists:  # no line search guards a step, so the model must lie above the priors
@@ -131,19 +139,54 @@ class InteriorPoint:
         move, change, d_parts, d_slack = self._direction((target - d_parts * d_slack) / self.slack)
         share = max(TO_BOUNDARY, 1 - np.sqrt(self.gap / (self.gentlest * self.size)))
         primal, dual = (min(share, NEAREST) * length for length in self._lengths(d_parts, d_slack))
+        if not isinstance(self.near, slice):
+            approach = change / self.z
+            approach[self.near] = 0
+            primal = min(primal, TO_BOUNDARY / max(TO_BOUNDARY, -approach.min()))
+            dual = dual if self.is_linear else primal
         self.theta = self.theta + primal * move
-        self.z = self.z + primal * change
+        self.z += primal * change
         self.parts += primal * d_parts
         self.slack += dual * d_slack
         self.gap = self._mean_product(self.parts, self.slack)
+        if len(self.z) >= MANY_HINGES and self._gaps:
+            # Travel fades only as the gap does. So where far hinges block the steps, more and more of them are near.
+            self._travel *= min(self.gap / self._gaps[-1], 1)
+            np.maximum(self._travel, np.abs(change), out=self._travel)
+            self._choose_near()
+        self._set_slopes(0.0)
+
+    def _choose_near(self) -> None:
+        """Give a barrier to the hinges that have come near their kinks, and take it from those that have left."""
+        is_near = np.abs(self.z) <= STEPS_AHEAD * self._travel + self.gap * self._bent
+        before = np.arange(len(self.z)) if isinstance(self.near, slice) else self.near
+        is_above = self.z[before] > 0
+        stays = is_near[before] | (is_above != (self.slack[0] < self.slack[1]))  # or its slope is of the other side
+        gone = before[~stays]
+        self.slopes[gone] = self.weights[gone] * np.where(is_above[~stays], self.top[gone], self.bottom[gone])
+        self.rates[gone] = 0
+
+        is_near[before] = False
+        new = np.flatnonzero(is_near)
+        z, width = SIDES * self.z[new], self.top[new] - self.bottom[new]
+        least = np.minimum(self.gap / np.abs(z[0]), 0.5)  # the slack on its own side that centres it
+        self.slack = np.hstack([self.slack.compress(stays, axis=1), np.where(z > 0, least, width - least)])
+        self.parts = np.hstack([self.parts.compress(stays, axis=1), np.maximum(z, 0) + self.gap / (width - least)])
+        self.near = np.concatenate([before[stays], new])
+        self._near_weights = self.weights[self.near]
+        self.gap = self._mean_product(self.parts, self.slack)
+
+    def _set_slopes(self, shift: Weights) -> None:
+        self.slopes[self.near] = self._near_weights * (self.top[self.near] - self.slack[0] + shift)
 
     def _direction(self, aim: Floats) -> tuple[Floats, Floats, Floats, Floats]:
         """The changes in θ, z, `parts` and `slack` that would take `parts` to `aim` if `slack` stayed."""
-        shift = self.rates * (self.z - aim[0] + aim[1])
-        gradient = self._tangent.gradient + self.hinges.gradient(self.weights * (self.slopes + shift))
+        shift = self._near_rates * (self.z[self.near] - aim[0] + aim[1])
+        self._set_slopes(shift)
+        gradient = self._tangent.gradient + self.hinges.gradient(self.slopes)
         move = self.step.minimize(self._hessian, gradient, self.theta, self._tangent.noise).theta - self.theta
         change = self.hinges.change(move)
-        d_slack = -SIDES * (shift + self.rates * change)
+        d_slack = -SIDES * (shift + self._near_rates * change[self.near])
         return move, change, aim - self.parts - self._ratio * d_slack, d_slack
 
     def _lengths(self, d_parts: Floats, d_slack: Floats) -> tuple[float, float]:
@@ -153,7 +196,7 @@ class InteriorPoint:
         return (primal, dual) if self.is_linear else (min(primal, dual), min(primal, dual))
 
     def _mean_product(self, parts: Floats, slack: Floats) -> float:
-        return float(self.weights @ np.einsum("ij,ij->j", parts, slack) / (2 * self.weights.sum()))
+        return float(((parts * slack) @ self._near_weights).sum() / (2 * self._near_weights.sum()))
 
 
 def _spanning(prepared: Prepared, tied: Indices, rates: Floats, count: int) -> Indices:

@@ -7,13 +7,16 @@ edge past every kink that it pays to cross.
 import numpy as np
 
 from cvxstat.conic.subproblem import ConicPoint
-from cvxstat.core.types import Floats
+from cvxstat.core.types import Floats, Indices
+from cvxstat.linalg.wrappers import lapack
 from cvxstat.problems.run import Run
 from cvxstat.rows.hinges import Hinges
 
 LARGEST_SIMPLEX = 120  # variables; the pivots grow with their number, and so does the cost of each
 OPTIMAL = 1e-12  # of the widest range of slopes: how far outside its range a slope may lie
 LEAST_PIVOT = 1e-10  # of the largest change along an edge
+NEAR = 1e-2  # of the mean distance from a kink: nearer hinges are all as good for the first vertex
+ARTIFICIAL = 1e-4  # an artificial hinge is as good for it as one whose distance is the mean divided by this
 REFRESH = 50  # pivots between fresh inversions
 
 
@@ -22,12 +25,21 @@ def can_pivot(hinges: Hinges, size: int) -> bool:
     return not hinges.restricts and size <= LARGEST_SIMPLEX
 
 
+def _nearest_basis(rows: Floats, z: Floats, count: int) -> Indices:
+    """Hinges that are near their kinks and far from dependent, by elimination with partial pivoting."""
+    distances = np.abs(z[:count])
+    weights = np.full(len(rows), ARTIFICIAL)
+    weights[:count] = 1 / (distances / (distances.mean() or 1.0) + NEAR)
+    swaps = lapack.dgetrf(rows * weights[:, None], overwrite_a=True)[1]
+    return lapack.dlaswp(np.arange(len(rows), dtype=float)[:, None], swaps)[: len(swaps), 0].astype(np.intp)
+
+
 def simplex(
     rows: Floats, shift: Floats, down: Floats, up: Floats, gradient: Floats, start: Floats, run: Run
 ) -> ConicPoint:
     """Minimise ``gradient @ x + Σ max(down z, up z)``, where ``z = rows @ x + shift``. The multipliers are the slopes.
 
-    The first vertex is `start`, held there by artificial hinges whose only slope is 0.
+    The first vertex lies near `start`. Artificial hinges, whose only slope is 0, stand in for any that it lacks.
     """
     count, n = rows.shape
     rows = np.vstack([rows, np.eye(n)])
@@ -35,10 +47,11 @@ def simplex(
     down, up = np.append(down, np.zeros(n)), np.append(up, np.zeros(n))
     width = up - down
     tolerance = OPTIMAL * width.max()
-    basis = count + np.arange(n)
-    inverse = np.eye(n)
-    z = rows @ start + shift
+    basis = _nearest_basis(rows, rows @ start + shift, count)
+    inverse = np.linalg.inv(rows[basis])
+    z = shift - rows @ (inverse @ shift[basis])
     slopes = np.where(z > 0, up, down)  # of the hinges outside the basis, and 0 for those in it
+    slopes[basis] = 0
     status = "stalled"
     for pivot in range(30 * n + 200):
         if pivot % REFRESH == REFRESH - 1:

@@ -62,7 +62,9 @@ class HeldHinges:
         self.up = hinges.up[chosen] / self.slope_unit
         others = held.slopes.copy()
         others[chosen] = 0
-        self.gradient = coordinates.gradient(hinges.gradient(others)) if others.any() else np.zeros(coordinates.size)
+        sloped = np.flatnonzero(others != 0)  # few, if the hinges are restrictions
+        gradient = hinges.gradient(others) if len(sloped) > len(chosen) else others[sloped] @ hinges.jacobian(sloped)
+        self.gradient = coordinates.gradient(gradient)
         self.constant = float(others @ z_at_origin) / coordinates.unit
         # In the form, a hinge is `base` times z, plus the multiplier of ``sign * z <= t``, where t is 0 or has a cost.
         self._order = np.argsort(np.isfinite(self.down) | np.isfinite(self.up), kind="stable")
