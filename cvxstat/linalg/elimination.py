@@ -22,6 +22,7 @@ from cvxstat.linalg.schur import factor_operations
 from cvxstat.linalg.wrappers import lapack
 
 CROWDED = 100  # entries for each column, from which a sparse matrix's factor may fill in
+LEAST_FILLED = 500  # columns, from which it may do so however few entries it has
 FILLED = 0.05  # of a dense factorisation's operations, beyond which a sparse one is slower
 LARGEST_FILLED = 10_000  # columns: their dense factor takes some ten seconds, and a few GiB
 LEAST_ELIMINATED = 100  # columns: a smaller block is not worth a stage of its own
@@ -142,10 +143,10 @@ def _sparse_factor(matrix: sparse.csc_array) -> SuperLU:
     return work() if matrix.shape[0] <= LONG else interruptibly(work, check=require_time).result()
 
 
-def is_dear_to_factor(gram: Explicit) -> bool:
-    """Whether the Gram matrix of sparse columns leaves a long dense factorisation, when its factors are eliminated."""
+def is_dear_to_factor(gram: Explicit, least: int) -> bool:
+    """Whether the Gram matrix of sparse columns fills in on at `least` so many, when its factors are eliminated."""
     rest = gram if isinstance(gram, np.ndarray) else eliminate(gram, np.ones(gram.shape[0], bool))[1]
-    return rest.shape[0] > LONG and _fills_in(rest)
+    return rest.shape[0] >= least and _fills_in(rest)
 
 
 def require_factorable(gram: Explicit) -> None:
@@ -164,7 +165,7 @@ def _fills_in(gram: Explicit) -> bool:
     if isinstance(gram, np.ndarray):
         return True
     size = gram.shape[0]
-    if size <= LONG and gram.nnz < CROWDED * size:
+    if size < LEAST_FILLED and gram.nnz < CROWDED * size:
         return False
     return factor_operations(sparse.csr_array(gram + sparse.eye_array(size))) > FILLED * size**3 / 3
 

@@ -173,7 +173,7 @@ class Run:
         Raises InfeasibleError if the answer leaves a doubt that the priced constraints can hold, and they cannot.
         """
         claim, prices = self._claim, prices or Prices()
-        if prices.constraints and prices.at and prices.at.may_conflict(self.tol):
+        if prices.constraints and prices.at and prices.at.may_conflict(self.tol) and not self.expired:
             prices.constraints.require_consistent(self.remaining, prices.at.sizes)
         imposed = {name: price for name, price in prices.imposed.items() if name not in prices.duals}
         return {

@@ -38,17 +38,14 @@ class SparseColumns:
     def prefers_products(self) -> bool:
         """Whether products are likely to be much quicker than a factor."""
         widest = max(self._blocks, key=lambda block: block.shape[1])
+        # Elimination suits a few factors or the edges of a graph, unless they are well mixed.
         if any(isinstance(block, Codes) for block in self._blocks):
-            return self.matrix.shape[1] - widest.shape[1] > LONG and self._is_dear_to_factor()
+            return self.matrix.shape[1] - widest.shape[1] >= LONG and is_dear_to_factor(self.matrix.gram(1.0), LONG)
         if not isinstance(widest, Sparse) or widest.shape[1] < LEAST_COLUMNS or widest.stored <= len(widest):
             return False
         if widest.stored <= FEW_IN_ROW * len(widest):
-            return widest.shape[1] > LONG and self._is_dear_to_factor()
+            return self.patience > LEAST_PATIENCE and is_dear_to_factor(self.matrix.gram(1.0), LEAST_COLUMNS // 2)
         return self.patience > LEAST_PATIENCE and _bandwidth(widest.values) > NARROW * widest.shape[1]
-
-    def _is_dear_to_factor(self) -> bool:
-        """Elimination suits a few factors or the edges of a graph, unless they are well mixed."""
-        return is_dear_to_factor(self.matrix.gram(1.0))
 
     @cached_property
     def patience(self) -> float:

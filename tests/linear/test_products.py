@@ -173,3 +173,12 @@ def test_known_entries_forget_columns_to_make_space():
         assert known.learn(positions, lambda rows, columns: matrix[np.ix_(rows, columns)])
         np.testing.assert_array_equal(known.entries(positions, positions), matrix[np.ix_(positions, positions)])
     assert not known.learn(np.arange(6), lambda rows, columns: matrix[np.ix_(rows, columns)])
+
+
+def test_signs_under_a_ridge_on_wide_data_free_many_columns_at_once():
+    rng = np.random.default_rng(0)
+    X, y = rng.normal(size=(30, 1500)), rng.normal(size=30)
+    fit = cs.regression(X, y, intercept=False, noise=UNIT, prior=UNIT).subject_to(signs=lambda b: b >= 0).solve()
+    # The conditions for an optimum, in closed form.
+    assert fit.coef == pytest.approx(np.maximum(X.T @ (y - X @ fit.coef), 0), abs=1e-10)
+    assert np.count_nonzero(fit.coef) > 10 * len(y)

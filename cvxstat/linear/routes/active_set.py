@@ -22,6 +22,7 @@ LEAST_FREED = 10  # coordinates in a round, or as many as are free already
 LARGEST_EXACT = 200  # free coordinates of wide data; beyond this, a ridge stands in for a singular value decomposition
 LEAST_SCREENED = 500  # coordinates: with fewer, all take part in every round
 LEAST_KINK_SLACK = 0.05  # of the jump in the slope at a kink: a coordinate with less slack takes part from the start
+FIRM_RIDGE = 1e-6  # of a coordinate's whole curvature
 FORCING = 0.02  # the share of the gradient that an iterated step may leave, where the model is not exact anyway
 SLACKNESS = 1e6  # times its rounding error: a gradient of 1e-9 of the residuals, beyond which iterating does not pay
 
@@ -163,7 +164,8 @@ def _freed(block: "_Block", is_free: Mask, excess: Floats) -> Indices:
     n_free = np.count_nonzero(is_free)
     count = max(n_free, LEAST_FREED)
     root = block.hessian.root
-    if root is not None and not block.hessian.is_implicit:  # more free coordinates than rows make the model singular
+    if root is not None and not block.hessian.is_implicit and not block.is_ridged:
+        # More free coordinates than rows would make the model singular.
         count = min(count, max((root.shape[0] - n_free) // 2, LEAST_FREED))
     waiting = (~is_free & (excess > 0)).nonzero()[0]
     if len(waiting) > count:
@@ -185,10 +187,20 @@ class _Block:
         return _Block(self.hessian, self.positions[places])
 
     @cached_property
+    def is_ridged(self) -> bool:
+        """Whether a diagonal keeps it well conditioned in all but a few coordinates, however many are free."""
+        diagonal = self.hessian.diagonal
+        if diagonal is None:
+            return False
+        return np.count_nonzero(diagonal[self.positions] < FIRM_RIDGE * self.norms**2) <= LEAST_FREED
+
+    @cached_property
     def _own(self) -> Quadratic:
         block = self.hessian.restricted(self.positions)
         is_wide = block.root is not None and block.root.shape[0] < len(self.hessian.norms)
         if len(self.positions) > LARGEST_EXACT and is_wide and not block.is_implicit:
+            if self.is_ridged and block.is_well_conditioned:
+                return block
             return Quadratic(matrix=block.gram, diagonal=LEAST_RIDGE * block.norms**2, is_regularized=True)
         return block
 
