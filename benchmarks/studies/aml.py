@@ -1,6 +1,7 @@
 """Approximate maximum likelihood: time and memory against least squares."""
 
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -29,16 +30,31 @@ def run(settings: Settings) -> Iterator[tuple[str, pd.DataFrame]]:
         sizes = [(110, 100, 20, 5), (2_000, 20, 3, 3), (100_000, 20, 1, 3), (1_000_000, 20, 1, 1)]
     rows = [_measure(model, *size) for size in sizes for model in MODELS]
     yield "AML against least squares", pd.DataFrame(rows)
+    yield "Uniform cells at 2,000 x 20, draw by draw", pd.DataFrame([_draws(3 if settings.quick else 100)])
+
+
+def _draws(count: int) -> dict[str, float]:
+    """The ratio varies with x: where one or two coefficients dwarf the rest, the density has sharp edges."""
+    rng = np.random.default_rng(1)
+    operator = MODELS[FLAT](rng, (2_000, 20))
+    sets = (_data(rng, 2_000, 20) for _ in range(count))
+    rows = (
+        compare(FLAT, partial(_fit, operator, *data), "lstsq", partial(np.linalg.lstsq, *data), repeats=2)
+        for data in sets
+    )
+    ratios = np.array([row["ratio"] for row in rows])
+    missed = np.mean(ratios > TARGETS[FLAT, 2_000])
+    return {"median": np.median(ratios), "mean": ratios.mean(), "worst": ratios.max(), "share above the target": missed}
+
+
+def _fit(operator: Any, H: np.ndarray, y: np.ndarray) -> cs.Fit:
+    return cs.aml(H, y, operator=operator, noise=cs.Gaussian(scale=1), intercept=False).solve()
 
 
 def _measure(model: str, m: int, n: int, n_sets: int, repeats: int) -> dict[str, Any]:
     rng = np.random.default_rng(0)
     sets = [_data(rng, m, n) for _ in range(n_sets)]
-    operator = MODELS[model](rng, (m, n))
-
-    def fit(H: np.ndarray, y: np.ndarray) -> cs.Fit:
-        return cs.aml(H, y, operator=operator, noise=cs.Gaussian(scale=1), intercept=False).solve()
-
+    fit = partial(_fit, MODELS[model](rng, (m, n)))
     row = compare(
         f"{m:,} x {n}, {model}",
         lambda: max((fit(*data) for data in sets), key=lambda result: result.stationarity),

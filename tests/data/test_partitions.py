@@ -135,3 +135,14 @@ def test_what_cannot_be_learnt_is_named(formula, message):
 def test_other_readers_do_not_collect_the_rows(call):
     with pytest.raises(cs.InputError, match="compute"):
         call(spread(DATA))
+
+
+def test_a_terms_code_cannot_change_a_partition():
+    def doubled(x):
+        x.to_numpy()[:] *= 2
+        return x
+
+    spread = dd.from_pandas(DATA[["x", "y"]].copy(), npartitions=2).persist(scheduler="synchronous")
+    with dask.config.set(scheduler="synchronous"), pytest.raises(cs.InputError, match="read-only"):
+        read_partitions("y ~ doubled(x)", spread)
+    assert_allclose(spread["x"].compute(scheduler="synchronous"), DATA["x"])

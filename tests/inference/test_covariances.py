@@ -175,3 +175,17 @@ def test_plain_arrays_give_what_rows_do(clusters):
     found = Inference(start, lambda *_: arrays, Constraints(3), np.arange(3)).of_contrasts(np.eye(3), 0.95)
     expected = cs.regression("mpg ~ wt + hp", CARS, cluster="carb" if clusters else None).solve().to_frame()
     assert_allclose(np.c_[found.stderr, found.low, found.high], expected[["stderr", "low", "high"]], rtol=1e-6)
+
+
+@pytest.mark.parametrize(("n_rows", "n_new"), [(9, 30), (40, 3), (40, 30)])  # each takes its products in another order
+def test_a_bands_degrees_of_freedom_are_satterthwaites(n_rows, n_new):
+    rng = np.random.default_rng(0)
+    X, new = (np.c_[np.ones(n), rng.exponential(size=(n, 3))] for n in (n_rows, n_new))
+    y = rng.normal(size=n_rows)
+    band = cs.regression(X[:, 1:], y).solve().prediction(new[:, 1:])
+    residual = np.eye(n_rows) - X @ np.linalg.pinv(X)
+    for weights, width in zip(
+        (new @ np.linalg.pinv(X)) ** 2 / residual.diagonal(), band["high"] - band["low"], strict=True
+    ):
+        M = residual * weights @ residual
+        assert width == pytest.approx(2 * stats.t.isf(0.025, M.trace() ** 2 / np.sum(M * M)) * np.sqrt(y @ M @ y))

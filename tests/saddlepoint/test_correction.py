@@ -77,3 +77,15 @@ def test_too_many_integrals_give_weighted_least_squares(monkeypatch):
     expected = np.polyfit(H + sizes, y, 1, w=1 / np.hypot(0.1, 2 * sizes))
     assert fit.method == "regression calibration"
     np.testing.assert_allclose(fit.params, expected[::-1], atol=1e-3)
+
+
+@pytest.mark.parametrize("law", [BOX, cs.Exponential(scale=0.5)], ids=repr)
+def test_tables_of_a_density_with_sharp_edges_lead_to_the_rows_own_optimum(law, monkeypatch):
+    rng = np.random.default_rng(0)
+    H = rng.uniform(0, 10, (1200, 2))
+    y = (H + law.sample(H.shape, rng=rng)) @ [-30, 1] + rng.normal(size=len(H))
+    problem = cs.aml(H, y, operator=law, noise=cs.Gaussian(scale=1))
+    fit = problem.solve()
+    monkeypatch.setattr("cvxstat.saddlepoint.routes.likelihood.ROWS_PER_POINT", len(H))
+    assert fit.status == "stationary"
+    assert np.abs((fit.params - problem.solve().params) / fit.to_frame()["stderr"]).max() < 1e-3

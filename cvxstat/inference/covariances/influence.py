@@ -4,6 +4,7 @@ If the model is right, the HC2 variance of a contrast is a quadratic form in nor
 row for each unit. Satterthwaite's degrees of freedom are ``trace(M)² / trace(M²)``.
 """
 
+from collections.abc import Callable
 from typing import Self
 
 import numpy as np
@@ -18,7 +19,7 @@ FEW_UNITS = 5000  # up to so many are all kept
 EXACT_WORK = 4_000_000  # multiplications for each contrast, up to which all of M is used
 BLOCK = 2**20  # entries
 IN_CACHE = 2**16
-FEWEST_CONTRASTS = 16  # in a block
+FEWEST_CONTRASTS = 32  # in a block
 
 
 @record
@@ -71,14 +72,14 @@ class Influence:
         n_rows, rank = self.units.rows.shape[0], self.whitening.shape[1]
         n_units = len(self.units.heights)
         is_exact = not self.lightest and n_rows * rank + n_units * rank * min(n_units, rank) <= EXACT_WORK
-        is_of_clusters = is_exact and not self.units.are_rows
-        length = BLOCK // (n_rows * rank) + 1 if is_of_clusters else IN_CACHE // (n_rows + 1) + FEWEST_CONTRASTS
-        blocks = [slice(start, start + length) for start in range(0, len(directions), length)]
-        if is_exact:
-            exact = self._exact_for_clusters if is_of_clusters else self._exact_for_rows
-            parts = [exact(directions[block]) for block in blocks]
-        else:
-            parts = [self._bound(directions[block], sampled[block]) for block in blocks]
+        if not is_exact:
+            return _by_blocks(lambda block: self._bound(directions[block], sampled[block]), len(directions), n_rows)
+        if self.units.are_rows:
+            return self._exact_for_rows(directions)
+        length = BLOCK // (n_rows * rank) + 1
+        parts = [
+            self._exact_for_clusters(directions[start : start + length]) for start in range(0, len(directions), length)
+        ]
         return np.concatenate([np.zeros(0), *parts])
 
     def joint_df(self, directions: Floats) -> float:
@@ -131,30 +132,55 @@ class Influence:
         return units.counts @ (inflated * (2 * diagonal - inflated)) + np.square(products).sum(axis=(1, 2))
 
     def _exact_for_rows(self, directions: Floats) -> Floats:
-        """The same for single rows z, where ``trace((U U')²)`` is a quadratic form with the matrix ``(z_i · z_j)²``."""
-        units = self.units
+        """The same for single rows z, where ``trace((U U')²)`` is the squared norm of ``Σ inflated z z'``."""
+        units, rows = self.units, self._whitened_rows
         inflation = 1 / (1 - units.leverages)
-        squares = np.square(self._loadings(directions))
-        on_diagonal = (units.counts * inflation * (2 - inflation)) @ np.square(squares)
-        squares *= (units.counts * inflation)[:, None]
-        if len(squares) <= self.whitening.shape[1] ** 2 // 2:
-            return on_diagonal + np.einsum("ic,ic->c", squares, self._squared_products @ squares)
-        return on_diagonal + column_squares(self._outer_products.T @ squares)
+        weights = units.counts * inflation
+        squared_norms = _norms_of_sums(rows, weights, len(directions))
 
-    @cached_property
-    def _squared_products(self) -> Floats:
-        return np.square(self._whitened_rows @ self._whitened_rows.T)
+        def exact(block: slice) -> Floats:
+            squares = np.square(self._loadings(directions[block]))
+            return squared_norms(directions[block], squares) + (weights * (2 - inflation)) @ np.square(squares)
 
-    @cached_property
-    def _outer_products(self) -> Floats:
-        """The distinct entries of each ``z z'``, scaled so that their own products are the `_squared_products`."""
-        first, second = np.triu_indices(self.whitening.shape[1])
-        return self._whitened_rows[:, first] * self._whitened_rows[:, second] * np.where(first == second, 1, 2**0.5)
+        return _by_blocks(exact, len(directions), len(rows))
 
     @cached_property
     def _whitened_rows(self) -> Floats:
         rows = self.units.rows
         return rows if isinstance(rows, np.ndarray) else rows @ self.whitening
+
+
+def _norms_of_sums(rows: Floats, weights: Floats, count: int) -> Callable[[Floats, Floats], Floats]:
+    """From some of `count` directions d and their ``(z · d)²`` to ``‖Σ weight (z · d)² z z'‖²``, over the `rows` z.
+
+    The three ways differ only in the order of their products.
+    """
+    n_pairs = rows.shape[1] * (rows.shape[1] + 1) // 2
+    if len(rows) <= n_pairs:
+        form = np.square(rows @ rows.T) * weights * weights[:, None]
+        return lambda _, squares: np.einsum("ic,ic->c", squares, form @ squares)
+    if count <= n_pairs:
+        pairs = _pairs(rows * weights[:, None] ** (1 / 2))
+        return lambda _, squares: column_squares(pairs.T @ squares)
+    pairs = _pairs(rows * weights[:, None] ** (1 / 4))
+    fourth_moments = pairs.T @ pairs
+    return lambda directions, _: column_squares(fourth_moments @ _pairs(directions).T)
+
+
+def _pairs(rows: Floats) -> Floats:
+    """The distinct entries of each ``z z'``, scaled so that ``_pairs(y) · _pairs(z) = (y · z)²``."""
+    first, second = np.triu_indices(rows.shape[1])
+    columns = np.ascontiguousarray(rows.T)
+    pairs = columns[first]
+    pairs *= columns[second]
+    pairs *= np.where(first == second, 1, 2**0.5)[:, None]
+    return pairs.T
+
+
+def _by_blocks(function: Callable[[slice], Floats], n_contrasts: int, n_rows: int) -> Floats:
+    length = IN_CACHE // (n_rows + 1) + FEWEST_CONTRASTS
+    parts = [function(slice(start, start + length)) for start in range(0, n_contrasts, length)]
+    return np.concatenate([np.zeros(0), *parts])
 
 
 def hotelling_law(wishart_df: float, count: float) -> tuple[float, float]:
