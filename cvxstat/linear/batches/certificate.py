@@ -45,10 +45,11 @@ def proofs_of(batch: Batch, theta: Floats, multipliers: Floats, tol: float) -> P
     slack = batch.limits - theta @ shared.A.T
     penalties, slopes = _with_sparse_priors(batch, theta, gradients + multipliers @ shared.A)
 
-    whitened = (slopes if shared.is_invertible else slopes[:, shared.basis]) @ shared.inverse_root
-    gaps = np.vecdot(whitened, whitened) / 2
+    within = slopes if shared.is_invertible else slopes[:, shared.basis]
+    steps = shared.solved(within)
+    gaps = np.abs(np.vecdot(within, steps)) / 2
     if not shared.is_invertible:
-        steepness = _steepness(batch, slopes, whitened @ shared.inverse_root.T)
+        steepness = _steepness(batch, slopes, steps)
         gaps = (np.sqrt(gaps) + steepness * np.sqrt(squares)) ** 2 + 2 * steepness * penalties
     gaps += np.abs(np.vecdot(multipliers, slack))
     values = squares + penalties
@@ -104,7 +105,8 @@ def _dispersions(batch: Batch, residuals: Floats, members: Selection) -> Floats:
     rows = slice(None, None, len(data) // MOST_SAMPLED + 1)
     copies = data.total_weight / len(data) if shared.prepared.model.counts_rows else 1.0
     roots = np.broadcast_to(np.sqrt(shared.weights / copies), len(data))[rows]
-    sizes, responses = (np.abs(values[:, rows][members]) * roots for values in (residuals, batch.Y))
+    sizes = np.abs(residuals[members, rows]) * roots
+    responses = np.abs(batch.Y[members if len(batch.Y) > 1 else slice(None), rows]) * roots
     count = len(roots)
     responses.sort()
     is_tie = sizes <= TIED * responses[:, [count // 2]]

@@ -4,22 +4,21 @@ from dataclasses import replace
 from typing import Self
 
 import numpy as np
-from scipy import linalg
 
 from cvxstat.conic.cones import Zero
 from cvxstat.conic.form import ConicForm
 from cvxstat.core.records import cached_property, record
 from cvxstat.core.types import Floats, Indices
 from cvxstat.likelihoods.additive.noise import SmoothNoise
-from cvxstat.linalg.arrays import dense
-from cvxstat.linalg.factor import Cholesky
-from cvxstat.linalg.quadratic import Quadratic
+from cvxstat.linalg.factor import WELL_CONDITIONED, Cholesky
+from cvxstat.linalg.quadratic import Quadratic, QuickFactor
 from cvxstat.linear.prepared import Prepared
 from cvxstat.priors.smooth import LawPrior
 
-MOST_COLUMNS = 2000  # of a dense inverse
+MOST_FORMED = 2000  # columns of a Hessian that is known by its products
 LEAST_RCOND = 1e-13  # of H, at which its factor still gives three digits of a step, and of a gap
 BATCH_ENTRIES = 400_000  # in the largest array of a batch
+PER_PASS = 50  # members: with so many, the time of a product with X is arithmetic and not memory
 
 
 class SharedSquares:
@@ -27,6 +26,10 @@ class SharedSquares:
 
     Attributes
     ----------
+    hessian : Quadratic
+        H, of the squares and the Gaussian priors.
+    basis : ndarray of int
+        Columns in which H has the `factor`: all, or where it is singular, those that no lasso or group covers.
     weights : ndarray or float
         Those of the squared residuals, with the noise's scale.
     A : ndarray or sparse array
@@ -39,19 +42,22 @@ class SharedSquares:
         In each column with a single kink, as a lasso has, the lesser of the slopes on its two sides. Elsewhere 0.
     """
 
-    def __init__(self, prepared: Prepared, form: ConicForm) -> None:
+    def __init__(self, prepared: Prepared, form: ConicForm, basis: Indices, factor: QuickFactor) -> None:
         data = prepared.objective.data
         assert isinstance(data.likelihood, SmoothNoise)
         self.prepared = prepared
         self.form = form
+        self.hessian = _hessian(prepared)
+        self.basis = basis
+        self.factor = factor
         self.X = data.predictor.indices[0].matrix
         self.weights = data.weights * data.likelihood.gain**2
         self.A = form.matrix @ data.layout.matrix if form.rows else np.zeros((0, prepared.size))
         self.is_equality = form.rows_in(Zero)
         zero = np.zeros(prepared.size)
         self.gaussians = [(prior.hessian(zero), _finite(prior.mode)) for prior in prepared.smooth.priors]
-        self.kinks = kinks = prepared.prior_kinks
-        self.rates = zero if kinks is None else np.minimum(-kinks.down, kinks.up) * (kinks.low == kinks.high)
+        self.kinks = prepared.prior_kinks
+        self.rates = _rates(prepared)
 
     @classmethod
     def of(cls, prepared: Prepared, form: ConicForm) -> Self | None:
@@ -71,40 +77,18 @@ class SharedSquares:
             return None
         if prepared.groups is not None and (form.rows or prepared.prior_kinks is not None):
             return None
-        shared = cls(prepared, form)
-        return shared if shared._basis is not None else None
-
-    @cached_property
-    def hessian(self) -> Quadratic:
-        """H, of the squares and the Gaussian priors."""
-        smooth = self.prepared.smooth
-        return smooth.hessian(smooth.at(smooth.objective.start))
-
-    @cached_property
-    def _basis(self) -> tuple[Indices, Floats] | None:
-        is_sparse = self.rates > 0
-        if self.prepared.groups is not None:
-            is_sparse[self.prepared.groups.positions] = True
-        is_singular = len(is_sparse) > len(self.X) and not self.gaussians
-        for columns in [np.arange(len(is_sparse)), np.flatnonzero(~is_sparse)][is_singular:]:
-            if len(columns) > MOST_COLUMNS:
-                continue
-            factor = Cholesky.of(dense(self.hessian.restricted(columns).explicit.gram))
-            if factor is not None and factor.rcond > LEAST_RCOND:
-                return columns, linalg.solve_triangular(factor.root, np.eye(len(columns)), check_finite=False)
+        is_sparse = _rates(prepared) > 0
+        if prepared.groups is not None:
+            is_sparse[prepared.groups.positions] = True
+        for basis in (np.arange(prepared.size), np.flatnonzero(~is_sparse)):
+            may_be_regular = len(basis) <= len(data) or prepared.smooth.priors
+            if may_be_regular and (factor := _safe_factor(_hessian(prepared).restricted(basis))):
+                return cls(prepared, form, basis, factor)
         return None
 
-    @property
-    def basis(self) -> Indices:
-        """Columns in which H is not nearly singular: all, or failing that those that no lasso or group covers."""
-        assert self._basis is not None
-        return self._basis[0]
-
-    @property
-    def inverse_root(self) -> Floats:
-        """In the `basis`, H⁻¹ is ``inverse_root @ inverse_root.T``."""
-        assert self._basis is not None
-        return self._basis[1]
+    def solved(self, slopes: Floats) -> Floats:
+        """``slopes @ H⁻¹``, within the basis."""
+        return self.factor.solve(slopes.T).T
 
     @cached_property
     def rows_of_basis(self) -> Floats:
@@ -116,8 +100,9 @@ class SharedSquares:
         return len(self.basis) == self.prepared.size
 
     def blocks(self, count: int, entries_each: int = 0) -> list[slice]:
-        """So many members, in batches that fit a processor's cache."""
-        length = max(BATCH_ENTRIES // max(*self.X.shape, entries_each), 1)
+        """So many members, in batches that fit a processor's cache, or if X does not, that repay a pass over it."""
+        n_rows, n_columns = self.X.shape
+        length = max(BATCH_ENTRIES // max(n_rows, n_columns, entries_each), min(self.X.stored // n_rows, PER_PASS), 1)
         return [slice(start, start + length) for start in range(0, count, length)]
 
 
@@ -125,7 +110,8 @@ class SharedSquares:
 class Batch:
     """Each member has a row of `Y` as its response, the constraints ``A θ <= limits``, and the priors times a strength.
 
-    `strengths` is a column, and none is below 1. A group lasso joins the members: each group holds all their entries.
+    One row of `Y` may serve all. `strengths` is a column, and none is below 1.
+    A group lasso joins the members: each group holds all their entries.
     """
 
     shared: SharedSquares
@@ -134,7 +120,12 @@ class Batch:
     strengths: Floats
 
     def only(self, members: Indices) -> Self:
-        return replace(self, Y=self.Y[members], limits=self.limits[members], strengths=self.strengths[members])
+        return replace(
+            self,
+            Y=self.Y[members] if len(self.Y) > 1 else self.Y,
+            limits=self.limits[members],
+            strengths=self.strengths[members],
+        )
 
     def smooth_part(self, theta: Floats) -> tuple[Floats, Floats, Floats]:
         """Each member's residuals, and the value and the gradient of its squares and Gaussian priors."""
@@ -153,10 +144,27 @@ class Batch:
     def gradients_at_zero(self) -> Floats:
         """Those of `smooth_part`, in one pass over the rows."""
         shared = self.shared
-        gradients = -shared.X.transposed_times((self.Y * shared.weights).T).T
+        gradients = np.zeros(self.strengths.shape) - shared.X.transposed_times((self.Y * shared.weights).T).T
         for precision, mode in shared.gaussians:
             gradients -= self.strengths * precision.times(mode)
         return gradients
+
+
+def _hessian(prepared: Prepared) -> Quadratic:
+    return prepared.smooth.hessian(prepared.smooth.at(prepared.objective.start))
+
+
+def _rates(prepared: Prepared) -> Floats:
+    kinks = prepared.prior_kinks
+    return np.zeros(prepared.size) if kinks is None else np.minimum(-kinks.down, kinks.up) * (kinks.low == kinks.high)
+
+
+def _safe_factor(hessian: Quadratic) -> QuickFactor | None:
+    if hessian.is_implicit and len(hessian.norms) > MOST_FORMED:
+        return None
+    factor = hessian.explicit.quick_factor
+    least_rcond = LEAST_RCOND if isinstance(factor, Cholesky) else WELL_CONDITIONED
+    return factor if factor is not None and factor.rcond > least_rcond else None
 
 
 def _finite(values: Floats) -> Floats:

@@ -1,10 +1,12 @@
 """The routes that solve a whole batch at once, and refine it until the certificate is met."""
 
 import numpy as np
+from scipy import linalg
 
 from cvxstat.core.records import cached_property
 from cvxstat.core.types import Floats, Mask
 from cvxstat.linalg.arrays import dense, without_zeros
+from cvxstat.linalg.factor import Cholesky
 from cvxstat.linear.batches.certificate import Proofs, proofs_of
 from cvxstat.linear.batches.pivoting import MOST_ROWS, closing_multipliers, multipliers_by_pivoting
 from cvxstat.linear.batches.problem import Batch, SharedSquares
@@ -12,6 +14,7 @@ from cvxstat.linear.routes.groups import group_step
 from cvxstat.problems.run import Run
 
 REFINEMENTS = 4  # collinear columns and exact fits need more digits than one step gives
+LARGEST_SPECTRUM = 4_000_000  # entries of the dense directions that a sparse matrix sees
 
 
 def across_responses(batch: Batch, run: Run) -> Proofs:
@@ -41,7 +44,7 @@ class Pivoting:
         self.kinks, down, up = (
             np.zeros((3, 0)) if kinks is None else np.array([kinks.low, kinks.down, kinks.up])[:, kinked]
         )
-        self.A = np.vstack([dense(shared.A), np.eye(len(shared.rates))[kinked]])
+        self.A = np.vstack([dense(shared.A), kinked[:, None] == np.arange(len(shared.rates))])
         self.high = np.append(np.full(shared.form.rows, np.inf), up)
         self.low = np.append(np.where(shared.is_equality, -np.inf, 0.0), down)
 
@@ -49,9 +52,13 @@ class Pivoting:
     def applies(shared: SharedSquares, has_strengths: bool, most: int = MOST_ROWS) -> bool:
         """Members with their own strengths of a Gaussian prior would each need another matrix for their pivots."""
         n_rows = shared.form.rows + int(np.count_nonzero(shared.rates))
-        most = 0 if has_strengths and shared.gaussians else most
-        are_lassos = all(shared.rates[prior.positions].all() for prior in shared.prepared.kinked_priors)
-        return shared.is_invertible and are_lassos and n_rows <= most
+        if not shared.is_invertible or not all(
+            shared.rates[one.positions].all() for one in shared.prepared.kinked_priors
+        ):
+            return False
+        if has_strengths and shared.gaussians:
+            return not n_rows and min(shared.X.shape) * shared.X.shape[1] <= max(shared.X.stored, LARGEST_SPECTRUM)
+        return not n_rows or (n_rows <= most and isinstance(shared.factor, Cholesky))
 
     def solve(self, batch: Batch, tol: float, distance: float = np.inf) -> Proofs:
         """It refines the members that are not proved, or not within this `distance` of their optimum."""
@@ -74,31 +81,33 @@ class Pivoting:
         return proofs
 
     def _constants(self, batch: Batch) -> Floats:
-        return np.hstack([batch.limits, np.tile(self.kinks, (len(batch.Y), 1))])
+        return np.hstack([batch.limits, np.tile(self.kinks, (len(batch.limits), 1))])
 
     @cached_property
     def _dual_hessian(self) -> tuple[Floats, Floats]:
         """``A H⁻¹ Aᵀ`` with a diagonal near 1, and the rows' scales. Powers of 2 keep a multiplier on its limit."""
-        whitened = self.A @ self.shared.inverse_root
+        factor = self.shared.factor
+        assert isinstance(factor, Cholesky)
+        whitened = linalg.solve_triangular(factor.root, self.A.T, trans="T", check_finite=False).T
         scale = np.exp2(np.log2(without_zeros(np.linalg.norm(whitened, axis=1))).round())
         return whitened @ whitened.T / np.outer(scale, scale), scale
 
     @cached_property
-    def _eigenvectors(self) -> tuple[Floats, Floats]:
-        """Directions orthonormal under H and orthogonal under the Gaussian priors, and those priors' shares."""
-        roots = np.vstack([precision.whole_root for precision, _ in self.shared.gaussians])
-        _, values, turn = np.linalg.svd(roots @ self.shared.inverse_root)
-        shares = np.zeros(len(turn))
-        shares[: len(values)] = values**2
-        return self.shared.inverse_root @ turn.T, shares
+    def _spectrum(self) -> tuple[Floats, Floats]:
+        """The directions that the data see, which are orthogonal under H, and the priors' share of H along each."""
+        root = self.shared.prepared.objective.reference_hessian.whole_root
+        images = self.shared.solved(root)
+        of_data, turn = np.linalg.eigh(images @ root.T)
+        return turn.T @ images, np.maximum(1 - of_data, 0)
 
     def _newton_steps(self, batch: Batch, gradients: Floats) -> Floats:
+        """At the strength s the Hessian is s H less ``s - 1`` times the data's, so Woodbury's identity applies."""
+        steps = -self.shared.solved(gradients)
         if not self.shared.gaussians or (batch.strengths == 1).all():
-            return -gradients @ self.shared.inverse_root @ self.shared.inverse_root.T
-        directions, shares = self._eigenvectors
-        steps = (-gradients @ directions / (1 + (batch.strengths - 1) * shares)) @ directions.T
-        is_alone = np.count_nonzero(self.shared.inverse_root @ self.shared.inverse_root.T, axis=0) == 1
-        return np.where(is_alone & (gradients == 0), 0.0, steps)  # or an empty column would get rounding error
+            return steps
+        directions, shares = self._spectrum
+        more = batch.strengths - 1
+        return (steps - (gradients @ directions.T * more / (1 + more * shares)) @ directions) / batch.strengths
 
     def _binds(self, batch: Batch, slack: Floats, multipliers: Floats) -> Mask:
         """The rows whose multiplier is at no limit, and the constraints with no slack."""
@@ -107,6 +116,8 @@ class Pivoting:
 
     def _refined(self, batch: Batch, theta: Floats, multipliers: Floats, gradients: Floats) -> tuple[Floats, Floats]:
         """θ and the multipliers after a Newton step on the rows that bind."""
+        if not len(self.A):
+            return theta + self._newton_steps(batch, gradients), multipliers
         M, scale = self._dual_hessian
         multipliers = np.clip(multipliers, batch.strengths * self.low, batch.strengths * self.high)
         slopes = gradients + multipliers @ self.A

@@ -61,7 +61,9 @@ def in_batches(
     A fit that `is_priced` gives a bound no price where the lasso would hold its coefficient anyway. Pivots do not.
     """
     least = float(strengths.min())
-    if not _is_tall_least_squares(prepared) or not strengths.max() < WIDEST_GRID * least:
+    if not _is_least_squares(prepared) or not strengths.max() < WIDEST_GRID * least:
+        return
+    if prepared.objective.hessians.is_wide and not prepared.has_only(Smooth):
         return
     form = prepared.constraints.form
     shared = SharedSquares.of(prepared.with_strength(least), form)
@@ -78,8 +80,7 @@ def in_batches(
         own, run = strengths[chosen], new_run()
         if run.expired:
             return
-        Y = np.broadcast_to(y, (len(own), len(y)))
-        batch = Batch(shared, Y, np.tile(limits, (len(own), 1)), own[:, None] / least)
+        batch = Batch(shared, y[None], np.tile(limits, (len(own), 1)), own[:, None] / least)
         with np.errstate(all="ignore"):
             if pivoting is None:
                 method, proofs = "active set", proofs_of(batch, *_in_turn(prepared, own, start, new_run), run.tol)
@@ -92,16 +93,19 @@ def in_batches(
         start = proofs.theta[-1]
 
 
-def _is_tall_least_squares(prepared: Prepared) -> bool:
+def _is_least_squares(prepared: Prepared) -> bool:
     objective = prepared.objective
     is_quadratic = objective.is_smooth and prepared.smooth.is_quadratic and not prepared.model.has_open_strengths
-    is_plain = is_quadratic and prepared.groups is None
-    return is_plain and not objective.hessians.is_wide and not objective.reference_hessian.is_implicit
+    return is_quadratic and prepared.groups is None and not objective.reference_hessian.is_implicit
 
 
 def _has_exact_model(prepared: Prepared) -> bool:
     """Whether the active-set method finds the optimum from the Gram matrix alone, with no pass over the rows."""
-    if not _is_tall_least_squares(prepared) or not prepared.has_only(Smooth, KinkTerm):
+    if (
+        not _is_least_squares(prepared)
+        or prepared.objective.hessians.is_wide
+        or not prepared.has_only(Smooth, KinkTerm)
+    ):
         return False
     return prepared.kinks is None or bool((prepared.kinks.floor <= prepared.kinks.ceiling).all())
 
