@@ -63,8 +63,9 @@ class PenalisedRegression(PathModel[Fit]):
         theta = None
         if start is not None and not layout.is_perspective:
             theta = layout.parameters(layout.from_params(start._inference.params), prepared.objective.start)
+        shown = replace(self.shown, believes_priors=False)
         for found, run in along(prepared, strengths, theta, self._new_run):
-            fit = fit_of(found, replace(self.shown, believes_priors=False), run)
+            fit = fit_of(found, shown, run)
             run.warn_if_inaccurate(fit)
             yield fit
 

@@ -29,6 +29,7 @@ from cvxstat.priors.kinked import Kinks
 from cvxstat.problems.run import Run
 
 MOST_STEPS = 200
+CLIPPING_COST = 0.25  # of the model's gain: where cutting a step off at 0 loses more, the best one is sought
 LEAST_SPARSE = 10_000  # entries, from which a sparse matrix repays the time that SciPy takes to make it
 BALANCED = 1e-13  # of its rate: how far a group's gradient may be from the length that it has at the optimum
 NEARLY_BALANCED = 1e-6  # beyond this, full steps converge until they meet rounding error
@@ -173,8 +174,9 @@ class GroupNewton:
         curvature = Quadratic(matrix=self._curvature(block, here, moving, lowering / self._rates))
         lengths, step = here.lengths[moving], np.zeros(len(slopes))
         if curvature.is_well_conditioned:
-            step[moving] = -_factor(curvature).solve(slopes[moving])
-            if (step >= -here.lengths).all():
+            free = -_factor(curvature).solve(slopes[moving])
+            step[moving] = np.maximum(free, -lengths)
+            if curvature.form(step[moving] - free) <= CLIPPING_COST * curvature.form(free):
                 return step
         signs = ActiveSet(Kinks.box(np.zeros(len(moving)), np.full(len(moving), np.inf)), None, self.run)
         noise = BALANCED * self._rates[moving] / 4
