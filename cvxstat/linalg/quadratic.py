@@ -84,7 +84,10 @@ class Quadratic:
 
     def times_each(self, moves: Floats) -> Floats:
         """``moves @ H``, for a vector or for rows."""
-        return self.times(moves) if moves.ndim == 1 else self.times_within(np.arange(moves.shape[1]), moves)
+        if moves.ndim == 1:
+            return self.times(moves)
+        is_plain = self.matrix is not None and self.root is None and self.diagonal is None and not self.is_implicit
+        return moves @ self.matrix if is_plain else self.times_within(np.arange(moves.shape[1]), moves)
 
     def times_within(self, free: Indices, moves: Floats) -> Floats:
         """``moves @ H[free, free]``."""

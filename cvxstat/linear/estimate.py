@@ -31,11 +31,8 @@ PATIENCE = 20  # Newton steps, after which it is time to ask whether a minimum e
 
 
 @np.errstate(all="ignore")  # steps may leave the domain, and a solver that failed can propose anything
-def estimate(prepared: Prepared, run: Run, start: Floats | None = None, guess: Candidate | None = None) -> Estimate:
-    """Solve the problem, from the parameters `start` if a neighbouring problem has given some.
-
-    A `guess` is what the active-set route has proposed already. It is judged before any route runs.
-    """
+def estimate(prepared: Prepared, run: Run, start: Floats | None = None) -> Estimate:
+    """Solve the problem, from the parameters `start` if a neighbouring problem has given some."""
     if prepared.objective.conic_form is not None:
         require_size(prepared, "Use a law as the noise, or fewer rows.")
     with Deadline(run.remaining):
@@ -43,7 +40,7 @@ def estimate(prepared: Prepared, run: Run, start: Floats | None = None, guess: C
             identification.require_full_rank(prepared)
             prepared, scale, start = at_outer_parameters(prepared, start, run)
             is_scale_unsettled = scale is not None and run.expired
-            found = _by_named_solver(prepared, run) if run.solver else _by_default_routes(prepared, start, run, guess)
+            found = _by_named_solver(prepared, run) if run.solver else _by_default_routes(prepared, start, run)
             require_answer(found, run)
         except OutOfTime:  # while asking whether there is an estimate
             prepared, _, _ = at_outer_parameters(prepared, start, run)
@@ -98,11 +95,11 @@ def _by_named_solver(prepared: Prepared, run: Run) -> Estimate:
     return checked(prepared, candidate, method, run)
 
 
-def _by_default_routes(prepared: Prepared, start: Floats | None, run: Run, guess: Candidate | None = None) -> Estimate:
+def _by_default_routes(prepared: Prepared, start: Floats | None, run: Run) -> Estimate:
     """Try the routes in turn, each from the last point, until one reaches full precision."""
     overlap = Overlap(prepared, run)
     best: Estimate | None = None
-    for method, propose in _attempts(prepared, run, guess):
+    for method, propose in _attempts(prepared, run):
         try:
             found = with_exact_zeros(prepared, propose(start), method, run)
         except Infeasible as error:
@@ -126,13 +123,9 @@ def _by_default_routes(prepared: Prepared, start: Floats | None, run: Run, guess
     return best or checked(prepared, Candidate(prepared.objective.start), "feasibility check", run)
 
 
-def _attempts(
-    prepared: Prepared, run: Run, guess: Candidate | None
-) -> Iterator[tuple[str, Callable[[Floats | None], Candidate]]]:
+def _attempts(prepared: Prepared, run: Run) -> Iterator[tuple[str, Callable[[Floats | None], Candidate]]]:
     """Each attempt's name, and its answer from a start. The main route pauses once, in case there is no minimum."""
     main = main_route(prepared)
-    if guess is not None:
-        yield main.name, lambda start: guess
     yield main.name, partial(main.propose, prepared, run=run, most_steps=PATIENCE)
     for route in ROUTES:
         if route.applies(prepared):

@@ -1,6 +1,6 @@
 """From the user's `prior` argument to the priors of a model."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from functools import partial
 from typing import Any
 
@@ -39,7 +39,7 @@ def read_priors(
     prior: Any,
     names: Sequence[str],
     terms: Sequence[str],
-    outputs: Sequence[Any] | None = None,
+    outputs: Sequence[Hashable] | None = None,
     variables: Callable[[], Sequence[cp.Variable]] | None = None,
 ) -> list[StatedPrior]:
     """The priors, whose penalties add, on columns with these `names` from these `terms`.
@@ -55,7 +55,7 @@ def read_priors(
     return [one for one in stated if len(one.covered)]
 
 
-def _read(prior: Any, names: Sequence[str], terms: Sequence[str], outputs: Sequence[Any] | None) -> StatedPrior:
+def _read(prior: Any, names: Sequence[str], terms: Sequence[str], outputs: Sequence[Hashable] | None) -> StatedPrior:
     if isinstance(prior, Law):
         return _read_law(prior, names, terms, outputs is not None)
     if isinstance(prior, GroupLaplace):

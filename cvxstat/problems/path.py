@@ -15,7 +15,7 @@ from cvxstat.core.parallel import parallel_map, workers
 from cvxstat.core.progress import progress_bar
 from cvxstat.core.records import cached_property, record
 from cvxstat.core.summary import Summarized
-from cvxstat.core.types import Array, Floats, Indices
+from cvxstat.core.types import Floats, Indices
 from cvxstat.data.tables import read_array
 from cvxstat.problems.problem import Result
 
@@ -44,7 +44,7 @@ class PathModel(ABC, Generic[Result]):
 
     @property
     @abstractmethod
-    def fold_sizes(self) -> Array:
+    def fold_sizes(self) -> Floats | Indices:
         """The number of rows that each fold holds out, or their total weight."""
 
     @abstractmethod
@@ -196,7 +196,7 @@ class Path(Summarized, Plottable, Sequence[Result]):
         self.fits += tuple(fits)
         return bool(fits)
 
-    def _scores(self, first: int) -> tuple[Floats, Floats]:
+    def _scores(self, first: int) -> tuple[Floats, Floats | Indices]:
         """The losses from one position on, folds by strengths, and the size of each fold."""
         grid, positions = _falling(self.strengths[first:])
         sizes = self.model.fold_sizes
@@ -277,7 +277,7 @@ def _fold_losses(model: PathModel, grid: Floats, fold: int) -> Floats:
     return losses
 
 
-def _pooled(losses: Floats, sizes: Floats) -> tuple[Floats, Floats]:
+def _pooled(losses: Floats, sizes: Floats | Indices) -> tuple[Floats, Floats]:
     """The mean over the folds, and its standard error. A fold with no estimate at any strength is left out."""
     usable = np.isfinite(losses).any(axis=1)
     unknown = np.full(losses.shape[1], np.nan)

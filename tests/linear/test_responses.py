@@ -109,6 +109,23 @@ def test_a_group_lasso_across_hundreds_of_responses():
     assert problem.certify(fit.params * (1 + 1e-8)).status == "optimal"
 
 
+@pytest.mark.parametrize("shape", [(30, 8), (12, 40)], ids=["tall", "wide"])
+def test_groups_of_columns_across_responses_with_a_ridge_and_a_free_column(shape, monkeypatch):
+    monkeypatch.delattr(cs.linear.responses.problem, "estimate")  # so that there is only the batch
+    columns, responses, size = np.random.default_rng(1).normal(size=shape), Y[: shape[0]], shape[1]
+    groups = cs.GroupLaplace(scale=dict.fromkeys(range(1, size // 2), 2), groups=np.arange(size) // 2)
+    for ridge in (0, 1):
+        b, intercept = cp.Variable((size, 6)), cp.Variable((1, 6))
+        loss = cp.sum_squares(responses - columns @ b - np.ones((shape[0], 1)) @ intercept) / 2
+        penalty = sum(cp.norm(b[j : j + 2], "fro") for j in range(2, size, 2)) / 2 + ridge * cp.sum_squares(b) / 2
+        value = cp.Problem(cp.Minimize(loss + penalty)).solve("CLARABEL")
+        prior = [groups, cs.Gaussian(scale=1)][: 1 + ridge]
+        fit = cs.regression(columns, responses, noise=cs.Gaussian(scale=1), prior=prior).solve()
+        assert (fit.status, fit.is_optimal.shape) == ("optimal", (6,))
+        assert_allclose([fit.primal_value, fit.dual_value], value, rtol=1e-6)
+        assert_allclose(fit.coef, b.value, atol=2e-4)
+
+
 def test_a_faint_response_does_not_hide_behind_bright_ones():
     scaled = Y * np.geomspace(1e-12, 1e12, 6)
     fit = cs.regression(X, scaled, intercept=False).subject_to(signs=lambda b: b >= 0).solve()

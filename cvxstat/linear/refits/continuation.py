@@ -1,11 +1,13 @@
 """Certified estimates along a falling grid of strengths: in batches where those apply, and else each from the last."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from typing import NamedTuple
 
 import numpy as np
 
 from cvxstat.conic.constraints import ConstraintCheck
 from cvxstat.core.types import Floats
+from cvxstat.linalg.arrays import every
 from cvxstat.linear.batches.certificate import Proofs, proofs_of
 from cvxstat.linear.batches.problem import Batch, SharedSquares
 from cvxstat.linear.batches.routes import Pivoting
@@ -27,27 +29,31 @@ WIDEST_GRID = 1e10  # the ratio of strengths over which one factor of the Hessia
 REFINED = 1e-9  # standard errors: pivots on the dual lose digits, so a fit that is further off is refined
 
 
+class Attempt(NamedTuple):
+    """A batch of `strengths`, the name of the route that solved it, and what is proved of each."""
+
+    strengths: Floats
+    method: str
+    proofs: Proofs
+
+
 def along(
-    prepared: Prepared, strengths: Floats, start: Floats | None, new_run: Callable[[], Run]
+    prepared: Prepared,
+    strengths: Floats,
+    start: Floats | None,
+    new_run: Callable[[], Run],
+    batches: Iterable[Attempt] = (),
 ) -> Iterator[tuple[Estimate, Run]]:
-    """The certified estimate at each strength."""
-    for method, proofs in in_batches(prepared, strengths, start, new_run, is_priced=True):
-        for member in range(len(proofs.theta)):
-            run = new_run()
-            yield _estimate(prepared.with_strength(float(strengths[member])), proofs, member, method, run), run
-        strengths, start = strengths[len(proofs.theta) :], proofs.theta[-1]
-    yield from one_by_one(prepared, strengths, start, new_run)
-
-
-def one_by_one(
-    prepared: Prepared, strengths: Floats, start: Floats | None, new_run: Callable[[], Run]
-) -> Iterator[tuple[Estimate, Run]]:
-    """The same by the routes of a single fit."""
+    """The certified estimate at each strength. What the `batches` have not proved is solved from the last estimate."""
+    members = ((batch, member) for batch in batches for member in range(len(batch.strengths)))
     for strength in strengths:
+        batch, member = next(members, (None, 0))
         problem, run = prepared.with_strength(float(strength)), new_run()
-        guess = _from_gram_matrix(problem, start, run) if _has_exact_model(problem) else None
-        found = estimate(problem, run, start, guess)
-        start = found.theta if np.isfinite(found.theta).all() else start
+        if batch is not None and batch.proofs.is_proved[member]:
+            found = _estimate(problem, batch.proofs, member, batch.method, run)
+        else:
+            found = estimate(problem, run, start)
+        start = found.theta if found.candidate.is_finite else start
         yield found, run
         if prepared.model.has_open_strengths:
             prepared = prepared.with_priors(prepared.model.with_terms_of(found.prepared.model, True).priors)
@@ -55,13 +61,13 @@ def one_by_one(
 
 def in_batches(
     prepared: Prepared, strengths: Floats, start: Floats | None, new_run: Callable[[], Run], is_priced: bool
-) -> Iterator[tuple[str, Proofs]]:
-    """The route's name and the fits, for the first strengths, as far as batches apply and prove them.
+) -> Iterator[Attempt]:
+    """All the strengths in order, or none if batches do not apply.
 
     A fit that `is_priced` gives a bound no price where the lasso would hold its coefficient anyway. Pivots do not.
     """
     least = float(strengths.min())
-    if not _is_least_squares(prepared) or not strengths.max() < WIDEST_GRID * least:
+    if not _is_least_squares(prepared) or not strengths.max() < WIDEST_GRID * least or new_run().expired:
         return
     if prepared.objective.hessians.is_wide and not prepared.has_only(Smooth):
         return
@@ -69,28 +75,23 @@ def in_batches(
     shared = SharedSquares.of(prepared.with_strength(least), form)
     if shared is None:
         return
-    has_exact_model = _has_exact_model(prepared)
-    may_pivot = not (is_priced and form.rows and has_exact_model)
+    has_active_set = _has_active_set(prepared)
+    may_pivot = not (is_priced and form.rows and has_active_set)
     pivoting = Pivoting(shared) if may_pivot and Pivoting.applies(shared, True, MOST_PIVOTED) else None
-    if pivoting is None and not has_exact_model:
+    if pivoting is None and not has_active_set:
         return
     require_full_rank(prepared)
     y, limits = prepared.objective.data.y, form.b - form.matrix @ prepared.model.layout.origin
     for chosen in shared.blocks(len(strengths)):
-        own, run = strengths[chosen], new_run()
-        if run.expired:
-            return
+        own, tol = strengths[chosen], new_run().tol
         batch = Batch(shared, y[None], np.tile(limits, (len(own), 1)), own[:, None] / least)
         with np.errstate(all="ignore"):
             if pivoting is None:
-                method, proofs = "active set", proofs_of(batch, *_in_turn(prepared, own, start, new_run), run.tol)
+                method, proofs = "active set", proofs_of(batch, *_by_active_set(prepared, own, start, new_run), tol)
             else:
-                method, proofs = "batched pivoting", pivoting.solve(batch, run.tol, REFINED)
-        if n_proved := int(np.append(proofs.is_proved, False).argmin()):
-            yield method, Proofs._make(part[:n_proved] for part in proofs)
-        if n_proved < len(own):
-            return
-        start = proofs.theta[-1]
+                method, proofs = "batched pivoting", pivoting.solve(batch, tol, REFINED)
+        yield Attempt(own, method, proofs)
+        start = proofs.theta[-1] if proofs.is_proved[-1] else start
 
 
 def _is_least_squares(prepared: Prepared) -> bool:
@@ -99,32 +100,24 @@ def _is_least_squares(prepared: Prepared) -> bool:
     return is_quadratic and prepared.groups is None and not objective.reference_hessian.is_implicit
 
 
-def _has_exact_model(prepared: Prepared) -> bool:
+def _has_active_set(prepared: Prepared) -> bool:
     """Whether the active-set method finds the optimum from the Gram matrix alone, with no pass over the rows."""
-    if (
-        not _is_least_squares(prepared)
-        or prepared.objective.hessians.is_wide
-        or not prepared.has_only(Smooth, KinkTerm)
-    ):
-        return False
-    return prepared.kinks is None or bool((prepared.kinks.floor <= prepared.kinks.ceiling).all())
+    kinks = prepared.kinks
+    is_separable = prepared.has_only(Smooth, KinkTerm) and (kinks is None or every(kinks.floor <= kinks.ceiling))
+    return is_separable and not prepared.objective.hessians.is_wide
 
 
-def _from_gram_matrix(prepared: Prepared, start: Floats | None, run: Run) -> Candidate:
-    with np.errstate(all="ignore"):
-        tangent = prepared.smooth.at(prepared.objective.start)
-        step = ActiveSet(prepared.kinks, prepared.restrictions.bounds, run, start)
-        return step.minimize(prepared.smooth.hessian(tangent), tangent.gradient, tangent.theta, tangent.noise)
-
-
-def _in_turn(
+def _by_active_set(
     prepared: Prepared, strengths: Floats, start: Floats | None, new_run: Callable[[], Run]
 ) -> tuple[Floats, Floats]:
-    """θ and the multipliers at each strength, from the Gram matrix."""
+    """θ and the multipliers at each strength, each from the last."""
     thetas = np.zeros((len(strengths), prepared.size))
     multipliers = np.zeros((len(strengths), prepared.constraints.form.rows))
     for member, strength in enumerate(strengths):
-        found = _from_gram_matrix(prepared.with_strength(float(strength)), start, new_run())
+        problem = prepared.with_strength(float(strength))
+        tangent = problem.smooth.at(problem.objective.start)
+        step = ActiveSet(problem.kinks, problem.restrictions.bounds, new_run(), start)
+        found = step.minimize(problem.smooth.hessian(tangent), tangent.gradient, tangent.theta, tangent.noise)
         start = thetas[member] = found.theta
         multipliers[member, : len(found.multipliers)] = found.multipliers
     return thetas, multipliers

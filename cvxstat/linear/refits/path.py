@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -18,7 +19,7 @@ from cvxstat.linear.checking import Estimate
 from cvxstat.linear.model import Model
 from cvxstat.linear.objectives import objective_of
 from cvxstat.linear.prepared import Prepared, Restrictions
-from cvxstat.linear.refits.continuation import along, in_batches, one_by_one
+from cvxstat.linear.refits.continuation import along, in_batches
 from cvxstat.linear.refits.resampling import require_exchangeable
 from cvxstat.linear.reporting.presentation import Presentation
 from cvxstat.linear.result import fit_of
@@ -64,7 +65,8 @@ class PenalisedRegression(PathModel[Fit]):
         if start is not None and not layout.is_perspective:
             theta = layout.parameters(layout.from_params(start._inference.params), prepared.objective.start)
         shown = replace(self.shown, believes_priors=False)
-        for found, run in along(prepared, strengths, theta, self._new_run):
+        batches = in_batches(prepared, strengths, theta, self._new_run, is_priced=True)
+        for found, run in along(prepared, strengths, theta, self._new_run, batches):
             fit = fit_of(found, shown, run)
             run.warn_if_inaccurate(fit)
             yield fit
@@ -81,15 +83,22 @@ class PenalisedRegression(PathModel[Fit]):
         held_out = data.rows(self.splits[fold].held_out)
         prepared = Prepared(replace(self.model, observations=training), self.restrictions)
         share = training.total_weight / data.total_weight  # keeps the penalty for each row the same
-        strengths, thetas = share * strengths, np.zeros((0, prepared.size))
-        for _, proofs in in_batches(prepared, strengths, None, self._new_run, is_priced=False):
-            thetas = proofs.theta
-            strengths = strengths[len(thetas) :]
-            yield from _mean_losses(held_out, thetas)
-        if not len(strengths):
-            return
-        held_out_loss = self._held_out_loss(prepared, self.splits[fold])
-        for found, _ in one_by_one(prepared, strengths, thetas[-1] if len(thetas) else None, self._new_run):
+        one_by_one = partial(self._losses, prepared, held_out, self.splits[fold])
+        is_batched = False
+        for own, _, proofs in in_batches(prepared, share * strengths, None, self._new_run, is_priced=False):
+            is_batched = True
+            losses = _mean_losses(held_out, proofs.theta)
+            if len(left := np.flatnonzero(~proofs.is_proved)):
+                losses[left] = list(one_by_one(own[left], proofs.theta[left[0] - 1] if left[0] else None))
+            yield from losses
+        if not is_batched:
+            yield from one_by_one(share * strengths, None)
+
+    def _losses(
+        self, training: Prepared, held_out: Observations, split: Split, strengths: Floats, start: Floats | None
+    ) -> Iterator[float]:
+        held_out_loss = self._held_out_loss(training, split)
+        for found, _ in along(training, strengths, start, self._new_run):
             with np.errstate(all="ignore"):
                 loss = held_out_loss(found.theta) if found.scale is None else _surprise(found, held_out)
             yield loss / held_out.total_weight if found.certificate.meets(self.tol) else np.nan
@@ -116,8 +125,9 @@ class PenalisedRegression(PathModel[Fit]):
 def _mean_losses(data: Observations, thetas: Floats) -> Floats:
     """The weighted mean loss of these rows at each θ of a batch."""
     assert isinstance(data.likelihood, SmoothLikelihood)
-    losses = data.likelihood.loss(data.y, data.predictor.indices[0].matrix.times_each(thetas))
-    return losses @ np.broadcast_to(data.weights, len(data)) / data.total_weight
+    with np.errstate(all="ignore"):  # one that is not proved can be anything
+        losses = data.likelihood.loss(data.y, data.predictor.indices[0].matrix.times_each(thetas))
+        return losses @ np.broadcast_to(data.weights, len(data)) / data.total_weight
 
 
 def _surprise(found: Estimate, held_out: Observations) -> float:
