@@ -192,10 +192,10 @@ def _partition(n_rows: int, number: int) -> pd.DataFrame:
     return frame.assign(site=rng.integers(10, size=n_rows), y=rng.random(n_rows) < expit(frame["x0"] - frame["x1"]))
 
 
-def beside_memory(shrink: int, repeats: int) -> Iterator[dict]:
+def beside_memory(n_rows: int, repeats: int) -> Iterator[dict]:
     """A fit and its table on eight partitions, on one thread, against the same rows in memory."""
     rng = np.random.default_rng(0)
-    frame = pd.DataFrame(rng.normal(size=(400_000 // shrink, 20))).add_prefix("x")
+    frame = pd.DataFrame(rng.normal(size=(n_rows, 20))).add_prefix("x")
     frame["y"] = 1 * (rng.logistic(frame @ rng.normal(0, 0.2, 20)) > 0)
     with dask.config.set(scheduler="synchronous"):
         spread = dd.from_pandas(frame, npartitions=8).persist()
@@ -249,5 +249,6 @@ def run(settings: Settings) -> Iterator[tuple[str, pd.DataFrame]]:
         yield "Paths of 100 strengths", pd.DataFrame(paths(shrink, repeats))
     yield "At ten times the rows (targets: 15 and 5)", pd.DataFrame(growth(shrink))
     yield "Short panels", pd.DataFrame(short_panels(100 // shrink))
-    yield "Dask beside memory", pd.DataFrame(beside_memory(shrink, repeats))
+    sizes = (400_000, 1_000_000)  # the larger is read again at each pass
+    yield "Dask beside memory", pd.DataFrame(row for n in sizes for row in beside_memory(n // shrink, repeats))
     yield "Rows on Dask", pd.DataFrame(on_dask(shrink))
