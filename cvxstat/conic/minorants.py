@@ -18,6 +18,7 @@ from cvxstat.conic.cones.base import positive
 from cvxstat.conic.data import AnyMatrix
 from cvxstat.conic.scaling import SizedData
 from cvxstat.core.records import record
+from cvxstat.core.clock import is_overdue
 from cvxstat.core.types import Floats, Mask
 from cvxstat.core.waiting import interruptibly
 from cvxstat.linalg.arrays import Explicit, dense
@@ -27,6 +28,7 @@ CLEAR_MARGIN = 1e-10  # of a ray's terms: the contradiction must be far beyond w
 VANISHED_MULTIPLIER = 1e-9  # a multiplier that one correction shrinks by this factor is on its way to exactly 0
 CORRECTIONS = 12  # before the cones around a column that will not cancel are given up
 MOST_ROUNDS = 30
+LATE_CORRECTIONS = 2  # when time is out; good multipliers need no more
 DENSE_ROW = 300  # entries
 BRIEF = 20_000  # entries, up to which a factorisation is over before anyone would interrupt it
 TRACE = 1e-8  # of a ray's largest entry: what an interior-point solver leaves on rows that play no part
@@ -109,6 +111,8 @@ def _cancelling(form: SizedData, guess: Floats, columns: Explicit, cost: Floats)
             left = uncancelled(z)
             if not left.any():
                 return z
+            if done >= LATE_CORRECTIONS and is_overdue():
+                return None
             if done >= CORRECTIONS and (left & (cost == 0)).any():
                 around = np.bincount(form.member_of, magnitudes @ (left & (cost == 0))) > 0
                 scaled = np.where(around[form.member_of], 0, scaled)

@@ -100,6 +100,8 @@ class InteriorPoint:
         first = np.where((self.bottom < 0) & (self.top > 0), 0.0, np.clip(0.0, self.bottom + 0.5, self.top - 0.5))
         self.near: Indices | slice = slice(None)
         self.slack = np.array([self.top - first, first - self.bottom])
+        # Equal barriers on both sides would draw an extreme quantile far from the data, and double the steps.
+        self._barriers = np.where(np.isfinite(hinges.up - hinges.down), np.sqrt(2 * self.slack), 1.0)
         self.parts = np.maximum(SIDES * self.z, 0) + self.size / 2
         self.parts /= np.maximum(self.slack, 1)  # so that a steep side starts as well centred as the others
         self.slopes = self.weights * first  # of all the hinges, in the user's units
@@ -136,7 +138,7 @@ class InteriorPoint:
         primal, dual = self._lengths(d_parts, d_slack)
         reached = self._mean_product(self.parts + primal * d_parts, self.slack + dual * d_slack)
         target = self.gap * min(reached / self.gap, 1) ** 3
-        move, change, d_parts, d_slack = self._direction((target - d_parts * d_slack) / self.slack)
+        move, change, d_parts, d_slack = self._direction((target * self._barriers[:, self.near] - d_parts * d_slack) / self.slack)
         share = max(TO_BOUNDARY, 1 - np.sqrt(self.gap / (self.gentlest * self.size)))
         primal, dual = (min(share, NEAREST) * length for length in self._lengths(d_parts, d_slack))
         if not isinstance(self.near, slice):
