@@ -51,6 +51,19 @@ class ConicData:
         """``abs(matrix)``, which gives the sizes of the terms that a row or a column adds up."""
         return abs(self.matrix)
 
+    def combined(self, multipliers: Floats) -> Floats:
+        """``multipliers @ A``."""
+        return self._transposes[0] @ multipliers
+
+    def combined_terms(self, multipliers: Floats) -> Floats:
+        """The sum of the absolute terms of each entry of that."""
+        return self._transposes[1] @ np.abs(multipliers)
+
+    @cached_property
+    def _transposes(self) -> tuple[AnyMatrix, AnyMatrix]:
+        """SciPy would make one for each product, which takes longer than the product."""
+        return self.matrix.T, self.magnitudes.T
+
     @cached_property
     def entries(self) -> tuple[Indices, Indices, Floats]:
         """The row, the column and the absolute value of each entry of `A` that is not 0."""

@@ -17,8 +17,8 @@ from cvxstat.conic.cones import Semidefinite, Zero
 from cvxstat.conic.cones.base import positive
 from cvxstat.conic.data import AnyMatrix
 from cvxstat.conic.scaling import SizedData
-from cvxstat.core.records import record
 from cvxstat.core.clock import is_overdue
+from cvxstat.core.records import record
 from cvxstat.core.types import Floats, Mask
 from cvxstat.core.waiting import interruptibly
 from cvxstat.linalg.arrays import Explicit, dense
@@ -54,7 +54,7 @@ def minorant(form: SizedData, guess: Floats, flat: AnyMatrix | None = None) -> M
     if z is None and cost.any():
         return None
     z = np.zeros(form.rows) if z is None else z
-    return Minorant((form.c + z @ form.matrix)[:n], float(form.constant - form.b @ z), z)
+    return Minorant((form.c + form.combined(z))[:n], float(form.constant - form.b @ z), z)
 
 
 def farkas_ray(form: SizedData, guess: Floats) -> Floats | None:

@@ -36,10 +36,14 @@ class RowScaling:
     def of(cls, form: ConicData, terms: Floats) -> Self:
         """The scaling that gives size 1 to rows whose terms have these sizes."""
         if form.is_polyhedral:
-            return cls(1 / positive(terms), np.zeros(0, int), np.zeros(0))
+            return cls.diagonal(1 / positive(terms))
         sizes = np.concatenate([cone.evened(part) for cone, part in form.blocks(terms)])
         shifted = np.flatnonzero(form.rows_in(ExponentialCone))[::3]
         return cls(1 / sizes, shifted, np.log(sizes[shifted + 2] / sizes[shifted + 1]))
+
+    @classmethod
+    def diagonal(cls, factors: Floats) -> Self:
+        return cls(factors, np.zeros(0, int), np.zeros(0))
 
     def matrix(self) -> sparse.csr_array:
         n = len(self.factors)

@@ -68,6 +68,7 @@ def solve(program: Program, x: Floats, sizes: Floats, effort: Effort, time_limit
     settings.verbose = False
     settings.time_limit = max(time_limit, SHORTEST_LIMIT)
     settings.max_threads = 1
+    settings.direct_solve_method = "qdldl" if _lacks_supernodes(program) else "auto"
     settings.max_step_fraction = effort.step
     settings.tol_gap_abs = settings.tol_gap_rel = settings.tol_feas = effort.accuracy
     settings.chordal_decomposition_enable = False  # it completes the multipliers only approximately
@@ -75,15 +76,17 @@ def solve(program: Program, x: Floats, sizes: Floats, effort: Effort, time_limit
     entries = P.nnz + A.nnz + sum(cone.rows**2 // 2 for cone in form.cones if isinstance(cone, Semidefinite))
     settings.iterative_refinement_enable = effort.refines or entries <= FEW_ENTRIES
     require_memory(BYTES_PER_ENTRY * entries, "The conic subproblem", "Use fewer variables or smaller constraints.")
+    is_brief = entries <= BRIEF
     abandoned = Event()
 
     def work() -> DefaultSolution:
         solver = DefaultSolver(P, np.append(slope / unit, zeros), A, np.append(b, zeros), cones, settings)
-        solver.set_termination_callback(lambda _: abandoned.is_set())
+        if not is_brief:  # in the main thread, a call back would swallow Ctrl-C
+            solver.set_termination_callback(lambda _: abandoned.is_set())
         return solver.solve()
 
     try:
-        result = in_time(work, time_limit, is_brief=entries <= BRIEF, stop=abandoned.set)
+        result = in_time(work, time_limit, is_brief=is_brief, stop=abandoned.set)
     except BaseException as error:
         if type(error).__name__ != "PanicException":  # which is no Exception, and cannot be imported
             raise
@@ -94,6 +97,15 @@ def solve(program: Program, x: Floats, sizes: Floats, effort: Effort, time_limit
     step = sizes * np.array(result.x)[: len(sizes)]
     multipliers = unit * np.array(result.z)[: form.rows] @ rows
     return Proposal(status, step if status == "unbounded" else centre + step, multipliers)
+
+
+def _lacks_supernodes(program: Program) -> bool:
+    """Whether only wide data tie the entries of x together. Clarabel's own choice is then up to twice as slow."""
+    form, hessian = program.form, program.hessian
+    if hessian.matrix is not None or not isinstance(hessian.root, np.ndarray) or not form.is_polyhedral:
+        return False
+    row, column, _ = form.entries
+    return np.bincount(row[column < form.n]).max(initial=0) <= 1
 
 
 def _in_clarabels_order(form: ConicForm, rows: sparse.csr_array) -> sparse.csr_array:

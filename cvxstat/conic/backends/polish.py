@@ -114,7 +114,7 @@ def _linearised(program: Program, point: Floats, z: Floats, ignored: float) -> _
         columns.append(np.repeat(positions, cone.dimension, axis=0).ravel())
     active = np.concatenate(actives)
     scaled[~active] = 0
-    stationarity = program.slope(point) + units.rows.from_scaled(scaled * units.prices) @ form.matrix
+    stationarity = program.slope(point) + form.combined(units.rows.from_scaled(scaled * units.prices))
     residual = np.concatenate([stationarity / units.slopes, (scaled - np.concatenate(projections))[active]])
     jacobian = np.concatenate(rows), np.concatenate(columns), np.concatenate(values)
     return _Linearisation(point, units, active, scaled, jacobian, residual)
@@ -161,8 +161,8 @@ def _ridge(program: Program, current: _Linearisation, is_dense: bool) -> Floats:
     if root is None:
         return ridge
     if is_dense:
-        prices = np.abs(units.rows.from_scaled(current.multipliers * units.prices))
-        terms = program.unstructured_terms(current.point) + prices @ program.form.magnitudes
+        prices = units.rows.from_scaled(current.multipliers * units.prices)
+        terms = program.unstructured_terms(current.point) + program.form.combined_terms(prices)
         least = np.maximum(NEARLY_CONVERGED * terms / units.slopes, LEAST_RIDGE)
         ridge[: len(least)] = np.where(abs(root).sum(axis=0) > 0, least, PROXIMAL_RIDGE)
     return np.concatenate([ridge, np.zeros(root.shape[0])])

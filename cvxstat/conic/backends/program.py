@@ -164,7 +164,7 @@ class Program:
         own = self.slope_terms(variables)
         objective = float(np.max(own * variables, initial=0)) or 1.0
         floor = FLOOR * objective / np.maximum(variables, self.sizes)
-        slopes = np.where(own > 0, own, floor) + np.abs(multipliers) @ form.magnitudes
+        slopes = np.where(own > 0, own, floor) + form.combined_terms(multipliers)
         modest = form.magnitudes @ np.minimum(np.abs(point), RUNAWAY_SIZE * self.sizes)
         rows = RowScaling.of(form, np.abs(form.b) + np.where(self._has_limit, modest, form.magnitudes @ variables))
         if not form.rows:
@@ -178,7 +178,7 @@ class Program:
         form, point, z = self.form, proposal.point, proposal.multipliers
         units = self.units(point, z)
         slack = units.rows.apply(form.slack(point))
-        stationarity = np.abs(self.slope(point) + z @ form.matrix) / units.slopes
+        stationarity = np.abs(self.slope(point) + form.combined(z)) / units.slopes
         complementarity = np.bincount(form.member_of, slack * units.rows.to_scaled(z) / units.prices)
         error = np.max([stationarity.max(initial=0), form.distance(slack), np.abs(complementarity).max(initial=0)])
         return np.inf if np.isnan(error) else float(error)

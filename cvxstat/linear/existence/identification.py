@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 from scipy import linalg, sparse
 
-from cvxstat.conic.cones import Nonnegative
+from cvxstat.conic.cones import Nonnegative, Zero
 from cvxstat.conic.form import ConicForm
 from cvxstat.conic.subproblem import Subproblem
 from cvxstat.core.errors import NoEstimateError, listed
@@ -19,6 +19,7 @@ from cvxstat.linear.model import PRECISION
 from cvxstat.linear.objectives.sizes import data_spread, typical_sizes
 from cvxstat.linear.prepared import Prepared
 from cvxstat.linear.routes.coordinates import Coordinates
+from cvxstat.linear.terms.bounds import Bounds
 from cvxstat.linear.terms.hinges import HingePlane
 from cvxstat.problems.run import Run
 
@@ -92,7 +93,7 @@ def require_bounded(prepared: Prepared, run: Run, held: Indices | None = None) -
     if sparse.issparse(root):  # its null space would be dense, and its rows are not
         rows = coordinates.rows(sparse.csr_array(root))
         unseen = ConicForm.stack(cone, ConicForm.equalities(rows, np.zeros(rows.shape[0])))
-        if not _extent(unseen, _columns(prepared.size, free), run).size:
+        if not _extent(unseen, _columns(prepared.size, np.setdiff1d(free, _forced_to_zero(unseen))), run).size:
             return
     touched = np.intersect1d(cone.touched(), free)
     if objective.hessians.is_wide and not _extent(cone, _columns(prepared.size, touched), run).size:
@@ -168,6 +169,14 @@ def _unseen_within(prepared: Prepared, coordinates: Coordinates, face: Floats) -
     confined = np.setdiff1d(np.arange(prepared.size), prepared.unconfined)
     seen = np.vstack([root @ face / np.linalg.norm(root, axis=0).max(), face[confined]])
     return face @ Spectrum.of_root(seen, np.ones(face.shape[1])).null_space()
+
+
+def _forced_to_zero(cone: ConicForm) -> Indices:
+    """The entries in an equation whose terms can have only one sign, as under the margins of a table of counts."""
+    bounds = Bounds.of(cone)
+    signs = np.pad(1.0 * (bounds.floor == 0) - (bounds.ceiling == 0), (0, cone.n_auxiliary))
+    is_forcing = cone.rows_in(Zero) & (np.abs(cone.A.sign() @ signs) == np.diff(cone.A.indptr))
+    return cone.A[is_forcing].indices
 
 
 def _extent(form: ConicForm, basis: Floats | sparse.csr_array, run: Run) -> Floats:

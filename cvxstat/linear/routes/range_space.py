@@ -65,7 +65,7 @@ class RangeSpace:
         if found.status == "infeasible":
             raise Infeasible
         multipliers = found.multipliers * self.unit
-        self._known_slope = (form.c + multipliers @ form.matrix)[: form.n]
+        self._known_slope = (form.c + form.combined(multipliers))[: form.n]
         return Candidate(coordinates.theta(found.x), found.auxiliary, multipliers)
 
     def _basis(self, hessian: Quadratic) -> Floats:

@@ -79,7 +79,7 @@ class ConicPlane(Plane):
         self.minorant = minorant
         self.theta = theta
         self.slope = minorant.slope
-        terms = np.abs(form.c) + np.abs(minorant.multipliers) @ form.magnitudes
+        terms = np.abs(form.c) + form.combined_terms(minorant.multipliers)
         self.rounding = MULTIPLIER_ROUNDING * terms[: form.n]
 
     def _at(self, theta: Floats) -> float:

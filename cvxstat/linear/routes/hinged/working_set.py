@@ -7,7 +7,9 @@ lines are exact at its answer, which is then the answer to the whole.
 import numpy as np
 
 from cvxstat.conic.cones import Nonnegative, Zero
-from cvxstat.conic.form import ConicForm, by_rows, entries_of, from_entries
+from cvxstat.conic.cones.base import positive
+from cvxstat.conic.form import ConicForm, entries_of, from_entries
+from cvxstat.conic.scaling import RowScaling
 from cvxstat.conic.subproblem import ConicPoint, Subproblem, rough_minimum
 from cvxstat.core.records import record
 from cvxstat.core.types import Floats, Indices
@@ -53,9 +55,8 @@ class HeldHinges:
         self.held = held
         chosen = held.chosen
         rows = coordinates.rows(hinges.jacobian(chosen))
-        lengths = np.sqrt(column_squares(rows.T))
-        lengths[lengths == 0] = 1
-        self.rows = rows / lengths[:, None] if isinstance(rows, np.ndarray) else by_rows(rows / lengths[:, None])
+        lengths = positive(np.sqrt(column_squares(rows.T)))
+        self.rows = RowScaling.diagonal(1 / lengths).apply(rows)
         self.shift = z_at_origin[chosen] / lengths
         self.slope_unit = coordinates.unit / lengths
         self.down = hinges.down[chosen] / self.slope_unit
