@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from cvxstat.conic.constraints import ConstraintCheck
-from cvxstat.core.types import Floats
+from cvxstat.core.types import Floats, Indices
 from cvxstat.linalg.arrays import every
 from cvxstat.linear.batches.certificate import Proofs, proofs_of
 from cvxstat.linear.batches.problem import Batch, SharedSquares
@@ -36,6 +36,9 @@ class Attempt(NamedTuple):
     method: str
     proofs: Proofs
 
+    def only(self, members: Indices) -> "Attempt":
+        return Attempt(self.strengths[members], self.method, Proofs._make(part[members] for part in self.proofs))
+
 
 def along(
     prepared: Prepared,
@@ -44,15 +47,17 @@ def along(
     new_run: Callable[[], Run],
     batches: Iterable[Attempt] = (),
 ) -> Iterator[tuple[Estimate, Run]]:
-    """The certified estimate at each strength. What the `batches` have not proved is solved from the last estimate."""
+    """The certified estimate at each strength. What the `batches` have not proved is solved alone."""
     members = ((batch, member) for batch in batches for member in range(len(batch.strengths)))
     for strength in strengths:
         batch, member = next(members, (None, 0))
         problem, run = prepared.with_strength(float(strength)), new_run()
-        if batch is not None and batch.proofs.is_proved[member]:
+        if batch is None or not np.isfinite(batch.proofs.theta[member]).all():
+            found = estimate(problem, run, start)
+        elif batch.proofs.is_proved[member]:
             found = _estimate(problem, batch.proofs, member, batch.method, run)
         else:
-            found = estimate(problem, run, start)
+            found = estimate(problem, run, batch.proofs.theta[member])
         start = found.theta if found.candidate.is_finite else start
         yield found, run
         if prepared.model.has_open_strengths:

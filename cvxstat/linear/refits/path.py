@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -83,22 +82,22 @@ class PenalisedRegression(PathModel[Fit]):
         held_out = data.rows(self.splits[fold].held_out)
         prepared = Prepared(replace(self.model, observations=training), self.restrictions)
         share = training.total_weight / data.total_weight  # keeps the penalty for each row the same
-        one_by_one = partial(self._losses, prepared, held_out, self.splits[fold])
-        is_batched = False
-        for own, _, proofs in in_batches(prepared, share * strengths, None, self._new_run, is_priced=False):
-            is_batched = True
-            losses = _mean_losses(held_out, proofs.theta)
-            if len(left := np.flatnonzero(~proofs.is_proved)):
-                losses[left] = list(one_by_one(own[left], proofs.theta[left[0] - 1] if left[0] else None))
+        strengths, split = share * strengths, self.splits[fold]
+        batch = None
+        for batch in in_batches(prepared, strengths, None, self._new_run, is_priced=False):
+            losses = _mean_losses(held_out, batch.proofs.theta)
+            if len(left := np.flatnonzero(~batch.proofs.is_proved)):
+                estimates = along(prepared, batch.strengths[left], None, self._new_run, [batch.only(left)])
+                losses[left] = list(self._losses(estimates, prepared, held_out, split))
             yield from losses
-        if not is_batched:
-            yield from one_by_one(share * strengths, None)
+        if batch is None:
+            yield from self._losses(along(prepared, strengths, None, self._new_run), prepared, held_out, split)
 
     def _losses(
-        self, training: Prepared, held_out: Observations, split: Split, strengths: Floats, start: Floats | None
+        self, estimates: Iterator[tuple[Estimate, Run]], training: Prepared, held_out: Observations, split: Split
     ) -> Iterator[float]:
         held_out_loss = self._held_out_loss(training, split)
-        for found, _ in along(training, strengths, start, self._new_run):
+        for found, _ in estimates:
             with np.errstate(all="ignore"):
                 loss = held_out_loss(found.theta) if found.scale is None else _surprise(found, held_out)
             yield loss / held_out.total_weight if found.certificate.meets(self.tol) else np.nan
