@@ -1,13 +1,15 @@
-"""Many quantiles, many columns under a quantile, and many responses, against R's quantreg and SciPy."""
+"""Many quantiles, many columns under a quantile, and many responses, against R's quantreg, SciPy and scikit-learn."""
 
 import tempfile
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 
 import cvxpy as cp
 import numpy as np
 import pandas as pd
 from scipy.optimize import nnls
+from sklearn.linear_model import MultiTaskLasso
 
 import cvxstat as cs
 from benchmarks.measure import Settings, best_seconds, compare, peak_bytes, r_seconds
@@ -51,14 +53,25 @@ def responses(count: int, repeats: int) -> Iterator[dict]:
         ("signs", signs, 0.5),
         ("shares", signs | {"whole": lambda b: cp.sum(b, axis=0) == 1}, None),
     ]:
-        yield compare(
-            f"{name}, {count:,} responses",
-            lambda stated=constraints: cs.regression(A, Y, intercept=False).subject_to(stated).solve(),
-            "SciPy's nnls in a loop",
-            lambda: [nnls(A, y) for y in Y.T],
-            target,
-            repeats,
-        )
+
+        def ours(stated: dict = constraints) -> cs.ResponsesFit:
+            return cs.regression(A, Y, intercept=False).subject_to(stated).solve()
+
+        peer = "SciPy's nnls in a loop"
+        row = compare(f"{name}, {count:,} responses", ours, peer, lambda: [nnls(A, y) for y in Y.T], target, repeats)
+        yield row | {"memory / Y": peak_bytes(ours) / Y.nbytes}
+
+
+def group_lasso(m: int, n: int, count: int, repeats: int) -> dict:
+    """Each column's coefficients are a group, and five matter. The penalty is a tenth of that which hides all."""
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(m, n)) + rng.normal(size=(m, 1))
+    Y = X[:, :5] @ rng.normal(size=(5, count)) + rng.normal(size=(m, count))
+    rate = np.linalg.norm((X - X.mean(axis=0)).T @ Y, axis=1).max() / 10
+    laws = {"noise": cs.Gaussian(scale=1), "prior": cs.GroupLaplace(scale=1 / rate)}
+    name = f"group lasso, {m:,} × {n:,}, {count:,} responses"
+    theirs = partial(MultiTaskLasso(rate / m, tol=1e-8).fit, X, Y)
+    return compare(name, lambda: cs.regression(X, Y, **laws).solve(), "MultiTaskLasso, tol 1e-8", theirs, 3, repeats)
 
 
 def run(settings: Settings) -> Iterator[tuple[str, pd.DataFrame]]:
@@ -67,3 +80,5 @@ def run(settings: Settings) -> Iterator[tuple[str, pd.DataFrame]]:
     cases = [(3000, 300 // scale, 1, 0.7), (2000, 10, 19, 2), (2000, 2, 99, None)]
     yield "Quantiles", pd.DataFrame(quantiles(m // scale, *rest, repeats) for m, *rest in cases)
     yield "Many responses", pd.DataFrame([*responses(10_000 // scale, repeats), *responses(300_000 // scale**2, 1)])
+    shapes = [(100, 10, 600), (100, 10, 10_000 // scale), (100, 30, 3000 // scale), (300, 5000 // scale, 100)]
+    yield "A group lasso across responses", pd.DataFrame(group_lasso(*shape, repeats) for shape in shapes)
