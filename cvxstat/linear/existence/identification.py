@@ -175,7 +175,8 @@ def _forced_to_zero(cone: ConicForm) -> Indices:
     """The entries in an equation whose terms can have only one sign, as under the margins of a table of counts."""
     bounds = Bounds.of(cone)
     signs = np.pad(1.0 * (bounds.floor == 0) - (bounds.ceiling == 0), (0, cone.n_auxiliary))
-    is_forcing = cone.rows_in(Zero) & (np.abs(cone.A.sign() @ signs) == np.diff(cone.A.indptr))
+    balance = (cone.A > 0) @ signs - (cone.A < 0) @ signs
+    is_forcing = cone.rows_in(Zero) & (np.abs(balance) == np.diff(cone.A.indptr))
     return cone.A[is_forcing].indices
 
 

@@ -138,9 +138,8 @@ class InteriorPoint:
         primal, dual = self._lengths(d_parts, d_slack)
         reached = self._mean_product(self.parts + primal * d_parts, self.slack + dual * d_slack)
         target = self.gap * min(reached / self.gap, 1) ** 3
-        move, change, d_parts, d_slack = self._direction(
-            (target * self._barriers[:, self.near] - d_parts * d_slack) / self.slack
-        )
+        products = target * self._barriers[:, self.near] - d_parts * d_slack
+        move, change, d_parts, d_slack = self._direction(products / self.slack)
         share = max(TO_BOUNDARY, 1 - np.sqrt(self.gap / (self.gentlest * self.size)))
         primal, dual = (min(share, NEAREST) * length for length in self._lengths(d_parts, d_slack))
         if not isinstance(self.near, slice):

@@ -88,7 +88,7 @@ class HeldHinges:
         n_equations = int(np.sum(np.isinf(self.down) & np.isinf(self.up)))
         cones = [Zero(n_equations), Nonnegative(len(b) - n_equations)]
         cost = np.concatenate([self.gradient + self._base @ self.rows, width[priced]])
-        return ConicForm.of(n, A, b, cones, cost, self.constant + self._base @ self.shift)
+        return ConicForm.of(n, A, b, cones, cost, self.constant + float(self._base @ self.shift))
 
     def slopes_from(self, multipliers: Floats) -> Floats:
         """The slopes of the held hinges, from the multipliers of `form`."""
