@@ -86,8 +86,10 @@ class Quadratic:
         """``moves @ H``, for a vector or for rows."""
         if moves.ndim == 1:
             return self.times(moves)
-        is_plain = self.matrix is not None and self.root is None and self.diagonal is None and not self.is_implicit
-        return moves @ self.matrix if is_plain else self.times_within(np.arange(moves.shape[1]), moves)
+        if self.is_implicit or self.root is not None:
+            return self.times_within(np.arange(moves.shape[1]), moves)
+        total = np.zeros(moves.shape) if self.matrix is None else moves @ self.matrix
+        return total if self.diagonal is None else total + moves * self.diagonal
 
     def times_within(self, free: Indices, moves: Floats) -> Floats:
         """``moves @ H[free, free]``."""

@@ -57,7 +57,7 @@ def proofs_of(batch: Batch, theta: Floats, multipliers: Floats, tol: float) -> P
     precise = min(PRECISE, tol)
     excess = np.where(shared.is_equality, np.abs(slack), -slack)
     is_feasible = (excess <= precise * (np.abs(batch.limits) + np.abs(theta) @ abs(shared.A.T))).all(axis=1)
-    rounding = EXACT_FIT**2 * np.vecdot(batch.Y * shared.weights, batch.Y)
+    rounding = EXACT_FIT**2 * batch.squares(batch.Y)
     is_joined = shared.prepared.groups is not None
     if is_joined:
         values, gaps, rounding = values.sum(keepdims=True), gaps.sum(keepdims=True), rounding.min(keepdims=True)

@@ -132,19 +132,30 @@ class Batch:
         shared = self.shared
         residuals = shared.X.times_each(theta)
         residuals -= self.Y
-        weighted = residuals * shared.weights if np.any(shared.weights != 1) else residuals
-        values = np.vecdot(weighted, residuals) / 2
-        gradients = shared.X.transposed_times(weighted.T).T
+        values, gradients = self.squares(residuals) / 2, self._gradients(residuals)
         for precision, mode in shared.gaussians:
             slopes = self.strengths * precision.times_each(theta - mode)
             values += np.vecdot(slopes, theta - mode) / 2
             gradients += slopes
         return residuals, values, gradients
 
+    def squares(self, residuals: Floats) -> Floats:
+        """The weighted sum of squares of each row."""
+        weights = self.shared.weights
+        if isinstance(weights, np.ndarray):
+            return np.einsum("ki,ki,i->k", residuals, residuals, weights)
+        return weights * np.vecdot(residuals, residuals)
+
+    def _gradients(self, residuals: Floats) -> Floats:
+        X, weights = self.shared.X, self.shared.weights
+        if isinstance(weights, np.ndarray):
+            return X.transposed_times((residuals * weights).T).T
+        return weights * X.transposed_times(residuals.T).T
+
     def gradients_at_zero(self) -> Floats:
-        """Those of `smooth_part`, in one pass over the rows."""
+        """The gradients of `smooth_part` at θ = 0, in one pass over the rows."""
         shared = self.shared
-        gradients = np.zeros(self.strengths.shape) - shared.X.transposed_times((self.Y * shared.weights).T).T
+        gradients = np.zeros(self.strengths.shape) - self._gradients(self.Y)
         for precision, mode in shared.gaussians:
             gradients -= self.strengths * precision.times(mode)
         return gradients
