@@ -93,8 +93,9 @@ def full_rank_layout(
 
     The rule is patsy's, which formulaic applies here to a frame of two rows with the same kinds of columns.
     """
-    if not any(spans_intercept):
-        return [[[(index, False) for index in term]] for term in terms]
+    with_factors = [term for term in terms if any(spans_intercept[index] for index in term)]
+    if all(has_constant and len(term) == 1 for term in with_factors):  # each factor then just loses its constant
+        return [[[(index, spans_intercept[index]) for index in term]] for term in terms]
     frame = pd.DataFrame(
         {f"v{index}": ["a", "b"] if spans else [0.0, 1.0] for index, spans in enumerate(spans_intercept)}
     )
