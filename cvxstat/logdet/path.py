@@ -214,7 +214,7 @@ class CovariancePath(Path[CovarianceFit]):
     def to_frame(self) -> pd.DataFrame:
         return super().to_frame() if self.model.gamma is None else self._table()
 
-    def _scores(self, first: int) -> tuple[Floats, Floats]:
+    def _scores(self, first: int) -> tuple[Floats, Floats | Indices]:
         if self.model.gamma is None:
             return super()._scores(first)
         return self.ebic[None, first:], np.ones(1)

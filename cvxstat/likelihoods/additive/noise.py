@@ -224,14 +224,16 @@ class KinkedNoise(Noise, Existence):
             )
         information = np.zeros(len(z))
         slopes = np.where(z > high, up, np.where(z < low, down, 0.0))
+        is_outside = slopes != 0
         df = 0.0
         for slope, kink in ((down, low), (up, high)):
             share_below = np.average(z < kink, weights=np.broadcast_to(counts, len(z)))
             density, kink_df, at_kink = density_at_zero(z - kink, share_below, counts, size)
             information += abs(slope) * density
             slopes[at_kink] = slope
+            is_outside[at_kink] = False
             df += kink_df
-        if not slopes.any():
+        if not is_outside.any():  # the optimum is then a whole set, though a route may end on its edge
             raise NoEstimateError("no residual lies outside the dead zone.")
         return Working(slopes * self.gain, information * self.gain**2, df=df)
 
