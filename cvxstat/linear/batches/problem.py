@@ -153,11 +153,12 @@ class Batch:
         return weights * X.transposed_times(residuals.T).T
 
     def gradients_at_zero(self) -> Floats:
-        """The gradients of `smooth_part` at θ = 0, in one pass over the rows."""
+        """The gradients of `smooth_part` at θ = 0, in one pass over the rows. One row may serve all."""
         shared = self.shared
-        gradients = np.zeros(self.strengths.shape) - self._gradients(self.Y)
+        gradients = -self._gradients(self.Y)
         for precision, mode in shared.gaussians:
-            gradients -= self.strengths * precision.times(mode)
+            if mode.any():
+                gradients = gradients - self.strengths * precision.times(mode)
         return gradients
 
 

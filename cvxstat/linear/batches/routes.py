@@ -69,7 +69,7 @@ class Pivoting:
             M, scale = self._dual_hessian
             low, high = batch.strengths * (self.low * scale), batch.strengths * (self.high * scale)
             multipliers = multipliers_by_pivoting(M, (b - free @ self.A.T) / scale, low, high) / scale
-            free += self._newton_steps(batch, multipliers @ self.A)
+            free = free + self._newton_steps(batch, multipliers @ self.A)
         proofs = self._judged(batch, free, multipliers, tol)
         for _ in range(REFINEMENTS):
             if not len(left := np.flatnonzero(~proofs.is_proved | (proofs.distances > distance))):

@@ -192,7 +192,7 @@ class _Block:
         diagonal = self.hessian.diagonal
         if diagonal is None:
             return False
-        return np.count_nonzero(diagonal[self.positions] < FIRM_RIDGE * self.norms**2) <= LEAST_FREED
+        return int(np.count_nonzero(diagonal[self.positions] < FIRM_RIDGE * self.norms**2)) <= LEAST_FREED
 
     @cached_property
     def _own(self) -> Quadratic:
