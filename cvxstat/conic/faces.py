@@ -8,8 +8,11 @@ from cvxstat.conic.cones import Zero
 from cvxstat.conic.cones.base import positive
 from cvxstat.conic.scaling import RowScaling, SizedData, row_scaling
 from cvxstat.core.types import Floats, Mask
+from cvxstat.linalg.arrays import column_squares
+from cvxstat.linalg.ties import without_ties
 
 DEPENDENT = 1e-9  # a singular value of unit normals below which they are linearly dependent
+LEAST_TIED = 200  # unknowns, from which it pays to solve the shortest equations first
 ROUGHLY_DEPENDENT = 1e-4  # the same for curved cones, whose normals are only as good as the square root of the gap
 
 
@@ -23,18 +26,44 @@ def binding_rows(form: SizedData, point: Floats, multipliers: Floats) -> Mask:
 
 def free_directions(form: SizedData, point: Floats, multipliers: Floats) -> Floats:
     """An orthonormal basis of the moves of x that keep the binding rows binding, to first order."""
+    return _null_space(*_face(form, point, multipliers)) if form.rows else np.eye(form.n)
+
+
+def exposed_directions(form: SizedData, point: Floats, multipliers: Floats, most: int) -> Floats | None:
+    """The same for moves of any length, which a ball does not allow. None if there are plainly more than `most`."""
     if not form.rows:
-        return np.eye(form.n)
+        return None
+    basis, normals = _face(form, point, multipliers, exactly=True)
+    return _null_space(basis, normals) if normals.shape[1] - len(normals) <= most else None
+
+
+def _null_space(basis: sparse.csr_array | None, normals: Floats) -> Floats:
+    _, values, vectors = np.linalg.svd(normals, full_matrices=len(normals) < normals.shape[1])
+    free = vectors[np.count_nonzero(values > DEPENDENT) :].T
+    return free if basis is None else basis @ free
+
+
+def _face(
+    form: SizedData, point: Floats, multipliers: Floats, exactly: bool = False
+) -> tuple[sparse.csr_array | None, Floats]:
+    """An orthonormal basis of some moves of x, or None for all; and in it, the normals of those that are free."""
     sizes, scaling = _units(form, point)
-    slack = scaling.apply(form.slack(point))
-    parts = [cone.normals(s, z) for cone, s, z in form.blocks(slack, scaling.to_scaled(multipliers))]
-    normals = (sparse.block_diag(parts) @ scaling.apply(form.A)).toarray()
-    normals[:, form.n :] *= sizes[form.n :]
-    normals /= positive(np.linalg.norm(normals, axis=1, keepdims=True))
-    own = normals[:, : form.n]
-    auxiliary = linalg.orth(normals[:, form.n :], DEPENDENT if form.is_polyhedral else ROUGHLY_DEPENDENT)
-    _, values, vectors = np.linalg.svd(own - auxiliary @ (auxiliary.T @ own), full_matrices=len(own) < form.n)
-    return vectors[np.count_nonzero(values > DEPENDENT) :].T
+    blocks = form.blocks(scaling.apply(form.slack(point)), scaling.to_scaled(multipliers))
+    parts = [cone.face_equations(s, z) if exactly else cone.normals(s, z) for cone, s, z in blocks]
+    normals = sparse.csr_array(sparse.block_diag(parts) @ scaling.apply(form.A))
+    normals.data *= np.append(np.ones(form.n), sizes[form.n :])[normals.indices]
+    normals.data /= np.repeat(positive(np.sqrt(column_squares(normals.T))), np.diff(normals.indptr))
+    if normals.shape[1] < LEAST_TIED:
+        basis = None
+        own, of_auxiliary = np.hsplit(normals.toarray(), [form.n])
+    else:
+        tied, normals = without_ties(normals, DEPENDENT)
+        lengths = np.sqrt(column_squares(tied[: form.n]))
+        moves_x = lengths > DEPENDENT
+        basis = sparse.csr_array(tied[: form.n][:, moves_x] / lengths[moves_x])
+        own, of_auxiliary = normals[:, moves_x].toarray() / lengths[moves_x], normals[:, ~moves_x].toarray()
+    auxiliary = linalg.orth(of_auxiliary, DEPENDENT if form.is_polyhedral else ROUGHLY_DEPENDENT)
+    return basis, own - auxiliary @ (auxiliary.T @ own)
 
 
 def dimension(form: SizedData, point: Floats, multipliers: Floats) -> int:
@@ -47,7 +76,8 @@ def dimension(form: SizedData, point: Floats, multipliers: Floats) -> int:
         last = last[last >= 0]
         if np.bincount(last).max(initial=0) <= 1:  # rows in echelon form, as those of an order are, are independent
             return form.n - len(last)
-    return free_directions(form, point, multipliers).shape[1]
+    _, normals = _face(form, point, multipliers)
+    return normals.shape[1] - int(np.count_nonzero(np.linalg.svdvals(normals) > DEPENDENT))
 
 
 def linked_rows(form: SizedData, marked: Mask) -> Mask:

@@ -23,6 +23,7 @@ from cvxstat.linalg.wrappers import lapack
 
 CROWDED = 100  # entries for each column, from which a sparse matrix's factor may fill in
 LEAST_FILLED = 500  # columns, from which it may do so however few entries it has
+DENSE_COLUMN = 0.1  # the share of entries from which a column is no level of a large factor
 FILLED = 0.05  # of a dense factorisation's operations, beyond which a sparse one is slower
 LARGEST_FILLED = 10_000  # columns: their dense factor takes some ten seconds, and a few GiB
 LEAST_ELIMINATED = 100  # columns: a smaller block is not worth a stage of its own
@@ -145,7 +146,16 @@ def _sparse_factor(matrix: sparse.csc_array) -> SuperLU:
 
 def is_dear_to_factor(gram: Explicit, least: int) -> bool:
     """Whether the Gram matrix of sparse columns fills in on at `least` so many, when its factors are eliminated."""
-    rest = gram if isinstance(gram, np.ndarray) else eliminate(gram, np.ones(gram.shape[0], bool))[1]
+    if isinstance(gram, np.ndarray):
+        return len(gram) >= least
+    everything = np.ones(gram.shape[0], bool)
+    if (block := _diagonal_block(gram, everything)) is not None:  # whose elimination may itself be dear
+        n_left = gram.shape[0] - (block.stop - block.start)
+        is_level = np.diff(gram.indptr) < DENSE_COLUMN * gram.shape[0]
+        met = np.diff(gram[block][:, is_level].indptr) - 1.0  # each of its levels links all those that it meets
+        if n_left >= least and met @ met > CROWDED * n_left:
+            return True
+    rest = eliminate(gram, everything)[1]
     return rest.shape[0] >= least and _fills_in(rest)
 
 

@@ -16,6 +16,7 @@ from cvxstat.rows.column_space import ColumnSpace
 from cvxstat.rows.predictor import Index, Predictor, of_rows
 
 LARGEST_COPY = 20_000_000  # entries: a sparse matrix beyond this is never made dense
+LONGEST_QR = 3e10  # multiplications, or a few seconds: nor one whose factorisation would take more
 LARGEST_ROOT = 2_000_000  # entries, for a QR factorisation at each step
 LOST_DIGITS = 1e-13  # the reciprocal condition number at which a Gram matrix gives no more than 3 digits
 SAME_CURVATURE = 1e-14  # the rounding error of a mean
@@ -57,7 +58,8 @@ class Hessians(ColumnSpace):
         if self.is_wide:
             return True
         for index in self.predictor.indices:
-            if index.matrix.dense_entries > max(index.matrix.stored, LARGEST_COPY):
+            X = index.matrix
+            if X.dense_entries > max(X.stored, min(LARGEST_COPY, LONGEST_QR / max(X.shape[1], 1))):
                 return False
         with Deadline(math.inf):  # not even an unfinished fit can be judged without the reference Hessian
             return not self._without_ridged(self.reference_gram).is_well_conditioned

@@ -5,7 +5,7 @@ meant to lie in the cone K, and `z` is a multiplier, meant to lie in the dual co
 """
 
 from abc import ABC, abstractmethod
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, ClassVar
 
 import cvxpy as cp
 import numpy as np
@@ -21,6 +21,8 @@ AT_VERTEX = 1e-7  # the length of a balanced slack that counts as 0
 
 class Cone(ABC):
     """`count` cones of `dimension` rows each."""
+
+    is_round: ClassVar[bool] = False  # whether its surface has no flat part but its rays
 
     if TYPE_CHECKING:  # each cone has these as fields or as properties
 
@@ -95,11 +97,22 @@ class Cone(ABC):
         return np.repeat(orthogonal | (price > LEAST_PRICE * slack), self.dimension)
 
     def normals(self, s: Floats, z: Floats) -> sparse.sparray:
-        """Rows N such that ``N @ ds = 0`` keeps `s` on the face of K that `z` exposes."""
+        """Rows N such that ``N @ ds = 0`` keeps `s` on the face of K that `z` exposes, to first order."""
         binding = self.binds(s, z)
         at_vertex = np.repeat(np.linalg.norm(self.members(s), axis=1) < AT_VERTEX, self.dimension) & binding
         tangents = block_diagonal(self.members(z)[:, None, :])[binding[:: self.dimension]]
         return sparse.vstack([tangents, sparse.eye_array(self.rows, format="csr")[at_vertex]])
+
+    def face_equations(self, s: Floats, z: Floats) -> sparse.sparray:
+        """The same for steps of any length. If the cone `is_round`, that face is only the ray through `s`."""
+        if not self.is_round:
+            return self.normals(s, z)
+        members = self.members(s)
+        pivots = np.repeat(np.abs(members).argmax(axis=1) + self.dimension * np.arange(self.count), self.dimension)
+        is_ray = np.repeat(np.linalg.norm(members, axis=1) >= AT_VERTEX, self.dimension)
+        ratios = np.divide(s, s[pivots], out=np.zeros(self.rows), where=is_ray)
+        along_ray = sparse.csr_array((ratios, (np.arange(self.rows), pivots)), (self.rows, self.rows))
+        return (sparse.eye_array(self.rows, format="csr") - along_ray)[self.binds(s, z)]
 
 
 def block_diagonal(blocks: Floats) -> sparse.csr_array:

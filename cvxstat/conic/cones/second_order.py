@@ -1,6 +1,7 @@
 """Second-order cones. See Alizadeh and Goldfarb (2003), "Second-order cone programming"."""
 
 from dataclasses import dataclass
+from typing import ClassVar
 
 import cvxpy as cp
 import numpy as np
@@ -19,6 +20,8 @@ class SecondOrder(Cone):
 
     count: int
     dimension: int
+
+    is_round: ClassVar[bool] = True
 
     def interior(self) -> Floats:
         return np.eye(1, self.dimension)[0]
@@ -88,6 +91,8 @@ class RotatedSecondOrder(Cone):
 
     count: int
     dimension: int
+
+    is_round: ClassVar[bool] = True
 
     @property
     def plain(self) -> SecondOrder:

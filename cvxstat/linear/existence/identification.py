@@ -1,5 +1,6 @@
 """Collinear columns: directions that the data do not see, and that no prior or constraint decides."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
@@ -15,21 +16,20 @@ from cvxstat.linalg.factor import Spectrum
 from cvxstat.linalg.quadratic import Quadratic
 from cvxstat.linear.candidate import Candidate
 from cvxstat.linear.existence import REMEDY
+from cvxstat.linear.existence.optimal_face import coordinates_at, held_by_bounds, most_directions, optimal_face
 from cvxstat.linear.model import PRECISION
 from cvxstat.linear.objectives.sizes import data_spread, typical_sizes
 from cvxstat.linear.prepared import Prepared
 from cvxstat.linear.routes.coordinates import Coordinates
 from cvxstat.linear.terms.bounds import Bounds
-from cvxstat.linear.terms.hinges import HingePlane
 from cvxstat.problems.run import Run
 
 # The least move, in coordinates of size 1, that shows a set to be more than a point. Along a tangent to a curved set,
 # a solver's error shows as its square root.
 LEAST_MOVE, LEAST_CURVED_MOVE = 1e-4, 3e-2
 BASIS_ROUNDING = 1e-12  # of the largest entry of a row: what a change of basis leaves where there should be 0
+QUICK_RANK = 500  # columns, whose rank is found sooner than a face of the constraints
 PROBE_LENGTH = 1e3  # times the residuals at the start
-RELATIVE_PRICE_ROUNDING = 1e-13  # of the largest multiplier
-CLEAR_PRICE = 1e3  # times its rounding error: a multiplier that shows that every optimum lies on that bound
 
 
 def require_full_rank(prepared: Prepared) -> None:
@@ -45,7 +45,7 @@ def require_unique(prepared: Prepared, candidate: Candidate, run: Run) -> None:
     """Raise NoEstimateError if the constraints let an optimum move in a direction that the data do not see."""
     form = prepared.restrictions.form
     if form is None or prepared.conic_priors:
-        return require_bounded(prepared, run, None if form is None else _held_by_bounds(prepared, candidate))
+        return require_bounded(prepared, run, None if form is None else held_by_bounds(prepared, candidate))
     objective = prepared.objective
     is_quick = (
         not objective.hessians.is_wide
@@ -54,22 +54,38 @@ def require_unique(prepared: Prepared, candidate: Candidate, run: Run) -> None:
     )
     if is_quick and not objective.null_space(prepared.unconfined).size:
         return None
-    null = objective.null_space(np.setdiff1d(prepared.unconfined, _held_by_bounds(prepared, candidate)))
-    if not null.size:
+    free = np.setdiff1d(prepared.unconfined, held_by_bounds(prepared, candidate))
+    if _are_seen(prepared, free, QUICK_RANK):
         return None
-    coordinates = Coordinates(
-        candidate.theta, typical_sizes(prepared.objective), Coordinates.about(prepared, candidate.theta).unit
-    )
+    coordinates = coordinates_at(prepared, candidate.theta)
+    face = None if prepared.is_separable else optimal_face(prepared, candidate, coordinates)
+    if face is not None:
+        free = np.intersect1d(free, np.flatnonzero(face.any(axis=1)))
+    if _are_seen(prepared, free):
+        return None
     standard = coordinates.form(form)
-    basis = linalg.orth(null / coordinates.basis[:, None])
-    if not prepared.is_separable and len(candidate.auxiliary) >= form.n_auxiliary:
-        # Every optimum shares this one's multipliers, and so lies on the face that they expose.
-        point = np.concatenate([np.zeros(form.n), candidate.auxiliary[: form.n_auxiliary]])
-        face = standard.free_directions(point, _clear_multipliers(prepared, candidate) / coordinates.unit)
-        basis = _unseen_within(prepared, coordinates, face) if face.shape[1] < form.n else basis
-    if basis.size and (moves := _extent(standard, basis, run)).size:
-        raise _collinear(prepared, coordinates.basis[:, None] * moves)
+    for basis in _unseen_bases(prepared, coordinates, free, face):
+        if (moves := _extent(standard, basis, run)).size:
+            raise _collinear(prepared, coordinates.basis[:, None] * moves)
     return None
+
+
+def _unseen_bases(prepared: Prepared, coordinates: Coordinates, free: Indices, face: Floats | None) -> Iterator[Floats]:
+    """Orthonormal bases of moves that the data do not see, of which the last holds all that an optimum could make."""
+    if face is not None and face.shape[1] < prepared.size:
+        yield _unseen_within(prepared, coordinates, face)
+        return
+    # Where the optimum is far from unique, some of the columns show that. The largest are the least likely on a bound.
+    by_size = free[np.argsort(-np.abs(coordinates.origin / coordinates.basis)[free])]
+    some = np.sort(by_size[: most_directions(prepared)])
+    for entries in [some, free] if len(some) < len(free) else [free]:
+        yield linalg.orth(prepared.objective.null_space(entries) / coordinates.basis[:, None])
+
+
+def _are_seen(prepared: Prepared, free: Indices, most: float = np.inf) -> bool:
+    """Whether the data determine these entries of θ. Of more than `most`, it is not asked."""
+    rows = prepared.objective.rows
+    return len(free) <= min(len(rows) * rows.n_indices, most) and not prepared.objective.null_space(free).size
 
 
 def require_bounded(prepared: Prepared, run: Run, held: Indices | None = None) -> None:
@@ -81,8 +97,7 @@ def require_bounded(prepared: Prepared, run: Run, held: Indices | None = None) -
         return
     objective = prepared.objective
     free = prepared.unconfined if held is None else np.setdiff1d(prepared.unconfined, held)
-    may_be_seen = len(free) <= len(objective.rows) * objective.rows.n_indices
-    if may_be_seen and not objective.null_space(free).size:
+    if _are_seen(prepared, free):
         return
     forms = [form for form in (prepared.restrictions.form, *(p.form() for p in prepared.conic_priors)) if form]
     if not forms:
@@ -135,39 +150,14 @@ def _columns(size: int, positions: Indices) -> sparse.csr_array:
     return sparse.eye_array(size, format="csr")[:, positions]
 
 
-def _held_by_bounds(prepared: Prepared, candidate: Candidate) -> Indices:
-    """The entries of θ that a simple bound holds at a price."""
-    bounds = prepared.restrictions.bounds
-    assert bounds is not None
-    if not len(candidate.multipliers):
-        return np.flatnonzero(bounds.floor == bounds.ceiling)
-    is_priced = _clear_multipliers(prepared, candidate)[bounds.rows] != 0
-    on_bound = candidate.theta[bounds.positions] == bounds.limits
-    return bounds.positions[bounds.is_equality | (on_bound & is_priced)]
-
-
-def _clear_multipliers(prepared: Prepared, candidate: Candidate) -> Floats:
-    """The constraints' multipliers, with 0 for an inequality whose price could be the gradient's rounding error."""
-    form = prepared.restrictions.form
-    assert form is not None
-    noise = prepared.smooth.at(candidate.theta).noise
-    if prepared.hinges is not None:
-        noise = noise + HingePlane(prepared.hinges, prepared.objective, candidate).rounding
-    multipliers = candidate.multipliers[: form.rows]
-    row, column, magnitude = form.entries
-    prices = np.abs(multipliers[row]) * magnitude
-    noise = np.maximum(noise, RELATIVE_PRICE_ROUNDING * prices[column < form.n].max(initial=0))
-    is_clear = prices > CLEAR_PRICE * np.pad(noise, (0, form.n_auxiliary))[column]
-    return np.where(form.rows_in(Nonnegative) & (np.bincount(row, is_clear, form.rows) == 0), 0.0, multipliers)
-
-
 def _unseen_within(prepared: Prepared, coordinates: Coordinates, face: Floats) -> Floats:
     """An orthonormal basis of the directions of x in the span of `face` that the data and the priors do not see."""
     if not face.size:
         return face
-    root = prepared.objective.reference_hessian.scaled(coordinates.scales).whole_root
+    hessian, used = prepared.objective.reference_hessian, np.flatnonzero(face.any(axis=1))
+    root = hessian.restricted(used).scaled(coordinates.scales[used]).whole_root
     confined = np.setdiff1d(np.arange(prepared.size), prepared.unconfined)
-    seen = np.vstack([root @ face / np.linalg.norm(root, axis=0).max(), face[confined]])
+    seen = np.vstack([root @ face[used] / (hessian.norms * coordinates.scales).max(), face[confined]])
     return face @ Spectrum.of_root(seen, np.ones(face.shape[1])).null_space()
 
 

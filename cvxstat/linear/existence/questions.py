@@ -17,7 +17,7 @@ def unless_separated(found: Estimate, overlap: Overlap, run: Run) -> Estimate:
         return found
     is_certified = found.certificate.meets(run.tol)
     moved = found.candidate if run.expired else overlap.checked(found.candidate, is_certified)
-    if is_certified and overlap.is_in_doubt(found.theta):
+    if is_certified and overlap.is_in_doubt(found.candidate):
         return found.in_doubt()
     if moved is found.candidate:
         return found

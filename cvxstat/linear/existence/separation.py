@@ -184,9 +184,8 @@ def _basis(prepared: Prepared, sample: sparse.csr_array) -> Explicit:
     objective, free = prepared.objective, prepared.unconfined
     sizes = without_zeros(objective.reference_hessian.norms) / objective.hessians.length_of_constant
     own: Explicit = sparse.diags_array(1 / _bulk_sizes(sample[:, : prepared.size], sizes), format="csr")[:, free]
-    if (
-        objective.reference_hessian.root is not None and not objective.hessians.is_wide and len(free)
-    ):  # it is ill-conditioned
+    # A tall matrix has a root only if it is ill-conditioned.
+    if objective.reference_hessian.root is not None and not objective.hessians.is_wide and len(free):
         root = objective.reference_hessian.root @ dense(own) / objective.hessians.length_of_constant
         spectrum = Spectrum.of_root(root, np.ones(len(free)))
         own = own @ np.hstack([spectrum.whitening(), spectrum.null_space()])
