@@ -50,11 +50,15 @@ def test_held_out_losses(prior, penalty, constraint, monkeypatch):
     assert_allclose(found.to_frame()["cv_loss"], total / WEIGHTS.sum(), rtol=1e-4)
 
 
-def test_a_wide_ridge_path_has_the_closed_form(monkeypatch):
+@pytest.mark.parametrize("columns", [WIDE, WIDE[:, :9]], ids=["wide", "tall"])
+def test_a_ridge_path_has_the_closed_form(columns, monkeypatch):
     monkeypatch.delattr(continuation, "estimate")
-    centred = WIDE - WIDE.mean(axis=0)
-    for strength, fit in zip([1e4, 0.1], cs.regression(WIDE, y, noise=UNIT, prior=UNIT).path([1e4, 0.1]), strict=True):
-        assert_allclose(fit.coef, np.linalg.solve(centred.T @ centred + strength * np.eye(60), centred.T @ y), 1e-8)
+    centred = columns - columns.mean(axis=0)
+    found = cs.regression(columns, y, noise=UNIT, prior=UNIT).path(np.geomspace(1e4, 0.1, 12))
+    for strength, fit in zip(found.strengths, found, strict=True):
+        assert_allclose(
+            fit.coef, np.linalg.solve(centred.T @ centred + strength * np.eye(columns.shape[1]), centred.T @ y), 1e-8
+        )
         assert (fit.status, fit.coef[0]) == ("optimal", 0)
 
 

@@ -92,7 +92,9 @@ def _with_sparse_priors(batch: Batch, theta: Floats, slopes: Floats) -> tuple[Fl
 def _steepness(batch: Batch, slopes: Floats, steps: Floats) -> Floats | float:
     """ε, for the `slopes` that are left after tilting by these `steps` in the basis."""
     shared, groups = batch.shared, batch.shared.prepared.groups
-    left = slopes - steps @ shared.rows_of_basis
+    moves = np.zeros(slopes.shape)
+    moves[:, shared.basis] = steps
+    left = slopes - shared.hessian.times_each(moves)
     if groups is not None:
         return float((groups.norms(left) / groups.rates).max()) / groups.strength
     has_lasso = shared.rates > 0

@@ -7,7 +7,7 @@ import numpy as np
 
 from cvxstat.conic.cones import Zero
 from cvxstat.conic.form import ConicForm
-from cvxstat.core.records import cached_property, record
+from cvxstat.core.records import record
 from cvxstat.core.types import Floats, Indices
 from cvxstat.likelihoods.additive.noise import SmoothNoise
 from cvxstat.linalg.factor import WELL_CONDITIONED, Cholesky
@@ -89,11 +89,6 @@ class SharedSquares:
     def solved(self, slopes: Floats) -> Floats:
         """``slopes @ H⁻¹``, within the basis."""
         return self.factor.solve(slopes.T).T
-
-    @cached_property
-    def rows_of_basis(self) -> Floats:
-        """``H[basis]``."""
-        return self.hessian.times_each((self.basis[:, None] == np.arange(self.prepared.size)).astype(float))
 
     @property
     def is_invertible(self) -> bool:

@@ -6,6 +6,7 @@ from scipy import linalg
 from cvxstat.core.records import cached_property
 from cvxstat.core.types import Floats, Mask
 from cvxstat.linalg.arrays import dense, without_zeros
+from cvxstat.linalg.elimination import SparseCholesky
 from cvxstat.linalg.factor import Cholesky
 from cvxstat.linear.batches.certificate import Proofs, proofs_of
 from cvxstat.linear.batches.pivoting import MOST_ROWS, closing_multipliers, multipliers_by_pivoting
@@ -15,6 +16,7 @@ from cvxstat.problems.run import Run
 
 REFINEMENTS = 4  # collinear columns and exact fits need more digits than one step gives
 LARGEST_SPECTRUM = 4_000_000  # entries of the dense directions that a sparse matrix sees
+SPECTRUM_COST = 10  # in Cholesky factors
 
 
 def across_responses(batch: Batch, run: Run) -> Proofs:
@@ -49,15 +51,17 @@ class Pivoting:
         self.low = np.append(np.where(shared.is_equality, -np.inf, 0.0), down)
 
     @staticmethod
-    def applies(shared: SharedSquares, has_strengths: bool, most: int = MOST_ROWS) -> bool:
+    def applies(shared: SharedSquares, n_strengths: int = 1, most: int = MOST_ROWS) -> bool:
         """Members with their own strengths of a Gaussian prior would each need another matrix for their pivots."""
         n_rows = shared.form.rows + int(np.count_nonzero(shared.rates))
         if not shared.is_invertible or not all(
             shared.rates[one.positions].all() for one in shared.prepared.kinked_priors
         ):
             return False
-        if has_strengths and shared.gaussians:
-            return not n_rows and min(shared.X.shape) * shared.X.shape[1] <= max(shared.X.stored, LARGEST_SPECTRUM)
+        if n_strengths > 1 and shared.gaussians:
+            is_affordable = min(shared.X.shape) * shared.X.shape[1] <= max(shared.X.stored, LARGEST_SPECTRUM)
+            is_dense = not isinstance(shared.factor, SparseCholesky)
+            return not n_rows and is_affordable and is_dense and n_strengths >= SPECTRUM_COST
         return not n_rows or (n_rows <= most and isinstance(shared.factor, Cholesky))
 
     def solve(self, batch: Batch, tol: float, distance: float = np.inf) -> Proofs:

@@ -82,7 +82,7 @@ def in_batches(
         return
     has_active_set = _has_active_set(prepared)
     may_pivot = not (is_priced and form.rows and has_active_set)
-    pivoting = Pivoting(shared) if may_pivot and Pivoting.applies(shared, True, MOST_PIVOTED) else None
+    pivoting = Pivoting(shared) if may_pivot and Pivoting.applies(shared, len(strengths), MOST_PIVOTED) else None
     if pivoting is None and not has_active_set:
         return
     require_full_rank(prepared)

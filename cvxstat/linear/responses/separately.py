@@ -74,7 +74,7 @@ class _Gathering:
         """Solve all the responses that the batched route can, and say whether it applies."""
         rows = self.split.shared_rows()
         shared = None if rows is None else self.responses.shared(self.split.own_form(0))
-        if rows is None or shared is None or not Pivoting.applies(shared, has_strengths=False):
+        if rows is None or shared is None or not Pivoting.applies(shared):
             return False
         route = Pivoting(shared)
         variables = self.point.reshape(-1, len(self.responses))
