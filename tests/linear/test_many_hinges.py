@@ -31,3 +31,11 @@ def test_quantiles_that_would_cross_agree_with_plain_cvxpy(monkeypatch, constrai
     fit = problem.solve()
     expected = problem.to_cvxpy().solve(solver="CLARABEL")
     assert (fit.status, fit.primal_value) == ("optimal", pytest.approx(expected, rel=1e-7))
+
+
+@pytest.mark.parametrize("constraint", [lambda b: cp.norm1(b) <= 1, lambda b: cp.norm_inf(b) <= 0.03])
+def test_a_median_is_certified_though_few_rows_lie_on_it(constraint):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(300, 250))
+    y = X @ rng.normal(size=250) / np.sqrt(250) + rng.normal(size=300)
+    assert cs.regression(X, y, noise=cs.Laplace()).subject_to(ball=constraint).solve().status == "optimal"

@@ -16,6 +16,7 @@ from cvxstat.linear.routes.hinged.simplex import can_pivot, simplex
 from cvxstat.linear.routes.hinged.working_set import Held, WorkingSet
 from cvxstat.linear.routes.newton import Step, newton
 from cvxstat.linear.routes.screening import Screened
+from cvxstat.linear.routes.snapping import snapped
 from cvxstat.linear.routes.start import near_constraints, rough_fit
 from cvxstat.linear.terms.hinges import HingeTerm
 from cvxstat.linear.terms.kinks import KinkTerm
@@ -59,6 +60,8 @@ def by_working_set(
         return _minimum(prepared, _screened_working_set(prepared, run), theta, run, most_steps)
     hinges, form = prepared.hinges, prepared.whole_form
     theta = near_constraints(prepared, rough_fit(prepared), run) if start is None else start
+    if form is not None:  # what rounding leaves of a 0 would pass for a row's constant, and so become its unit
+        theta = snapped(prepared, Candidate(theta)).theta
     # With nothing stated on the coefficients themselves, no coordinates are better than orthogonal ones.
     whiten |= prepared.has_only(HingeTerm) and prepared.objective.reference_hessian.root is not None
     held: Held | None = None

@@ -69,8 +69,10 @@ class HeldHinges:
         self.constant = float(others @ z_at_origin) / coordinates.unit
         # In the form, a hinge is `base` times z, plus the multiplier of ``sign * z <= t``, where t is 0 or has a cost.
         self._order = np.argsort(np.isfinite(self.down) | np.isfinite(self.up), kind="stable")
-        self._signs = np.where(np.isinf(self.down), -1.0, 1.0)
-        self._base = np.nan_to_num(np.where(np.isinf(self.down), self.up, self.down), posinf=0.0)
+        # The base is the slope on its present side. Were all on one side, their sum's rounding would spoil the bound.
+        is_above = np.isinf(self.down) | ((self.shift > 0) & np.isfinite(self.up))
+        self._signs = np.where(is_above, -1.0, 1.0)
+        self._base = np.nan_to_num(np.where(is_above, self.up, self.down), posinf=0.0)
 
     def form(self) -> ConicForm:
         order, n = self._order, self.rows.shape[1]
