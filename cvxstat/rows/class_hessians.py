@@ -18,7 +18,7 @@ from cvxstat.linalg.matrix import Dense, Matrix
 from cvxstat.linalg.quadratic import Quadratic
 from cvxstat.rows.hessians import Hessians
 from cvxstat.rows.layout import FIXED
-from cvxstat.rows.predictor import Predictor, of_rows
+from cvxstat.rows.predictor import HESSIAN_COPIES, Predictor, of_rows
 
 WIDEST_KRONECKER = 1000  # columns: beyond this, the preconditioner takes them as orthogonal
 ROWS_PER_COLUMN = 40  # of the sample on which the preconditioner rests
@@ -29,7 +29,6 @@ ELEMENTWISE = 60  # multiplications in a matrix product that take as long as wei
 BLOCK_COST = 300  # products: a block of the Hessian that costs no more is worked out
 SQUARED_ENTRIES = 100_000
 BLOCK_ENTRIES = 500_000
-COPIES = 4  # of a dense Hessian, on the way to its factor
 
 
 @record
@@ -169,7 +168,7 @@ class ClassProducts(Products):
     def formed(self) -> Quadratic:
         whole = np.arange(len(self.columns.places))
         advice = "Merge rare classes, drop columns, or use a Gaussian prior with no constraints but bounds."
-        require_memory(8 * COPIES * len(whole) ** 2, f"The Hessian of {len(whole):,} parameters", advice)
+        require_memory(8 * HESSIAN_COPIES * len(whole) ** 2, f"The Hessian of {len(whole):,} parameters", advice)
         return Quadratic(matrix=self.entries(whole, whole))
 
     def preconditioner(self, ridge: Floats) -> LinearMap:

@@ -8,10 +8,13 @@ import cvxpy as cp
 import numpy as np
 from scipy import sparse
 
+from cvxstat.core.arguments import require_memory
 from cvxstat.core.records import cached_property, record
 from cvxstat.core.types import Floats, Indices
 from cvxstat.linalg.arrays import Explicit, Selection, Weights, compact, dense, stacked
 from cvxstat.linalg.matrix import Matrix
+
+HESSIAN_COPIES = 4  # of a dense one, on the way to its factor
 
 
 @record
@@ -87,6 +90,7 @@ class Predictor:
         if self.is_single:
             return self.indices[0].matrix.gram(curvature)
         curvature = np.asarray(curvature)
+        require_memory(8 * HESSIAN_COPIES * self.size**2, f"The Hessian of {self.size:,} parameters", "Drop columns.")
         hessian = np.zeros((self.size, self.size))
         for i, first in enumerate(self.indices):
             for j, second in enumerate(self.indices[i:], start=i):
@@ -109,10 +113,10 @@ class Predictor:
             return self.indices[0].matrix.scaled(coefficients)
         factors = np.broadcast_to(coefficients, (len(self.indices), self.n_rows))
         identity = sparse.eye_array(self.size, format="csr")
-        parts = [
-            index.matrix.scaled(factor) @ identity[index.positions]
-            for index, factor in zip(self.indices, factors, strict=True)
-        ]
+        blocks = [index.matrix.scaled(factor) for index, factor in zip(self.indices, factors, strict=True)]
+        if sparse.issparse(max(blocks, key=lambda block: block.shape[1])):  # a narrow dense one would fill the sum
+            blocks = [sparse.csr_array(block) for block in blocks]
+        parts = [block @ identity[index.positions] for block, index in zip(blocks, self.indices, strict=True)]
         return compact(sum(parts[1:], parts[0]))
 
     def root(self, curvature: Weights) -> Explicit:

@@ -110,7 +110,7 @@ class SparseProducts(Products):
 
 
 class SparseHessians(Hessians):
-    """Those of a single index. Where one must be formed after all, `formed` does that."""
+    """Where one must be formed after all, `formed` does that. Several indices are taken through a sparse root."""
 
     def __init__(self, formed: Hessians, columns: SparseColumns) -> None:
         super().__init__(formed.predictor, formed.weights, formed.typical)
@@ -129,14 +129,16 @@ class SparseHessians(Hessians):
 
     def _implicit(self, curvature: Weights) -> Quadratic:
         explicit = partial(self.formed.at, curvature)
-        products = SparseProducts(self.columns, self.weights * curvature, explicit)
-        return ImplicitQuadratic(products=products)
+        if self.predictor.is_single:
+            return ImplicitQuadratic(products=SparseProducts(self.columns, self.weights * curvature, explicit))
+        root = Sparse(sparse.csr_array(self.predictor.root(self.weights * curvature)))
+        return ImplicitQuadratic(products=SparseProducts(SparseColumns(root), 1.0, explicit))
 
 
 def by_products(hessians: Hessians) -> Hessians:
     """The same Hessians, known by their products if that is likely to be much quicker."""
     predictor = hessians.predictor
-    if predictor.size < LEAST_COLUMNS or not predictor.is_single or predictor.ridged is not None:
+    if predictor.size < LEAST_COLUMNS or predictor.ridged is not None:
         return hessians
     columns = SparseColumns(predictor.indices[0].matrix)
     return SparseHessians(hessians, columns) if columns.prefers_products else hessians

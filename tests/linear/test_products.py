@@ -12,6 +12,7 @@ import cvxstat as cs
 from cvxstat.linalg.updating import KnownEntries
 from cvxstat.linear.objectives import objective_of
 from cvxstat.linear.objectives.in_memory import InMemory
+from cvxstat.rows import sparse_hessians
 
 UNIT = cs.Gaussian(scale=1)
 
@@ -182,3 +183,13 @@ def test_signs_under_a_ridge_on_wide_data_free_many_columns_at_once():
     # The conditions for an optimum, in closed form.
     assert fit.coef == pytest.approx(np.maximum(X.T @ (y - X @ fit.coef), 0), abs=1e-10)
     assert np.count_nonzero(fit.coef) > 10 * len(y)
+
+
+def test_ordinal_regression_on_word_counts_agrees_with_a_formed_hessian(monkeypatch):
+    X, y = word_counts(1500, 1500)
+    problem = cs.ordinal(X, np.digitize(y, np.quantile(y, [0.3, 0.6, 0.9])), prior=UNIT)
+    assert objective_of(problem._linear_model.observations).reference_hessian.is_implicit
+    fit = problem.solve()
+    monkeypatch.setattr(sparse_hessians, "LEAST_COLUMNS", np.inf)
+    assert fit.status == "optimal"
+    assert fit.params == pytest.approx(problem.solve().params, abs=1e-7)
