@@ -56,9 +56,8 @@ def test_a_ridge_path_has_the_closed_form(columns, monkeypatch):
     centred = columns - columns.mean(axis=0)
     found = cs.regression(columns, y, noise=UNIT, prior=UNIT).path(np.geomspace(1e4, 0.1, 12))
     for strength, fit in zip(found.strengths, found, strict=True):
-        assert_allclose(
-            fit.coef, np.linalg.solve(centred.T @ centred + strength * np.eye(columns.shape[1]), centred.T @ y), 1e-8
-        )
+        expected = np.linalg.solve(centred.T @ centred + strength * np.eye(columns.shape[1]), centred.T @ y)
+        assert np.linalg.norm(fit.coef - expected) <= 1e-9 * np.linalg.norm(expected)
         assert (fit.status, fit.coef[0]) == ("optimal", 0)
 
 

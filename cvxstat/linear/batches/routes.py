@@ -43,9 +43,8 @@ class Pivoting:
     def __init__(self, shared: SharedSquares) -> None:
         self.shared = shared
         kinks, kinked = shared.kinks, np.flatnonzero(shared.rates)
-        self.kinks, down, up = (
-            np.zeros((3, 0)) if kinks is None else np.array([kinks.low, kinks.down, kinks.up])[:, kinked]
-        )
+        parts = np.zeros((3, 0)) if kinks is None else np.array([kinks.low, kinks.down, kinks.up])
+        self.kinks, down, up = parts[:, kinked]
         self.A = np.vstack([dense(shared.A), kinked[:, None] == np.arange(len(shared.rates))])
         self.high = np.append(np.full(shared.form.rows, np.inf), up)
         self.low = np.append(np.where(shared.is_equality, -np.inf, 0.0), down)
@@ -54,9 +53,8 @@ class Pivoting:
     def applies(shared: SharedSquares, n_strengths: int = 1, most: int = MOST_ROWS) -> bool:
         """Members with their own strengths of a Gaussian prior would each need another matrix for their pivots."""
         n_rows = shared.form.rows + int(np.count_nonzero(shared.rates))
-        if not shared.is_invertible or not all(
-            shared.rates[one.positions].all() for one in shared.prepared.kinked_priors
-        ):
+        are_lassos = all(shared.rates[prior.positions].all() for prior in shared.prepared.kinked_priors)
+        if not shared.is_invertible or not are_lassos:
             return False
         if n_strengths > 1 and shared.gaussians:
             is_affordable = min(shared.X.shape) * shared.X.shape[1] <= max(shared.X.stored, LARGEST_SPECTRUM)
