@@ -15,13 +15,13 @@ from cvxstat.core.types import Floats, Indices
 from cvxstat.data.covariates import Covariate
 from cvxstat.data.formulas.penalized import Penalized
 from cvxstat.data.formulas.reading import INTERCEPT
-from cvxstat.data.formulas.terms import Terms, frame_of
+from cvxstat.data.formulas.terms import Terms, frame_of, variables_of
 from cvxstat.data.frames import collected, holds_numbers, pandas_index, require_one_query
 from cvxstat.data.row_values import read_row_values
 from cvxstat.data.tables import Table, complete_rows, read_like, read_sparse
 from cvxstat.data.variables import Labels, NamedVariable
 from cvxstat.linalg.arrays import Explicit
-from cvxstat.linalg.matrix import Dense, Matrix, Sparse, side_by_side
+from cvxstat.linalg.matrix import Dense, Matrix, Sparse
 
 THRESHOLDS = "thresholds"
 
@@ -170,15 +170,20 @@ class Columns:
             return rows[name]
         return pd.Series(rows.columns(np.array([self.names.index(name)])).to_dense()[:, 0], name=name)
 
-    def changed(self, name: str, values: Any, known: dict | None = None) -> Matrix:
-        """The model matrix of the fitted rows, with a variable set to one value, or to one for each row.
+    def fitted_matrix(self, known: dict) -> Matrix:
+        """The model matrix of the fitted rows. Calls that share a dict as `known` read each variable only once."""
+        rows = self._fitted_rows()
+        return rows if isinstance(rows, Matrix) else self._row_wise.changed(rows, {}, known, self._row_wise.blocks)
 
-        Calls that share a dict as `known` read the other variables only once.
-        """
+    def changed(self, name: str, values: Any, known: dict) -> Matrix:
+        """Its columns that are `reading` a variable, with that set to one value, or to one for each row."""
         self.require_covariate(name)
         rows = self._fitted_rows()
+        if isinstance(rows, Matrix):
+            return Dense(np.full(len(rows), values, float)[:, None])
         column = pd.Series(values.array if isinstance(values, pd.Series) else values, range(len(rows)))
-        return self._changed(rows, name, column, known)
+        blocks = [block for block in self._row_wise.blocks if name in variables_of(part.coding for part in block.parts)]
+        return self._row_wise.changed(rows, {name: column}, known, blocks)
 
     def typical(self, name: str, values: Any) -> Matrix:
         """The model matrix at some `values` of one variable, with the others at their median or commonest level."""
@@ -186,13 +191,14 @@ class Columns:
         rows = self._fitted_rows()
         self.require_covariate(name)
         if isinstance(rows, Matrix):
-            medians = [self.values(other).median() for other in self.names]
-            return self._changed(Dense(np.tile(medians, (len(column), 1))), name, column)
+            typical = np.tile([self.values(other).median() for other in self.names], (len(column), 1))
+            typical[:, self.names.index(name)] = column
+            return Dense(typical)
         first = np.zeros(len(column), dtype=np.intp)
         others = {
             other: self._typical_value(other).iloc[first].reset_index(drop=True) for other in self.covariate_names
         }
-        return self._changed(frame_of(others, len(column)), name, column)
+        return self._row_wise.changed(frame_of(others, len(column)), {name: column}, {}, self._row_wise.blocks)
 
     def take(self, positions: Indices, X: Matrix) -> Self:
         """These columns for some of the fitted rows, whose model matrix is `X`. Levels and ranges stay as they are."""
@@ -212,13 +218,11 @@ class Columns:
         is_number = holds_numbers(column) and self.covariate(name).kind == "number"
         return pd.Series([column.median()]) if is_number else column.mode().head(1)
 
-    def _changed(self, rows: pd.DataFrame | Matrix, name: str, column: pd.Series, known: dict | None = None) -> Matrix:
-        if isinstance(rows, pd.DataFrame):
-            assert self.terms is not None
-            return self.terms.changed(rows, name, column, {} if known is None else known)
-        j = self.names.index(name)
-        new = Dense(column.to_numpy(float)[:, None])
-        return side_by_side([rows.columns(slice(j)), new, rows.columns(slice(j + 1, None))])
+    @cached_property
+    def _row_wise(self) -> Terms:
+        assert self.terms is not None
+        self.terms.require_row_wise(self.terms.codings, "so the effect of a variable cannot be worked out")
+        return self.terms
 
 
 class Coefficients(NamedVariable):

@@ -17,7 +17,6 @@ from cvxstat.data.formulas.penalized import unseen_squares
 from cvxstat.data.frames import collected, named_columns, pandas_index
 from cvxstat.data.shapes.shape import Shape
 from cvxstat.inference.estimates import Estimates
-from cvxstat.inference.intervals.constrained import Intervals
 from cvxstat.inference.reports.contrasts import compared_values, contrast_limits
 from cvxstat.inference.reports.margins import MarginalEffects
 from cvxstat.inference.reports.means import Means
@@ -258,12 +257,9 @@ class Fit(Estimates):
             self._require_no_effects("a marginal effect on this mean")
         weights = np.broadcast_to(self._sample.weights, self.n_obs)
         margins = MarginalEffects(self._columns, self._means, self._sample, weights / weights.sum())
-        lines = [line for name in self._chosen(variables) for line in margins.intervals(name, self._inference, level)]
-        if not lines:
-            raise InputError("These variables have one level each, so they have no marginal effects.")
-        labels, estimates, found = zip(*lines, strict=True)
+        labels, estimates, found = margins.table(self._chosen(variables), self._inference, level)
         index = pd.Index(labels) if self._responses is None else pd.MultiIndex.from_product([labels, self._responses])
-        return Intervals.joined(list(found)).to_frame(np.concatenate(estimates), index, tests=True)
+        return found.to_frame(estimates, index, tests=True)
 
     def _chosen(self, variables: str | Sequence[str] | None) -> list[str]:
         chosen = list(self._columns.covariate_names) if variables is None else np.atleast_1d(variables).tolist()

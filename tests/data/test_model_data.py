@@ -145,7 +145,7 @@ def test_a_variable_is_followed_into_every_term():
     assert (columns.covariate("year").kind, columns.covariate("year").levels) == ("factor", (2000, 2001))
     for name, values in (("x", KEPT.x + 1), ("firm", "d"), ("year", 2001)):
         expected = columns.matrix(KEPT.assign(**{name: values}))
-        assert_array_equal(columns.changed(name, values).to_dense(), expected.to_dense())
+        assert_array_equal(columns.changed(name, values, {}).to_dense(), expected.to_dense()[:, columns.reading(name)])
     expected = columns.matrix({"x": [0, 5], "firm": ["a", "a"], "year": [2000, 2000]})
     assert_array_equal(columns.typical("x", [0, 5]).to_dense(), expected.to_dense())
 
@@ -153,7 +153,7 @@ def test_a_variable_is_followed_into_every_term():
 @pytest.mark.parametrize("kind", [np.array, sparse.csr_array])
 def test_a_plain_column_is_a_variable(kind):
     columns = read_model(kind(KEPT[["x", "year"]].to_numpy()), KEPT.y).columns
-    assert_array_equal(columns.changed("x0", 7).to_dense(), np.c_[np.full(5, 7), KEPT.year])
+    assert_array_equal(columns.changed("x0", 7, {}).to_dense(), np.full((5, 1), 7))
     assert_array_equal(columns.typical("x1", [1, 2]).to_dense(), [[3, 1], [3, 2]])
 
 

@@ -134,3 +134,18 @@ def test_a_new_response_follows_uneven_noise(noise):
     data = {"g": np.arange(2000) % 2, "y": np.random.default_rng(1).normal(size=2000) * np.resize([1, 5], 2000)}
     band = cs.regression("y ~ g", data, noise=noise).solve().prediction({"g": [0, 1]})
     assert_allclose(band["new_high"] - band["new_low"], [3.92, 19.6], rtol=0.1)
+
+
+@pytest.mark.parametrize("options", [{}, {"cluster": np.arange(300) % 17}, {"cluster": np.arange(300) // 2}])
+@pytest.mark.parametrize("exact_work", [0, 10**9])
+def test_a_row_has_the_same_interval_alone_as_among_many(options, exact_work, monkeypatch):
+    monkeypatch.setattr("cvxstat.inference.covariances.influence.EXACT_WORK", exact_work)
+    fit = cs.regression(FORMULA, DATA, weights=1 + np.arange(300) % 3, **options).solve()
+    assert_allclose(fit.prediction(DATA)[:1], fit.prediction(DATA[:1]), rtol=1e-10)
+
+
+def test_margins_do_not_depend_on_how_many_are_worked_out_together(monkeypatch):
+    fit = cs.ordinal("y ~ x * g + z", DATA.assign(y=pd.qcut(DATA.y, 6, labels=False))).solve()
+    together = fit.margins()
+    monkeypatch.setattr("cvxstat.inference.reports.margins.BLOCK", 1)
+    assert_allclose(fit.margins(), together, rtol=1e-9)

@@ -109,17 +109,24 @@ class Terms:
         readings, _ = self._read_new([f for term in self.absorbed for f in term.factors], data, argument)
         return tuple(term.codes(readings, argument) for term in self.absorbed)
 
-    def changed(self, frame: pd.DataFrame, name: str, values: pd.Series, known: dict[Coding, Reading]) -> Matrix:
-        """The model matrix of some fitted rows, with other values of one variable.
+    def changed(
+        self,
+        frame: pd.DataFrame,
+        changes: dict[str, pd.Series],
+        known: dict[Coding, Reading],
+        blocks: Sequence[ColumnBlock],
+    ) -> Matrix:
+        """Some blocks of the model matrix of some fitted rows, with other values of some variables.
 
         What the other variables give is taken from `known`, and added to it.
         """
-        self.require_row_wise(self.codings, f"so the effect of {name!r} cannot be worked out")
         argument = "the changed rows"
-        own = [coding for coding in self.codings if name in coding.expression.variables]
-        known |= read_codings((one for one in self.codings if one not in own and one not in known), frame, argument)
-        columns = {other: frame[other] for other in variables_of(own)} | {name: self.conformed(name, values, argument)}
-        return assemble(self.blocks, known | read_codings(own, frame_of(columns, len(frame)), argument), len(frame))
+        used = dict.fromkeys(part.coding for block in blocks for part in block.parts)
+        own = [coding for coding in used if not changes.keys().isdisjoint(coding.expression.variables)]
+        known |= read_codings((one for one in used if one not in own and one not in known), frame, argument)
+        columns = {other: frame[other] for other in variables_of(own)}
+        columns |= {name: self.conformed(name, values, argument) for name, values in changes.items()}
+        return assemble(blocks, known | read_codings(own, frame_of(columns, len(frame)), argument), len(frame))
 
     def is_linear_in(self, name: str) -> bool:
         """Whether a variable enters only as itself, alone or times others."""

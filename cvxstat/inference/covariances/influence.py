@@ -17,8 +17,8 @@ from cvxstat.linalg.arrays import Explicit, column_squares, dense
 LIGHT = 0.002  # units with less leverage than this leave over 500 degrees of freedom, so a bound will do for them
 FEW_UNITS = 5000  # up to so many are all kept
 EXACT_WORK = 4_000_000  # multiplications for each contrast, up to which all of M is used
-BLOCK = 2**20  # entries
-IN_CACHE = 2**16
+ENTRY_COST = 60  # multiplications in a matrix product that take as long as the passes over one loading
+IN_CACHE = 2**16  # entries
 FEWEST_CONTRASTS = 32  # in a block
 
 
@@ -56,7 +56,11 @@ class InfluentialUnits:
         """The sum over each unit's rows, along the first axis."""
         if self.are_rows:
             return values
-        return np.add.reduceat(values, np.cumsum(self.heights) - self.heights)
+        return self.weighing(np.ones(len(values))) @ values
+
+    def weighing(self, weights: Floats) -> sparse.csr_array:
+        """The matrix that takes weighted `totals`."""
+        return sparse.csr_array((weights, np.arange(len(weights)), np.append(0, np.cumsum(self.heights))))
 
 
 @record
@@ -72,15 +76,15 @@ class Influence:
         n_rows, rank = self.units.rows.shape[0], self.whitening.shape[1]
         n_units = len(self.units.heights)
         is_exact = not self.lightest and n_rows * rank + n_units * rank * min(n_units, rank) <= EXACT_WORK
+        n_pairs = rank * (rank + 1) // 2
+        count = len(directions)
+        if n_rows and (n_units + count) * n_pairs**2 < count * n_rows * (rank + ENTRY_COST):
+            return self._by_quartic_form(directions, sampled, is_exact)
         if not is_exact:
-            return _by_blocks(lambda block: self._bound(directions[block], sampled[block]), len(directions), n_rows)
+            return _by_blocks(lambda block: self._bound(directions[block], sampled[block]), count, n_rows)
         if self.units.are_rows:
             return self._exact_for_rows(directions)
-        length = BLOCK // (n_rows * rank) + 1
-        parts = [
-            self._exact_for_clusters(directions[start : start + length]) for start in range(0, len(directions), length)
-        ]
-        return np.concatenate([np.zeros(0), *parts])
+        return np.array([self._exact_for_clusters(direction) for direction in directions])
 
     def joint_df(self, directions: Floats) -> float:
         """For orthonormal rows, those of the Wishart law that matches their covariance (Tipton, 2015), less one."""
@@ -107,9 +111,7 @@ class Influence:
     def _bound(self, directions: Floats, sampled: Floats) -> Floats:
         units = self.units
         loadings = self._loadings(directions)
-        # M lies below the diagonal matrix of the inflated squares, which bounds trace(M²), exactly so for the mean of
-        # a group. For a unit of high leverage that bound is far too large, since M holds little beside its diagonal.
-        inflation = np.minimum(1 / (1 - units.leverages[:, None]), 2)
+        inflation = self._bounded_inflation[:, None]
         squares = np.square(loadings, out=loadings)
         diagonal = units.totals(squares)
         light = np.maximum(sampled - units.counts @ diagonal, 0)
@@ -119,28 +121,65 @@ class Influence:
             heavy = units.counts @ (diagonal * units.totals(squares * inflation))
         return heavy + light * self.lightest / (1 - self.lightest)
 
-    def _exact_for_clusters(self, directions: Floats) -> Floats:
+    @property
+    def _bounded_inflation(self) -> Floats:
+        # M lies below the diagonal matrix of the inflated squares, which bounds trace(M²), exactly so for the mean of
+        # a group. For a unit of high leverage that bound is far too large, since M holds little beside its diagonal.
+        return np.minimum(1 / (1 - self.units.leverages), 2)
+
+    def _exact_for_clusters(self, direction: Floats) -> float:
         """``M = diag(inflated) - U U'``, where each unit's row of U is its rows, weighed by the adjusted loadings."""
         units = self.units
-        loadings = self._loadings(directions)
-        adjusted = loadings / np.sqrt(1 - units.leverages[:, None])
-        diagonal = units.totals(np.square(loadings))
-        inflated = units.totals(np.square(adjusted))
-        U = units.totals(adjusted[:, :, None] * self._whitened_rows[:, None, :]).swapaxes(0, 1)
-        U = U * np.sqrt(units.counts)[:, None]
-        products = U @ U.swapaxes(1, 2) if U.shape[1] < U.shape[2] else U.swapaxes(1, 2) @ U
-        return units.counts @ (inflated * (2 * diagonal - inflated)) + np.square(products).sum(axis=(1, 2))
+        loadings = self._whitened_rows @ direction
+        adjusted = loadings / np.sqrt(1 - units.leverages)
+        weighing = units.weighing(adjusted)
+        diagonal = weighing @ (adjusted * (1 - units.leverages))
+        inflated = weighing @ adjusted
+        U = (weighing @ self._whitened_rows) * np.sqrt(units.counts)[:, None]
+        products = U @ U.T if len(U) < U.shape[1] else U.T @ U
+        return units.counts @ (inflated * (2 * diagonal - inflated)) + np.square(products).sum()
+
+    def _by_quartic_form(self, directions: Floats, sampled: Floats, is_exact: bool) -> Floats:
+        """The same value or bound for many contrasts: both are quadratic in the `_pairs` of a direction."""
+        units = self.units
+        shares = self._shares(np.ones(len(units.leverages)))
+        if is_exact:
+            inflation = 1 / (1 - units.leverages)
+            inflated = self._shares(inflation)
+            adjusted = self._shares(np.sqrt(inflation))
+            squares = _as_sandwich(adjusted.T @ adjusted, directions.shape[1])
+            form = inflated.T @ (2 * shares - inflated) + squares.T @ squares
+        else:
+            form = shares.T @ self._shares(self._bounded_inflation)
+        total = np.sqrt(units.counts) @ shares
+
+        def inverse_df(block: slice) -> Floats:
+            pairs = _pairs(directions[block])
+            light = np.maximum(sampled[block] - pairs @ total, 0)
+            return np.vecdot(pairs @ form, pairs) + light * self.lightest / (1 - self.lightest)
+
+        return _by_blocks(inverse_df, len(directions), len(form))
+
+    def _shares(self, weights: Floats) -> Floats:
+        """For each unit, the weighted sum of its rows' `_pairs`, times the root of its count."""
+        units, rows = self.units, self._whitened_rows
+        weights = weights * np.repeat(np.sqrt(units.counts), units.heights)
+        if units.are_rows:
+            return _pairs(rows) * weights[:, None]
+        first, second = np.triu_indices(rows.shape[1])
+        sums = [(units.weighing(weights * column) @ rows)[:, j:] for j, column in enumerate(rows.T)]
+        return np.hstack(sums) * np.where(first == second, 1, 2**0.5)
 
     def _exact_for_rows(self, directions: Floats) -> Floats:
         """The same for single rows z, where ``trace((U U')²)`` is the squared norm of ``Σ inflated z z'``."""
         units, rows = self.units, self._whitened_rows
         inflation = 1 / (1 - units.leverages)
         weights = units.counts * inflation
-        squared_norms = _norms_of_sums(rows, weights, len(directions))
+        squared_norms = _norms_of_sums(rows, weights)
 
         def exact(block: slice) -> Floats:
             squares = np.square(self._loadings(directions[block]))
-            return squared_norms(directions[block], squares) + (weights * (2 - inflation)) @ np.square(squares)
+            return squared_norms(squares) + (weights * (2 - inflation)) @ np.square(squares)
 
         return _by_blocks(exact, len(directions), len(rows))
 
@@ -150,21 +189,26 @@ class Influence:
         return rows if isinstance(rows, np.ndarray) else rows @ self.whitening
 
 
-def _norms_of_sums(rows: Floats, weights: Floats, count: int) -> Callable[[Floats, Floats], Floats]:
-    """From some of `count` directions d and their ``(z · d)²`` to ``‖Σ weight (z · d)² z z'‖²``, over the `rows` z.
-
-    The three ways differ only in the order of their products.
-    """
-    n_pairs = rows.shape[1] * (rows.shape[1] + 1) // 2
-    if len(rows) <= n_pairs:
+def _norms_of_sums(rows: Floats, weights: Floats) -> Callable[[Floats], Floats]:
+    """From some directions' ``(z · d)²`` to ``‖Σ weight (z · d)² z z'‖²``, over the `rows` z, in the quicker order."""
+    if len(rows) <= rows.shape[1] * (rows.shape[1] + 1) // 2:
         form = np.square(rows @ rows.T) * weights * weights[:, None]
-        return lambda _, squares: np.einsum("ic,ic->c", squares, form @ squares)
-    if count <= n_pairs:
-        pairs = _pairs(rows * weights[:, None] ** (1 / 2))
-        return lambda _, squares: column_squares(pairs.T @ squares)
-    pairs = _pairs(rows * weights[:, None] ** (1 / 4))
-    fourth_moments = pairs.T @ pairs
-    return lambda directions, _: column_squares(fourth_moments @ _pairs(directions).T)
+        return lambda squares: np.einsum("ic,ic->c", squares, form @ squares)
+    pairs = _pairs(rows * weights[:, None] ** (1 / 2))
+    return lambda squares: column_squares(pairs.T @ squares)
+
+
+def _as_sandwich(gram: Floats, size: int) -> Floats:
+    """From ``Σ h h'``, where h holds the pairs of a symmetric H, to the matrix of ``D ↦ Σ H D H`` on pairs."""
+    first, second = np.triu_indices(size)
+    lengths = np.where(first == second, 1, 2**0.5)
+    lengths = np.outer(lengths, lengths)
+    place = np.zeros((size, size), np.intp)
+    place[first, second] = place[second, first] = np.arange(len(first))
+    products = gram / lengths
+    straight = products[place[np.ix_(first, first)], place[np.ix_(second, second)]]
+    crossed = products[place[np.ix_(first, second)], place[np.ix_(second, first)]]
+    return (straight + crossed) / 2 * lengths
 
 
 def _pairs(rows: Floats) -> Floats:

@@ -62,7 +62,7 @@ def several_means(
     def expansions() -> Iterator[tuple[tuple[slice, int], Floats, Floats]]:
         for block in row_blocks(len(X), len(point), BLOCK):
             rows = X.rows(block)
-            there = means.linearized(point, rows, offset[block])
+            there = means.linearized(point, means.products(point, rows, offset[block]))
             for response in range(estimates.shape[1]):
                 yield (block, response), there.means[:, response], there.gradients(rows.to_dense(), response)
 
