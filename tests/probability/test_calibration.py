@@ -140,3 +140,20 @@ def test_a_fits_errors_count_a_total_whatever_its_offset():
         raked = cs.calibrate(sample, {"g": {0: 500, 1: 500}, "time": 1000 * (offset + 0.1)}).solve()
         errors.append(cs.regression("y ~ 1", sample, weights=raked).solve().to_frame()["stderr"].iloc[0])
     assert errors[1] == pytest.approx(errors[0], rel=1e-4)
+
+
+@pytest.mark.parametrize("iterations", [1, 300])
+def test_raking_on_many_levels_is_iterative_proportional_fitting(iterations, monkeypatch):
+    monkeypatch.setattr("cvxstat.probability.routes.dual_newton.MOST_ITERATIONS", iterations)
+    rng = np.random.default_rng(1)
+    sample = pd.DataFrame(rng.integers(150, size=(3000, 2)), columns=["a", "b"]).astype("category")
+    totals = {name: pd.Series(rng.gamma(9, size=3000)).groupby(sample[name], observed=True).sum() for name in sample}
+    totals["b"] *= totals["a"].sum() / totals["b"].sum()
+    w = np.ones(3000)
+    for _ in range(30):
+        for name, counts in totals.items():
+            codes = sample[name].cat.codes
+            w *= (counts.to_numpy() / np.bincount(codes, w))[codes]
+    np.testing.assert_allclose(cs.calibrate(sample, totals).solve().weights, w, rtol=1e-9)
+    with pytest.raises(cs.InfeasibleError):
+        cs.calibrate(sample, totals, bounds=(0.99, 1.01)).solve()

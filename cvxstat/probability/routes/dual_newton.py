@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 from scipy import linalg, sparse
+from scipy.sparse.linalg import aslinearoperator, cg
 
 from cvxstat.conic.cones import Zero
 from cvxstat.conic.cones.base import positive
@@ -22,7 +23,9 @@ from cvxstat.core.types import Floats, Mask
 from cvxstat.linalg.arrays import Explicit, column_squares, dense
 from cvxstat.linalg.blocks import row_blocks, triangular_factor
 from cvxstat.linalg.descent import RESOLVED, backtrack, falls_enough
+from cvxstat.linalg.elimination import SparseCholesky, is_dear_to_factor
 from cvxstat.linalg.factor import gram_root, triangular_root
+from cvxstat.linalg.implicit import LARGEST_FACTOR
 from cvxstat.linalg.quadratic import Quadratic
 from cvxstat.probability.certificate import proves_infeasible
 from cvxstat.probability.constrained import ConstrainedModel, MassProposal
@@ -33,6 +36,8 @@ FEW_CONSTRAINTS = 200  # that involve the masses
 MOST_DENSE_ROWS = 600  # are still few, beside several times as many masses
 MASSES_PER_ROW = 3
 FEW_EQUALITIES = 3_000  # with no other rows, a step is one dense factorisation of this order
+ITERATED_SHARE = 1e-10  # of the rows' residual, which conjugate gradients may leave
+MOST_ITERATIONS = 300  # of conjugate gradients, after which the rows are factorised
 MOST_DUAL_STEPS = 800  # a step divides a mass by at most e, and the smallest float is exp(-745)
 CONVERGED_ROWS = 1e-13  # of a row's terms
 SETTLED_MASSES = 1e-9  # of each mass: a last step that moves one further is rounding error
@@ -189,6 +194,8 @@ class DualFunction:
             # About 0 and not about x, the totals stay as they are, and rounding cannot set dependent ones in conflict.
             origin = np.divide(x, roots, out=np.zeros(form.n), where=roots > 0)
             return self._projection(point, R, origin, terms, self.distance.size / form.n, time_limit)
+        if _has_many_sparse_equalities(form):
+            return self._sparse_step(point, roots, slack, terms, damping)
         rows = self._touching
         root = np.zeros((max(rows.sum(), 1), form.rows))  # a subproblem needs a variable
         root[: rows.sum(), rows] = self._root(roots, terms[rows], damping)
@@ -198,6 +205,24 @@ class DualFunction:
                 residual = float(np.abs(root @ change @ root).max(initial=0))
                 return DualStep(point.multipliers + change / terms, np.zeros(0), residual)
         return self._projection(point, (root * terms).T, np.zeros(len(root)), terms, self.distance.size, time_limit)
+
+    def _sparse_step(self, point: DualPoint, roots: Floats, slack: Floats, terms: Floats, damping: float) -> DualStep:
+        """The margins of a table are nearly orthogonal, so conjugate gradients need few products as a rule."""
+        R = sparse.diags_array(1 / terms) @ self._matrix @ sparse.diags_array(roots)
+        squares = column_squares(R.T)
+        ridge = damping * (squares + 1 / self.distance.size)
+        damped = sparse.diags_array(ridge)
+        change, is_unfinished = cg(
+            aslinearoperator(R) @ aslinearoperator(R.T) + aslinearoperator(damped),
+            -slack / terms,
+            rtol=ITERATED_SHARE,
+            atol=CONVERGED_ROWS,
+            maxiter=MOST_ITERATIONS,
+            M=sparse.diags_array(1 / (squares + ridge)),
+        )
+        if is_unfinished and not is_dear_to_factor(hessian := by_rows(R @ R.T + damped), LARGEST_FACTOR):
+            change = SparseCholesky.of(hessian).solve(-slack / terms)
+        return DualStep(point.multipliers + change / terms, np.zeros(0), float(np.abs(R @ (change @ R)).max()))
 
     def _root(self, roots: Floats, terms: Floats, damping: float) -> Floats:
         """A triangular root of the dual's damped Hessian, for rows that are divided by their terms."""
@@ -251,10 +276,15 @@ def _rows_on_masses(form: ConicForm) -> Mask:
     return np.diff(A.indptr) > 0
 
 
+def _has_many_sparse_equalities(form: ConicForm) -> bool:
+    is_sparse = form.A.nnz < DENSE_ENOUGH * form.rows * form.n
+    return form.rows > FEW_CONSTRAINTS and is_sparse and not form.n_auxiliary and bool(form.rows_in(Zero).all())
+
+
 def _has_few_rows(form: ConicForm) -> bool:
     rows = _rows_on_masses(form).sum()
     if not form.n_auxiliary and form.rows_in(Zero).all():
-        return rows <= FEW_EQUALITIES
+        return rows <= FEW_EQUALITIES or _has_many_sparse_equalities(form)
     return rows <= max(FEW_CONSTRAINTS, min(MOST_DENSE_ROWS, form.n // MASSES_PER_ROW))
 
 

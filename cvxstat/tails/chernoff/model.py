@@ -96,6 +96,11 @@ class Exponent:
             return np.repeat([[np.inf], [np.nan], [np.nan]], len(tilt), axis=1)
         return np.array([np.broadcast_to(one, (1, len(tilt)))[0] for one in self.law.cumulants(tilt[None])[:3]])
 
+    def holds_mean(self, point: Tilted) -> bool:
+        """Whether the mean under this tilt lies in the event, to rounding error."""
+        terms = np.abs(self.h) + np.abs(self.G) @ np.abs(point.means)
+        return bool((self.gradient(point) >= -ON_FACE * terms).all())
+
     def misses_support(self) -> bool:
         """Whether the event provably holds no value of z."""
         low, high = self.law.support

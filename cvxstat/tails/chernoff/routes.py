@@ -19,6 +19,7 @@ from cvxstat.tails.chernoff.dual import cumulant_expression
 from cvxstat.tails.chernoff.model import Exponent, Tilted
 
 MOST_TILTING_STEPS = 600  # near an edge of the support, a step only doubles the tilt
+USUAL_STEPS = 30  # after which the event may be empty
 SMALL_DECREMENT = 1e-9  # the exponent cannot show a smaller fall beside its rounding, and the step is safe
 FINAL_STEPS = 2  # after which only rounding error changes
 TILT_RIDGE = 1e-14  # on a Hessian of unit diagonal, which is singular if there are more rows than variables
@@ -36,16 +37,16 @@ def by_newton(exponent: Exponent, stated: ConicForm, run: Run) -> TiltProposal |
 
     It starts from 0, which the set may not hold. The first full step enters it.
     """
-    if exponent.misses_support():
-        return None
     count = len(exponent.h)
     signs = ConicForm.inequalities(-np.eye(count), np.zeros(count))
     subproblem = Subproblem(signs)
     point, multipliers, final_steps = exponent.at(np.zeros(count)), np.zeros(stated.rows), 0
     is_feasible = not stated.rows
-    for _ in range(MOST_TILTING_STEPS):
+    for taken in range(MOST_TILTING_STEPS):
         if final_steps == FINAL_STEPS or run.expired:
             break
+        if taken == USUAL_STEPS and exponent.misses_support():
+            return None
         run.step()
         gradient, root = exponent.gradient(point), (exponent.G * np.sqrt(point.variances)).T
         sizes = 1 / positive(np.linalg.norm(root, axis=0))
@@ -64,7 +65,9 @@ def by_newton(exponent: Exponent, stated: ConicForm, run: Run) -> TiltProposal |
         point, final_steps = accepted, final_steps + is_final
         if exponent.only_touches_support(point.u):
             return None
-    return TiltProposal(point, multipliers)
+    # A tilted mean within the event shows that it is not empty, and costs far less than a linear program.
+    is_doubtful = taken <= USUAL_STEPS and not run.expired and not exponent.holds_mean(point)
+    return None if is_doubtful and exponent.misses_support() else TiltProposal(point, multipliers)
 
 
 def _attempt(exponent: Exponent, point: Tilted, step: Floats, decrement: float | None, length: float) -> Tilted | None:
