@@ -33,9 +33,12 @@ def test_quantiles_that_would_cross_agree_with_plain_cvxpy(monkeypatch, constrai
     assert (fit.status, fit.primal_value) == ("optimal", pytest.approx(expected, rel=1e-7))
 
 
-@pytest.mark.parametrize("constraint", [lambda b: cp.norm1(b) <= 1, lambda b: cp.norm_inf(b) <= 0.03])
-def test_a_median_is_certified_though_few_rows_lie_on_it(constraint):
-    rng = np.random.default_rng(0)
-    X = rng.normal(size=(300, 250))
-    y = X @ rng.normal(size=250) / np.sqrt(250) + rng.normal(size=300)
-    assert cs.regression(X, y, noise=cs.Laplace()).subject_to(ball=constraint).solve().status == "optimal"
+@pytest.mark.parametrize(
+    ("shape", "seed", "tau", "constraint"),
+    [((300, 250), 0, 0.5, lambda b: cp.norm_inf(b) <= 0.03), ((250, 220), 126, 0.1, lambda b: cp.norm1(b) <= 1)],
+)
+def test_a_quantile_is_certified_though_few_rows_lie_on_it(shape, seed, tau, constraint):
+    rng = np.random.default_rng(seed)
+    X = rng.normal(size=shape)
+    y = X @ rng.normal(size=shape[1]) / np.sqrt(shape[1]) + rng.normal(size=shape[0])
+    assert cs.quantiles(X, y, taus=[tau]).subject_to(ball=constraint).solve().status == "optimal"

@@ -10,7 +10,7 @@ from cvxstat.conic.form import ConicForm
 from cvxstat.conic.minorants import Minorant
 from cvxstat.conic.subproblem import Subproblem
 from cvxstat.core.types import Floats, Indices
-from cvxstat.linalg.arrays import LARGE
+from cvxstat.linalg.arrays import LARGE, dense, without_zeros
 from cvxstat.linear.candidate import Candidate
 from cvxstat.linear.objectives.sizes import typical_sizes
 from cvxstat.linear.prepared import Prepared
@@ -19,8 +19,11 @@ from cvxstat.linear.terms.base import Plane, total_hessian
 from cvxstat.linear.terms.conic import ConicTerm
 from cvxstat.linear.terms.groups import GroupTerm
 from cvxstat.problems.run import Run
+from cvxstat.rows.hinges import Hinges
 
 SHRINKAGES = (1e-10, 1e-8, 1e-7)  # of the dual variables, which the bound then loses in about the same share
+INSIDE = 1e-9  # of the largest slope: one that is this far within its range can move either way
+LARGEST_REFIT = 4_000_000  # entries
 NEAR_KINK = 1e-9  # of a coefficient's typical size: how far short of a kink or a bound a solver may stop
 
 
@@ -31,6 +34,7 @@ def other_duals(prepared: Prepared, candidate: Candidate, run: Run) -> Iterator[
     if prepared.kinks is not None and not candidate.is_exact:
         yield candidate  # a solver may have stopped well short of a kink
     if prepared.hinges is not None:
+        yield from _with_refitted_slopes(prepared, prepared.hinges, candidate)
         # Too few of the hinges' slopes may be free to cancel the rest. Shrinking them all leaves each some slack.
         for share in SHRINKAGES:
             kept = 1 - share
@@ -42,6 +46,27 @@ def other_duals(prepared: Prepared, candidate: Candidate, run: Run) -> Iterator[
         for minorant in _cancelling_minorants(prepared, form, candidate, run):
             if minorant is not None:
                 yield replace(candidate, multipliers=minorant.multipliers)
+
+
+def _with_refitted_slopes(prepared: Prepared, hinges: Hinges, candidate: Candidate) -> Iterator[Candidate]:
+    """Under constraints, fewer hinges lie on their kinks than θ has entries, so no tilt cancels every column exactly.
+
+    Their slopes can still bring each column within its own rounding error, by weighted least squares.
+    """
+    planes = [plane for term in prepared.terms if (plane := term.plane(candidate)) is not None]
+    if len(planes) < len(prepared.terms) or not len(candidate.slopes):
+        return
+    zero = np.zeros(prepared.size)
+    left = zero + sum(plane.slope for plane in planes)
+    rounding = without_zeros(zero + sum(plane.rounding for plane in planes))
+    for plane in planes:
+        left = plane.absorb(left, rounding, zero)
+    weights = (sum(plane.absorbs for plane in planes) == 0) / rounding
+    slopes = np.clip(candidate.slopes, hinges.down, hinges.up)
+    free = np.flatnonzero(np.minimum(slopes - hinges.down, hinges.up - slopes) > INSIDE * np.abs(slopes).max())
+    if 0 < len(free) * prepared.size <= LARGEST_REFIT and np.isfinite(left * weights).all():
+        slopes[free] -= np.linalg.lstsq((dense(hinges.jacobian(free)) * weights).T, left * weights)[0]
+        yield replace(candidate, slopes=slopes)
 
 
 def _cancelling_minorants(

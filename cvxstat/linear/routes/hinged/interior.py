@@ -33,6 +33,7 @@ WILD = 1e8  # times a typical z: a hinge that is further out is drawn in, since 
 MANY_HINGES = 10_000  # from which it pays to pick out the near ones
 BENT = 10  # times the gap: within this distance of its kink, a barrier changes a hinge's slope by a tenth or more
 STEPS_AHEAD = 3  # a hinge is near if so many recent steps would take it to its kink
+SPARE_HINGES = 100  # held beyond one for each parameter; further steps cost less than a larger working set would
 SIDES = np.array([[1.0], [-1.0]])
 
 
@@ -57,7 +58,7 @@ def interior_minimum(method: "InteriorPoint", run: Run) -> Candidate | None:
 def working_set(method: "InteriorPoint", run: Run) -> Held | None:
     """Go on until one working set holds every hinge whose side of its kink is in doubt; None if time runs out."""
     prepared, hinges = method.prepared, method.hinges
-    count = capacity(prepared.size)
+    count = prepared.size + SPARE_HINGES
     for _ in method.steps(run):
         if method.gap <= method.gentlest * SHARP * np.partition(hinges.distances(method.z), count)[count]:
             break
@@ -67,7 +68,7 @@ def working_set(method: "InteriorPoint", run: Run) -> Held | None:
     chosen = np.argpartition(distances, count)[:count]
     tied = distances < TIED_HINGES * method.size
     if np.count_nonzero(tied) > count:
-        chosen = _spanning(prepared, np.flatnonzero(tied), method.rates, count)
+        chosen = _spanning(prepared, np.flatnonzero(tied), method.rates, capacity(prepared.size))
     return Held(chosen, np.where(tied, method.slopes, hinges.tangents(method.z)))
 
 
