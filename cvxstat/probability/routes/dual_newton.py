@@ -222,7 +222,7 @@ class DualFunction:
         )
         if is_unfinished and not is_dear_to_factor(hessian := by_rows(R @ R.T + damped), LARGEST_FACTOR):
             change = SparseCholesky.of(hessian).solve(-slack / terms)
-        return DualStep(point.multipliers + change / terms, np.zeros(0), float(np.abs(R @ (change @ R)).max()))
+        return DualStep(point.multipliers + change / terms, np.zeros(0), float(np.abs(slack / terms).max()))
 
     def _root(self, roots: Floats, terms: Floats, damping: float) -> Floats:
         """A triangular root of the dual's damped Hessian, for rows that are divided by their terms."""
