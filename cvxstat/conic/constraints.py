@@ -35,14 +35,14 @@ __all__ = ["ConstraintCheck", "ConstraintFunction", "Constraints", "Prices"]
 class Prices:
     """Each named constraint's multiplier in the user's units, the names of those that bind, and auxiliary values."""
 
-    duals: dict[str, Any] = field(default_factory=dict)
+    duals: dict[str, DualValue | list[DualValue]] = field(default_factory=dict)
     binding: tuple[str, ...] = ()
     auxiliary: Values = field(default_factory=dict)
-    imposed: dict[str, Any] = field(default_factory=dict)
+    imposed: dict[str, object] = field(default_factory=dict)
     constraints: "Constraints | None" = None  # those that were priced
     at: ConstraintCheck | None = None  # and how they stand at the answer
 
-    def with_imposed(self, **prices: Any) -> Self:
+    def with_imposed(self, **prices: object) -> Self:
         """With the prices of the factory's own constraints, each under its argument's name, and 0 where it is slack."""
         return replace(self, imposed=self.imposed | prices)
 

@@ -37,3 +37,11 @@ def test_long_constants_print_as_names():
     problem = abbreviated(cp.Problem(cp.Minimize(Named("w", np.ones(50)) @ x), [x >= np.arange(50)]))
     assert str(problem) == "minimize w @ x\nsubject to c1 <= x"
     assert problem.solve(solver="CLARABEL") == pytest.approx(49 * 25)
+
+
+def test_the_dual_keeps_a_constraint_that_cvxpy_states_with_variables_of_its_own():
+    rng = np.random.default_rng(0)
+    problem = cs.regression(rng.normal(size=(100, 70)), rng.normal(size=100))
+    problem = problem.subject_to(running=lambda b: cp.cumsum(b) <= 0.01)
+    expected = problem.to_cvxpy().solve(solver="CLARABEL")
+    assert problem.to_cvxpy(dual=True).solve(solver="CLARABEL") == pytest.approx(expected, rel=1e-6)

@@ -9,13 +9,14 @@ from functools import partial
 
 import daqp  # ty: ignore[import-not-found]
 import numpy as np
+from numpy.typing import NDArray
 from scipy import linalg
 
 from cvxstat.conic.backends.program import Program, Proposal
 from cvxstat.conic.cones import Zero
 from cvxstat.conic.cones.base import positive
 from cvxstat.conic.solver import SHORTEST_LIMIT
-from cvxstat.core.types import Array, Floats
+from cvxstat.core.types import Floats
 from cvxstat.core.waiting import in_time
 from cvxstat.linalg.arrays import dense
 from cvxstat.linalg.factor import Cholesky
@@ -72,7 +73,7 @@ def solve(program: Program, multipliers: Floats | None, time_limit: float) -> Pr
 
 
 def _on_working_rows(
-    A: Floats, upper: Floats, slope: Floats, kinds: Array, deadline: float
+    A: Floats, upper: Floats, slope: Floats, kinds: NDArray[np.intc], deadline: float
 ) -> tuple[Floats, Floats] | None:
     """The x that minimises ``|x|² / 2 + slope @ x`` under ``A x <= upper``, and its multipliers.
 

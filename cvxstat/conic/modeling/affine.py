@@ -26,20 +26,20 @@ from cvxstat.core.types import Indices
 MOST_EVALUATIONS = 60  # of an atom at unit vectors; beyond this cvxpy's reduction is quicker
 
 
-def is_readable(expression: cp.Expression) -> bool:
+def is_readable(expression: cp.Expression, most_evaluations: float = MOST_EVALUATIONS) -> bool:
     """Whether the expression is real and affine, and `coefficients` can read each of its atoms."""
     parts = [expression, *nodes(expression)] if isinstance(expression, AffAtom) else [expression]
-    return all(not part.is_complex() and _has_rule(part) for part in parts)
+    return all(not part.is_complex() and _has_rule(part, most_evaluations) for part in parts)
 
 
-def _has_rule(part: cp.Expression) -> bool:
+def _has_rule(part: cp.Expression, most_evaluations: float) -> bool:
     if not isinstance(part, AffAtom):
         return isinstance(part, cp.Variable | cp.Constant)
     if isinstance(part, (*SELECTIONS, AddExpression, NegExpression, Sum)):
         return True
     varying = [arg for arg in part.args if arg.variables()]
     is_product = isinstance(part, cp.multiply | DivExpression) or _is_matrix_product(part)
-    return len(varying) <= 1 and (is_product or sum(arg.size for arg in varying) <= MOST_EVALUATIONS)
+    return len(varying) <= 1 and (is_product or sum(arg.size for arg in varying) <= most_evaluations)
 
 
 def _is_matrix_product(atom: AffAtom) -> bool:

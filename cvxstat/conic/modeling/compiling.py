@@ -24,7 +24,7 @@ from cvxstat.conic.form import ConicForm
 from cvxstat.conic.modeling import affine
 from cvxstat.conic.modeling.expressions import constant_part, nodes
 from cvxstat.conic.modeling.freezing import stated_attributes
-from cvxstat.conic.modeling.internals import AffAtom, PerspectiveAtom, Reduction, with_new_id
+from cvxstat.conic.modeling.internals import PerspectiveAtom, Reduction, with_new_id
 from cvxstat.core.types import Floats, Indices
 
 DualValue = Floats | float | list[Floats] | None
@@ -89,7 +89,7 @@ def compile_constraints(variables: Sequence[cp.Variable], constraints: Sequence[
     """The set that the constraints allow. Its x is the variables, each flattened by rows, one after the other."""
     size = sum(variable.size for variable in variables)
     auxiliary = auxiliary_variables(variables, constraints)
-    if not auxiliary and all(map(_is_readable, constraints)):
+    if not auxiliary and all(map(is_affine, constraints)):
         return _read_directly(variables, constraints)
     x = cp.Variable(size)
     parts = {}
@@ -158,15 +158,9 @@ def substituted(constraint: cp.Constraint, replacements: Mapping[int, cp.Express
     return with_new_id(constraint.tree_copy({id(leaf): replacements[leaf.id] for leaf in leaves}))
 
 
-def is_affine(constraint: cp.Constraint) -> bool:
-    """Whether it is a real linear equality or inequality."""
-    if not isinstance(constraint, Inequality | Equality) or constraint.expr.is_complex():
-        return False
-    return all(isinstance(node, AffAtom | cp.Variable | cp.Constant) for node in nodes(constraint))
-
-
-def _is_readable(constraint: cp.Constraint) -> bool:
-    return isinstance(constraint, Inequality | Equality) and affine.is_readable(constraint.expr)
+def is_affine(constraint: cp.Constraint, most_evaluations: float = affine.MOST_EVALUATIONS) -> bool:
+    """Whether it is a real linear equality or inequality, whose coefficients can be read at that cost."""
+    return isinstance(constraint, Inequality | Equality) and affine.is_readable(constraint.expr, most_evaluations)
 
 
 def _read_directly(variables: Sequence[cp.Variable], constraints: Sequence[cp.Constraint]) -> Compiled:

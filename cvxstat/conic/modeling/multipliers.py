@@ -8,9 +8,12 @@ from typing import Self
 
 import cvxpy as cp
 import numpy as np
+from cvxpy.constraints import Equality
 from scipy import sparse
 
-from cvxstat.conic.modeling.compiling import auxiliary_variables, compile_constraints, is_affine
+from cvxstat.conic.modeling import affine
+from cvxstat.conic.modeling.compiling import auxiliary_variables, is_affine
+from cvxstat.conic.modeling.expressions import constant_part
 from cvxstat.conic.modeling.naming import Named
 from cvxstat.core.errors import InputError
 from cvxstat.core.records import record
@@ -28,10 +31,10 @@ class LinearRows:
 
     @classmethod
     def of(cls, name: str, variables: Sequence[cp.Variable], constraint: cp.Constraint) -> Self:
-        form = compile_constraints(variables, [constraint]).form
         rows = np.arange(constraint.size).reshape(constraint.shape, order="F").ravel()
-        is_equality = isinstance(constraint, cp.constraints.Equality)
-        return cls(form.A[rows], form.b[rows], is_equality, cp.Variable(constraint.size, name=name))
+        A = affine.coefficients(constraint.expr, variables)[rows]
+        b = 0.0 - constant_part(constraint.expr).ravel()
+        return cls(A, b, isinstance(constraint, Equality), cp.Variable(constraint.size, name=name))
 
 
 @dataclass(frozen=True)
@@ -49,7 +52,7 @@ class Multipliers:
         """Raises InputError for a constraint that is not linear in the variables alone."""
         rows = []
         for name, group in named.items():
-            if auxiliary_variables(variables, group) or not all(map(is_affine, group)):
+            if auxiliary_variables(variables, group) or not all(is_affine(one, np.inf) for one in group):
                 raise InputError(
                     f"The dual is written only for linear constraints without auxiliary variables, which {name!r} is "
                     "not. solve() still gives the dual's value, and that constraint's price."
