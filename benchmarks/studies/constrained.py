@@ -123,19 +123,43 @@ def deconvolution(n: int, seed: int) -> tuple[Callable, Callable]:
     return ours, plain
 
 
+def denoising(n: int) -> tuple[Callable, Callable]:
+    """An n × n image with Gaussian noise, under total variation."""
+    image = np.zeros((n, n))
+    image[n // 4 : 3 * n // 4, n // 4 : n // 2] = 3
+    y = image.ravel() + np.random.default_rng(0).normal(size=n * n)
+    return penalised(sparse.eye_array(n * n, format="csr"), y, lambda b: cp.tv(cp.reshape(b, (n, n), order="C")))
+
+
+def margins(n: int) -> sparse.csr_array:
+    """The sums of the rows and of the columns of an n × n table."""
+    ones, identity = np.ones((1, n)), sparse.eye_array(n)
+    return sparse.vstack([sparse.kron(identity, ones), sparse.kron(ones, identity)], format="csr")
+
+
 def transport(n: int) -> tuple[Callable, Callable]:
     """The cheapest n × n table with given margins."""
     rng = np.random.default_rng(0)
-    ones, identity = np.ones((1, n)), sparse.eye_array(n)
-    A = sparse.vstack([sparse.kron(identity, ones), sparse.kron(ones, identity)], format="csr")
-    totals, cost = rng.dirichlet(np.ones(n), 2).ravel(), rng.random(n * n)
+    return cheapest(margins(n), rng.dirichlet(np.ones(n), 2).ravel(), rng.random(n * n))
+
+
+def worst_table(n: int) -> tuple[Callable, Callable]:
+    """The greatest chance that two losses add up to much, given their margins and covariance. Many tables tie."""
+    losses = np.linspace(-2, 2, n)
+    chances = (2.5 - np.abs(losses)) / (2.5 - np.abs(losses)).sum()
+    A = sparse.vstack([margins(n), np.kron(losses, losses)[None]], format="csr")
+    return cheapest(A, np.r_[chances, chances, 0.3], -1.0 * (np.add.outer(losses, losses) > 1.5).ravel())
+
+
+def cheapest(A: sparse.csr_array, totals: np.ndarray, cost: np.ndarray) -> tuple[Callable, Callable]:
+    """A linear program in standard form."""
 
     def ours() -> cs.Solution:
         problem = cs.perfect_measurements(A, totals, prior=cs.Penalty(lambda b: cost @ b))
         return problem.subject_to(signs=lambda b: b >= 0).solve()
 
     def plain() -> None:
-        b = cp.Variable(n * n, nonneg=True)
+        b = cp.Variable(len(cost), nonneg=True)
         cp.Problem(cp.Minimize(cost @ b), [A @ b == totals]).solve(solver="CLARABEL")
 
     return ours, plain
@@ -145,9 +169,11 @@ def fused_lasso(X: np.ndarray | sparse.csr_array) -> tuple[Callable, Callable]:
     """Coefficients in ten level stretches."""
     rng = np.random.default_rng(0)
     y = X @ np.repeat(2 * rng.normal(size=10), X.shape[1] // 10) + rng.normal(size=X.shape[0])
+    return penalised(X, y, lambda b: 10 * cp.tv(b) + 0.1 * cp.norm1(b))
 
-    def penalty(b: cp.Expression) -> cp.Expression:
-        return 10 * cp.tv(b) + 0.1 * cp.norm1(b)
+
+def penalised(X: np.ndarray | sparse.csr_array, y: np.ndarray, penalty: Callable) -> tuple[Callable, Callable]:
+    """Least squares with no intercept."""
 
     def ours() -> cs.Solution:
         return cs.regression(X, y, intercept=False, noise=cs.Gaussian(scale=1), prior=cs.Penalty(penalty)).solve()
@@ -166,6 +192,8 @@ def large_forms(shrink: int, repeats: int) -> Iterator[dict]:
         ours, plain = deconvolution(side, seed)
         yield compare(f"deconvolution, {side} × {side}, seed {seed}", ours, PLAIN, plain, 2, 1)
     cases = {f"transport, {n} × {n}": transport(n) for n in (30 // shrink, 150 // shrink)}
+    cases[f"table with given margins, {50 // shrink} × {50 // shrink}"] = worst_table(50 // shrink)
+    cases[f"denoising, {side} × {side}"] = denoising(side)
     cases[f"fused lasso of {5000 // shrink:,} values"] = fused_lasso(sparse.eye_array(5000 // shrink, format="csr"))
     cases[f"fused lasso, {200 // shrink} × {500 // shrink}"] = fused_lasso(Data(200 // shrink, 500 // shrink).X)
     for name, (ours, plain) in cases.items():
