@@ -86,12 +86,14 @@ class NamedVariable(cp.Variable):
         return self._lookups[axis]
 
     def _positions(self, key: Any, axis: int, by_user: bool) -> Any:
+        if isinstance(key, slice):
+            return key
         position = self._lookup(axis)
         if isinstance(key, str):
             return position[key] if key in position else self._group(key, axis)
         if _is_names(key):
             return [place for name in key for place in np.atleast_1d(self._positions(name, axis, by_user)).tolist()]
-        if by_user and position and not isinstance(key, slice) and np.asarray(key).dtype.kind in "iu":
+        if by_user and position and np.asarray(key).dtype.kind in "iu":
             for number in np.ravel(key).tolist():
                 if position.get(str(number), number) != number:
                     raise InputError(

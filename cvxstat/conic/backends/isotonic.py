@@ -35,10 +35,12 @@ def solve(program: Program) -> Proposal:
     if not (np.isfinite(targets).all() and weights.all()):
         return Proposal("stalled", origin, np.zeros(form.rows))
     pooled = optimize.isotonic_regression(targets, weights=weights)
-    # A row's multiplier is the sum of its block's slopes up to it.
-    sums = np.cumsum(np.append(0.0, weights * (targets - pooled.x)))
-    multipliers = sums[1:] - np.repeat(sums[pooled.blocks[:-1]], np.diff(pooled.blocks))
-    multipliers[pooled.blocks[1:] - 1] = 0
+    # A row's multiplier is the sum of its block's slopes up to it. The whole sum is rounding error, which all share.
+    lengths = np.diff(pooled.blocks)
+    firsts, ends = np.repeat(pooled.blocks[:-1], lengths), np.repeat(pooled.blocks[1:], lengths)
+    sums, masses = (np.cumsum(np.append(0.0, terms)) for terms in (weights * (targets - pooled.x), weights))
+    shares = (masses[1:] - masses[firsts]) / (masses[ends] - masses[firsts])
+    multipliers = sums[1:] - sums[firsts] - np.nan_to_num(shares, nan=1.0) * (sums[ends] - sums[firsts])
     return Proposal(
         "solved", origin + (pooled.x - shifts) / units, np.pad(multipliers[:-1] / multiples, (0, form.rows - links))
     )
