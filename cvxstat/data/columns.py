@@ -15,12 +15,12 @@ from cvxstat.core.types import Floats, Indices
 from cvxstat.data.covariates import Covariate
 from cvxstat.data.formulas.penalized import Penalized
 from cvxstat.data.formulas.reading import INTERCEPT
-from cvxstat.data.formulas.terms import Terms, frame_of, variables_of
+from cvxstat.data.formulas.terms import Terms, frame_of
 from cvxstat.data.frames import collected, holds_numbers, pandas_index, require_one_query
 from cvxstat.data.row_values import read_row_values
 from cvxstat.data.tables import Table, complete_rows, read_like, read_sparse
 from cvxstat.data.variables import Labels, NamedVariable
-from cvxstat.linalg.arrays import Explicit
+from cvxstat.linalg.arrays import Explicit, dense
 from cvxstat.linalg.matrix import Dense, Matrix, Sparse
 
 THRESHOLDS = "thresholds"
@@ -84,9 +84,7 @@ class Columns:
         self.require_covariate(name)
         if self.terms is None:
             return [self.names.index(name)]
-        blocks = self.terms.blocks
-        reads = [any(name in part.coding.expression.variables for part in block.parts) for block in blocks]
-        return np.flatnonzero(np.repeat(reads, [block.width for block in blocks])).tolist()
+        return [position for _, span in self.terms.blocks_reading.get(name, ()) for position in span]
 
     def variables(
         self, n_outputs: int | None = None, outputs: Sequence[Hashable] | None = None
@@ -168,7 +166,22 @@ class Columns:
         rows = self._fitted_rows()
         if isinstance(rows, pd.DataFrame):
             return rows[name]
-        return pd.Series(rows.columns(np.array([self.names.index(name)])).to_dense()[:, 0], name=name)
+        return pd.Series(dense(self._by_columns[:, [self.names.index(name)]])[:, 0], name=name)
+
+    @cached_property
+    def _by_columns(self) -> Floats | sparse.csc_array:
+        assert isinstance(self.fitted, Matrix)
+        entries = self.fitted.explicit()
+        return entries if isinstance(entries, np.ndarray) else sparse.csc_array(entries)
+
+    def _medians(self) -> Floats:
+        entries = self._by_columns
+        if isinstance(entries, np.ndarray):
+            return np.median(entries, axis=0)
+        medians = np.zeros(len(self.names))
+        is_filled = 2 * np.diff(entries.indptr) >= entries.shape[0]
+        medians[is_filled] = np.median(entries[:, is_filled].toarray(), axis=0)
+        return medians
 
     def fitted_matrix(self, known: dict) -> Matrix:
         """The model matrix of the fitted rows. Calls that share a dict as `known` read each variable only once."""
@@ -182,7 +195,7 @@ class Columns:
         if isinstance(rows, Matrix):
             return Dense(np.full(len(rows), values, float)[:, None])
         column = pd.Series(values.array if isinstance(values, pd.Series) else values, range(len(rows)))
-        blocks = [block for block in self._row_wise.blocks if name in variables_of(part.coding for part in block.parts)]
+        blocks = [block for block, _ in self._row_wise.blocks_reading.get(name, ())]
         return self._row_wise.changed(rows, {name: column}, known, blocks)
 
     def typical(self, name: str, values: Any) -> Matrix:
@@ -191,7 +204,7 @@ class Columns:
         rows = self._fitted_rows()
         self.require_covariate(name)
         if isinstance(rows, Matrix):
-            typical = np.tile([self.values(other).median() for other in self.names], (len(column), 1))
+            typical = np.tile(self._medians(), (len(column), 1))
             typical[:, self.names.index(name)] = column
             return Dense(typical)
         first = np.zeros(len(column), dtype=np.intp)

@@ -1,5 +1,6 @@
 """Hypotheses, contrasts, bands and the figure of the terms."""
 
+import cvxpy as cp
 import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
@@ -149,3 +150,21 @@ def test_margins_do_not_depend_on_how_many_are_worked_out_together(monkeypatch):
     together = fit.margins()
     monkeypatch.setattr("cvxstat.inference.reports.margins.BLOCK", 1)
     assert_allclose(fit.margins(), together, rtol=1e-9)
+
+
+def test_many_new_counts_have_the_limits_that_each_has_alone(monkeypatch):
+    counts = np.random.default_rng(2).poisson(np.exp(2 + DATA.z))
+    fit = cs.poisson("y ~ z", DATA.assign(y=counts), errors="model").solve()
+    rows = pd.DataFrame({"z": np.random.default_rng(3).normal(size=9000)})
+    few = fit.prediction(rows[::9])
+    monkeypatch.setattr("cvxstat.inference.reports.prediction.MOST_QUANTILES", 5000)
+    assert_allclose(fit.prediction(rows)[::9], few)
+
+
+def test_intervals_in_a_ball_end_at_its_radius_or_short_of_it():
+    X = np.random.default_rng(4).normal(size=(300, 30))
+    problem = cs.regression(X, X[:, 0] + DATA.z, intercept=False)
+    table = problem.subject_to(ball=lambda b: cp.norm(b) <= 0.4).solve().to_frame()
+    assert_allclose(table["high"].iloc[0], 0.4, rtol=1e-6)
+    free = problem.solve().to_frame()
+    assert (table["high"][1:] >= free["high"][1:] - 1e-9).all()

@@ -1,6 +1,7 @@
 """The right side of a formula, with all that it learnt from its data, and its value on new rows."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
@@ -69,6 +70,15 @@ class Terms:
     def columns(self) -> tuple[str, ...]:
         """The variables that the columns are made from."""
         return variables_of(self.codings)
+
+    @cached_property
+    def blocks_reading(self) -> dict[str, list[tuple[ColumnBlock, range]]]:
+        """For each variable, the blocks that depend on it, with their columns."""
+        found: dict[str, list[tuple[ColumnBlock, range]]] = {}
+        for block, end in zip(self.blocks, accumulate(block.width for block in self.blocks), strict=True):
+            for name in variables_of(part.coding for part in block.parts):
+                found.setdefault(name, []).append((block, range(end - block.width, end)))
+        return found
 
     @cached_property
     def penalized(self) -> tuple[Penalized, ...]:

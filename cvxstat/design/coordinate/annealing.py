@@ -20,6 +20,7 @@ PLOT_COOLING = 0.5  # a plot's steps undo more of what has been learnt
 SWEEPS = 16
 MOST_DESCENTS = 30  # sweeps without noise
 FIRST_DESCENTS = 3
+SHORT_SWEEP = 100  # runs, which are visited however late it is
 REPLACED = 0.15  # the share of the designs, after each sweep
 MOST_CHECKED = 3  # designs that are held against curved constraints after a sweep
 PREPARED_ENTRIES = 100_000  # in the trials that are prepared at one time, so that they stay in the cache
@@ -83,6 +84,8 @@ class Annealing:
         trials = self._lattice.run_trials(self.codes, self._rng)
         batch = max(PREPARED_ENTRIES // (trials.shape[2] * self.chains.rows[:, :, 0].size), 1)
         for first in range(0, n_runs, batch):
+            if self._may_stop(first):
+                break
             some = trials[:, first : first + batch]
             groups = np.broadcast_to(self._sheet.groups[first : first + batch, None], some.shape[:3])
             rows = self._sheet.rows(self._lattice.points(some.reshape(-1, n_factors)), groups)
@@ -90,6 +93,8 @@ class Annealing:
                 runs = slice(first + place, first + place + 1)
                 self._visit(runs, some[:, place, :, None], rows[:, :, place], temperatures[0], self._step_costs[0])
         for group, runs in enumerate(self._sheet.group_runs if self._lattice.is_hard.any() else ()):
+            if self._may_stop(runs.start):
+                break
             trials = self._lattice.plot_trials(self.codes[:, runs], self._rng)
             rows = self._sheet.rows(
                 self._lattice.points(trials.reshape(-1, n_factors)), np.full(trials.shape[:3], group)
@@ -106,6 +111,9 @@ class Annealing:
             if self._penalty is not None:
                 self._penalty.rates = self._penalty.rates[kept]
         self._run.step(self.loss - self._goal)
+
+    def _may_stop(self, visited: int) -> bool:
+        return visited >= SHORT_SWEEP and self.best is not None and self._run.expired
 
     def _visit(self, runs: slice, trials: Indices, rows: Floats, temperature: float, costs: list[Floats]) -> None:
         """Let each design pick one of its `trials` for these runs."""

@@ -14,6 +14,8 @@ from cvxstat.design.exact.task import IMPROVEMENT, INFORMATION_RIDGE, Allocation
 from cvxstat.design.information.whitening import transformed, weighted_rows
 from cvxstat.design.routes.selection import largest, shortlist
 
+QUICK_FILL = 100_000  # entries in the pool's rows, up to which runs are chosen well however late it is
+MOST_VACANCIES = 2000  # beyond which each run is chosen within one block
 MOST_PAIRS = 100_000  # swaps weighed in one step, with one response
 VIOLATION_ROUNDING = 1e-12  # a summed violation this small is rounding error
 RECHECKED = 12  # swaps whose true loss is computed, where the changes only estimate it
@@ -46,14 +48,16 @@ class Walk:
         self._stay = rng.uniform(0, 0.5)
 
     def fill(self, n_random: int) -> None:
-        """Add runs until there are enough: `n_random` at random, and then each the best."""
+        """Add runs until there are enough: `n_random` at random, and then each the best while there is time."""
         for added in range(self.task.n_runs - self.counts.sum()):
             vacancies = self._open()
-            if added < n_random:
+            if added < n_random or (self.task.run.expired and self._rows.size > QUICK_FILL):
                 self.counts[self.rng.choice(vacancies)] += 1
-            else:
-                changes = self._changes(self._position(spanning=True), 0 * self._rows[:, :1], self._rows)
-                self.counts[vacancies[changes[0, vacancies].argmin()]] += 1
+                continue
+            if len(vacancies) > MOST_VACANCIES and len(self.task.limits.sizes) > 1:
+                vacancies = vacancies[self._blocks[vacancies] == self._blocks[self.rng.choice(vacancies)]]
+            changes = self._changes(self._position(spanning=True), 0 * self._rows[:, :1], self._rows[:, vacancies])
+            self.counts[vacancies[changes[0].argmin()]] += 1
 
     def _open(self) -> Indices:
         """The candidates that can take another run."""

@@ -66,14 +66,8 @@ def distance_test(law: Approximation, form: ConicForm) -> HypothesisTest:
     moves = law.loadings @ basis.T @ vectors * np.sqrt(variances)
     dimension = len(basis)
     standard = form.substitute(np.hstack([moves, law.blind * variances[-1] ** 0.5]), law.centre)
-    projection = Projection(standard, dimension)
-    found = projection.nearest(np.zeros(dimension))
-    distance = float(np.square(found.x[:dimension]).sum())
-    if form.is_polyhedral:
-        free = standard.free_directions(found.point, found.multipliers)[:dimension]
-        count = float(np.count_nonzero(linalg.svdvals(free) <= INDEPENDENT) + max(dimension - free.shape[1], 0))
-    else:
-        count = dimension - projection.divergence(found)
+    nearest, count = _projected(standard, dimension)
+    distance = float(nearest @ nearest)
     count = max(count, 1.0)
     factor, df = law.joint_law(basis, count)
     if df <= 0:
@@ -86,9 +80,22 @@ def distance_test(law: Approximation, form: ConicForm) -> HypothesisTest:
     test = HypothesisTest(statistic, float(p_value / 2 if is_one_sided else p_value), (count, df))
     if count > 1 and form.rows_in(Zero).all() and len(law.influences) == 1 and law.has_independent_rows:
         # In the metric of the information, the centre is this far from the hypothesis.
-        error = vectors @ (np.sqrt(variances) * found.x[:dimension])
+        error = vectors @ (np.sqrt(variances) * nearest)
         return max(test, _score_test(law, basis, error), key=lambda one: one.p_value)
     return test
+
+
+def _projected(form: ConicForm, dimension: int) -> tuple[Floats, float]:
+    """The point of a standardised form that is nearest to 0, and the number of restrictions that hold it."""
+    if form.A.shape == (dimension, dimension) and form.rows_in(Zero).all():
+        return np.linalg.solve(form.A.toarray(), form.b), float(dimension)
+    projection = Projection(form, dimension)
+    found = projection.nearest(np.zeros(dimension))
+    if not form.is_polyhedral:
+        return found.x[:dimension], dimension - projection.divergence(found)
+    free = form.free_directions(found.point, found.multipliers)[:dimension]
+    count = np.count_nonzero(linalg.svdvals(free) <= INDEPENDENT) + max(dimension - free.shape[1], 0)
+    return found.x[:dimension], float(count)
 
 
 def _score_test(law: Approximation, basis: Floats, error: Floats) -> HypothesisTest:

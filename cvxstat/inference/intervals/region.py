@@ -133,13 +133,15 @@ class Region:
         is_settled = needed <= RANGE_ACCURACY
         if np.count_nonzero(~is_settled) > 2:
             is_settled |= self._gains(rows, rows[~is_settled].mean(axis=0)) >= needed - RANGE_ACCURACY
-        for i in range(len(rows)):
-            if is_settled[i]:
-                continue
-            gains = self._gains(rows, rows[i])
+        count = 1  # of the rows that are raised together, as many can be on a curved set
+        while len(group := np.flatnonzero(~is_settled)[:count]):
+            gains = self._gains(rows, rows[group].mean(axis=0))
             is_settled |= gains >= needed - RANGE_ACCURACY
-            if not is_settled[i] and np.isfinite(gains[i]):
-                targets[i] = values[i] + max(gains[i], 0) * lengths[i]
+            count = 2 * len(group) if is_settled[group].all() else max(len(group) // 2, 1)
+            if len(group) == 1 and not is_settled[i := group[0]]:
+                is_settled[i] = True
+                if np.isfinite(gains[i]):
+                    targets[i] = values[i] + max(gains[i], 0) * lengths[i]
         return np.where(np.abs(targets) <= RANGE_ACCURACY * lengths, 0.0, targets)
 
     def _gains(self, rows: Floats, direction: Floats) -> Floats:

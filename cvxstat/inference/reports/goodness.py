@@ -91,7 +91,7 @@ def _null_sums(point: Floats, data: Observations) -> tuple[float, Floats, Floats
     slopes, curvature = likelihood.derivatives(data.y, eta)
     curvature = np.broadcast_to(data.weights * curvature, (data.n_indices, data.n_indices, len(data)))
     gradient = np.tensordot(moves, np.reshape(data.weights * slopes, (data.n_indices, -1)))
-    hessian = np.tensordot(moves, np.einsum("ijn,bjn->inb", curvature, moves))
+    hessian = np.tensordot(moves, (curvature.transpose(2, 0, 1) @ moves.T).swapaxes(0, 1))
     deviance = likelihood.deviance(data, eta)
     assert deviance is not None
     return deviance, gradient, hessian

@@ -20,6 +20,8 @@ from cvxstat.linalg.blocks import row_blocks
 from cvxstat.linalg.matrix import Matrix
 
 BLOCK = 2**20  # entries in the gradients of the rows that are treated together
+MOST_QUANTILES = 200_000  # in one call to SciPy, which does not see Ctrl-C
+PROBED = 64  # means, for each at which a quantile is first tried
 
 
 def single_means(
@@ -94,6 +96,12 @@ def new_responses(
     level: float,
 ) -> dict[str, Floats]:
     """The noise's width and the mean's add in squares on each side (Zou and Donner, 2008), exactly so for Gaussians."""
+    if len(X) > MOST_QUANTILES:
+        parts = [
+            new_responses({name: table[name][rows] for name in table}, X.rows(rows), means, law, sample, scale, level)
+            for rows in row_blocks(len(X), 1, MOST_QUANTILES)
+        ]
+        return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
     is_known = np.isfinite(table["low"]) & np.isfinite(table["high"])
     low = table["low"][is_known]
     high = table["high"][is_known]
@@ -123,7 +131,7 @@ def _response_quantiles(
     scatter = Scatter(dispersion, law.dispersion_df, scale, lambda: sample.residuals.value)
     spread = sample.spread.value if is_estimated else None
     if spread is None:
-        return partial(likelihood.response_quantile, scatter=scatter)
+        return partial(_by_steps, partial(likelihood.response_quantile, scatter=scatter))
     if not likelihood.is_robust:
         return partial(likelihood.response_quantile, scatter=replace(scatter, dispersion=dispersion * spread.at(X)))
     standardized = replace(scatter, residuals=lambda: sample.residuals.value / np.sqrt(spread.fitted))
@@ -133,3 +141,18 @@ def _response_quantiles(
         return None if even is None else mean + (even - mean) * np.sqrt(spread.at(X))
 
     return quantile
+
+
+def _by_steps(quantile: Callable[[float, Floats], Floats | None], probability: float, mean: Floats) -> Floats | None:
+    """A count's quantile is dear. It rises in steps, so it is known between two means at which it is equal."""
+    if len(mean) < PROBED**2:
+        return quantile(probability, mean)
+    probes = np.unique(np.r_[mean[::PROBED], mean.min(), mean.max()])
+    known = quantile(probability, probes)
+    if known is None or np.diff(known).all():
+        return quantile(probability, mean)
+    above = np.searchsorted(probes, mean).clip(1)
+    found = known[above]
+    is_open = known[above - 1] != found
+    found[is_open] = quantile(probability, mean[is_open])
+    return found

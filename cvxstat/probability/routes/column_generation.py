@@ -7,7 +7,7 @@ import numpy as np
 from scipy import sparse
 
 from cvxstat.conic.form import ConicForm
-from cvxstat.conic.subproblem import ConicPoint, Subproblem
+from cvxstat.conic.subproblem import ConicPoint, Subproblem, minimize_quadratic
 from cvxstat.conic.vertex import MOST_POLISHED, minimize_linear
 from cvxstat.core.types import Floats, Indices
 from cvxstat.probability.constrained import ConstrainedModel, MassProposal
@@ -19,6 +19,7 @@ FEW_OUTCOMES = 500  # are solved whole
 BOUND_GOAL = 1e-4  # of the gap that `tol` allows
 OTHER_UNIT = 30.0  # the factor by which the costs' spread must differ from their unit to be worth another solve
 MOST_UNITS = 6
+MOST_PIVOTED = 3_000  # rows that are not bounds: the simplex method's time grows with their square
 
 
 def by_column_generation(problem: ConstrainedModel, run: Run) -> MassProposal | None:
@@ -57,8 +58,14 @@ def _least_cost(costs: Floats, run: Run, columns: Indices, form: ConicForm) -> C
     scaled = ConicForm.of(form.n, form.A, form.b, form.cones).substitute(sparse.diags_array(sizes))
     balanced = scaled.rescaled(scaled.sizes)
     gradient = costs[columns] * sizes / mean_mass
-    found = minimize_linear(replace(balanced, c=np.r_[gradient, np.zeros(form.n_auxiliary)]), run.remaining)
-    if found.status == "solved" and form.is_polyhedral and form.n <= MOST_POLISHED:
+    program = replace(balanced, c=np.r_[gradient, np.zeros(form.n_auxiliary)])
+    if np.count_nonzero(np.diff(form.A.indptr) > 1) <= MOST_PIVOTED:
+        found = minimize_linear(program, run.remaining)
+    else:
+        found = minimize_quadratic(None, None, program, polish=False, time_limit=run.remaining)
+    if found.status == "stalled" and not run.expired:  # a subproblem tries other settings and units
+        found = Subproblem(balanced).minimize(None, gradient, np.zeros(form.n), time_limit=run.remaining)
+    elif found.status == "solved" and form.is_polyhedral and form.n <= MOST_POLISHED:
         found = Subproblem(balanced, found).minimize(None, gradient, np.zeros(form.n), time_limit=run.remaining)
     multipliers = mean_mass * (found.multipliers @ balanced.row_map)
     return ConicPoint(found.status, sizes * found.x, found.auxiliary * scaled.sizes[form.n :], multipliers)
