@@ -1,10 +1,11 @@
 """Other dual variables for a candidate whose own prove too little. Like all that routes give, they are only guesses."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
-from scipy import sparse
+from scipy import optimize, sparse
 
 from cvxstat.conic.form import ConicForm
 from cvxstat.conic.minorants import Minorant
@@ -15,6 +16,7 @@ from cvxstat.linear.candidate import Candidate
 from cvxstat.linear.objectives.sizes import typical_sizes
 from cvxstat.linear.prepared import Prepared
 from cvxstat.linear.routes.coordinates import Coordinates
+from cvxstat.linear.routes.hinged.working_set import capacity
 from cvxstat.linear.terms.base import Plane, total_hessian
 from cvxstat.linear.terms.conic import ConicTerm
 from cvxstat.linear.terms.groups import GroupTerm
@@ -22,7 +24,7 @@ from cvxstat.problems.run import Run
 from cvxstat.rows.hinges import Hinges
 
 SHRINKAGES = (1e-10, 1e-8, 1e-7)  # of the dual variables, which the bound then loses in about the same share
-INSIDE = 1e-9  # of the largest slope: one that is this far within its range can move either way
+INSIDE = 1e-9  # of the largest slope: one that is nearer to an end of its range cannot move towards it
 LARGEST_REFIT = 4_000_000  # entries
 NEAR_KINK = 1e-9  # of a coefficient's typical size: how far short of a kink or a bound a solver may stop
 
@@ -49,9 +51,9 @@ def other_duals(prepared: Prepared, candidate: Candidate, run: Run) -> Iterator[
 
 
 def _with_refitted_slopes(prepared: Prepared, hinges: Hinges, candidate: Candidate) -> Iterator[Candidate]:
-    """Under constraints, fewer hinges lie on their kinks than θ has entries, so no tilt cancels every column exactly.
+    """Where fewer hinges lie on their kinks than θ has entries, no tilt cancels every column exactly.
 
-    Their slopes can still bring each column within its own rounding error, by weighted least squares.
+    The nearest ones' slopes can still bring each within its own rounding error, by non-negative least squares.
     """
     planes = [plane for term in prepared.terms if (plane := term.plane(candidate)) is not None]
     if len(planes) < len(prepared.terms) or not len(candidate.slopes):
@@ -63,9 +65,14 @@ def _with_refitted_slopes(prepared: Prepared, hinges: Hinges, candidate: Candida
         left = plane.absorb(left, rounding, zero)
     weights = (sum(plane.absorbs for plane in planes) == 0) / rounding
     slopes = np.clip(candidate.slopes, hinges.down, hinges.up)
-    free = np.flatnonzero(np.minimum(slopes - hinges.down, hinges.up - slopes) > INSIDE * np.abs(slopes).max())
-    if 0 < len(free) * prepared.size <= LARGEST_REFIT and np.isfinite(left * weights).all():
-        slopes[free] -= np.linalg.lstsq((dense(hinges.jacobian(free)) * weights).T, left * weights)[0]
+    nearest = np.argsort(np.abs(hinges.z(candidate.theta)))[: capacity(prepared.size)]
+    is_movable = np.array([hinges.up - slopes, slopes - hinges.down])[:, nearest] > INSIDE * np.abs(slopes).max()
+    side, place = is_movable.nonzero()
+    moved, signs = nearest[place], 1.0 - 2 * side
+    if 0 < len(moved) * prepared.size <= LARGEST_REFIT and np.isfinite(left * weights).all():
+        with suppress(RuntimeError):  # too many steps
+            moves = optimize.nnls(signs * (dense(hinges.jacobian(moved)) * weights).T, -left * weights)[0]
+            np.add.at(slopes, moved, signs * moves)
         yield replace(candidate, slopes=slopes)
 
 

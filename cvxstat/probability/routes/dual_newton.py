@@ -70,6 +70,7 @@ class DualStep(NamedTuple):
     multipliers: Floats
     auxiliary: Floats
     residual: float
+    is_solved: bool = True
 
 
 def by_dual_newton(problem: ConstrainedModel, run: Run) -> MassProposal | None:
@@ -84,6 +85,9 @@ def by_dual_newton(problem: ConstrainedModel, run: Run) -> MassProposal | None:
         previous = step.residual
         step = dual.step(point, max(MARQUARDT_RIDGE * min(previous, 1), LEAST_DAMPING), run.remaining)
         run.step(step.residual)
+        if previous <= NEARLY_CONVERGED_ROWS and not step.is_solved:  # its multipliers could lead anywhere
+            step = best[1]
+            break
         change = step.multipliers - point.multipliers
         is_slow = not step.residual < previous / 2
         if is_slow and any(proves_infeasible(problem, ray) for ray in dual.rays(change, step.multipliers)):
@@ -256,7 +260,7 @@ class DualFunction:
             ray = found.multipliers * (self.distance.size / -(b @ found.multipliers))
             return DualStep(point.multipliers + ray, found.auxiliary, np.inf)
         residual = np.abs(R @ (found.x - origin) / terms).max(initial=0)
-        return DualStep(unit * found.multipliers, found.auxiliary, float(residual))
+        return DualStep(unit * found.multipliers, found.auxiliary, float(residual), found.status == "solved")
 
 
 def _on_same_face(root: Floats, slack: Floats, multipliers: Floats, is_equality: Mask) -> Floats | None:
