@@ -1,5 +1,6 @@
 """A problem sorted into the parts that routes and the certificate work with. It is compiled once."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -173,8 +174,7 @@ class Prepared:
     @cached_property
     def form(self) -> ConicForm | None:
         """The constraints and then the `penalty_forms`. A candidate's multipliers belong to this."""
-        constraints = [] if self.restrictions.form is None else [self.restrictions.form]
-        return stack(constraints + self.penalty_forms)
+        return stack([self.restrictions.form, *self.penalty_forms])
 
     @cached_property
     def whole_form(self) -> ConicForm | None:
@@ -184,8 +184,7 @@ class Prepared:
     def whole_form_on(self, is_kept: Mask) -> ConicForm | None:
         """The same for a θ that is 0 outside this mask."""
         priors = [prior if is_kept.all() else prior.on(is_kept) for prior in self.kinked_priors]
-        own = [] if self.form is None else [self.form]
-        return stack(own + [prior.form() for prior in priors if prior.positions.size])
+        return stack([self.form, *(prior.form() for prior in priors if prior.positions.size)])
 
     @cached_property
     def unconfined(self) -> Indices:
@@ -196,6 +195,13 @@ class Prepared:
         for prior in self.model.priors:
             is_free[prior.confined] &= not prior.strength
         return is_free.nonzero()[0]
+
+    @cached_property
+    def flat_directions(self) -> ConicForm | None:
+        """Of quadratic priors that confine no entry, such as a graph's Laplacian, the moves that change none."""
+        flat = [prior for prior in self.smooth.priors if prior.strength and not len(prior.confined)]
+        roots = [prior.as_squares(self.objective.start)[0] for prior in flat]
+        return stack([ConicForm.equalities(root, np.zeros(root.shape[0])) for root in roots])
 
     def value(self, theta: Floats) -> float:
         """The objective, without its restrictions."""
@@ -210,6 +216,7 @@ class Prepared:
         return self.objective.least_value() + sum(prior.least_value for prior in self.model.priors)
 
 
-def stack(forms: list[ConicForm]) -> ConicForm | None:
-    """The sum of the forms, or None."""
+def stack(given: Sequence[ConicForm | None]) -> ConicForm | None:
+    """The sum of the forms that there are, or None."""
+    forms = [form for form in given if form is not None]
     return ConicForm.stack(*forms) if len(forms) > 1 else next(iter(forms), None)

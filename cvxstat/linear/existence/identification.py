@@ -12,6 +12,7 @@ from cvxstat.conic.subproblem import Subproblem
 from cvxstat.core.errors import NoEstimateError, listed
 from cvxstat.core.types import Floats, Indices
 from cvxstat.likelihoods.joint.base import JointLikelihood
+from cvxstat.linalg.arrays import compact, every
 from cvxstat.linalg.factor import Spectrum
 from cvxstat.linalg.quadratic import Quadratic
 from cvxstat.linear.candidate import Candidate
@@ -19,10 +20,11 @@ from cvxstat.linear.existence import REMEDY
 from cvxstat.linear.existence.optimal_face import coordinates_at, held_by_bounds, most_directions, optimal_face
 from cvxstat.linear.model import PRECISION
 from cvxstat.linear.objectives.sizes import data_spread, typical_sizes
-from cvxstat.linear.prepared import Prepared
+from cvxstat.linear.prepared import Prepared, stack
 from cvxstat.linear.routes.coordinates import Coordinates
 from cvxstat.linear.terms.bounds import Bounds
 from cvxstat.problems.run import Run
+from cvxstat.rows.column_space import KEPT_DIGITS
 
 # The least move, in coordinates of size 1, that shows a set to be more than a point. Along a tangent to a curved set,
 # a solver's error shows as its square root.
@@ -34,7 +36,7 @@ PROBE_LENGTH = 1e3  # times the residuals at the start
 
 def require_full_rank(prepared: Prepared) -> None:
     """Raise NoEstimateError for collinear columns, if there is no constraint or penalty that could decide them."""
-    if prepared.restrictions.form is None and not any(not len(prior.confined) for prior in prepared.conic_priors):
+    if prepared.restrictions.form is None and all(len(prior.confined) for prior in prepared.model.priors):
         rank_bound = len(prepared.model.observations) * prepared.model.observations.n_indices
         null = prepared.objective.null_space(prepared.unconfined[-rank_bound - 1 :])
         if null.size:
@@ -55,7 +57,7 @@ def require_unique(prepared: Prepared, candidate: Candidate, run: Run) -> None:
     if is_quick and not objective.null_space(prepared.unconfined).size:
         return None
     free = np.setdiff1d(prepared.unconfined, held_by_bounds(prepared, candidate))
-    if _are_seen(prepared, free, QUICK_RANK):
+    if _are_seen(prepared, free, QUICK_RANK) or _is_decided_by_priors(prepared):
         return None
     coordinates = coordinates_at(prepared, candidate.theta)
     face = None if prepared.is_separable else optimal_face(prepared, candidate, coordinates)
@@ -64,6 +66,8 @@ def require_unique(prepared: Prepared, candidate: Candidate, run: Run) -> None:
     if _are_seen(prepared, free):
         return None
     standard = coordinates.form(form)
+    if (flat := prepared.flat_directions) is not None:
+        standard = ConicForm.stack(standard, flat.substitute(coordinates.basis))
     for basis in _unseen_bases(prepared, coordinates, free, face):
         if (moves := _extent(standard, basis, run)).size:
             raise _collinear(prepared, coordinates.basis[:, None] * moves)
@@ -88,22 +92,32 @@ def _are_seen(prepared: Prepared, free: Indices, most: float = np.inf) -> bool:
     return len(free) <= min(len(rows) * rows.n_indices, most) and not prepared.objective.null_space(free).size
 
 
+def _is_decided_by_priors(prepared: Prepared) -> bool:
+    """Whether quadratic priors that are flat in some directions plainly see all that the data do not."""
+    if (flat := prepared.flat_directions) is None:
+        return False
+    data, prior = prepared.objective.reference_hessian.explicit, Quadratic(root=compact(flat.A))
+    sizes = prepared.objective.hessians.column_sizes(prepared.model.layout.centre)
+    both = data + prior.scaled(np.full(prepared.size, data.norms.max() / prior.norms.max()))  # any strength would do
+    return both.is_well_conditioned and every(both.norms > KEPT_DIGITS * sizes)
+
+
 def require_bounded(prepared: Prepared, run: Run, held: Indices | None = None) -> None:
     """Raise NoEstimateError if θ can go on for ever in a direction that neither the data nor any penalty sees.
 
     The entries that are `held` are the same at every optimum.
     """
-    if prepared.form is None:
+    if prepared.form is None and prepared.flat_directions is None:
         return
     objective = prepared.objective
     free = prepared.unconfined if held is None else np.setdiff1d(prepared.unconfined, held)
-    if _are_seen(prepared, free):
+    if (len(free) > QUICK_RANK and _is_decided_by_priors(prepared)) or _are_seen(prepared, free):
         return
-    forms = [form for form in (prepared.restrictions.form, *(p.form() for p in prepared.conic_priors)) if form]
-    if not forms:
+    form = stack([prepared.restrictions.form, prepared.flat_directions, *(p.form() for p in prepared.conic_priors)])
+    if form is None:
         return
     coordinates = Coordinates(np.zeros(prepared.size), typical_sizes(prepared.objective), 1.0)
-    cone = recession_cone(coordinates.form(ConicForm.stack(*forms)))
+    cone = recession_cone(coordinates.form(form))
     root = objective.reference_hessian.explicit.root
     if sparse.issparse(root):  # its null space would be dense, and its rows are not
         rows = coordinates.rows(sparse.csr_array(root))

@@ -22,7 +22,7 @@ from cvxstat.linear.candidate import Candidate
 from cvxstat.linear.existence import REMEDY
 from cvxstat.linear.existence.identification import moving_columns, recession_cone
 from cvxstat.linear.existence.margins import Margins
-from cvxstat.linear.prepared import Prepared
+from cvxstat.linear.prepared import Prepared, stack
 from cvxstat.problems.run import Run
 
 # Changes in a margin of length 1, along a direction of size 1.
@@ -64,7 +64,7 @@ class Separation:
     @cached_property
     def allowed_directions(self) -> list[ConicForm]:
         """The recession cone of the constraints and penalties, if there are any."""
-        form = self.prepared.form
+        form = stack([self.prepared.form, self.prepared.flat_directions])
         return [] if form is None else [recession_cone(form.substitute(self._theta_basis))]
 
     @cached_property
