@@ -203,3 +203,17 @@ def test_additive_means_that_are_constrained_below_zero():
 def test_separated_data_are_not_optimal_when_time_runs_out(monkeypatch):
     monkeypatch.setattr("cvxstat.problems.run.Run.expired", property(lambda run: run.iterations >= 19))
     assert cs.logistic(X.assign(rare=RARE), (Y > 0) | (RARE > 0)).solve().status == "inaccurate"
+
+
+@pytest.mark.parametrize("kind", ["complete", "rare", "none"])
+def test_among_many_columns_the_guilty_one_is_named(kind):
+    rng = np.random.default_rng(0)
+    X, y = rng.normal(size=(1000, 70)), rng.random(1000) < 0.5
+    is_early = np.arange(1000) < 20
+    last = {"complete": y + 0.01 * rng.normal(size=1000), "rare": y & is_early, "none": is_early}[kind]
+    problem = cs.logistic(np.column_stack([X, last]), y)
+    if kind == "none":
+        assert problem.solve().status == "optimal"
+        return
+    with pytest.raises(cs.NoEstimateError, match="along 'x70', whose"):
+        problem.solve()

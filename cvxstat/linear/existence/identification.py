@@ -37,9 +37,10 @@ PROBE_LENGTH = 1e3  # times the residuals at the start
 def require_full_rank(prepared: Prepared) -> None:
     """Raise NoEstimateError for collinear columns, if there is no constraint or penalty that could decide them."""
     if prepared.restrictions.form is None and all(len(prior.confined) for prior in prepared.model.priors):
-        rank_bound = len(prepared.model.observations) * prepared.model.observations.n_indices
-        null = prepared.objective.null_space(prepared.unconfined[-rank_bound - 1 :])
-        if null.size:
+        rows, free = prepared.model.observations, prepared.unconfined
+        if len(free) > len(rows) * rows.n_indices:  # counting decides it, and any of them may be to blame
+            raise _collinear(prepared, np.isin(np.arange(prepared.size), free) * typical_sizes(prepared.objective))
+        if (null := prepared.objective.null_space(free)).size:
             raise _collinear(prepared, null)
 
 

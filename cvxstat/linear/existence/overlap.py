@@ -4,6 +4,7 @@ import numpy as np
 
 from cvxstat.core.clock import none_if_out_of_time
 from cvxstat.core.records import cached_property
+from cvxstat.core.types import Floats
 from cvxstat.linalg.elimination import SparseCholesky
 from cvxstat.linalg.factor import WELL_CONDITIONED, Cholesky
 from cvxstat.linalg.quadratic import Quadratic
@@ -26,9 +27,9 @@ class Overlap:
         self.run = run
         self._separation: Separation | None = None
 
-    def _searched(self) -> Separation:
+    def _searched(self, theta: Floats | None = None) -> Separation:
         self._separation = self._separation or Separation(self.prepared, self.run)
-        self._separation.require_overlap()
+        self._separation.require_overlap(theta)
         return self._separation
 
     def require(self) -> None:
@@ -40,7 +41,7 @@ class Overlap:
         """As `require`, if the candidate leaves any doubt. Where constraints hold separated data, it moves to them."""
         if is_certified and self._is_curved(candidate):
             return candidate
-        return self._searched().drifted(candidate)
+        return self._searched(candidate.theta).drifted(candidate)
 
     def is_in_doubt(self, candidate: Candidate) -> bool:
         """Whether separation could not be ruled out, as when time ran out, so that θ may be no estimate at all."""

@@ -16,7 +16,7 @@ from cvxstat.conic.subproblem import Subproblem
 from cvxstat.core.errors import NoEstimateError, listed
 from cvxstat.core.records import cached_property
 from cvxstat.core.types import Floats
-from cvxstat.linalg.arrays import Explicit, dense, without_zeros
+from cvxstat.linalg.arrays import Explicit, column_squares, dense, without_zeros
 from cvxstat.linalg.factor import Spectrum
 from cvxstat.linear.candidate import Candidate
 from cvxstat.linear.existence import REMEDY
@@ -35,6 +35,9 @@ MARGINS_PER_ENTRY, SPARE_MARGINS = 4, 100  # that a program takes in at a time
 LINPROG_ILL_CONDITIONED = 4  # the status of SciPy's linprog
 BULK = 0.9  # the quantile that gives a column its size, whatever its far entries
 INTERCEPT_COST = 1e-3  # beside a coefficient's, so that the sparsest direction may move the intercept
+LEAST_FOLLOWED = 60  # parameters: with fewer, the programs are quick, and name the guilty columns better
+SETTLED_ENTRY = 1e-5  # of a step's largest entry: a smaller one belongs to a coefficient that is converging
+CHIEF = 0.1  # of the largest change in the margins that one column makes
 MOST_NAMED = 12  # rounds of seeking guilty columns
 MOST_MARGINS = 2000  # among which the least is sought
 MEAN_MARGIN = 1e-3  # its weight beside the least, so that groups of rows which do not hold the least go on too
@@ -79,15 +82,52 @@ class Separation:
             return self.unconstrained_ray
         return self._ray(self.allowed_directions)
 
-    def require_overlap(self) -> None:
-        """Raise NoEstimateError if the likelihood rises for ever in a direction that the constraints allow."""
-        if self.allowed_ray is not None:
-            culprits = listed(self._culprits(self.allowed_ray)) or "the absorbed effects"
-            raise NoEstimateError(
-                f"No finite estimate exists: the likelihood rises for ever along {culprits}, whose values "
-                f"{self.prepared.model.likelihood.existence.separation}. "
-                f"Drop or merge those columns, {REMEDY} that bounds them."
-            )
+    def require_overlap(self, theta: Floats | None = None) -> None:
+        """Raise NoEstimateError if the likelihood rises for ever in a direction that the constraints allow.
+
+        `theta` is as far as Newton's method has come.
+        """
+        if theta is not None and (ray := self._followed_ray(theta)) is not None:
+            culprits = self._chief_culprits(ray)
+        elif self.allowed_ray is not None:
+            culprits = self._culprits(self.allowed_ray)
+        else:
+            return
+        along = listed(culprits) or "the absorbed effects"
+        raise NoEstimateError(
+            f"No finite estimate exists: the likelihood rises for ever along {along}, whose values "
+            f"{self.prepared.model.likelihood.existence.separation}. "
+            f"Drop or merge those columns, {REMEDY} that bounds them."
+        )
+
+    def _followed_ray(self, theta: Floats) -> Floats | None:
+        """The x of the ray that Newton's method is on, which spares large programs: its next step, or else θ itself."""
+        prepared, basis = self.prepared, self._basis
+        if prepared.form is not None or basis.shape[0] > prepared.size or basis.shape[1] < LEAST_FOLLOWED:
+            return None
+        tangent = prepared.smooth.at(theta)
+        if not tangent.is_finite:
+            return None
+        step = prepared.smooth.hessian(tangent).newton(tangent.gradient, free=prepared.unconfined).step
+        for move in (step, theta):
+            x = move @ basis / column_squares(basis)
+            x /= np.abs(x).max() or 1
+            x[np.abs(x) < SETTLED_ENTRY] = 0
+            broken, gain = self._margins.broken(basis @ x, TIE, 1)
+            if not len(broken) and gain > LEAST_GAIN:
+                return x
+        return None
+
+    def _chief_culprits(self, ray: Floats) -> list[str]:
+        """The columns that change the margins most along it."""
+        prepared = self.prepared
+        move = np.zeros(prepared.size)
+        positions = prepared.model.coefficient_positions
+        move[positions] = (self._theta_basis @ ray)[positions]
+        effects = np.abs(move) * prepared.objective.reference_hessian.norms
+        chief = moving_columns(prepared, np.where(effects >= CHIEF * effects.max(), move, 0))
+        columns = set(prepared.model.columns.names)
+        return [name for name in chief if name in columns] or moving_columns(prepared, self._theta_basis @ ray)
 
     def drifted(self, candidate: Candidate) -> Candidate:
         """Move separated coefficients to their bounds. Newton's method stops early here, as the gradient underflows.
