@@ -126,7 +126,9 @@ class SchurComplement:
     def _by_factor(self) -> Callable[[Floats], Floats]:
         assert self._matrix is not None
         if isinstance(self._matrix, np.ndarray) or len(self._ridge) <= FEW_LEVELS:
-            return Cholesky.ridged(dense(self._matrix) + np.diag(self._ridge[:, 0])).solve
+            matrix = dense(self._matrix)
+            below_zero = np.maximum(-matrix.diagonal(), 0)  # the rounding error of a level that is nested in another
+            return Cholesky.ridged(matrix + np.diag(self._ridge[:, 0] + 2 * below_zero)).solve
         return _sparse_solver(self._ridged)
 
 

@@ -10,6 +10,7 @@ import statsmodels.formula.api as smf
 from numpy.testing import assert_allclose
 
 import cvxstat as cs
+from cvxstat.linalg.schur import SchurComplement
 
 rng = np.random.default_rng(0)
 N = 400
@@ -222,3 +223,10 @@ def test_a_gamma_response_that_the_effects_fit_exactly(seed):
     fit = cs.glm("cost ~ a + b | site + year", panel, family=cs.Gamma()).solve()
     assert fit.status == "optimal"
     assert_allclose(fit.coef, 0, atol=1e-10)
+
+
+def test_a_level_that_is_nested_in_another_factor_may_be_left_a_negative_pivot():
+    gram = np.diag([1.0, 1.0])
+    cross = np.array([[np.sqrt(1 + 1e-13), 0.0], [0.0, 0.5]])
+    solution = SchurComplement(gram, cross).solve(np.array([[0.0], [0.75]]), np.array([1e-12]))
+    assert solution[1, 0] == pytest.approx(1)

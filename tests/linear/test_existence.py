@@ -217,3 +217,10 @@ def test_among_many_columns_the_guilty_one_is_named(kind):
         return
     with pytest.raises(cs.NoEstimateError, match="along 'x70', whose"):
         problem.solve()
+
+
+def test_additive_counts_that_one_column_fits_exactly():
+    counts = np.random.default_rng(1).poisson(0.3, 200)
+    fit = cs.glm(X.assign(same=counts), counts, family=cs.Poisson(link="identity")).solve()
+    assert fit.status == "optimal"
+    assert_allclose(fit.params, [0, 0, 0, 0, 1], atol=1e-9)

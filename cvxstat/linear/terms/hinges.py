@@ -36,6 +36,8 @@ class HingeTerm(Term):
             return 0.0
         level = abs(self.objective.rows.layout.level) * np.abs(hinges.coefficients).mean()
         terms = (np.abs(hinges.shift).mean() or level) + np.abs(z - hinges.shift).mean()
+        if self.objective.is_smooth:  # an exact fit can leave no terms at all in these rows
+            terms = max(terms, np.abs(hinges.change(self.objective.start)).mean())
         typical = max(float(np.median(np.abs(z))), LEAST_UNIT * (terms + LEAST_UNIT * level))
         is_equation = np.isinf(hinges.down) & np.isinf(hinges.up)
         return float((excess / np.where(is_equation, terms, typical)).max())
