@@ -26,6 +26,7 @@ from cvxstat.logdet.matrices import (
 
 FEW_FOR_SPECTRUM = 40  # variables
 ILL_CONDITIONED = 100  # of a factor
+SAME_MULTIPLIER = 1e-12  # in a correlation
 
 
 @record
@@ -173,7 +174,12 @@ class SpectralBounds:
 
 
 def _semidefinite(guess: Floats) -> Floats:
-    return semidefinite_part(guess) if guess.any() and np.isfinite(guess).all() else np.zeros_like(guess)
+    if not (guess.any() and np.isfinite(guess).all()):
+        return np.zeros_like(guess)
+    root = semidefinite_root(guess)[0]  # a tenth of the cost of the eigenvalues
+    product = root @ root.T
+    is_same = np.abs(scaled(product - guess, 1 / diagonal_unit(guess))).max() <= SAME_MULTIPLIER
+    return product if is_same and (guess.diagonal() > 0).all() else semidefinite_part(guess)
 
 
 def excess(A: Floats, B: Floats) -> float:

@@ -198,3 +198,11 @@ def test_threads_and_pickles_share_a_problem():
     for detector in pickle.loads(pickle.dumps(detectors)):
         assert_proved(detector, 0.15)
         assert detector.duals["size"] == pytest.approx(0.5)
+
+
+@pytest.mark.parametrize("shape", [(300, 12), (30, 40)])
+def test_many_hypotheses_agree_with_the_plain_program(shape):
+    P = np.random.default_rng(0).dirichlet(np.ones(shape[0]), shape[1]).T
+    T = cp.Variable(shape, nonneg=True)
+    least = cp.Problem(cp.Minimize(cp.max(1 - cp.sum(cp.multiply(T, P), axis=0))), [cp.sum(T, axis=1) == 1])
+    assert cs.minimax_detector(P).solve().primal_value == pytest.approx(least.solve("CLARABEL"), rel=1e-6)

@@ -214,3 +214,21 @@ def test_a_mixture_of_many_counts_is_exact_under_a_curved_constraint_on_many_wei
     problem = cs.mixture(L, weights=np.full(60, 1e6)).subject_to(spread=lambda p: cp.norm(p[::4]) <= 1e-2)
     found = problem.subject_to(used=lambda p: cp.sum(p[::4]) >= 0.1).solve()
     assert (found.status, found.binding) == ("optimal", ("spread", "used"))
+
+
+def test_a_sparse_mixture_that_fills_in_is_solved_by_products(monkeypatch):
+    rng = np.random.default_rng(0)
+    likelihoods = rng.random((400, 60)) * (rng.random((400, 60)) < 0.1) + np.eye(60)[np.arange(400) % 60]
+    monkeypatch.setattr("cvxstat.probability.routes.mixture_newton.LEAST_ITERATED", 10)
+    monkeypatch.delattr("cvxstat.probability.routes.mixture_newton.Subproblem")
+    weights = cs.mixture(sparse.csr_array(likelihoods)).solve().probabilities
+    assert weights.min() >= 0
+    assert weights.sum() == pytest.approx(1, abs=1e-12)
+    assert (likelihoods / (likelihoods @ weights)[:, None]).mean(axis=0).max() < 1 + 1e-9  # Lindsay's condition
+
+
+def test_a_shape_on_thousands_of_outcomes_meets_the_closed_form():
+    """The worst falling law is an atom at 0 and a uniform one (Khinchine), here on the whole range."""
+    x = np.linspace(0, 1, 3201)
+    bound = cs.expectation_bound(x > 0.7).subject_to(falling=lambda p: cp.diff(p) <= 0, mean=lambda p: x @ p == 0.3)
+    assert bound.solve().bound == pytest.approx(0.6 * np.mean(x > 0.7), rel=1e-6)

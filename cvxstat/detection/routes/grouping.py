@@ -15,6 +15,11 @@ from cvxstat.detection.routes.program import GroupedProgram, Grouping
 from cvxstat.problems.run import Certificate, Run
 
 SMALL_RULE = 1_000  # a rule this small is solved whole
+FEW_DECISIONS = 8  # up to which every group may take each of them from the start
+UPDATES, ADMITTED_UPDATES = 40, 25  # of the first weights; the last few give the first grouping
+FIRST_UPDATE = 0.3  # in a weight's logarithm
+UPDATE_GROWTH, UPDATE_DECAY = 1.2, 0.7  # while its sign stays, and when that turns
+IDLE_BEFORE_OPENING = 5  # rounds without progress, after which every group may take every decision
 MOST_ALONE = 0.2  # the share of outcomes that constraints can single out before grouping stops paying
 BYTES_PER_NONZERO = 600  # of a whole program, in cvxpy and a solver together
 PATIENCE = 25  # rounds without progress
@@ -76,11 +81,13 @@ def refined(criterion: RuleCriterion, restrictions: RuleRestrictions, run: Run) 
         if finer is None and not size < RESCALE * previous:
             return best
         grouping = finer or grouping
+        if idle == IDLE_BEFORE_OPENING:
+            grouping = Grouping(grouping.group, np.ones_like(grouping.allowed))
 
 
 def feasible_grouping(criterion: RuleCriterion, restrictions: RuleRestrictions, run: Run) -> Grouping:
     """A grouping that holds a feasible rule if any does. Rays of infeasibility show where to split."""
-    grouping = _first_grouping(criterion, restrictions.form)
+    grouping = _first_grouping(criterion, restrictions.form, run)
     size = _first_size(criterion, restrictions)
     while restrictions.form.rows and grouping.allowed.sum() < restrictions.form.n and not run.expired:
         program = GroupedProgram(criterion, restrictions, grouping, size)
@@ -120,7 +127,7 @@ def _first_size(criterion: RuleCriterion, restrictions: RuleRestrictions) -> flo
     return criterion.size(cheapest_decisions(_likeliest(criterion))) or 1.0
 
 
-def _first_grouping(criterion: RuleCriterion, form: ConicForm) -> Grouping:
+def _first_grouping(criterion: RuleCriterion, form: ConicForm, run: Run) -> Grouping:
     """Outcomes that a constraint singles out stand alone, and the rest go by their likeliest hypothesis."""
     m, n = criterion.shape
     A = form.A[:, : form.n]
@@ -129,8 +136,30 @@ def _first_grouping(criterion: RuleCriterion, form: ConicForm) -> Grouping:
     if m * n <= SMALL_RULE or alone.mean() > MOST_ALONE:
         require_memory(_whole_bytes(criterion, form), "Constraints on so many single outcomes", "Use coarser bins.")
         return Grouping.separate(criterion.shape)
+    if m > FEW_DECISIONS and not form.rows and criterion.minimised.all():
+        return _near_equal_rates(criterion, run)
     start = Grouping(np.cumsum(alone) * alone, np.ones((m, alone.sum() + 1), bool))
     return start.admitting(_likeliest(criterion).argmin(axis=0))
+
+
+def _near_equal_rates(criterion: RuleCriterion, run: Run) -> Grouping:
+    """The Bayes rules of weights that are nearly least favourable, by multiplicative updates. Few decisions compete."""
+    m, n = criterion.shape
+    grouping = Grouping(np.zeros(n, np.intp), np.zeros((m, 1), bool))
+    weights = np.ones(len(criterion.minimised))
+    steps = np.full(len(weights), FIRST_UPDATE)
+    signs = np.zeros(len(weights))
+    for left in reversed(range(UPDATES)):
+        costs = criterion.weighted(weights)[0]
+        if run.expired:
+            return grouping.admitting(costs.argmin(axis=0))
+        if left < ADMITTED_UPDATES:
+            grouping = grouping.admitting(costs.argmin(axis=0))
+        rates = criterion.rates(cheapest_decisions(costs))
+        previous, signs = signs, np.sign(rates - weights @ rates / weights.sum())
+        steps = np.minimum(steps * np.where(signs == previous, UPDATE_GROWTH, UPDATE_DECAY), FIRST_UPDATE)
+        weights *= np.exp(steps * signs)
+    return grouping
 
 
 def _split(grouping: Grouping, lagrangian: RuleLagrangian, caps: Floats) -> Grouping | None:

@@ -45,12 +45,16 @@ class MixtureLikelihood(MassObjective):
         """That of the quadratic model at `fitted`, where each row's likelihood is `ratios` times as large."""
         return -((self.weights / fitted * (2 - ratios)) @ self.likelihoods)
 
+    def sparse_root(self, fitted: Floats, columns: Indices) -> sparse.csr_array:
+        """A root of the `hessian`, where L is sparse."""
+        return sparse.diags_array(np.sqrt(self.weights) / fitted) @ self.likelihoods[:, columns]
+
     def hessian(self, fitted: Floats, columns: Indices) -> Explicit:
         """The second derivatives among these components."""
-        roots = np.sqrt(self.weights) / fitted
         if not isinstance(self.likelihoods, np.ndarray):
-            root = sparse.diags_array(roots) @ self.likelihoods[:, columns]
+            root = self.sparse_root(fitted, columns)
             return sparse.csr_array(root.T @ root)
+        roots = np.sqrt(self.weights) / fitted
         hessian = np.zeros((len(columns), len(columns)))
         for rows in row_blocks(len(fitted), len(columns)):
             root = self.likelihoods.T[columns, rows]

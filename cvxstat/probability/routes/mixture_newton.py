@@ -7,7 +7,7 @@ Kim, Carbonetto, Stephens and Anitescu (2020), who also begin with a few steps o
 from functools import partial
 
 import numpy as np
-from scipy import sparse
+from scipy import optimize, sparse
 
 from cvxstat.conic.backends.dual_active_set import FEW_VARIABLES
 from cvxstat.conic.form import ConicForm
@@ -16,6 +16,7 @@ from cvxstat.core.arguments import require_memory
 from cvxstat.core.types import Floats, Indices
 from cvxstat.linalg.arrays import compact
 from cvxstat.linalg.descent import backtrack, falls_enough
+from cvxstat.linalg.elimination import is_dear_to_factor
 from cvxstat.linalg.quadratic import Quadratic
 from cvxstat.linalg.wrappers import lapack
 from cvxstat.probability.constrained import ConstrainedModel, MassProposal
@@ -33,6 +34,9 @@ MIXTURE_RIDGE = 1e-12  # on a Hessian of unit diagonal: neighbouring components 
 TRACE_WEIGHT = 0.1  # of the rate at which a weight would raise the objective, per row
 NO_CURVATURE = 1e-14  # on that Hessian: a pivot that is rounding error
 THIN_ROOT = 0.5  # rows for each component, up to which a root is the quicker form
+LEAST_ITERATED = 500  # components of a sparse L that fill in, from which products are tried before a factor
+MOST_PRODUCTS = 1000
+FORCING = 1e-4  # the share of the gradient that such a step may leave
 HESSIAN_COPIES = 6  # that a step holds at once
 
 
@@ -111,15 +115,41 @@ def _newton_step(
         require_memory(size, "Constraints on so many single components", "Use a coarser grid, or a sparse L.")
     hessian = compact(likelihood.hessian(fitted, columns)) / likelihood.size
     sizes = 1 / np.sqrt(np.maximum(hessian.diagonal(), 1))
-    quadratic = _curvature(Quadratic(hessian).scaled(sizes), form)
-    subproblem = Subproblem(form.substitute(sparse.diags_array(sizes)))
     traces = x.copy()
     traces[columns] = 0
     if traces.any():
         gradient = likelihood.model_gradient(fitted, 1 - likelihood.fitted(traces) / fitted)
     slope = gradient[columns] / likelihood.size + 1  # on the simplex the 1 changes nothing, and it makes this small
-    found = subproblem.minimize(quadratic, sizes * slope, x[columns] / sizes, time_limit=run.remaining)
+    is_simplex = form.rows == form.n + 1 and not form.n_auxiliary
+    if is_simplex and sparse.issparse(likelihood.likelihoods) and is_dear_to_factor(hessian, LEAST_ITERATED):
+        root = likelihood.sparse_root(fitted, columns) @ sparse.diags_array(sizes / likelihood.size**0.5)
+        if (found := _by_products(root, sizes * slope, x[columns] / sizes, run)) is not None:
+            return ConicPoint("solved", sizes * found / (sizes @ found), np.zeros(0), np.zeros(form.rows))
+    subproblem = Subproblem(form.substitute(sparse.diags_array(sizes)))
+    found = subproblem.minimize(
+        _curvature(Quadratic(hessian).scaled(sizes), form), sizes * slope, x[columns] / sizes, time_limit=run.remaining
+    )
     return ConicPoint(found.status, sizes * found.x, found.auxiliary, likelihood.size * found.multipliers)
+
+
+def _by_products(root: sparse.csr_array, slope: Floats, x: Floats, run: Run) -> Floats | None:
+    """The model's least under signs alone, by L-BFGS-B; None if that is slow. The 1 in the slope prices the sum."""
+    size = np.abs(np.minimum(x, slope)).max() or 1.0
+
+    def model(step: Floats) -> tuple[float, Floats]:
+        change = root.T @ (root @ step)
+        return float(step @ (slope / size + change / 2)), slope / size + change
+
+    def watch(_: Floats) -> None:
+        if run.expired:
+            raise StopIteration
+
+    floors = -x / size
+    options = {"maxiter": MOST_PRODUCTS, "gtol": FORCING, "ftol": 0}
+    found = optimize.minimize(
+        model, 0 * x, jac=True, method="L-BFGS-B", bounds=optimize.Bounds(floors), callback=watch, options=options
+    )
+    return None if found.nit >= MOST_PRODUCTS else size * (found.x - floors)
 
 
 def _trace_floors(

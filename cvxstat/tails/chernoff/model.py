@@ -59,7 +59,7 @@ class Exponent:
         It bounds the exponent plus ``slope @ u``.
         """
         tilt, binds, bound = -(point.u @ self.G), point.u > 0, -np.inf
-        for _ in range(TILT_CORRECTIONS):
+        for left in reversed(range(TILT_CORRECTIONS)):
             values, means, variances = self._cumulants(tilt)
             if not np.isfinite(values).all():
                 break
@@ -68,6 +68,8 @@ class Exponent:
             if (slack >= -ON_FACE * terms).all():
                 outside = point.u @ np.maximum(-slack, 0)
                 bound = max(bound, float(values.sum() - tilt @ means - outside) - self.rounding(point))
+            if not left:
+                break
             binds = binds | (slack < 0)
             roots = np.sqrt(variances)
             tilt = tilt + np.linalg.lstsq(self.G[binds] * roots, slack[binds])[0] / positive(roots)
@@ -86,7 +88,8 @@ class Exponent:
         """The closure of the set of u >= 0 at which the exponent is finite."""
         low, high = self.law.slope_range
         count, n = self.G.shape
-        A, b = np.r_[-np.eye(count), self.G.T, -self.G.T], np.r_[np.zeros(count), np.repeat([-low, high], n)]
+        A = sparse.vstack([-sparse.eye_array(count), self.G.T, -self.G.T], format="csr")
+        b = np.r_[np.zeros(count), np.repeat([-low, high], n)]
         return ConicForm.inequalities(A[np.isfinite(b)], b[np.isfinite(b)])
 
     def _cumulants(self, tilt: Floats) -> Floats:

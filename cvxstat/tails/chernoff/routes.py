@@ -38,7 +38,7 @@ def by_newton(exponent: Exponent, stated: ConicForm, run: Run) -> TiltProposal |
     It starts from 0, which the set may not hold. The first full step enters it.
     """
     count = len(exponent.h)
-    signs = ConicForm.inequalities(-np.eye(count), np.zeros(count))
+    signs = ConicForm.inequalities(-sparse.eye_array(count), np.zeros(count))
     subproblem = Subproblem(signs)
     point, multipliers, final_steps = exponent.at(np.zeros(count)), np.zeros(stated.rows), 0
     is_feasible = not stated.rows
