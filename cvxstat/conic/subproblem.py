@@ -95,6 +95,11 @@ class _Backends:
 
     def run(self) -> Proposal:
         program = self.program
+        if not len(program.origin):  # as when screening keeps no column
+            ray = farkas_ray(program.form, program.form.into_dual(-program.form.b))
+            if ray is None:
+                return Proposal("solved", program.origin, np.zeros(program.form.rows))
+            return Proposal("infeasible", program.origin, ray)
         # Many auxiliary variables make the multipliers degenerate, and the last digits dear.
         is_degenerate = program.form.n_auxiliary > MANY_AUXILIARY
         pivoting, again = (ACCURATE, NEARLY_ACCURATE) if is_degenerate else (EXACT, ACCURATE)
