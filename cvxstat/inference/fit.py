@@ -283,6 +283,8 @@ class Fit(Estimates):
         """The model matrix of new rows, and the part of their η that has no coefficient."""
         X = collected(X)
         matrix, shift = self._columns.read(X, offset)
+        if not self._absorbed.values:  # any factors after a bar are strata, which have no effects
+            return matrix, shift
         return matrix, shift + self._absorbed.at(self._columns.read_absorbed(X))
 
     def _require_no_effects(self, purpose: str) -> None:

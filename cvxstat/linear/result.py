@@ -46,7 +46,7 @@ def fit_of(found: Estimate, shown: Presentation, run: Run) -> Fit:
     n_absorbed = 0 if rows.effects is None else rows.effects.n_parameters()
     n_estimated = None if model.priors else n_free_parameters(found) + n_absorbed
     n_nuisance = likelihood.n_nuisance if found.scale is None else 1
-    effects = absorbed.values
+    effects = {name: values.copy() for name, values in absorbed.values.items()}  # `predict` reads the originals
     smoothing = None
     if model.term_priors:
         effects = effects | pooled_effects(model, all_coef, shown.outputs)

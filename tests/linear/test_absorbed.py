@@ -230,3 +230,10 @@ def test_a_level_that_is_nested_in_another_factor_may_be_left_a_negative_pivot()
     cross = np.array([[np.sqrt(1 + 1e-13), 0.0], [0.0, 0.5]])
     solution = SchurComplement(gram, cross).solve(np.array([[0.0], [0.75]]), np.array([1e-12]))
     assert solution[1, 0] == pytest.approx(1)
+
+
+def test_predictions_do_not_follow_an_edit_of_the_shown_effects():
+    data = {"y": [1, 2, 4, 3, 7, 9], "x": [0, 1, 2, 0, 1, 3], "g": list("aaabbb")}
+    fit = cs.regression("y ~ x | g", data).solve()
+    fit.effects["g"].iloc[:] = 0
+    assert fit.predict(data).sum() == pytest.approx(sum(data["y"]))

@@ -22,8 +22,7 @@ from cvxstat.inference.sample import Later
 from cvxstat.inference.survival.baseline import Baseline
 from cvxstat.likelihoods.joint.cox import Cox
 from cvxstat.likelihoods.links import capped_exp
-from cvxstat.linalg.arrays import Weights, weighted_sum
-from cvxstat.linalg.matrix import Matrix
+from cvxstat.linalg.arrays import weighted_sum
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -196,9 +195,6 @@ class CoxFit(Fit):
     def margins(self, variables: str | Sequence[str] | None = None, level: float = 0.95) -> pd.DataFrame:
         """Refused, since there is no mean response."""
         raise InputError("A Cox regression has no mean response, and so no margins. Use contrasts() or survival().")
-
-    def _read(self, X: Any, offset: Any) -> tuple[Matrix, Weights]:
-        return self._columns.read(X, offset)
 
     def _strata(self, X: Any, n_rows: int) -> Indices:
         levels = self._likelihood.levels
