@@ -18,7 +18,7 @@ class OutOfTime(Exception):
 
 
 class Deadline:
-    """Within this context, and in this thread, steps give up after so many `seconds`."""
+    """Within this context, and in this thread, steps give up after so many `seconds`, whatever an outer one says."""
 
     def __init__(self, seconds: float) -> None:
         self._seconds = seconds

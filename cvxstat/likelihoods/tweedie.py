@@ -114,7 +114,7 @@ class Tweedie(LogLinear):
         shape = (2 - self.power) / (self.power - 1)  # of one amount
         narrowing = np.sqrt(self.power - 1)  # how much faster than the Poisson probabilities the terms can change
         total = np.exp(-rate)
-        for count, stride in _counts_near(rate, np.sqrt(rate) * narrowing, reach=1 / narrowing):
+        for count, stride in _counts_near(rate, np.sqrt(rate) * narrowing, widening=1 / narrowing):
             chance = np.exp(count * np.log(rate) - rate - special.gammaln(count + 1))
             total += stride * chance * special.gammainc(count * shape, ratio * rate * shape)
         return total
@@ -155,9 +155,9 @@ def _n_positive(data: Observations, eta: Floats) -> int:
     return int(np.count_nonzero(data.y))
 
 
-def _counts_near(centre: Floats, deviation: Floats, reach: float = 1.0) -> Iterator[tuple[Floats, Floats]]:
+def _counts_near(centre: Floats, deviation: Floats, widening: float = 1.0) -> Iterator[tuple[Floats, Floats]]:
     """The positive counts at which a series is summed, with the number of terms that each stands for."""
-    each_side = int(TERMS_EACH_SIDE * reach)
+    each_side = int(TERMS_EACH_SIDE * widening)
     stride = np.maximum(np.floor(deviation / TERMS_PER_DEVIATION), 1)
     first = np.maximum(np.round(centre) - each_side * stride, 1)
     for step in range(2 * each_side + 1):

@@ -8,7 +8,8 @@ Slopes count as cancelled when what is left in each column is the rounding error
 is then exact for data that differ from the given ones by as little. Anything more must be cancelled by moving the
 planes, at a cost that the bound pays, so that ill-conditioned columns cannot hide it.
 
-Only the test in `_cancelled` and each `Plane` need be believed. How planes are moved decides only how good a bound is.
+Only the test in `_cancelled`, each `Plane` and the terms' least values need be believed. The rest decides only how good
+a bound is. Heights are judged against `gap_unit`: the size of the objective at c, kept clear of its rounding error.
 """
 
 import math
@@ -50,7 +51,10 @@ class Bound:
 
 
 def certify(prepared: Prepared, candidate: Candidate, primal: Primal, run: Run) -> tuple[Certificate, Bound]:
-    """The highest bound that proves the candidate optimal, or failing that the highest of all, with its certificate."""
+    """The highest bound that proves the candidate optimal, or failing that the highest of all, with its certificate.
+
+    A certificate's `shortfall` is its error as a multiple of what `optimal` allows.
+    """
     tried, proving = [], []
     for bound in _lower_bounds(prepared, candidate, primal.gap_unit, run):
         if bound is None:
@@ -72,8 +76,8 @@ def _lower_bounds(prepared: Prepared, candidate: Candidate, gap_unit: float, run
     yield Bound(prepared.least_value())
     if candidate.is_finite:
         for guess in other_duals(prepared, candidate, run):
-            is_second_try = guess is candidate  # on which the planes may give up all that the tolerance allows
-            yield _cancelled(prepared, guess, gap_unit, run.tol if is_second_try else NEGLIGIBLE_COST)
+            # Where the guess is to try the same again, the planes may give up all that the tolerance allows.
+            yield _cancelled(prepared, guess, gap_unit, run.tol if guess is candidate else NEGLIGIBLE_COST)
 
 
 @none_if_out_of_time
@@ -83,27 +87,28 @@ def _cancelled(prepared: Prepared, candidate: Candidate, gap_unit: float, allowa
     At a kink, a plane can absorb some of the others' slopes, and may give up `allowance` times `gap_unit` to do so.
     """
     planes = [plane for term in prepared.terms if (plane := term.plane(candidate)) is not None]
-    if len(planes) < len(prepared.terms):
+    if len(planes) < len(prepared.terms):  # the candidate's dual variables gave some term no plane
         return None
-    zero = np.zeros(prepared.size)
+    zero = np.zeros(prepared.size)  # which makes a vector of a sum of plain numbers
     budget = zero + allowance * gap_unit / max(prepared.size, 1)  # the height that may be given up in each column
     tilting = _Tilting(planes, prepared.size)
     for _ in range(MOST_CORRECTIONS):
         slope = zero + sum(plane.slope for plane in planes)
         rounding = zero + sum(plane.rounding for plane in planes)
-        if not math.isfinite(rounding.dot(slope)):
+        if not math.isfinite(rounding.dot(slope)):  # some entry of either is not finite
             return None
         for plane in planes:
             slope = plane.absorb(slope, rounding, budget)
 
         if every(np.abs(slope) <= rounding):
             value = sum(plane.height() for plane in planes)
+            # A slope as large as `rounding` may be left. Between 0 and the candidate, it must hardly move the sum.
             is_resolved = rounding.dot(np.abs(candidate.theta)) <= UNRESOLVED * gap_unit
             return Bound(value, tuple(planes)) if is_resolved and math.isfinite(value) else None
 
         if not tilting.step(slope, rounding):
             return None
-        budget = np.where(tilting.columns, 0.0, budget)
+        budget = np.where(tilting.columns, 0.0, budget)  # no height is spent on what tilting cancels
     return None
 
 
@@ -120,7 +125,8 @@ class _Tilting:
         """Tilt the planes so as to cancel this `slope`. False if none of them can be tilted, or time is up."""
         if self._excess < np.inf and is_overdue():  # more than one step would go on to solve the problem
             return False
-        self.columns |= sum(plane.absorbs for plane in self.planes) == 0
+        n_absorbing = sum(plane.absorbs for plane in self.planes)
+        self.columns |= n_absorbing == 0
         free = np.flatnonzero(self.columns)
         hessian = total_hessian(self.planes)
         if hessian is None or not hessian.can_solve(len(free)):

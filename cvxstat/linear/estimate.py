@@ -39,7 +39,7 @@ def estimate(prepared: Prepared, run: Run, start: Floats | None = None) -> Estim
         try:
             identification.require_full_rank(prepared)
             prepared, scale, start = at_outer_parameters(prepared, start, run)
-            is_scale_unsettled = scale is not None and run.expired
+            is_scale_unsettled = scale is not None and run.expired  # time ran out during its search
             found = _by_named_solver(prepared, run) if run.solver else _by_default_routes(prepared, start, run)
             require_answer(found, run)
         except OutOfTime:  # while asking whether there is an estimate
@@ -103,11 +103,11 @@ def _by_default_routes(prepared: Prepared, start: Floats | None, run: Run) -> Es
         try:
             found = with_exact_zeros(prepared, propose(start), method, run)
         except Infeasible as error:
-            if best is None:
+            if best is None:  # a route's word is no proof, and means nothing once another has found a point
                 require_feasible(prepared, error.held, run)
             continue
         except Unbounded:
-            if best is None and prepared.penalty_forms and not run.expired:
+            if best is None and prepared.penalty_forms and not run.expired:  # only a `Penalty` can fall for ever
                 raise
             continue
         found = unless_separated(found, overlap, run)
@@ -124,7 +124,10 @@ def _by_default_routes(prepared: Prepared, start: Floats | None, run: Run) -> Es
 
 
 def _attempts(prepared: Prepared, run: Run) -> Iterator[tuple[str, Callable[[Floats | None], Candidate]]]:
-    """Each attempt's name, and its answer from a start. The main route pauses once, in case there is no minimum."""
+    """Each attempt's name, and its answer from a start.
+
+    The main route comes twice: it first stops after a few steps, so that a problem with no minimum is soon found out.
+    """
     main = main_route(prepared)
     yield main.name, partial(main.propose, prepared, run=run, most_steps=PATIENCE)
     for route in ROUTES:

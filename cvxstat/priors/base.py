@@ -55,7 +55,7 @@ class Prior(ABC):
 
     @property
     def confined(self) -> Indices:
-        """The entries of θ that the penalty keeps finite: it grows without bound as they do."""
+        """The entries of θ that the penalty keeps finite: all its own if it grows in every direction, and else none."""
         return self.positions.ravel()
 
     def to_cvxpy(self, theta: cp.Expression) -> tuple[cp.Expression, list[cp.Constraint]]:

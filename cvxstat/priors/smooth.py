@@ -32,7 +32,7 @@ class LawPrior(Prior):
 
 
 class SmoothPrior(Prior):
-    """A prior with a gradient and a Hessian. A new one needs no change to a route or to the certificate."""
+    """A prior with a gradient and a Hessian. Its value is not negative, and no large terms may cancel in it."""
 
     @property
     @abstractmethod
@@ -57,7 +57,7 @@ class SmoothPrior(Prior):
 
     def as_squares(self, theta: Floats) -> tuple[Explicit, Floats]:
         """For a quadratic prior, R and r such that the penalty at ``θ + d`` is ``‖R d + r‖² / 2``."""
-        raise NotImplementedError(f"A named solver needs {type(self).__name__}.as_squares.")
+        raise NotImplementedError(f"Named solvers and flat directions need {type(self).__name__}.as_squares.")
 
     @abstractmethod
     def hessian(self, theta: Floats, damping: float = 0.0) -> Quadratic:

@@ -55,7 +55,7 @@ class PathModel(ABC, Generic[Result]):
         """
 
     @abstractmethod
-    def facts(self, fit: Result) -> dict[str, Any]:
+    def facts(self, fit: Result) -> dict[str, object]:
         """The family's columns of the table, such as the number of non-zero coefficients."""
 
     @abstractmethod
@@ -245,7 +245,7 @@ class Path(Summarized, Plottable, Sequence[Result]):
         table.insert(0, self.model.strength_name, self.strengths)
         return table
 
-    def _summary(self) -> tuple[str, dict[str, Any], list[pd.DataFrame]]:
+    def _summary(self) -> tuple[str, dict[str, object], list[pd.DataFrame]]:
         label = f"best {self.model.strength_name}"
         if "selection" not in vars(self):  # looking at a path should not start a long run
             return type(self).__name__, {label: "chosen when you ask for best"}, [self._table()]

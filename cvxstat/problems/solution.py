@@ -111,7 +111,7 @@ class Solution(Summarized, Plottable):
         """The answer as a labelled table."""
         raise NotImplementedError
 
-    def _facts(self) -> dict[str, Any]:
+    def _facts(self) -> dict[str, object]:
         """What the summary lists after the certificate."""
         return {}
 
@@ -119,8 +119,8 @@ class Solution(Summarized, Plottable):
         """The table that the summary shows."""
         return self.to_frame()
 
-    def _summary(self) -> tuple[str, dict[str, Any], list[pd.DataFrame]]:
-        facts: dict[str, Any] = {
+    def _summary(self) -> tuple[str, dict[str, object], list[pd.DataFrame]]:
+        facts: dict[str, object] = {
             "primal value": f"{self.primal_value:.10g}",
             "dual value": f"{self.dual_value:.10g}",
             "gap": f"{self.gap:.2g}",

@@ -112,7 +112,7 @@ class PenalisedRegression(PathModel[Fit]):
         with_them, without = Smooth(objective_of(both), []), Smooth(training.objective, [])
         return lambda theta: with_them.value(theta) - without.value(theta)
 
-    def facts(self, fit: Fit) -> dict[str, Any]:
+    def facts(self, fit: Fit) -> dict[str, object]:
         return {"nonzero": np.count_nonzero(fit.coef), "objective": fit.primal_value}
 
     def estimates(self, fit: Fit) -> pd.Series:

@@ -57,7 +57,7 @@ class ResponsesFit(Solution):
         """``params``, with a column for each response."""
         return pd.DataFrame(self.params, pd.Index(self._columns.with_intercept), pd.Index(self._labels))
 
-    def _facts(self) -> dict[str, Any]:
+    def _facts(self) -> dict[str, object]:
         return {"responses": f"{len(self._labels):,}, of which {np.count_nonzero(self.is_optimal):,} are optimal"}
 
     def _table(self) -> pd.DataFrame:

@@ -74,9 +74,11 @@ def newton(smooth: Smooth, step: Step, start: Floats, run: Run, most_steps: int 
         direction = proposal.theta - tangent.theta
         decrement = hessian.form(direction)
         scale = tangent.slope_squares
-        if decrement <= max(CONVERGED * scale, (EPSILON * hessian.norms.dot(np.abs(tangent.theta))) ** 2):
+        of_rounding = (EPSILON * hessian.norms.dot(np.abs(tangent.theta))) ** 2  # the decrement of θ's last digit
+        if decrement <= max(CONVERGED * scale, of_rounding):
             return _without_last_step(proposal, tangent)
-        if history.is_last(decrement, scale, MOST_STALLS if proposal.multipliers.size else MOST_EXACT_STALLS):
+        is_from_solver = proposal.multipliers.size > 0
+        if history.is_last(decrement, scale, MOST_STALLS if is_from_solver else MOST_EXACT_STALLS):
             return proposal
 
         is_model_exact = smooth.is_quadratic or decrement <= QUADRATIC_PHASE * scale
@@ -165,7 +167,7 @@ def _entered(smooth: Smooth, step: Step, tangent: Tangent, run: Run, most_steps:
         run.step()
         if run.expired or smooth.is_quadratic or _trusted(tangent, hessian, proposal.theta, TRUSTED, 1.0):
             return proposal, smooth.at(proposal.theta)
-        if not count:
+        if count == 0:
             nearest = step.minimize(hessian, np.zeros(len(tangent.theta)), tangent.theta, tangent.noise)
             if there := _trusted(tangent, hessian, nearest.theta, TOLERABLE, 1.0):
                 return nearest, there
