@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
+from scipy import linalg
 
 from cvxstat.conic.constraints import ConstraintCheck
 from cvxstat.core.errors import NoEstimateError
@@ -89,7 +90,7 @@ class AMLEstimate:
         if errors.calibrations:
             sensitivity = design * (weights * expansion.curvatures)[:, None]
             moves = np.vstack([moves.T @ sensitivity for moves in self._systematic_errors()])
-            shifts = np.linalg.lstsq(hessian, moves.T)[0]
+            shifts = linalg.pinv(hessian) @ moves.T
             bias = shifts @ shifts.T
         # The columns by which each coefficient moves the rows' means, once the effects have followed.
         columns = np.linalg.solve((basis.T[self._kept_parameters()] @ directions).T, design.T)[: len(self.params)]

@@ -10,6 +10,7 @@ from numpy.testing import assert_allclose
 from scipy import stats
 
 import cvxstat as cs
+from cvxstat.inference.intervals.constrained import critical_t
 
 rng = np.random.default_rng(0)
 DATA = pd.DataFrame({"x": rng.random(300), "z": rng.normal(size=300), "g": np.resize(list("abc"), 300)})
@@ -168,3 +169,9 @@ def test_intervals_in_a_ball_end_at_its_radius_or_short_of_it():
     assert_allclose(table["high"].iloc[0], 0.4, rtol=1e-6)
     free = problem.solve().to_frame()
     assert (table["high"][1:] >= free["high"][1:] - 1e-9).all()
+
+
+@pytest.mark.parametrize("tail", [0.4, 0.025, 1e-4, 1e-12])
+def test_critical_values_are_students(tail):
+    df = np.r_[np.geomspace(1, 1e6, 200), np.inf]
+    assert_allclose(stats.t.sf(critical_t(df, tail), df), tail, rtol=1e-9)

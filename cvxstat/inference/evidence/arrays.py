@@ -10,7 +10,7 @@ from cvxstat.core.errors import NoEstimateError
 from cvxstat.core.records import cached_property
 from cvxstat.core.types import Floats
 from cvxstat.inference.evidence.base import Evidence
-from cvxstat.linalg.arrays import Selection
+from cvxstat.linalg.arrays import EPSILON, Selection
 from cvxstat.linalg.factor import Spectrum, gram_root
 from cvxstat.linalg.quadratic import Quadratic
 
@@ -70,7 +70,7 @@ class ArrayEvidence(Evidence):
         """The nearest rows to the design's whose leverages are the same, and whose information is the Hessian."""
         root = gram_root(self.hessian)
         rows = self.design @ self.jacobian[: self.design.shape[1]]
-        whitened = linalg.lstsq(root.T, rows.T)[0].T
+        whitened = rows @ linalg.pinv(root, rtol=EPSILON)
         left, values, right = np.linalg.svd(whitened, full_matrices=False)
         seen = values > INDEFINITE * values[0]
         return left[:, seen] @ right[seen] @ root

@@ -10,6 +10,7 @@ changes then use the inequalities, and none loses coverage:
 """
 
 from dataclasses import replace
+from functools import reduce
 from typing import Self
 
 import numpy as np
@@ -25,6 +26,7 @@ from cvxstat.linalg.arrays import Explicit
 
 SECOND_SHARE = 0.1  # of a tail's error rate goes to the second bound; the first one grows by 2% to pay for it
 WORTHWHILE = 0.7  # the ratio of standard errors below which the second bound can be the lower one
+NEARLY_NORMAL = 25  # degrees of freedom for each unit of z² + 4, from which that series is good to 11 digits
 STRETCH = 0.5  # of the critical value: keeps an interval from shrinking to a point when the data point outside
 
 
@@ -62,7 +64,7 @@ class UpperBound:
     held: Floats
 
     def limit(self, tail: float) -> Floats:
-        critical = -special.stdtrit(self.df, tail * np.maximum(self.share, np.finfo(float).eps))
+        critical = critical_t(self.df, tail * np.maximum(self.share, np.finfo(float).eps))
         distance = stretched(critical * self.stderr, self._beyond)
         return np.where(np.greater(self.share, 0), self.centre + distance, np.inf)
 
@@ -122,6 +124,23 @@ def intervals(
     statistic[is_fixed] = np.nan
     p_value[is_fixed] = np.nan
     return Intervals(*np.where(np.isnan(estimates), np.nan, [stderr, low, high, statistic, p_value]))
+
+
+def critical_t(df: Floats, tail: Floats | float) -> Floats:
+    """The upper quantile of Student's law. Where it is nearly normal, Fisher's (1925) series is far the quicker."""
+    z = -special.ndtri(tail)
+    s = z * z
+    terms = (
+        (((79 * s + 776) * s + 1482) * s - 1920) * s / 92160 - 945 / 92160,
+        (((3 * s + 19) * s + 17) * s - 15) / 384,
+        ((5 * s + 16) * s + 3) / 96,
+        (s + 1) / 4,
+        1.0,
+    )
+    critical = z * reduce(lambda total, term: total / df + term, terms)
+    is_far = ~(df > NEARLY_NORMAL * (s + 4))
+    critical[is_far] = -special.stdtrit(df[is_far], np.broadcast_to(tail, df.shape)[is_far])
+    return critical
 
 
 def stretched(distance: Floats, beyond: Floats) -> Floats:

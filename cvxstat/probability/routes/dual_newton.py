@@ -212,8 +212,9 @@ class DualFunction:
 
     def _sparse_step(self, point: DualPoint, roots: Floats, slack: Floats, terms: Floats, damping: float) -> DualStep:
         """The margins of a table are nearly orthogonal, so conjugate gradients need few products as a rule."""
-        R = sparse.diags_array(1 / terms) @ self._matrix @ sparse.diags_array(roots)
-        squares = column_squares(R.T)
+        R = by_rows(self._matrix).copy()
+        R.data *= roots[R.indices] / np.repeat(terms, np.diff(R.indptr))
+        squares = R.power(2) @ np.ones(len(roots))
         ridge = damping * (squares + 1 / self.distance.size)
         damped = sparse.diags_array(ridge)
         change, is_unfinished = cg(
