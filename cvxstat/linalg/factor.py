@@ -128,13 +128,13 @@ class Spectrum:
         seen = self.values > threshold
         return self.vectors[:, seen] / self.values[seen] / self.scale[:, None]
 
-    def coordinates(self, right: Floats, noise: Weights = 0.0) -> Floats:
-        """``R⁻ᵀ right`` in the basis `left`. Components that the `noise` in `right` could explain count as 0.
+    def coordinates(self, right: Floats, rounding: Weights = 0.0) -> Floats:
+        """``R⁻ᵀ right`` in the basis `left`. Components that the `rounding` in `right` could explain count as 0.
 
         Without that, rounding error along a direction of almost no curvature would ask for an enormous step.
         """
         components = (right / self.scale) @ self.vectors
-        blur = np.sqrt((noise / self.scale) ** 2 @ self.vectors**2)
+        blur = np.sqrt((rounding / self.scale) ** 2 @ self.vectors**2)
         return np.where(np.abs(components) > blur, components, 0.0) / np.maximum(self.values, self.resolution)
 
     def direction(self, coordinates: Floats) -> Floats:

@@ -214,29 +214,29 @@ class ImplicitQuadratic(Quadratic):
     def weak_directions(self) -> Floats:
         return self.explicit.weak_directions()
 
-    def newton(self, gradient: Floats, noise: Weights = 0.0, free: Indices | None = None) -> NewtonStep:
+    def newton(self, gradient: Floats, rounding: Weights = 0.0, free: Indices | None = None) -> NewtonStep:
         free = np.arange(len(gradient)) if free is None else free
         step = np.zeros(len(gradient))
         if len(free):
-            step[free] = self.restricted(free).step(gradient[free], np.broadcast_to(noise, len(step))[free])
+            step[free] = self.restricted(free).step(gradient[free], np.broadcast_to(rounding, len(step))[free])
         change = self.times(step)
         return NewtonStep(step, change, max(float(step @ change), 0.0))
 
-    def step(self, gradient: Floats, noise: Floats, forcing: float = 0.0) -> Floats:
+    def step(self, gradient: Floats, rounding: Floats, forcing: float = 0.0) -> Floats:
         patience = self.products.patience
         # What a conic term adds is too ill-conditioned for the preconditioner.
         has_factor = "_explicit" in vars(self) or (self.matrix is not None and patience < np.inf)
         if not has_factor:
-            step, is_solved = self._iterated(gradient, noise, forcing, int(min(patience, MOST_ITERATIONS)))
+            step, is_solved = self._iterated(gradient, rounding, forcing, int(min(patience, MOST_ITERATIONS)))
             if is_solved or patience == np.inf or is_overdue():
                 return step
-        return self.explicit.step(gradient, noise)
+        return self.explicit.step(gradient, rounding)
 
-    def _iterated(self, gradient: Floats, noise: Floats, forcing: float, iterations: int) -> tuple[Floats, bool]:
+    def _iterated(self, gradient: Floats, rounding: Floats, forcing: float, iterations: int) -> tuple[Floats, bool]:
         """A step by conjugate gradients on unit columns, and whether it is as accurate as was asked."""
         scale = without_zeros(self.norms)
         step = np.zeros(len(gradient))
-        if (np.abs(gradient) <= noise).all() or not np.isfinite(gradient).all():
+        if (np.abs(gradient) <= rounding).all() or not np.isfinite(gradient).all():
             return step, True
 
         def keep(unit_step: Floats) -> None:
@@ -250,7 +250,7 @@ class ImplicitQuadratic(Quadratic):
                 _operator(len(step), lambda d: (times(d / scale) + self._rest.times(d / scale)) / scale),
                 -gradient / scale,
                 rtol=max(forcing, LEAST_REDUCTION),
-                atol=float(np.median(noise / scale)),
+                atol=float(np.median(rounding / scale)),
                 maxiter=max(iterations, 1),
                 M=inverse and _operator(len(step), lambda r: inverse(r * scale) * scale),
                 callback=keep,

@@ -227,8 +227,8 @@ class Quadratic:
             return True
         return count <= max(self.root.shape[0], LARGEST_SINGULAR)
 
-    def newton(self, gradient: Floats, noise: Weights = 0.0, free: Indices | None = None) -> NewtonStep:
-        """The Newton step, in the `free` coordinates if they are given. `noise` is the gradient's rounding error."""
+    def newton(self, gradient: Floats, rounding: Weights = 0.0, free: Indices | None = None) -> NewtonStep:
+        """The Newton step, in the `free` coordinates if they are given. `rounding` is the gradient's rounding error."""
         if free is None or len(free) == len(gradient):
             if (factor := self._trusted_factor) is not None:
                 step = factor.solve(-gradient)
@@ -238,7 +238,7 @@ class Quadratic:
         if not len(free):
             return NewtonStep(step, np.zeros(len(gradient)), 0.0)
         updated = self.solve_within(free, -gradient[free]) if len(free) < len(step) else None
-        if updated is not None and updated.is_close(np.broadcast_to(noise, gradient.shape)[free]):
+        if updated is not None and updated.is_close(np.broadcast_to(rounding, gradient.shape)[free]):
             step[free] = updated.solution
             change = self.times(step)
             return NewtonStep(step, change, max(float(step @ change), 0.0))
@@ -247,7 +247,7 @@ class Quadratic:
             step[free] = -factor.solve(gradient[free])
             return NewtonStep(step, self.times(step), max(-float(gradient @ step), 0.0))
         spectrum = part.spectrum
-        coordinates = -spectrum.coordinates(gradient[free], np.broadcast_to(noise, gradient.shape)[free])
+        coordinates = -spectrum.coordinates(gradient[free], np.broadcast_to(rounding, gradient.shape)[free])
         step[free] = spectrum.direction(coordinates)
         if self.root is None or spectrum.left is None:
             change = self.times(step)
@@ -258,10 +258,10 @@ class Quadratic:
         change[free] = -gradient[free]
         return NewtonStep(step, change, float(coordinates @ coordinates))
 
-    def step(self, gradient: Floats, noise: Floats, forcing: float = 0.0) -> Floats:
+    def step(self, gradient: Floats, rounding: Floats, forcing: float = 0.0) -> Floats:
         """The Newton step alone. If it is found by iteration, it may leave the share `forcing` of the gradient."""
         factor = self._trusted_factor
-        return self.newton(gradient, noise).step if factor is None else factor.solve(-gradient)
+        return self.newton(gradient, rounding).step if factor is None else factor.solve(-gradient)
 
     def weak_directions(self) -> Floats:
         """As columns, directions among which lie those that H does not see: none, if it is well conditioned."""

@@ -28,11 +28,11 @@ class ProximalSolution:
     right: Floats
     norms: Floats
 
-    def is_close(self, noise: Floats) -> bool:
-        """Whether a few more solves would leave nothing but the right side's `noise`."""
+    def is_close(self, rounding: Floats) -> bool:
+        """Whether a few more solves would leave nothing but the right side's `rounding`."""
         if not self.leftover.any():
             return True
-        allowed = noise + CLOSE * self.norms * np.abs(self.right / self.norms).max()
+        allowed = rounding + CLOSE * self.norms * np.abs(self.right / self.norms).max()
         return bool((np.abs(self.leftover) <= allowed).all())
 
 

@@ -19,7 +19,7 @@ MOST_ENTRIES = 4_000_000  # entries of the dense matrix of rows
 MOST_WORK = 1e9  # the number of steps times the cube of the number of variables: about a second
 STEPS_PER_VARIABLE = 20
 LEAST_SINE = 1e-12  # the sine of the angle below which a row lies in the span of the working set
-SLOPE_NOISE = 4 * EPSILON  # of the terms of a slope: below this its sign means nothing
+ACTIVE_SET_ROUNDING = 4 * EPSILON  # of the terms of a slope: below this its sign means nothing
 UNBOUNDED_STEP = 1e13  # a step this many times a variable's size has met no constraint and no curvature
 
 
@@ -48,8 +48,8 @@ def solve(program: Program, start: Proposal, time_limit: float) -> Proposal | No
         span, null = Q[:, : len(working)], Q[:, len(working) :]
         inverse = linalg.solve_triangular(R[: len(working)], span.T, check_finite=False)
         point = point + scale * ((form.slack(point) / lengths)[working] @ inverse)
-        noise = SLOPE_NOISE * scale * program.unstructured_terms(point)
-        step = _newton_step(root, null, scale * program.slope(point), noise)
+        rounding = ACTIVE_SET_ROUNDING * scale * program.unstructured_terms(point)
+        step = _newton_step(root, null, scale * program.slope(point), rounding)
         length, blocking = _longest_step(A @ step, form.slack(point) / lengths, float(np.linalg.norm(step)), working)
         if not length * np.abs(step).max() < UNBOUNDED_STEP:
             return None
@@ -60,8 +60,8 @@ def solve(program: Program, start: Proposal, time_limit: float) -> Proposal | No
         prices = -inverse @ (scale * program.slope(point))
         z = np.zeros(form.rows)
         z[working] = prices / lengths[working]
-        noise = SLOPE_NOISE * scale * program.slope_terms(np.abs(point))
-        wrong_sign = ~equal[working] & (prices < -np.abs(inverse) @ noise)
+        rounding = ACTIVE_SET_ROUNDING * scale * program.slope_terms(np.abs(point))
+        wrong_sign = ~equal[working] & (prices < -np.abs(inverse) @ rounding)
         if not wrong_sign.any():
             return Proposal("solved", point, z)
         del working[np.where(wrong_sign, prices, 0).argmin()]
@@ -85,7 +85,7 @@ def _first_working_set(program: Program, start: Proposal, A: Floats) -> list[int
     return working
 
 
-def _newton_step(root: Floats, null: Floats, slope: Floats, noise: Floats) -> Floats:
+def _newton_step(root: Floats, null: Floats, slope: Floats, rounding: Floats) -> Floats:
     """The step to the minimum along the columns of `null`. It is very long where there is a slope but no curvature."""
     if not null.size:
         return np.zeros(len(slope))
@@ -95,7 +95,7 @@ def _newton_step(root: Floats, null: Floats, slope: Floats, noise: Floats) -> Fl
     values[: len(found)] = found
     directions = null @ vectors.T
     slopes = slope @ directions
-    slopes[np.abs(slopes) <= noise @ np.abs(directions) + EPSILON * np.abs(slope) @ np.abs(null).max(axis=1)] = 0
+    slopes[np.abs(slopes) <= rounding @ np.abs(directions) + EPSILON * np.abs(slope) @ np.abs(null).max(axis=1)] = 0
     least = EPSILON**2 * max(values[0] ** 2, np.abs(slope).max())
     return -directions @ (slopes / positive(np.maximum(values**2, least)))
 

@@ -57,15 +57,15 @@ def _clear_multipliers(prepared: Prepared, candidate: Candidate, clear: float) -
     """The constraints' multipliers, with 0 for a cone whose price is not `clear` times the gradient's rounding."""
     form = prepared.restrictions.form
     assert form is not None
-    noise = prepared.smooth.at(candidate.theta).noise
+    rounding = prepared.smooth.at(candidate.theta).rounding
     if prepared.hinges is not None:
-        noise = noise + HingePlane(prepared.hinges, prepared.objective, candidate).rounding
+        rounding = rounding + HingePlane(prepared.hinges, prepared.objective, candidate).rounding
     multipliers = candidate.multipliers[: form.rows]
     row, column, magnitude = form.entries
     is_on_theta = column < form.n
     prices = (np.abs(multipliers[row]) * magnitude)[is_on_theta]
-    noise = np.maximum(noise, RELATIVE_PRICE_ROUNDING * prices.max(initial=0))
+    rounding = np.maximum(rounding, RELATIVE_PRICE_ROUNDING * prices.max(initial=0))
     members, count = form.member_of[row[is_on_theta]], len(form.heads)
-    is_clear = np.bincount(members, prices > clear * noise[column[is_on_theta]], count) > 0
+    is_clear = np.bincount(members, prices > clear * rounding[column[is_on_theta]], count) > 0
     is_auxiliary = np.bincount(members, minlength=count) == 0  # whose price only passes on that of the others
     return np.where((is_clear | is_auxiliary)[form.member_of] | form.rows_in(Zero), multipliers, 0.0)

@@ -122,7 +122,7 @@ def _by_active_set(
         problem = prepared.with_strength(float(strength))
         tangent = problem.smooth.at(problem.objective.start)
         step = ActiveSet(problem.kinks, problem.restrictions.bounds, new_run(), start)
-        found = step.minimize(problem.smooth.hessian(tangent), tangent.gradient, tangent.theta, tangent.noise)
+        found = step.minimize(problem.smooth.hessian(tangent), tangent.gradient, tangent.theta, tangent.rounding)
         start = thetas[member] = found.theta
         multipliers[member, : len(found.multipliers)] = found.multipliers
     return thetas, multipliers

@@ -71,29 +71,29 @@ class ActiveSet:
     def contains(self, theta: Floats) -> bool:
         return self.kinks is None or self.kinks.contains(theta)
 
-    def minimize(self, hessian: Quadratic | None, gradient: Floats, theta: Floats, noise: Floats) -> Candidate:
+    def minimize(self, hessian: Quadratic | None, gradient: Floats, theta: Floats, rounding: Floats) -> Candidate:
         assert hessian is not None
         kinks = self.kinks
         if kinks is None:
-            return Candidate(theta + hessian.step(gradient, self.slackness * noise, self.forcing))
+            return Candidate(theta + hessian.step(gradient, self.slackness * rounding, self.forcing))
         point = kinks.clipped(theta if self._last is None else self._last)
-        noise = self.slackness * noise
+        rounding = self.slackness * rounding
         is_dear = hessian.is_implicit or hessian.root is not None  # a product with all the columns
         working = self._working(kinks, gradient, theta, point) if is_dear else None
         if working is not None:
             block, own = _Block(hessian, working), point[working]
-            self._rounds(block, kinks.on(working), gradient[working], theta[working], own, noise[working])
+            self._rounds(block, kinks.on(working), gradient[working], theta[working], own, rounding[working])
             point[working] = own
             self._last = point
             if self.is_repeated and self.bounds is None:  # a bound's price needs its slope
                 return Candidate(point, is_exact=True)
         whole = _Block(hessian, np.arange(len(theta)))
-        slope, rounding = self._rounds(whole, kinks, gradient, theta, point, noise)
+        slope, negligible = self._rounds(whole, kinks, gradient, theta, point, rounding)
         self._last = point
         if self.bounds is None:
             return Candidate(point, is_exact=True)
         beyond_kinks = -slope - np.clip(-slope, *kinks.slopes(point))
-        prices = np.where(np.abs(beyond_kinks) > rounding, beyond_kinks, 0)
+        prices = np.where(np.abs(beyond_kinks) > negligible, beyond_kinks, 0)
         return Candidate(point, multipliers=self.bounds.multipliers(point, prices), is_exact=True)
 
     def _working(self, kinks: Kinks, gradient: Floats, theta: Floats, point: Floats) -> Indices | None:
@@ -109,7 +109,7 @@ class ActiveSet:
         return working if 0 < len(working) < FEW_COLUMNS * len(theta) else None
 
     def _rounds(
-        self, block: "_Block", kinks: Kinks, gradient: Floats, theta: Floats, point: Floats, noise: Floats
+        self, block: "_Block", kinks: Kinks, gradient: Floats, theta: Floats, point: Floats, rounding: Floats
     ) -> tuple[Floats, Floats]:
         """Move the `point` to the minimum in a block's coordinates. Returns the slope there, and its rounding error."""
         norms = block.norms
@@ -119,28 +119,28 @@ class ActiveSet:
             slope = gradient + block.times(move[None])[0] if np.count_nonzero(move) else gradient
             excess = np.maximum(slope + left, -slope - right)
             if self.forcing and not count and not block.hessian.can_update(int(np.sum(left == right)) + 1):
-                noise = np.maximum(noise, self.forcing * norms * np.max(excess / without_zeros(norms)))
-            rounding = noise + GRADIENT_ROUNDING * (np.abs(slope) + norms * (norms @ np.abs(move)))
-            if every(excess <= rounding) or self.run.expired:
+                rounding = np.maximum(rounding, self.forcing * norms * np.max(excess / without_zeros(norms)))
+            negligible = rounding + GRADIENT_ROUNDING * (np.abs(slope) + norms * (norms @ np.abs(move)))
+            if every(excess <= negligible) or self.run.expired:
                 break
-            free = _freed(block, left == right, np.where(excess > rounding, excess, 0))
+            free = _freed(block, left == right, np.where(excess > negligible, excess, 0))
             rising = (slope + right)[free] < 0
             slopes = slope[free] + np.where(rising, right[free], left[free])
             ends = kinks.piece(point[free], free, rising)
-            moved = self._descend(block.part(free), point[free], *ends, slopes, rounding[free])
+            moved = self._descend(block.part(free), point[free], *ends, slopes, negligible[free])
             is_rounding = norms[free] @ np.abs(moved - point[free]) <= GRADIENT_ROUNDING * (norms[free] @ np.abs(moved))
             point[free] = moved
             if is_rounding:
                 break
-        return slope, rounding
+        return slope, negligible
 
     def _descend(
-        self, block: "_Block", at: Floats, floor: Floats, ceiling: Floats, slope: Floats, noise: Floats
+        self, block: "_Block", at: Floats, floor: Floats, ceiling: Floats, slope: Floats, rounding: Floats
     ) -> Floats:
         """The free coordinates after Newton steps within their pieces, fixing each that meets the end of its own."""
         moving = np.arange(len(at))
         while len(moving) and not self.run.expired:
-            step = block.step(slope, noise, moving, floor - at, ceiling - at)
+            step = block.step(slope, rounding, moving, floor - at, ceiling - at)
             end = np.minimum(np.maximum(at + step, floor), ceiling)
             blocked = end != at + step
             if not np.count_nonzero(blocked):
@@ -204,7 +204,7 @@ class _Block:
             return Quadratic(matrix=block.gram, diagonal=LEAST_RIDGE * block.norms**2, is_regularized=True)
         return block
 
-    def step(self, gradient: Floats, noise: Floats, moving: Indices, least: Floats, most: Floats) -> Floats:
+    def step(self, gradient: Floats, rounding: Floats, moving: Indices, least: Floats, most: Floats) -> Floats:
         """Newton's step in the coordinates that are still `moving`.
 
         On collinear columns a proximal step serves, if it is close or if it goes beyond the `least` or the `most`.
@@ -213,11 +213,11 @@ class _Block:
         updated = self.hessian.solve_within(self.positions[moving], -gradient[moving])
         if updated is not None:
             step[moving] = updated.solution
-            if updated.is_close(noise[moving]) or (step < least).any() or (step > most).any():
+            if updated.is_close(rounding[moving]) or (step < least).any() or (step > most).any():
                 return step
         if not self._own.is_implicit:
-            return self._own.newton(gradient, noise, moving).step
-        step[moving] = self._own.restricted(moving).step(gradient[moving], noise[moving], FORCING)
+            return self._own.newton(gradient, rounding, moving).step
+        step[moving] = self._own.restricted(moving).step(gradient[moving], rounding[moving], FORCING)
         return step
 
     def times(self, moves: Floats) -> Floats:

@@ -68,7 +68,7 @@ class _QuadraticModel:
     hessian: Quadratic
     gradient: Floats
     at: Floats
-    noise: Floats
+    rounding: Floats
 
 
 def _factor(system: Quadratic) -> Cholesky | SparseCholesky | Woodbury:
@@ -94,13 +94,13 @@ class GroupNewton:
     def contains(self, theta: Floats) -> bool:
         return self.prepared.kinks is None
 
-    def minimize(self, hessian: Quadratic | None, gradient: Floats, theta: Floats, noise: Floats) -> Candidate:
+    def minimize(self, hessian: Quadratic | None, gradient: Floats, theta: Floats, rounding: Floats) -> Candidate:
         assert hessian is not None
         at = theta[..., self.kept]
         block = hessian.restricted(self.kept).explicit
         if block.root is not None and block.root.shape[0] >= len(self.kept):
             block = Quadratic(matrix=block.gram)
-        model = _QuadraticModel(block, gradient[..., self.kept], at, noise[self.kept])
+        model = _QuadraticModel(block, gradient[..., self.kept], at, rounding[self.kept])
         here = self._ridge(model, self._lengths(at), at)
         previous = np.inf
         for _ in range(MOST_STEPS):
@@ -149,7 +149,7 @@ class GroupNewton:
             answer[..., used] -= _factor(system).solve(gradient.T).T
         elif len(used):
             step = ActiveSet(kinks.on(used), None, self.run)
-            answer[used] = step.minimize(system, gradient, answer[used], model.noise[used]).theta
+            answer[used] = step.minimize(system, gradient, answer[used], model.rounding[used]).theta
         move = answer - at
         residual = -model.gradient - block.times_each(move)
         of_ridges = ridges @ squares_by_entry(answer) + self._rates @ lengths
@@ -179,8 +179,8 @@ class GroupNewton:
             if curvature.form(step[moving] - free) <= CLIPPING_COST * curvature.form(free):
                 return step
         signs = ActiveSet(Kinks.box(np.zeros(len(moving)), np.full(len(moving), np.inf)), None, self.run)
-        noise = BALANCED * self._rates[moving] / 4
-        step[moving] = signs.minimize(curvature, slopes[moving], lengths, noise).theta - lengths
+        rounding = BALANCED * self._rates[moving] / 4
+        step[moving] = signs.minimize(curvature, slopes[moving], lengths, rounding).theta - lengths
         return step
 
     def _curvature(self, block: Quadratic, here: _Ridge, moving: Indices, scales: Floats) -> Floats:

@@ -48,8 +48,8 @@ class Step(Protocol):
     def contains(self, theta: Floats) -> bool:
         """Whether θ is plainly feasible."""
 
-    def minimize(self, hessian: Quadratic | None, gradient: Floats, theta: Floats, noise: Floats) -> Candidate:
-        """The minimiser, with its dual variables. `noise` is the gradient's rounding error."""
+    def minimize(self, hessian: Quadratic | None, gradient: Floats, theta: Floats, rounding: Floats) -> Candidate:
+        """The minimiser, with its dual variables. `rounding` is the gradient's rounding error."""
 
 
 def newton(smooth: Smooth, step: Step, start: Floats, run: Run, most_steps: int = MOST_STEPS) -> Candidate:
@@ -65,7 +65,7 @@ def newton(smooth: Smooth, step: Step, start: Floats, run: Run, most_steps: int 
     for _ in range(most_steps):
         try:
             hessian = history.hessian_at(smooth, tangent)
-            proposal = step.minimize(hessian, tangent.gradient, tangent.theta, tangent.noise)
+            proposal = step.minimize(hessian, tangent.gradient, tangent.theta, tangent.rounding)
         except OutOfTime:
             return Candidate(tangent.theta, is_finished=False)
         run.step()
@@ -163,12 +163,12 @@ def _entered(smooth: Smooth, step: Step, tangent: Tangent, run: Run, most_steps:
     """
     for count in range(most_steps):
         hessian = smooth.hessian(tangent, MOST_DAMPING)
-        proposal = step.minimize(hessian, tangent.gradient, tangent.theta, tangent.noise)
+        proposal = step.minimize(hessian, tangent.gradient, tangent.theta, tangent.rounding)
         run.step()
         if run.expired or smooth.is_quadratic or _trusted(tangent, hessian, proposal.theta, TRUSTED, 1.0):
             return proposal, smooth.at(proposal.theta)
         if count == 0:
-            nearest = step.minimize(hessian, np.zeros(len(tangent.theta)), tangent.theta, tangent.noise)
+            nearest = step.minimize(hessian, np.zeros(len(tangent.theta)), tangent.theta, tangent.rounding)
             if there := _trusted(tangent, hessian, nearest.theta, TOLERABLE, 1.0):
                 return nearest, there
         halfway = (tangent.theta + proposal.theta) / 2

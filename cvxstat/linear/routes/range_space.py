@@ -53,10 +53,10 @@ class RangeSpace:
     def contains(self, theta: Floats) -> bool:
         return False
 
-    def minimize(self, hessian: Quadratic | None, gradient: Floats, theta: Floats, noise: Floats) -> Candidate:
+    def minimize(self, hessian: Quadratic | None, gradient: Floats, theta: Floats, rounding: Floats) -> Candidate:
         assert hessian is not None
         form, basis = self.form, self._basis(hessian)
-        free_step = hessian.step(gradient + self._known_slope, SLACKNESS * noise, FORCING)
+        free_step = hessian.step(gradient + self._known_slope, SLACKNESS * rounding, FORCING)
         coordinates = Coordinates(theta + free_step, basis, self.unit)
         linear = coordinates.gradient(gradient + hessian.times(free_step))
         identity, zero = Quadratic(diagonal=np.ones(coordinates.size)), np.zeros(coordinates.size)

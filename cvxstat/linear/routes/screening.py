@@ -34,7 +34,7 @@ class Screened:
     def contains(self, theta: Floats) -> bool:
         return self.prepared.form is None and self.prepared.kinks is None and self.prepared.hinges is None
 
-    def minimize(self, hessian: Quadratic | None, gradient: Floats, theta: Floats, noise: Floats) -> Candidate:
+    def minimize(self, hessian: Quadratic | None, gradient: Floats, theta: Floats, rounding: Floats) -> Candidate:
         if theta[..., ~self._is_kept].any():
             self._is_kept |= np.atleast_2d(theta).any(axis=0)
             self._step = None
@@ -43,7 +43,7 @@ class Screened:
         while True:
             self._step = self._step or self.restricted(np.flatnonzero(self._is_kept), theta)
             try:
-                self._last = self._step.minimize(hessian, gradient, theta, noise)
+                self._last = self._step.minimize(hessian, gradient, theta, rounding)
             except Infeasible:
                 if self._is_kept.all():
                     raise

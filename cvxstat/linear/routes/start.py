@@ -20,12 +20,12 @@ def rough_fit(prepared: Prepared) -> Floats:
         return start
     if objective.is_smooth:
         tangent = prepared.smooth.at(start)
-        fitted = start + prepared.smooth.hessian(tangent, damping=1.0).newton(tangent.gradient, tangent.noise).step
+        fitted = start + prepared.smooth.hessian(tangent, damping=1.0).newton(tangent.gradient, tangent.rounding).step
         return fitted if prepared.value(fitted) < prepared.value(start) else start
     residuals = objective.residuals
     z = residuals.z(start)
-    noise = START_ROUNDING * objective.reference_hessian.norms * np.linalg.norm(z)
-    fitted = objective.profiled(start + objective.reference_hessian.newton(residuals.gradient(z), noise).step)
+    rounding = START_ROUNDING * objective.reference_hessian.norms * np.linalg.norm(z)
+    fitted = objective.profiled(start + objective.reference_hessian.newton(residuals.gradient(z), rounding).step)
     start = objective.profiled(start)
     if prepared.model.priors and not residuals.restricts:
         return fitted if prepared.value(fitted) < prepared.value(start) else start

@@ -20,13 +20,13 @@ LOCAL = 1e-16  # of the objective: a Newton decrement so small that the curvatur
 class Tangent:
     """The smooth part at `theta`.
 
-    `noise` bounds the gradient's rounding error. `slope_squares` is as in `Expansion`, with the priors' share.
+    `rounding` bounds the gradient's rounding error. `slope_squares` is as in `Expansion`, with the priors' share.
     """
 
     smooth: "Smooth"
     theta: Floats
     gradient: Floats
-    noise: Floats
+    rounding: Floats
     slope_squares: float
     rows: Expansion | None
 
@@ -94,16 +94,16 @@ class Smooth(Term):
             gradient = rows.gradient
             squares = rows.slope_squares
             # By Cauchy and Schwarz, this bounds the sum of the absolute terms behind each entry of the gradient.
-            noise = self.objective.reference_hessian.norms * (GRADIENT_ROUNDING * math.sqrt(squares))
+            rounding = self.objective.reference_hessian.norms * (GRADIENT_ROUNDING * math.sqrt(squares))
         else:
             rows = None
-            gradient = noise = np.zeros(len(theta))
+            gradient = rounding = np.zeros(len(theta))
             squares = 0.0
         for prior in self.priors:
             gradient = gradient + prior.gradient(theta)
-            noise = noise + GRADIENT_ROUNDING * prior.gradient_terms(theta)
+            rounding = rounding + GRADIENT_ROUNDING * prior.gradient_terms(theta)
             squares += 2 * prior.value(theta)
-        self._tangent = Tangent(self, theta, gradient, noise, squares, rows)
+        self._tangent = Tangent(self, theta, gradient, rounding, squares, rows)
         return self._tangent
 
     def hessian(self, tangent: Tangent, damping: float = 0.0, rough: bool = False) -> Quadratic:
@@ -149,7 +149,7 @@ class TangentPlane(Plane):
     def _touch(self, tangent: Tangent) -> None:
         self.tangent = tangent
         self.slope = tangent.gradient if tangent.is_finite else np.nan
-        self.rounding = tangent.noise
+        self.rounding = tangent.rounding
         self._bend: Floats | float = 0.0  # what the short steps have added to the slope
         self._length = 0.0  # their length, in the Hessian's norm
         self._absorbed: Floats | float = 0.0
@@ -195,7 +195,7 @@ class TangentPlane(Plane):
         self._bend = self._bend + own.change
         self._length += own.decrement**0.5
         self.slope = self.tangent.gradient + self._bend
-        self.rounding = self.tangent.noise + GRADIENT_ROUNDING * np.abs(self._bend)
+        self.rounding = self.tangent.rounding + GRADIENT_ROUNDING * np.abs(self._bend)
 
     def _short_decrement(self) -> float:
         """The decrement up to which the quadratic model is taken as exact. Rounding θ alone can leave the second."""
@@ -214,7 +214,7 @@ class TangentPlane(Plane):
             return tangent.value - self._lowering
         way = self.origin.theta - tangent.theta
         # Where the loss is straight, a tilt can move the tangent very far, which magnifies its slope's error.
-        uncertain = tangent.noise + np.abs(self._bend + self._absorbed)
+        uncertain = tangent.rounding + np.abs(self._bend + self._absorbed)
         rise = (self.slope + self._absorbed) @ way - uncertain @ np.abs(way)
         return tangent.value + float(rise) - self._lowering
 

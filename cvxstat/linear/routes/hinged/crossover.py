@@ -19,12 +19,12 @@ def projected(hinges: Hinges, theta: Floats, slopes: Floats, active: Indices) ->
     normal = Quadratic(matrix=compact(rows.T @ rows))
     unit = robust_size(hinges.z(theta))
     steepest = np.abs(slopes).max()
-    noise = GRADIENT_ROUNDING * np.sqrt(len(hinges)) * normal.norms
+    rounding = GRADIENT_ROUNDING * np.sqrt(len(hinges)) * normal.norms
     exact = hinges.tangents(hinges.z(theta)).copy()
     exact[active] = slopes[active]
     for _ in range(REFINEMENTS):
-        theta = theta + normal.newton(hinges.z(theta)[active] @ rows, unit * noise).step
-        exact[active] += rows @ normal.newton(hinges.gradient(exact), steepest * noise).step
+        theta = theta + normal.newton(hinges.z(theta)[active] @ rows, unit * rounding).step
+        exact[active] += rows @ normal.newton(hinges.gradient(exact), steepest * rounding).step
     z = hinges.z(theta)
     slack = SLOPE_SLACK * steepest
     is_in_range = ((hinges.down - slack <= exact) & (exact <= hinges.up + slack)).all()

@@ -188,7 +188,7 @@ class InteriorPoint:
         shift = self._near_rates * (self.z[self.near] - aim[0] + aim[1])
         self._set_slopes(shift)
         gradient = self._tangent.gradient + self.hinges.gradient(self.slopes)
-        move = self.step.minimize(self._hessian, gradient, self.theta, self._tangent.noise).theta - self.theta
+        move = self.step.minimize(self._hessian, gradient, self.theta, self._tangent.rounding).theta - self.theta
         change = self.hinges.change(move)
         d_slack = -SIDES * (shift + self._near_rates * change[self.near])
         return move, change, aim - self.parts - self._ratio * d_slack, d_slack

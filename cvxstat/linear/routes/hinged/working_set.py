@@ -136,7 +136,7 @@ class WorkingSet:
     def contains(self, theta: Floats) -> bool:
         return False
 
-    def minimize(self, hessian: Quadratic | None, gradient: Floats, theta: Floats, noise: Floats) -> Candidate:
+    def minimize(self, hessian: Quadratic | None, gradient: Floats, theta: Floats, rounding: Floats) -> Candidate:
         coordinates = self.coordinates
         quadratic = None if hessian is None else coordinates.hessian(hessian)
         linear = coordinates.gradient(gradient)
