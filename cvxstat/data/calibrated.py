@@ -7,8 +7,7 @@ import pandas as pd
 from scipy import sparse
 
 from cvxstat.core.types import Floats
-
-REPEATED_MARGIN = 1e-12  # of the largest eigenvalue of the margins' correlations: every factor repeats the grand total
+from cvxstat.linalg.elimination import SparseCholesky
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
@@ -43,13 +42,9 @@ class CalibratedWeights:
         unweighted = np.divide(scores, weights, out=np.zeros(scores.shape), where=weights != 0)
         margins = self._centred_margins()
         weighted_margins = sparse.diags_array(self.design_weights) @ margins
-        gram = (weighted_margins.T @ margins).toarray()
-        norms = np.sqrt(np.diag(gram))
-        norms[norms == 0] = 1
-        inverse = np.linalg.pinv(gram / np.outer(norms, norms), REPEATED_MARGIN, hermitian=True) / np.outer(
-            norms, norms
-        )
-        return scores - weights * (margins @ (inverse @ (weighted_margins.T @ unweighted)))
+        # Every factor repeats the grand total. The factor's ridge decides between them, and the fit is the same.
+        factor = SparseCholesky.of(sparse.csr_array(weighted_margins.T @ margins))
+        return scores - weights * (margins @ factor.solve(weighted_margins.T @ unweighted))
 
     def _centred_margins(self) -> sparse.csr_array:
         """The same span. Beside a factor, a column such as a timestamp would pass for the constant."""

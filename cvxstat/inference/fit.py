@@ -241,7 +241,7 @@ class Fit(Estimates):
         Parameters
         ----------
         variables : str or list of str, optional
-            By default, all of the model's.
+            By default, all of the model's, but for those that only group a pooled term.
 
         Examples
         --------
@@ -257,7 +257,10 @@ class Fit(Estimates):
             self._require_no_effects("a marginal effect on this mean")
         weights = np.broadcast_to(self._sample.weights, self.n_obs)
         margins = MarginalEffects(self._columns, self._means, self._sample, weights / weights.sum())
-        labels, estimates, found = margins.table(self._chosen(variables), self._inference, level)
+        names, terms = self._chosen(variables), self._columns.terms
+        if variables is None and terms is not None:
+            names = [name for name in names if not terms.is_only_pooled(name)] or names
+        labels, estimates, found = margins.table(names, self._inference, level)
         index = pd.Index(labels) if self._responses is None else pd.MultiIndex.from_product([labels, self._responses])
         return found.to_frame(estimates, index, tests=True)
 

@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 import statsmodels.formula.api as smf
 from numpy.testing import assert_allclose
-from scipy import stats
+from scipy import sparse, stats
 
 import cvxstat as cs
 from cvxstat.inference.intervals.constrained import critical_t
@@ -175,3 +175,17 @@ def test_intervals_in_a_ball_end_at_its_radius_or_short_of_it():
 def test_critical_values_are_students(tail):
     df = np.r_[np.geomspace(1, 1e6, 200), np.inf]
     assert_allclose(stats.t.sf(critical_t(df, tail), df), tail, rtol=1e-9)
+
+
+def test_clusters_that_touch_few_levels_give_the_errors_of_the_dense_matrix():
+    rng = np.random.default_rng(5)
+    states, years = np.divmod(np.arange(3600) // 12, 5)
+    X = np.c_[rng.normal(size=3600), np.eye(60)[states, 1:], np.eye(5)[years, 1:]]
+    y = rng.normal(size=300).repeat(12) + rng.normal(size=3600)
+    fits = [cs.regression(kind(X), y, cluster=states, errors="HC2").solve() for kind in (np.array, sparse.csr_array)]
+    assert_allclose(*(fit.to_frame() for fit in fits), rtol=1e-7)
+
+
+def test_margins_leave_out_pooled_groups_unless_they_are_named():
+    fit = cs.regression("y ~ x + (1 | g)", DATA).solve()
+    assert (list(fit.margins().index), list(fit.margins("g").index)) == (["x"], ["g[b]", "g[c]"])

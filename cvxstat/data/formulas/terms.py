@@ -96,9 +96,9 @@ class Terms:
 
     def covariate(self, name: str) -> Covariate:
         is_declared = any(coding.expression.declared_column == name for coding in self.codings)
-        return Covariate.of(name, self.frame[name], is_declared or self._is_only_pooled(name))
+        return Covariate.of(name, self.frame[name], is_declared or self.is_only_pooled(name))
 
-    def _is_only_pooled(self, name: str) -> bool:
+    def is_only_pooled(self, name: str) -> bool:
         others = (coding for coding in self.codings if not (isinstance(coding, Factor) and coding.pooled_as))
         return name in self._pooled_variables and name not in variables_of(others)
 
@@ -153,7 +153,7 @@ class Terms:
         fitted = self.frame[name]
         if is_plain_dtype(column.dtype) and column.dtype == fitted.dtype:
             return column
-        if isinstance(fitted.dtype, pd.CategoricalDtype) and self._is_only_pooled(name):
+        if isinstance(fitted.dtype, pd.CategoricalDtype) and self.is_only_pooled(name):
             fitted = fitted.head(1).cat.as_unordered()  # so that a new level needs no place in the order
         return like_fitted(plain_column(column, subject), fitted, subject)
 

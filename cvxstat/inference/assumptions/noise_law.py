@@ -15,6 +15,7 @@ from cvxstat.likelihoods.interval import Interval
 from cvxstat.rows.observations import Observations
 
 STRETCH_STEP = 1e-4  # of the stretch, in central differences
+MOST_FILLED = 10_000_000  # zeros of a sparse matrix that the test may write out
 FEWEST_ROWS_PER_COLUMN = 30  # with fewer, the spread may vary only with the fitted mean
 
 ADVICE = (
@@ -77,5 +78,7 @@ def noise_law_checks(data: Observations, optimum: Optimum) -> tuple[Check, ...]:
 
 def _spread_columns(data: Observations, location: Floats) -> Floats:
     matrix = data.predictor.indices[0].matrix
-    columns = matrix.to_dense() if len(data) >= FEWEST_ROWS_PER_COLUMN * matrix.shape[1] else location - location.mean()
+    is_tall = len(data) >= FEWEST_ROWS_PER_COLUMN * matrix.shape[1]
+    is_affordable = len(data) * matrix.shape[1] <= MOST_FILLED + 2 * matrix.stored
+    columns = matrix.to_dense() if is_tall and is_affordable else location - location.mean()
     return np.column_stack([np.ones(len(data)), columns])

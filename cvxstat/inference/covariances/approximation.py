@@ -151,9 +151,7 @@ class Approximation:
 
         It leaves out the residuals' products with their changes, which sum to 0 in each group of a factor.
         """
-        units = self.influences[0]
-        changes = units.score_changes(basis, step)
-        return self.covariance(basis) + (changes.T * units.units.counts) @ changes
+        return self.covariance(basis) + self.influences[0].score_changes(basis, step)
 
 
 def _forms(rows: Floats, matrix: Floats) -> Floats:

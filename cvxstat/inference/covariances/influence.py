@@ -13,6 +13,8 @@ from scipy import sparse
 from cvxstat.core.records import cached_property, record
 from cvxstat.core.types import Floats, Indices
 from cvxstat.linalg.arrays import Explicit, column_squares, dense
+from cvxstat.linalg.blocks import row_blocks
+from cvxstat.linalg.matrix import as_matrix
 
 LIGHT = 0.002  # units with less leverage than this leave over 500 degrees of freedom, so a bound will do for them
 FEW_UNITS = 5000  # up to so many are all kept
@@ -90,23 +92,33 @@ class Influence:
         """For orthonormal rows, those of the Wishart law that matches their covariance (Tipton, 2015), less one."""
         count = len(directions)
         units = self.units
-        loadings = self._loadings(directions)
-        traces = units.totals(np.square(loadings).sum(axis=1))
-        squares = traces**2
-        if not units.are_rows:
-            parts = np.split(loadings, np.cumsum(units.heights)[:-1])
+        if units.are_rows:
+            moves = self._moves(directions)
+            blocks = row_blocks(len(units.heights), count)
+            traces = np.concatenate([np.zeros(0), *(column_squares((units.rows[rows] @ moves).T) for rows in blocks)])
+            squares = traces**2
+        else:
+            parts = np.split(self._loadings(directions), np.cumsum(units.heights)[:-1])
+            traces = np.array([np.square(part).sum() for part in parts])
             squares = np.array([np.square(part.T @ part).sum() for part in parts])
         light = (count + 1) * self.lightest * max(count - units.counts @ traces, 0.0)
         spread = units.counts @ (squares + traces**2) + light
         return max(count * (count + 1) / spread - 1, 1.0) if spread else np.inf
 
     def score_changes(self, directions: Floats, step: Floats) -> Floats:
-        """How each unit's score along these directions changes with a whitened step."""
-        return self.units.totals(self._loadings(directions) * self._loadings(step[None]))
+        """The sum of the outer products of how the units' scores along these directions change with a whitened step."""
+        if not self.units.are_rows:
+            changes = self.units.totals(self._loadings(directions) * self._loadings(step[None]))
+            return (changes.T * self.units.counts) @ changes
+        moves = self._moves(directions)
+        weights = self.units.counts * self._loadings(step[None])[:, 0] ** 2
+        return moves.T @ (as_matrix(self.units.rows).gram(weights) @ moves)
+
+    def _moves(self, directions: Floats) -> Floats:
+        return directions.T if isinstance(self.units.rows, np.ndarray) else self.whitening @ directions.T
 
     def _loadings(self, directions: Floats) -> Floats:
-        rows = self.units.rows
-        return rows @ (directions.T if isinstance(rows, np.ndarray) else self.whitening @ directions.T)
+        return self.units.rows @ self._moves(directions)
 
     def _bound(self, directions: Floats, sampled: Floats) -> Floats:
         units = self.units

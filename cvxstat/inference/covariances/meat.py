@@ -10,6 +10,7 @@ from dataclasses import field
 from typing import Self
 
 import numpy as np
+from scipy import sparse
 
 from cvxstat.core.parts import added
 from cvxstat.core.records import cached_property, record
@@ -23,6 +24,8 @@ from cvxstat.linalg.matrix import as_matrix
 
 SATURATED = 1 - 1e-6  # a leverage above this is 1 but for rounding, and leaves no residual to learn from
 FEW_OTHER_COLUMNS = 64  # columns beside the eliminated levels, up to which whitened rows are cheap to keep
+WORTH_SHORTENING = 50  # rows in a cluster, and parameters
+MOST_TOUCHED = 200  # columns, on which a cluster's rows are written out
 ALL_BUT_SATURATED = 0.9  # the same for a cluster, where absorbed effects across the clusters may hold the rest
 
 
@@ -131,10 +134,13 @@ class Adjustment:
 
     def _equal_heights(self, block: UnitBlock, roots: Explicit) -> Iterator[tuple[Floats, Floats, Floats, Floats]]:
         """Groups of units, each with whitened scores, leverages, rows that are orthogonal within a unit, and counts."""
-        starts = np.cumsum(block.heights) - block.heights
+        heights = block.heights
+        if not isinstance(roots, np.ndarray) and min(self.bread.rank, heights.mean()) >= WORTH_SHORTENING:
+            roots, heights = _shortened(sparse.csr_array(roots), heights)
+        starts = np.cumsum(heights) - heights
         scores = block.scores @ self.bread.whitening
-        for height in np.unique(block.heights):
-            units = np.flatnonzero(block.heights == height)
+        for height in np.unique(heights):
+            units = np.flatnonzero(heights == height)
             positions = starts[units, None] + np.arange(height)
             yield scores[units], *self._orthogonal_rows(roots, positions), block.counts[units]
 
@@ -172,6 +178,19 @@ class Adjustment:
 
     def _factors(self, leverages: Floats) -> Floats:
         return np.where(leverages > self.saturation, 0.0, (1 - np.minimum(leverages, self.saturation)) ** -self.power)
+
+
+def _shortened(roots: sparse.csr_array, heights: Indices) -> tuple[sparse.csr_array, Indices]:
+    """Roots of the same information. A cluster that touches few of a factor's levels needs only as many rows."""
+    parts = []
+    for end, height in zip(np.cumsum(heights), heights, strict=True):
+        part = roots[end - height : end]
+        touched = np.unique(part.indices)
+        if 0 < len(touched) <= min(height // 2, MOST_TOUCHED):
+            root = sparse.csr_array(np.linalg.qr(part[:, touched].toarray(), mode="r"))
+            part = sparse.csr_array((root.data, touched[root.indices], root.indptr), (root.shape[0], part.shape[1]))
+        parts.append(part)
+    return sparse.vstack(parts, format="csr"), np.array([part.shape[0] for part in parts])
 
 
 def total(parts: Iterable[Sums]) -> Sums:
