@@ -5,13 +5,14 @@ import pickle
 import cvxpy as cp
 import numpy as np
 import pytest
+import statsmodels.api as sm
 from scipy import sparse, special
 from sklearn.linear_model import Lasso, LogisticRegression
 
 import cvxstat as cs
 from cvxstat.linalg.updating import KnownEntries
 from cvxstat.linear.objectives import objective_of
-from cvxstat.linear.objectives.in_memory import InMemory
+from cvxstat.linear.objectives.in_memory import LEAST_BLOCKED, InMemory
 from cvxstat.rows import sparse_hessians
 
 UNIT = cs.Gaussian(scale=1)
@@ -193,3 +194,18 @@ def test_ordinal_regression_on_word_counts_agrees_with_a_formed_hessian(monkeypa
     monkeypatch.setattr(sparse_hessians, "LEAST_COLUMNS", np.inf)
     assert fit.status == "optimal"
     assert fit.params == pytest.approx(problem.solve().params, abs=1e-7)
+
+
+@pytest.mark.parametrize("kind", ["uneven noise", "weighted counts"])
+def test_rows_that_are_read_in_blocks_agree_with_statsmodels(kind):
+    rng = np.random.default_rng(0)
+    X, sizes = rng.normal(size=(LEAST_BLOCKED + 7, 3)), rng.uniform(0.5, 2, LEAST_BLOCKED + 7)
+    y = rng.poisson(sizes * np.exp(X[:, 0] / 2))
+    if kind == "uneven noise":
+        problem, peer = cs.regression(X, y, noise=cs.Gaussian(scale=sizes)), sm.WLS(y, sm.add_constant(X), sizes**-2)
+    else:
+        problem = cs.poisson(X, y, weights=sizes, offset=np.log(sizes))
+        peer = sm.GLM(y, sm.add_constant(X), sm.families.Poisson(), var_weights=sizes, offset=np.log(sizes))
+    fit = problem.solve()
+    assert fit.status == "optimal"
+    assert fit.params == pytest.approx(peer.fit().params, abs=1e-9)

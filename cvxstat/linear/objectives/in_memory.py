@@ -7,6 +7,7 @@ from cvxstat.core.records import cached_property, record
 from cvxstat.core.types import Floats
 from cvxstat.likelihoods.base import ConicLikelihood
 from cvxstat.linalg.arrays import Weights, every, is_same_point, weighted_sum
+from cvxstat.linalg.matrix import Dense
 from cvxstat.linalg.quadratic import Quadratic
 from cvxstat.linear.objectives.base import Expansion, Objective
 from cvxstat.rows.hessians import Hessians
@@ -16,6 +17,7 @@ from cvxstat.rows.sparse_hessians import by_products
 ENOUGH_CURVED = 5000  # rows: with so many, the Hessian needs no help from the secants of the others
 LEAST_REUSED = 100  # parameters, from which a Hessian costs several passes over the rows
 REUSED = 1.25  # the factor by which no row's curvature may have changed, for the last Hessian to serve another step
+LEAST_BLOCKED, CACHED_ROWS = 50_000, 8192  # rows in all, and in a block
 STRAIGHT = 1e-6  # of the largest curvature
 
 
@@ -98,8 +100,28 @@ class InMemory(Objective):
         return self._last
 
     def _expanded(self, theta: Floats) -> RowExpansion:
-        eta = self.rows.predictor.eta(theta)
+        predictor = self.rows.predictor
+        if len(self.rows) >= LEAST_BLOCKED and predictor.is_single and isinstance(predictor.indices[0].matrix, Dense):
+            return self._expanded_in_blocks(theta)
+        eta = predictor.eta(theta)
         return self._expansion(theta, eta, *self._derivatives(eta))
+
+    def _expanded_in_blocks(self, theta: Floats) -> RowExpansion:
+        """Each block is still in the cache when its slopes are known, so X is read from memory only once."""
+        eta, slopes, curvatures = np.empty((3, len(self.rows)))
+        gradient = np.zeros(len(theta))
+        for rows, block in self._blocks:
+            eta[rows] = block.predictor.eta(theta)
+            slopes[rows], curvature = block.likelihood.derivatives(block.y, eta[rows])
+            curvatures[rows] = curvature
+            gradient += block.predictor.gradient(block.weights * slopes[rows])
+        squares = self.hessians.in_loss_units(self.rows.weights * slopes, slopes)
+        return RowExpansion(theta, gradient, squares, 0.0, eta, slopes, curvatures if np.ndim(curvature) else curvature)
+
+    @cached_property
+    def _blocks(self) -> list[tuple[slice, Observations]]:
+        spans = [slice(first, first + CACHED_ROWS) for first in range(0, len(self.rows), CACHED_ROWS)]
+        return [(rows, self.rows.rows(rows)) for rows in spans]
 
     def _expansion(
         self, theta: Floats, eta: Floats, slopes: Floats, curvature: Weights, shortfall: float = 0.0
