@@ -38,6 +38,10 @@ class SquaresPrior(SmoothPrior):
     def _rows(self) -> Explicit:
         return compact(self.strength**0.5 * self.root @ sparse.eye_array(self.size, format="csr")[self.positions])
 
+    @cached_property
+    def _hessian(self) -> Quadratic:
+        return Quadratic(root=self._rows)
+
     @property
     def mode(self) -> Floats:
         """It need not have just one."""
@@ -57,10 +61,11 @@ class SquaresPrior(SmoothPrior):
         return self.as_squares(theta)[1] @ self._rows
 
     def gradient_terms(self, theta: Floats) -> Floats:
-        return (abs(self._rows) @ np.abs(theta) + self.strength**0.5 * np.abs(self.shift)) @ abs(self._rows)
+        """As for a loss, the residuals' own error does not count: any residuals give a plane below the squares."""
+        return self._hessian.norms * (2 * self.value(theta)) ** 0.5
 
     def hessian(self, theta: Floats, damping: float = 0.0) -> Quadratic:
-        return Quadratic(root=self._rows)
+        return self._hessian
 
     def expression(self, coef: cp.Expression) -> tuple[cp.Expression, list[cp.Constraint]]:
         return cp.sum_squares(self.root @ coef + self.shift) / 2, []

@@ -36,3 +36,16 @@ def test_a_flat_quadratic_penalty_stops_separation_only_where_it_rises(solver):
     assert cs.logistic(NODES, one_node, prior=NEIGHBOURS, intercept=False).solve(solver=solver).status == "optimal"
     with pytest.raises(cs.NoEstimateError, match="rises for ever"):
         cs.logistic(NODES, np.ones(len(NODES)), prior=NEIGHBOURS, intercept=False).solve(solver=solver)
+
+
+@pytest.mark.parametrize("strength", [1e8, 1e12])
+def test_a_strong_penalty_hides_no_slope_along_its_flat_directions(strength):
+    straight = cs.Penalty(lambda b: strength * cp.sum_squares(cp.diff(b, 2)))
+    rising = np.maximum(Y > 0, 1 - NODES[:, 0])
+    with pytest.raises(cs.NoEstimateError, match="rises for ever"):
+        cs.logistic(NODES[:8], [0, 1, 1, 1, 1, 1, 1, 1], prior=straight, intercept=False).solve()
+    rising[3] = 0
+    fit = cs.logistic(NODES, rising, prior=straight, intercept=False).solve()
+    line = cs.logistic(NODES @ np.arange(4.0)[:, None], rising).solve()
+    assert fit.dual_value <= line.primal_value + 1e-10
+    assert_allclose(fit.coef, line.intercept + line.coef * np.arange(4), atol=1e-5)

@@ -5,6 +5,7 @@ import numpy as np
 from cvxstat.conic.cones import Zero
 from cvxstat.conic.faces import exposed_directions
 from cvxstat.core.types import Floats, Indices
+from cvxstat.linalg.arrays import GRADIENT_ROUNDING
 from cvxstat.linear.candidate import Candidate
 from cvxstat.linear.objectives.sizes import typical_sizes
 from cvxstat.linear.prepared import Prepared
@@ -60,6 +61,8 @@ def _clear_multipliers(prepared: Prepared, candidate: Candidate, clear: float) -
     rounding = prepared.smooth.at(candidate.theta).rounding
     if prepared.hinges is not None:
         rounding = rounding + HingePlane(prepared.hinges, prepared.objective, candidate).rounding
+    if (flat := prepared.flat_directions) is not None:  # a strong penalty puts a price on θ's last digit
+        rounding = rounding + GRADIENT_ROUNDING * (abs(flat.A) @ np.abs(candidate.theta)) @ abs(flat.A)
     multipliers = candidate.multipliers[: form.rows]
     row, column, magnitude = form.entries
     is_on_theta = column < form.n
