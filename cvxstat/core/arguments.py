@@ -39,7 +39,7 @@ def count(value: Any, argument: str, least: int = 1) -> int:
 
 def choice(value: Any, argument: str, allowed: Collection[Option]) -> Option:
     """One of the `allowed` values."""
-    if value is None or np.isscalar(value):
+    if value is None or isinstance(value, str) or np.isscalar(value):
         for option in allowed:
             if option == value:
                 return option

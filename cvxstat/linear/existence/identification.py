@@ -47,6 +47,8 @@ def require_full_rank(prepared: Prepared) -> None:
 def require_unique(prepared: Prepared, candidate: Candidate, run: Run) -> None:
     """Raise NoEstimateError if the constraints let an optimum move in a direction that the data do not see."""
     form = prepared.restrictions.form
+    if prepared.form is None and not prepared.model.priors:  # `require_full_rank` has decided it
+        return None
     if form is None or prepared.conic_priors:
         return require_bounded(prepared, run, None if form is None else held_by_bounds(prepared, candidate))
     objective = prepared.objective

@@ -3,7 +3,6 @@
 import numpy as np
 
 from cvxstat.core.clock import none_if_out_of_time
-from cvxstat.core.records import cached_property
 from cvxstat.core.types import Floats
 from cvxstat.linalg.elimination import SparseCholesky
 from cvxstat.linalg.factor import WELL_CONDITIONED, Cholesky
@@ -25,6 +24,7 @@ class Overlap:
     def __init__(self, prepared: Prepared, run: Run) -> None:
         self.prepared = prepared
         self.run = run
+        self.may_recede = prepared.objective.may_recede and len(prepared.unconfined) > 0
         self._separation: Separation | None = None
 
     def _searched(self, theta: Floats | None = None) -> Separation:
@@ -47,10 +47,6 @@ class Overlap:
         """Whether separation could not be ruled out, as when time ran out, so that θ may be no estimate at all."""
         is_undecided = self.run.expired or (self._separation is not None and self._separation.is_undecided)
         return is_undecided and not self._is_curved(candidate)
-
-    @cached_property
-    def may_recede(self) -> bool:
-        return self.prepared.objective.may_recede and len(self.prepared.unconfined) > 0
 
     @none_if_out_of_time
     def _is_curved(self, candidate: Candidate) -> bool:

@@ -119,19 +119,24 @@ def checked_law(law: Any, data: ModelData | Partitions, has_prior: bool) -> Law:
     """The law of the noise on the rows that are used."""
     if not isinstance(law, Law):
         raise InputError(f"noise must be a distribution, such as Laplace(scale=1), not {law!r}.")
-    law = law.broadcast_to((data.n_given,), "the noise")
     is_correlated = isinstance(law, Gaussian) and law.cov is not None
-    if isinstance(data, ModelData):
-        law.require_rows(data.index, "the noise")
-        law = law if data.rows is None else law.take(data.rows)
-    elif is_correlated or math.prod(law.shape) > 1:
-        raise needs_compute("Noise that differs by row cannot be fitted", "Give weights or an offset instead. ")
+    if is_correlated or law.shape:
+        law = _on_used_rows(law.broadcast_to((data.n_given,), "the noise"), data, is_correlated)
     if data.is_weighted and (is_correlated or isinstance(law, Uniform)):
         raise InputError(f"weights have no meaning with noise {law!r}. Put each row's accuracy in the noise itself.")
     if law.scale is None and has_prior and not is_correlated:
         raise InputError(f"With a prior, the noise needs its {law.scale_name} too: their ratio decides the answer.")
     if law.scale is not None and not np.all(np.isfinite(law.scale) & (law.scale != 0)):
         raise InputError(f"The noise's {law.scale_name} must be finite and not 0.")
+    return law
+
+
+def _on_used_rows(law: Law, data: ModelData | Partitions, is_correlated: bool) -> Law:
+    if isinstance(data, ModelData):
+        law.require_rows(data.index, "the noise")
+        return law if data.rows is None else law.take(data.rows)
+    if is_correlated or math.prod(law.shape) > 1:
+        raise needs_compute("Noise that differs by row cannot be fitted", "Give weights or an offset instead. ")
     return law
 
 

@@ -42,8 +42,10 @@ class Tangent:
     @cached_property
     def _values(self) -> tuple[float, float]:
         loss, size = (0.0, 0.0) if self.rows is None else self.smooth.objective.smooth_value(self.rows)
-        penalty = sum(prior.value(self.theta) for prior in self.smooth.priors)
-        return loss + penalty, size + penalty
+        for prior in self.smooth.priors:
+            penalty = prior.value(self.theta)
+            loss, size = loss + penalty, size + penalty
+        return loss, size
 
     @property
     def value(self) -> float:
@@ -64,6 +66,9 @@ class Smooth(Term):
         self.exists = objective.is_smooth or bool(priors)
         self._has_quadratic_priors = all(prior.is_quadratic for prior in priors)
         self.is_quadratic = objective.is_quadratic and self._has_quadratic_priors
+        # The curvature that the priors give to each entry on its own, everywhere.
+        ridges = [part for prior in priors if (part := prior.ridge) is not None]
+        self.ridge = sum(ridges[1:], ridges[0]) if ridges else None
         self._tangent: Tangent | None = None
         self._exact: tuple[Tangent, Quadratic] | None = None
 
@@ -76,12 +81,6 @@ class Smooth(Term):
     def corners(self) -> list[Floats]:
         """Hinges may leave the priors at their mode."""
         return [] if self.objective.is_smooth else [prior.mode for prior in self.priors]
-
-    @cached_property
-    def ridge(self) -> Floats | None:
-        """The curvature that the priors give to each entry on its own, everywhere; None if there is none."""
-        parts = [part for prior in self.priors if (part := prior.ridge) is not None]
-        return sum(parts[1:], parts[0]) if parts else None
 
     def at(self, theta: Floats) -> Tangent:
         last = self._tangent
