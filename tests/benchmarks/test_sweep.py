@@ -37,6 +37,10 @@ def test_a_quick_sample_is_right(part, family):
     assert not [str(trial) for trial in harness.run(part, [family], SAMPLES[part]) if trial.outcome not in RIGHT]
 
 
+def test_a_path_on_which_the_simplex_method_cycles_still_ends():
+    assert harness.run_case("sweep", "piecewise", 1549).outcome in RIGHT
+
+
 def answer(params):
     claims = {"status": "optimal", "method": "", "iterations": 1, "gap": 0.0, "scale": 1.0}
     return SimpleNamespace(intercept=params[0], coef=np.array(params[1:]), **claims)

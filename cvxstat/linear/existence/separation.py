@@ -10,6 +10,7 @@ from dataclasses import replace
 import numpy as np
 from scipy import optimize, sparse
 
+from cvxstat.conic.backends.simplex import most_pivots
 from cvxstat.conic.cones import Nonnegative, Zero
 from cvxstat.conic.form import ConicForm
 from cvxstat.conic.subproblem import Subproblem
@@ -251,6 +252,7 @@ def _solved(form: ConicForm, seconds: float) -> Floats | None:
         scaled = form.mapped(form.scaling.matrix())
         A, b, is_equality = scaled.A, scaled.b, form.rows_in(Zero)
         options = {"time_limit": max(seconds, 0), "primal_feasibility_tolerance": SIMPLEX_TOLERANCE}
+        options["maxiter"] = most_pivots(form)
         program = form.c, A[~is_equality], b[~is_equality], A[is_equality], b[is_equality]
         vertex = optimize.linprog(*program, bounds=(None, None), options=options)
         if vertex.status != LINPROG_ILL_CONDITIONED:
