@@ -24,7 +24,7 @@ from cvxstat.linear.reporting.prices import binding_normals, n_free_parameters, 
 from cvxstat.linear.routes.snapping import reported_variables
 from cvxstat.linear.smoothing.report import pooled_effects, smoothing_of
 from cvxstat.problems.run import Run
-from cvxstat.rows.observations import Rows
+from cvxstat.rows.observations import Observations, Rows
 
 
 @np.errstate(all="ignore")  # an answer that is not certified can be anything
@@ -65,6 +65,8 @@ def fit_of(found: Estimate, shown: Presentation, run: Run) -> Fit:
         scale = Later.known(found.scale)
     else:
         scale = Later(partial(_scale, model, rows, theta, shown, smoothing, bool(prices.binding)))
+    if not isinstance(rows, Observations):  # files can change, and a cluster can close
+        scale = Later.known(scale.value)
     fit = Fit(
         **certified,
         coef=coef,

@@ -14,6 +14,7 @@ from dask.distributed import Client, LocalCluster
 from numpy.testing import assert_allclose
 
 import cvxstat as cs
+from cvxstat.linear.factories import partitioning
 
 rng = np.random.default_rng(0)
 N = 600
@@ -165,3 +166,12 @@ def test_errors_of_several_indices_do_not_depend_on_the_partitions(factory):
     frame = pd.DataFrame({"x": x, "y": np.digitize(3 * x + rng.logistic(size=60), [-2, 2]), "w": rng.uniform(1, 3, 60)})
     whole, parts = (factory("y ~ x", rows, weights="w").solve() for rows in (frame, dd.from_pandas(frame, 3)))
     np.testing.assert_allclose(parts.to_frame()["stderr"], whole.to_frame()["stderr"], rtol=1e-6)
+
+
+def test_the_scale_does_not_follow_files_that_change(tmp_path, monkeypatch):
+    monkeypatch.setattr(partitioning, "MOST_KEPT", 0)
+    DATA.to_parquet(tmp_path / "rows.parquet")
+    fit = cs.regression("y ~ a", dd.read_parquet(tmp_path / "rows.parquet")).solve()
+    (tmp_path / "rows.parquet").unlink()
+    residuals = DATA["y"] - np.polyval(np.polyfit(DATA["a"], DATA["y"], 1), DATA["a"])
+    assert fit.scale == pytest.approx(residuals.std(ddof=0))
