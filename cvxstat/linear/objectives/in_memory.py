@@ -146,7 +146,8 @@ class InMemory(Objective):
             return self.reference_hessian, True
         damped = self.damped_curvature(expansion, damping)
         curvature = expansion.curvature if damped is None else damped
-        if damping and (recent := self._recent_within(curvature, 2 if rough else REUSED)) is not None:
+        factor = 2 if rough and not self.reference_hessian.is_implicit else REUSED  # products cost the same when stale
+        if damping and (recent := self._recent_within(curvature, factor)) is not None:
             return recent, False
         if damped is None and rough and (sampled := self._rough_hessian(curvature)) is not None:
             return sampled, False
