@@ -108,14 +108,14 @@ class InMemory(Objective):
 
     def _expanded_in_blocks(self, theta: Floats) -> RowExpansion:
         """Each block is still in the cache when its slopes are known, so X is read from memory only once."""
-        eta, slopes, curvatures = np.empty((3, len(self.rows)))
+        eta, slopes, curvatures = (np.empty(len(self.rows)) for _ in range(3))
         gradient = np.zeros(len(theta))
         for rows, block in self._blocks:
             eta[rows] = block.predictor.eta(theta)
             slopes[rows], curvature = block.likelihood.derivatives(block.y, eta[rows])
             curvatures[rows] = curvature
             gradient += block.predictor.gradient(block.weights * slopes[rows])
-        squares = self.hessians.in_loss_units(self.rows.weights * slopes, slopes)
+        squares = self.hessians.in_loss_units(self._weighted(slopes), slopes)
         return RowExpansion(theta, gradient, squares, 0.0, eta, slopes, curvatures if np.ndim(curvature) else curvature)
 
     @cached_property
@@ -126,11 +126,14 @@ class InMemory(Objective):
     def _expansion(
         self, theta: Floats, eta: Floats, slopes: Floats, curvature: Weights, shortfall: float = 0.0
     ) -> RowExpansion:
-        weights = self.rows.weights
-        weighted = slopes * weights if isinstance(weights, np.ndarray) or weights != 1 else slopes
+        weighted = self._weighted(slopes)
         gradient = self.hessians.predictor.gradient(weighted)
         squares = self.hessians.in_loss_units(weighted, slopes)
         return RowExpansion(theta, gradient, squares, shortfall, eta, slopes, curvature)
+
+    def _weighted(self, slopes: Floats) -> Floats:
+        weights = self.rows.weights
+        return slopes * weights if isinstance(weights, np.ndarray) or weights != 1 else slopes
 
     def smooth_value(self, expansion: Expansion) -> tuple[float, float]:
         assert self.smooth is not None
