@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 from scipy import sparse
 
+import cvxstat as cs
 from cvxstat.conic.modeling import affine
 from cvxstat.conic.modeling.expressions import constant_part
 
@@ -28,6 +29,7 @@ EXPRESSIONS = {
     "diagonals": lambda B, v, s: cp.diag(v)[:3, :3] + cp.diag(B[:, :3]) + cp.vec(cp.upper_tri(B[:, 1:]), "F"),
     "three axes": lambda B, v, s: cp.sum(cp.transpose(cp.reshape(B, (2, 3, 2), "C"), (2, 0, 1)), axis=(0, 2)),
     "other atoms": lambda B, v, s: cp.cumsum(v) + cp.trace(B[:, :3]) + cp.convolve(ROW, v)[:4] + cp.kron(W, B)[1, 4:8],
+    "running sums": lambda B, v, s: cp.cumsum(B, axis=0) - 2 * cp.cumsum(B + v, axis=-1),
     "constant": lambda B, v, s: cp.Constant(W) + 1,
     "times 0": lambda B, v, s: 0 * v + cp.hstack([ROW, v])[:4],
 }
@@ -50,3 +52,27 @@ def test_other_expressions_are_left_to_cvxpy():
     v = cp.Variable(100)
     others = [cp.abs(v), cp.sum(cp.square(v)), cp.real(1j * v), cp.multiply(v, v), cp.cumsum(v), cp.Parameter() * v]
     assert not any(map(affine.is_readable, others))
+
+
+IDLE = {
+    "centred": lambda b: cp.sum(b - cp.mean(b)) == 0,
+    "centred by a matrix": lambda b: np.ones(6) @ ((np.eye(6) - 1 / 6) @ b) <= 0,
+    "one point twice": lambda b: cp.diff(np.outer([0.1 + 0.2, 0.3], np.arange(6)) @ b) >= 0,
+    "constants too": lambda b: b[0] + 0.1 + 0.2 == b[0] + 0.3,
+}
+
+
+@pytest.mark.parametrize("has_ball", [False, True])
+@pytest.mark.parametrize("name", IDLE)
+def test_terms_that_cancel_leave_no_constraint(name, has_ball):
+    y = np.arange(1.0, 7)
+    problem = cs.regression(np.eye(6), y, intercept=False).subject_to(idle=IDLE[name], floor=lambda b: b >= 2)
+    fit = (problem.subject_to(ball=lambda b: cp.norm(b) <= 20) if has_ball else problem).solve()
+    assert fit.status == "optimal"
+    assert fit.coef == pytest.approx(np.maximum(y, 2), abs=1e-6)
+
+
+def test_a_large_term_that_cancels_hides_no_small_one():
+    v = cp.Variable(2)
+    A, b = affine.linear_rows(cp.diff(np.array([[1e18, 1], [1e18, 3], [1e18, 3]]) @ v) - 5, [v])
+    assert (A.toarray().tolist(), b.tolist()) == ([[0, 2], [0, 0]], [5, 5])

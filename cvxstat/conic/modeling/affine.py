@@ -11,7 +11,7 @@ import numpy as np
 from scipy import sparse
 
 from cvxstat.conic.form import Entries, by_rows, entries_of, from_entries
-from cvxstat.conic.modeling.expressions import applied, as_array, nodes, value_at
+from cvxstat.conic.modeling.expressions import applied, as_array, combination, constant_part, nodes, value_at
 from cvxstat.conic.modeling.internals import (
     SELECTIONS,
     AddExpression,
@@ -21,15 +21,19 @@ from cvxstat.conic.modeling.internals import (
     NegExpression,
     Sum,
 )
-from cvxstat.core.types import Indices
+from cvxstat.core.types import Floats, Indices
 
 MOST_EVALUATIONS = 60  # of an atom at unit vectors; beyond this cvxpy's reduction is quicker
+NOISE = 1e-14  # of the sizes of the terms that were added up: a smaller sum has no digit that can be trusted
 
 
 def is_readable(expression: cp.Expression, most_evaluations: float = MOST_EVALUATIONS) -> bool:
     """Whether the expression is real and affine, and `coefficients` can read each of its atoms."""
-    parts = [expression, *nodes(expression)] if isinstance(expression, AffAtom) else [expression]
-    return all(not part.is_complex() and _has_rule(part, most_evaluations) for part in parts)
+    return all(not part.is_complex() and _has_rule(part, most_evaluations) for part in _parts(expression))
+
+
+def _parts(expression: cp.Expression) -> list[cp.Expression]:
+    return [expression, *nodes(expression)] if isinstance(expression, AffAtom) else [expression]
 
 
 def _has_rule(part: cp.Expression, most_evaluations: float) -> bool:
@@ -37,6 +41,8 @@ def _has_rule(part: cp.Expression, most_evaluations: float) -> bool:
         return isinstance(part, cp.Variable | cp.Constant)
     if isinstance(part, (*SELECTIONS, AddExpression, NegExpression, Sum)):
         return True
+    if isinstance(part, cp.cumsum) and part.ndim and isinstance(part.axis, int):
+        return part.shape[part.axis] <= most_evaluations
     varying = [arg for arg in part.args if arg.variables()]
     is_product = isinstance(part, cp.multiply | DivExpression) or _is_matrix_product(part)
     return len(varying) <= 1 and (is_product or sum(arg.size for arg in varying) <= most_evaluations)
@@ -46,12 +52,45 @@ def _is_matrix_product(atom: AffAtom) -> bool:
     return type(atom) is MulExpression and all(arg.ndim in (1, 2) for arg in atom.args)
 
 
-def coefficients(expression: cp.Expression, variables: Sequence[cp.Variable]) -> sparse.csr_array:
-    """A row for each entry of the expression, by columns as in cvxpy, and a column for each entry of x."""
+def linear_rows(expression: cp.Expression, variables: Sequence[cp.Variable]) -> tuple[sparse.csr_array, Floats]:
+    """A and b, for which the expression is ``A @ x - b``.
+
+    An entry whose terms all cancel, as in ``sum(x - mean(x))``, has a row of exact zeros. Constraints mean the same at
+    any scale, so the rounding error that was left would otherwise bind like any other row.
+    """
+    A, b = coefficients(expression, variables), 0.0 - constant_part(expression).ravel("F")
+    if not _may_cancel(expression):
+        return A, b
+    rows, _, values = entries_of(A)
+    terms = combination(expression, lambda term: np.ones(term.shape), constant=False, absolute=True).ravel("F")
+    if (is_idle := np.bincount(rows, np.abs(values), len(b)) <= NOISE * terms).any():
+        is_idle &= (abs(A) > NOISE * coefficients(expression, variables, absolute=True)).sum(axis=1) == 0
+        A.data[is_idle[rows]] = 0
+        A.eliminate_zeros()
+        constants = combination(expression, lambda term: np.zeros(term.shape), constant=True, absolute=True)
+        b[is_idle & (np.abs(b) < NOISE * constants.ravel("F"))] = 0
+    return A, b
+
+
+def _may_cancel(expression: cp.Expression) -> bool:
+    """A coefficient has one term at most, if one atom acts on one use of a variable."""
+    steps = [part for part in _parts(expression) if not isinstance(part, AddExpression | NegExpression)]
+    n_uses = sum(isinstance(part, cp.Variable) for part in steps)
+    return n_uses > 1 or sum(bool(part.variables()) for part in steps) > 2
+
+
+def coefficients(
+    expression: cp.Expression, variables: Sequence[cp.Variable], absolute: bool = False
+) -> sparse.csr_array:
+    """A row for each entry of the expression, by columns as in cvxpy, and a column for each entry of x.
+
+    If `absolute`, each is the sum of its terms' sizes.
+    """
     ends = np.cumsum([variable.size for variable in variables])
     starts = {variable.id: end - variable.size for variable, end in zip(variables, ends, strict=True)}
     whole = np.arange(expression.size), _places(expression).ravel("F"), np.ones(expression.size)
-    found = [(rows, starts[key] + places, weights) for key, (rows, places, weights) in _passed_down(expression, whole)]
+    uses = _passed_down(expression, whole, absolute)
+    found = [(rows, starts[key] + places, weights) for key, (rows, places, weights) in uses]
     if not found:
         return sparse.csr_array((expression.size, ends[-1]))
     matrix = from_entries(found, (expression.size, ends[-1]))
@@ -59,17 +98,17 @@ def coefficients(expression: cp.Expression, variables: Sequence[cp.Variable]) ->
     return matrix
 
 
-def _passed_down(part: cp.Expression, sums: Entries) -> Iterator[tuple[int, Entries]]:
+def _passed_down(part: cp.Expression, sums: Entries, absolute: bool) -> Iterator[tuple[int, Entries]]:
     """For each use of a variable within the part, its id and the sums in its entries."""
     if isinstance(part, cp.Variable):
         yield part.id, sums
     elif isinstance(part, AffAtom) and len(sums[0]):
         for position, arg in enumerate(part.args):
             if arg.variables():
-                yield from _passed_down(arg, _in_argument(part, position, sums))
+                yield from _passed_down(arg, _in_argument(part, position, sums, absolute), absolute)
 
 
-def _in_argument(atom: AffAtom, position: int, sums: Entries) -> Entries:
+def _in_argument(atom: AffAtom, position: int, sums: Entries, absolute: bool) -> Entries:
     rows, places, weights = sums
     arg = atom.args[position]
     if isinstance(atom, SELECTIONS):
@@ -78,13 +117,15 @@ def _in_argument(atom: AffAtom, position: int, sums: Entries) -> Entries:
         is_own = sources > 0
         return rows[is_own], sources[is_own] - 1, weights[is_own]
     if isinstance(atom, NegExpression):
-        return rows, places, -weights
+        return rows, places, weights if absolute else -weights
     if isinstance(atom, cp.multiply | DivExpression):
         factors = np.broadcast_to(as_array(value_at(atom.args[1 - position], {})), atom.shape).ravel()[places]
+        factors = np.abs(factors) if absolute else factors
         weights = weights / factors if isinstance(atom, DivExpression) else weights * factors
     if isinstance(atom, AddExpression | cp.multiply | DivExpression):
         return rows, np.broadcast_to(_places(arg), atom.shape).ravel()[places], weights
-    return entries_of(from_entries([sums], (rows.max() + 1, atom.size)) @ _jacobian(atom, position))
+    jacobian = _jacobian(atom, position)
+    return entries_of(from_entries([sums], (rows.max() + 1, atom.size)) @ (abs(jacobian) if absolute else jacobian))
 
 
 def _jacobian(atom: AffAtom, position: int) -> sparse.csr_array:
@@ -95,6 +136,10 @@ def _jacobian(atom: AffAtom, position: int) -> sparse.csr_array:
         terms = np.moveaxis(_places(arg), axes.tolist(), range(-len(axes), 0)).ravel()
         starts = np.arange(atom.size + 1) * (arg.size // atom.size)
         return sparse.csr_array((np.ones(arg.size), terms, starts), shape=(atom.size, arg.size))
+    if isinstance(atom, cp.cumsum) and atom.ndim and isinstance(atom.axis, int):
+        lines = np.moveaxis(_places(arg), atom.axis, 0)
+        later, earlier = (lines[steps].ravel() for steps in np.tril_indices(len(lines)))
+        return from_entries([(later, earlier, np.ones(len(later)))], (atom.size, arg.size))
     if _is_matrix_product(atom):
         factor = value_at(atom.args[1 - position], {})
         factor = factor if position else factor.T

@@ -104,7 +104,12 @@ def compile_constraints(variables: Sequence[cp.Variable], constraints: Sequence[
     atoms = [node for constraint in constraints for node in nodes(constraint) if isinstance(node, PerspectiveAtom)]
     scales = {one.id: fresh_variable(one) for atom in atoms for one in atom.args[0].variables() if one.id in parts}
     links = [scale == parts[key] for key, scale in scales.items()]
-    copies = [substituted(constraint, parts | fresh | scales) for constraint in constraints]
+    copies = [
+        _as_rows(one, variables, x)
+        if one.size and is_affine(one) and not auxiliary_variables(variables, [one])
+        else substituted(one, parts | fresh | scales)
+        for one in constraints
+    ]
     return compile_form(x, [*copies, *links], originals={copy.id: original for original, copy in fresh.items()})
 
 
@@ -163,6 +168,13 @@ def is_affine(constraint: cp.Constraint, most_evaluations: float = affine.MOST_E
     return isinstance(constraint, Inequality | Equality) and affine.is_readable(constraint.expr, most_evaluations)
 
 
+def _as_rows(constraint: cp.Constraint, variables: Sequence[cp.Variable], x: cp.Variable) -> cp.Constraint:
+    """An affine constraint for cvxpy's reduction, with the rows that it would have alone."""
+    A, b = affine.linear_rows(constraint.expr, variables)
+    excess = cp.reshape(A @ x - b, constraint.shape, order="F")
+    return excess == 0 if isinstance(constraint, Equality) else excess <= 0
+
+
 def _read_directly(variables: Sequence[cp.Variable], constraints: Sequence[cp.Constraint]) -> Compiled:
     """The form of affine constraints, with the equalities first."""
     size = sum(variable.size for variable in variables)
@@ -173,8 +185,9 @@ def _read_directly(variables: Sequence[cp.Variable], constraints: Sequence[cp.Co
     positions = {}
     rows = 0
     for k, constraint in sorted(enumerate(constraints), key=lambda pair: isinstance(pair[1], Inequality)):
-        blocks.append(affine.coefficients(constraint.expr, variables))
-        limits.append(0.0 - constant_part(constraint.expr).ravel("F"))
+        block, limit = affine.linear_rows(constraint.expr, variables)
+        blocks.append(block)
+        limits.append(limit)
         positions[k] = rows + np.arange(constraint.size).reshape(constraint.shape, order="F")
         rows += constraint.size
     equalities = sum(constraint.size for constraint in constraints if isinstance(constraint, Equality))

@@ -82,7 +82,8 @@ def combination(expression: cp.Expression, term: TermValue, *, constant: bool, a
     if isinstance(expression, cp.Variable):
         return term(expression)
     if expression.is_constant():
-        return as_array(_constant_value(expression)) if constant else np.zeros(expression.shape)
+        value = as_array(_constant_value(expression)) if constant else np.zeros(expression.shape)
+        return np.abs(value) if absolute and constant else value
     if not isinstance(expression, AffAtom):
         assert isinstance(expression, Term)
         return term(expression)
