@@ -181,3 +181,15 @@ def test_a_wild_row_does_not_loosen_the_other_coefficients_bounds():
     problem = cs.regression(columns, np.vstack([small, np.full(40, 1e15)]), intercept=False)
     expected = np.transpose([optimize.nnls(near, y)[0] for y in small.T])
     assert_allclose(problem.subject_to(signs=lambda b: b >= 0).solve().coef[:4], expected, atol=1e-9)
+
+
+def test_a_wide_group_lasso_resolves_quiet_responses_beside_loud_ones():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(40, 90))
+    Y = (X[:, :3] @ rng.normal(size=(3, 5)) + rng.normal(size=(40, 5))) * np.logspace(-4, 4, 5)
+    rate = 0.2 * np.linalg.norm(X.T @ Y, axis=1).max()
+    laws = {"noise": cs.Gaussian(scale=1), "prior": cs.GroupLaplace(scale=1 / rate)}
+    fit = cs.regression(X, Y, intercept=False, **laws).solve()
+    expected = MultiTaskLasso(rate / 40, fit_intercept=False, tol=1e-15, max_iter=10_000).fit(X, Y).coef_.T
+    assert (fit.status, fit.method) == ("optimal", "group Newton")
+    assert (np.linalg.norm(fit.coef - expected, axis=0) <= 1e-6 * np.linalg.norm(expected, axis=0)).all()

@@ -43,13 +43,14 @@ def proofs_of(batch: Batch, theta: Floats, multipliers: Floats, tol: float) -> P
     residuals, squares, gradients = batch.smooth_part(theta)
     multipliers = np.where(shared.is_equality, multipliers, np.maximum(multipliers, 0))
     slack = batch.limits - theta @ shared.A.T
-    penalties, slopes = _with_sparse_priors(batch, theta, gradients + multipliers @ shared.A)
+    others = gradients + multipliers @ shared.A
+    penalties, slopes = _with_sparse_priors(batch, theta, others)
 
     within = slopes if shared.is_invertible else slopes[:, shared.basis]
     steps = shared.solved(within)
     gaps = np.abs(np.vecdot(within, steps)) / 2
     if not shared.is_invertible:
-        steepness = _steepness(batch, slopes, steps)
+        steepness = _steepness(batch, theta, slopes - others, slopes, steps)
         gaps = (np.sqrt(gaps) + steepness * np.sqrt(squares)) ** 2 + 2 * steepness * penalties
     gaps += np.abs(np.vecdot(multipliers, slack))
     values = squares + penalties
@@ -89,14 +90,16 @@ def _with_sparse_priors(batch: Batch, theta: Floats, slopes: Floats) -> tuple[Fl
     return penalties, slopes
 
 
-def _steepness(batch: Batch, slopes: Floats, steps: Floats) -> Floats | float:
-    """ε, for the `slopes` that are left after tilting by these `steps` in the basis."""
+def _steepness(batch: Batch, theta: Floats, own: Floats, slopes: Floats, steps: Floats) -> Floats | float:
+    """ε, for the `slopes` that are left after tilting by these `steps` in the basis, and the priors' `own`."""
     shared, groups = batch.shared, batch.shared.prepared.groups
     moves = np.zeros(slopes.shape)
     moves[:, shared.basis] = steps
     left = slopes - shared.hessian.times_each(moves)
     if groups is not None:
-        return float((groups.norms(left) / groups.rates).max()) / groups.strength
+        rates = groups.strength * groups.rates
+        excess = np.where(groups.norms(theta) > 0, groups.norms(left), groups.norms(own - left) - rates)
+        return float((excess / rates).max(initial=0.0))
     has_lasso = shared.rates > 0
     return (np.abs(left[:, has_lasso]) / shared.rates[has_lasso]).max(axis=1) / batch.strengths[:, 0]
 

@@ -86,6 +86,12 @@ class SharedSquares:
                 return cls(prepared, form, basis, factor)
         return None
 
+    def around(self, theta: Floats) -> Self | None:
+        """The same, with the columns that θ uses in its basis; None if they add nothing, or are collinear."""
+        basis = np.union1d(self.basis, np.flatnonzero(theta.any(axis=0)))
+        factor = _safe_factor(self.hessian.restricted(basis)) if len(self.basis) < len(basis) <= len(self.X) else None
+        return None if factor is None else type(self)(self.prepared, self.form, basis, factor)
+
     def solved(self, slopes: Floats) -> Floats:
         """``slopes @ H⁻¹``, within the basis."""
         return self.factor.solve(slopes.T).T

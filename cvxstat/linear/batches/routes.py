@@ -1,5 +1,7 @@
 """The routes that solve a whole batch at once, and refine it until the certificate is met."""
 
+from dataclasses import replace
+
 import numpy as np
 from scipy import linalg
 
@@ -27,6 +29,9 @@ def across_responses(batch: Batch, run: Run) -> Proofs:
     for _ in range(REFINEMENTS):
         theta = step.minimize(batch.shared.hessian, gradients, theta, np.zeros(theta.shape[1])).theta
         proofs = proofs_of(batch, theta, np.zeros((len(theta), 0)), run.tol)
+        if not proofs.is_proved.all() and (shared := batch.shared.around(theta)):
+            # Tilting pays the square of a rounding error, which a quiet response beside a loud one can bear.
+            proofs = proofs_of(replace(batch, shared=shared), theta, proofs.multipliers, run.tol)
         run.step()
         if proofs.is_proved.all() or run.expired:
             break
