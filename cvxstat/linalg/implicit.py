@@ -217,8 +217,12 @@ class ImplicitQuadratic(Quadratic):
     def newton(self, gradient: Floats, rounding: Weights = 0.0, free: Indices | None = None) -> NewtonStep:
         free = np.arange(len(gradient)) if free is None else free
         step = np.zeros(len(gradient))
-        if len(free):
-            step[free] = self.restricted(free).step(gradient[free], np.broadcast_to(rounding, len(step))[free])
+        rounding = np.broadcast_to(rounding, len(step))[free]
+        updated = self.solve_within(free, -gradient[free]) if len(free) < len(step) else None
+        if updated is not None and updated.is_close(rounding):
+            step[free] = updated.solution
+        elif len(free):
+            step[free] = self.restricted(free).step(gradient[free], rounding)
         change = self.times(step)
         return NewtonStep(step, change, max(float(step @ change), 0.0))
 

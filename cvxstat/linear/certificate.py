@@ -20,7 +20,7 @@ import numpy as np
 from cvxstat.core.clock import is_overdue, none_if_out_of_time
 from cvxstat.core.records import record
 from cvxstat.core.types import Floats
-from cvxstat.linalg.arrays import every
+from cvxstat.linalg.arrays import EPSILON, every
 from cvxstat.linear.candidate import Candidate
 from cvxstat.linear.distance import in_standard_errors
 from cvxstat.linear.prepared import Prepared
@@ -136,6 +136,8 @@ class _Tilting:
             self._ignored /= STRICTER
         self._excess = excess
         newton = hessian.newton(slope, self._ignored * rounding, free)
+        if hessian.is_implicit and np.nanmax(np.abs(newton.change) / rounding) > max(excess, 1) / EPSILON**0.5:
+            return False  # conjugate gradients ran off along a flat direction
         for plane in self.planes:
             plane.tilt(newton, hessian)
         return True

@@ -209,3 +209,15 @@ def test_rows_that_are_read_in_blocks_agree_with_statsmodels(kind):
     fit = problem.solve()
     assert fit.status == "optimal"
     assert fit.params == pytest.approx(peer.fit().params, abs=1e-9)
+
+
+def test_a_lasso_with_rare_classes_on_word_counts_meets_its_optimality_conditions():
+    X, score = word_counts(1500, 400)
+    y = np.digitize(score, np.quantile(score, [0.5, 0.9, 0.98]))
+    y[X[:, [60]].toarray()[:, 0] > 0] = 4  # one word all but decides a rare class, so the first step overshoots
+    y[:2] = 0, 4
+    fit = cs.multinomial(X, y, prior=cs.Laplace(scale=2)).solve()
+    gradient = X.T @ (special.softmax(X @ fit.coef + fit.intercept, axis=1) - np.eye(5)[y])
+    assert fit.status == "optimal"
+    assert np.abs(gradient).max() <= 0.5 + 1e-5
+    np.testing.assert_allclose(gradient[fit.coef != 0], -0.5 * np.sign(fit.coef[fit.coef != 0]), atol=1e-5)

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from cvxstat.conic.cones import TINY
 from cvxstat.core.types import Floats, Indices
 from cvxstat.likelihoods.multinomial import Multinomial
 from cvxstat.linalg.arrays import Weights
@@ -14,6 +15,7 @@ from cvxstat.rows.observations import Observations
 from cvxstat.rows.predictor import Predictor
 
 LEAST_PARAMETERS = 100  # with fewer, a Gram matrix for each pair of classes is as quick
+CLASS_DAMPING = 30  # times that of one index, since a step overshoots a rare class by the reciprocal of its share
 
 
 def has_many_classes(data: Observations) -> bool:
@@ -45,6 +47,18 @@ class ManyClasses(InMemory):
     def _hessians_from(self, curvature: Weights) -> ClassHessians:
         data = self.rows
         return ClassHessians(data.predictor, data.weights, _columns_of(data), np.asarray(curvature)[:, 0].copy())
+
+    def damped_curvature(self, expansion: RowExpansion, damping: float) -> Floats | None:
+        """A row whose own class is all but ruled out has a slope and no curvature, so that class is given a share."""
+        probabilities = np.asarray(expansion.curvature)
+        own = self.rows.y, np.arange(len(self.rows))
+        secant = 1 / (1 - np.log(np.maximum(probabilities[own], TINY)))
+        least = CLASS_DAMPING * damping * secant
+        if not (probabilities[own] < least).any():
+            return None
+        damped = probabilities.copy()
+        damped[own] = np.maximum(damped[own], least)
+        return damped / damped.sum(axis=0)
 
     def is_surely_curved(self, expansion: Expansion, share: float, positions: Indices) -> bool:
         assert isinstance(expansion, RowExpansion)

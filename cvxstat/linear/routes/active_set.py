@@ -86,15 +86,16 @@ class ActiveSet:
             point[working] = own
             self._last = point
             if self.is_repeated and self.bounds is None:  # a bound's price needs its slope
-                return Candidate(point, is_exact=True)
+                return Candidate(point, is_exact=True, is_finished=not self.run.expired)
         whole = _Block(hessian, np.arange(len(theta)))
         slope, negligible = self._rounds(whole, kinks, gradient, theta, point, rounding)
         self._last = point
         if self.bounds is None:
-            return Candidate(point, is_exact=True)
+            return Candidate(point, is_exact=True, is_finished=not self.run.expired)
         beyond_kinks = -slope - np.clip(-slope, *kinks.slopes(point))
         prices = np.where(np.abs(beyond_kinks) > negligible, beyond_kinks, 0)
-        return Candidate(point, multipliers=self.bounds.multipliers(point, prices), is_exact=True)
+        multipliers = self.bounds.multipliers(point, prices)
+        return Candidate(point, multipliers=multipliers, is_exact=True, is_finished=not self.run.expired)
 
     def _working(self, kinks: Kinks, gradient: Floats, theta: Floats, point: Floats) -> Indices | None:
         """The coordinates that are not firmly held at 0, if they are few."""
@@ -113,13 +114,16 @@ class ActiveSet:
     ) -> tuple[Floats, Floats]:
         """Move the `point` to the minimum in a block's coordinates. Returns the slope there, and its rounding error."""
         norms = block.norms
-        for count in range(50 * len(theta) + 100):
+        allowance = None  # what iterated steps may leave of the first excess
+        for _ in range(50 * len(theta) + 100):
             move = point - theta
             left, right = kinks.subdifferential(point)
             slope = gradient + block.times(move[None])[0] if np.count_nonzero(move) else gradient
             excess = np.maximum(slope + left, -slope - right)
-            if self.forcing and not count and not block.hessian.can_update(int(np.sum(left == right)) + 1):
-                rounding = np.maximum(rounding, self.forcing * norms * np.max(excess / without_zeros(norms)))
+            if self.forcing and allowance is None:
+                allowance = self.forcing * norms * np.max(excess / without_zeros(norms))
+            if allowance is not None and not block.hessian.can_update(int(np.sum(left == right)) + 1):
+                rounding = np.maximum(rounding, allowance)
             negligible = rounding + GRADIENT_ROUNDING * (np.abs(slope) + norms * (norms @ np.abs(move)))
             if every(excess <= negligible) or self.run.expired:
                 break
@@ -217,7 +221,10 @@ class _Block:
                 return step
         if not self._own.is_implicit:
             return self._own.newton(gradient, rounding, moving).step
-        step[moving] = self._own.restricted(moving).step(gradient[moving], rounding[moving], FORCING)
+        block = self._own.restricted(moving)
+        if not self.is_ridged:  # conjugate gradients diverge where kinks' slopes do not cancel along a flat direction
+            block += Quadratic(diagonal=FIRM_RIDGE * block.norms**2)
+        step[moving] = block.step(gradient[moving], rounding[moving], FORCING)
         return step
 
     def times(self, moves: Floats) -> Floats:

@@ -69,6 +69,8 @@ def newton(smooth: Smooth, step: Step, start: Floats, run: Run, most_steps: int 
         except OutOfTime:
             return Candidate(tangent.theta, is_finished=False)
         run.step()
+        if run.expired and not proposal.is_finished and not smooth.is_quadratic:  # half a step need not lead down
+            return Candidate(tangent.theta, is_finished=False)
         if _needs_no_refinement(smooth, hessian, proposal.theta):
             return proposal
         direction = proposal.theta - tangent.theta
