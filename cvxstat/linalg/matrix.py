@@ -190,9 +190,13 @@ class Dense(Matrix):
         m, p = self.shape
         centre = middle(self.values) if centre is None else centre
         values = np.empty((m, p + 1), order=_layout(self.shape))
+        padded = np.zeros(p + 1)
+        padded[:p] = centre
         for block in row_blocks(m, p + 1):
-            values[block, :p] = self.values[block] - centre
-            values[block, p] = 1
+            rows = values[block]
+            rows[:, :p] = self.values[block]
+            rows[:, p] = 1
+            rows -= padded
         return Dense(values), centre
 
     def copy(self) -> "Dense":
