@@ -60,19 +60,25 @@ class UpperBound:
     centre: Floats
     stderr: Floats
     df: Floats
-    share: Floats | float
+    share: Floats
     held: Floats
 
     def limit(self, tail: float) -> Floats:
-        critical = critical_t(self.df, tail * np.maximum(self.share, np.finfo(float).eps))
-        distance = stretched(critical * self.stderr, self._beyond)
-        return np.where(np.greater(self.share, 0), self.centre + distance, np.inf)
+        used = self.share > 0
+        critical = critical_t(self.df[used], tail * self.share[used])
+        limits = np.full(len(self.centre), np.inf)
+        limits[used] = self.centre[used] + stretched(critical * self.stderr[used], self._beyond[used])
+        return limits
 
     def tail(self, value: Floats) -> Floats:
         """The error rate at which `limit` is this value."""
         distance = value - self.centre
         unstretched = np.sqrt(np.maximum(distance**2 - self._beyond**2, 0)) / STRETCH
-        return special.stdtr(self.df, -np.minimum(distance, unstretched) / self.stderr) / self.share
+        t = -np.minimum(distance, unstretched) / self.stderr
+        used = self.share > 0
+        rates = np.full(len(t), np.inf)
+        rates[used] = special.stdtr(self.df[used], t[used]) / self.share[used]
+        return rates
 
     @property
     def _beyond(self) -> Floats:
@@ -106,7 +112,7 @@ def intervals(
     tails = []
     with np.errstate(divide="ignore", invalid="ignore"):  # a standard error or a share may be 0
         for sign in (-1, 1):
-            bounds = [UpperBound(sign * centres, stderr, df, 1.0, sign * held)]
+            bounds = [UpperBound(sign * centres, stderr, df, np.ones(len(df)), sign * held)]
             if slacks is not None:
                 bounds = _with_second_bound(bounds[0], sign * directions, variances, law, slacks)
             if law.outer is not None:

@@ -18,6 +18,7 @@ AMPLE_SLACK = 6.0  # standard errors of slack, beyond which the second bound nev
 DESCENT_STEPS = 100
 KEPT = 4  # inequalities for each parameter, since a shape states many that are nearly the same
 FEWEST_FITTED = 64  # contrasts that get weights of their own; the others take a multiple of those that suit them best
+MOST_CANDIDATES = 4000  # contrasts, among which those are chosen
 MOST_GRAM_ENTRIES = 100_000  # in the Gram matrix of the inequalities or its root, beyond which there is no second bound
 
 
@@ -52,13 +53,13 @@ class Slacks:
         if len(directions) <= count:
             weights = _nonnegative_fit(directions, self.normals)
             return weights @ self.normals, weights @ self.values
-        seen = directions @ (np.linalg.pinv(self.normals) @ self.normals)
+        seen = directions[:: len(directions) // MOST_CANDIDATES + 1] @ (np.linalg.pinv(self.normals) @ self.normals)
         seen /= without_zeros(np.linalg.norm(seen, axis=1))[:, None]
         sums, values = self.explaining(seen[_spread_out(seen, count)])
         lengths = without_zeros(np.linalg.norm(sums, axis=1))
         products = directions @ (sums.T / lengths)
         best = products.argmax(axis=1)
-        multiples = np.maximum(products.max(axis=1), 0) / lengths[best]
+        multiples = np.maximum(products[np.arange(len(best)), best], 0) / lengths[best]
         return multiples[:, None] * sums[best], multiples * values[best]
 
 
