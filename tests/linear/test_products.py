@@ -94,6 +94,31 @@ def test_constraints_on_word_counts_agree_with_cvxpy(constraint, method):
     np.testing.assert_allclose(fit.duals["rule"], rule.dual_value, rtol=1e-3, atol=1e-2)
 
 
+@pytest.mark.parametrize(
+    "constraint",
+    [
+        lambda b: [cp.sum(b) == 5],
+        lambda b: [b >= 0, cp.sum(b) == 10],
+        lambda b: [cp.diff(b[:8]) >= 0],
+        lambda b: [cp.sum(b[:100]) <= 1, cp.sum(b[50:]) <= 1000],
+    ],
+)
+def test_an_elastic_net_on_word_counts_under_linear_constraints_agrees_with_cvxpy(constraint):
+    X, y = word_counts(700, 1400, in_row=6)
+    problem = cs.regression(X, y, noise=UNIT, prior=[UNIT, cs.Laplace(scale=1)])
+    fit = problem.subject_to(rule=constraint).solve()
+    b, intercept = cp.Variable(1400), cp.Variable()
+    rules = constraint(b)
+    objective = (cp.sum_squares(X @ b + intercept - y) + cp.sum_squares(b)) / 2 + cp.norm1(b)
+    plain = cp.Problem(cp.Minimize(objective), rules)
+    plain.solve(solver="CLARABEL", tol_gap_abs=1e-10, tol_gap_rel=1e-10)
+    assert (fit.status, fit.method, fit.binding) == ("optimal", "multipliers", ("rule",))
+    np.testing.assert_allclose(fit.coef, b.value, atol=1e-3)
+    np.testing.assert_allclose(fit.primal_value, plain.value, rtol=1e-8)
+    if rules[-1].size == 1:  # the prices of an order are not unique where its entries are 0
+        np.testing.assert_allclose(fit.duals["rule"][-1], rules[-1].dual_value, atol=1e-4)
+
+
 def test_conjugate_gradients_heed_the_time_limit():
     X, y = word_counts(6000, 6000)
     with pytest.warns(cs.AccuracyWarning, match="time limit"):

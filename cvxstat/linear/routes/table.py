@@ -16,9 +16,11 @@ from cvxstat.linear.routes.active_set import by_active_set
 from cvxstat.linear.routes.groups import by_group_newton
 from cvxstat.linear.routes.hinged.simplex import can_pivot
 from cvxstat.linear.routes.hinged.working_set import capacity
+from cvxstat.linear.routes.multipliers import by_multipliers, coupling_rows
 from cvxstat.linear.routes.newton import MOST_STEPS
 from cvxstat.linear.routes.range_space import by_range_space, has_few_normals
 from cvxstat.linear.routes.subproblems import by_conic_newton, by_simplex, by_working_set
+from cvxstat.linear.terms.conic import ConicTerm
 from cvxstat.linear.terms.groups import GroupTerm
 from cvxstat.linear.terms.hinges import HingeTerm
 from cvxstat.linear.terms.kinks import KinkTerm
@@ -93,6 +95,11 @@ def _ridge_and_few_normals(prepared: Prepared) -> bool:
     return prepared.form is not None and has_few_normals(prepared.form)
 
 
+def _prior_and_few_coupling_rows(prepared: Prepared) -> bool:
+    has_prior = prepared.smooth.ridge is not None or prepared.prior_kinks is not None
+    return has_prior and prepared.has_only(Smooth, KinkTerm, ConicTerm) and coupling_rows(prepared) is not None
+
+
 def _few_plain_hinges(prepared: Prepared) -> bool:
     hinges = prepared.hinges
     if hinges is None or not prepared.has_only(HingeTerm):
@@ -116,6 +123,7 @@ ROUTES = (
     Route("active set", (_smooth_loss, _more_than_smooth, _only_kinks), by_active_set),
     Route("conjugate gradients", (_only_kinks, _by_products), partial(by_active_set, to_rounding=True)),
     Route("range space", (_smooth_loss, _by_products, _ridge_and_few_normals), by_range_space),
+    Route("multipliers", (_smooth_loss, _by_products, _prior_and_few_coupling_rows), by_multipliers),
     Route("group Newton", (_smooth_loss, _groups_may_vanish), by_group_newton),
     Route("constrained Newton", (_smooth_loss, _more_than_smooth), by_conic_newton),
     Route("constrained Newton", (_smooth_loss, _not_separable, _few_parameters), partial(by_conic_newton, whiten=True)),
