@@ -15,7 +15,7 @@ from cvxstat.logdet.penalty import Slopes
 from cvxstat.logdet.spectrum import SpectralBounds
 from cvxstat.problems.run import MOST_DISTANCE
 
-NOISE_EIGENVALUE = 1e-9  # of a standardised L: what a solver leaves in place of 0
+ZERO_EIGENVALUE = 1e-9  # of a standardised L: what a solver leaves in place of 0
 
 
 @record
@@ -116,7 +116,7 @@ class ConstraintRows:
         if not self._has_low_rank:
             return None
         L = self.entries.matrix(auxiliary[self.form.n_auxiliary :][: len(self.entries)])
-        return positive_root(L, NOISE_EIGENVALUE)
+        return positive_root(L, ZERO_EIGENVALUE)
 
     def proposal(
         self, Z: Floats, root: Floats | None, auxiliary: Floats, multipliers: Floats, W: Floats | None = None

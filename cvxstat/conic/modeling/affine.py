@@ -24,7 +24,7 @@ from cvxstat.conic.modeling.internals import (
 from cvxstat.core.types import Floats, Indices
 
 MOST_EVALUATIONS = 60  # of an atom at unit vectors; beyond this cvxpy's reduction is quicker
-NOISE = 1e-14  # of the sizes of the terms that were added up: a smaller sum has no digit that can be trusted
+CANCELLED_TERMS = 1e-14  # of the sizes of the terms that were added up: a smaller sum has no digit that can be trusted
 
 
 def is_readable(expression: cp.Expression, most_evaluations: float = MOST_EVALUATIONS) -> bool:
@@ -63,12 +63,12 @@ def linear_rows(expression: cp.Expression, variables: Sequence[cp.Variable]) -> 
         return A, b
     rows, _, values = entries_of(A)
     terms = combination(expression, lambda term: np.ones(term.shape), constant=False, absolute=True).ravel("F")
-    if (is_idle := np.bincount(rows, np.abs(values), len(b)) <= NOISE * terms).any():
-        is_idle &= (abs(A) > NOISE * coefficients(expression, variables, absolute=True)).sum(axis=1) == 0
+    if (is_idle := np.bincount(rows, np.abs(values), len(b)) <= CANCELLED_TERMS * terms).any():
+        is_idle &= (abs(A) > CANCELLED_TERMS * coefficients(expression, variables, absolute=True)).sum(axis=1) == 0
         A.data[is_idle[rows]] = 0
         A.eliminate_zeros()
         constants = combination(expression, lambda term: np.zeros(term.shape), constant=True, absolute=True)
-        b[is_idle & (np.abs(b) < NOISE * constants.ravel("F"))] = 0
+        b[is_idle & (np.abs(b) < CANCELLED_TERMS * constants.ravel("F"))] = 0
     return A, b
 
 

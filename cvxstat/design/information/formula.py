@@ -19,7 +19,7 @@ from cvxstat.design.information.points import Points
 from cvxstat.design.information.polynomials import degree_in
 
 MADE_UP_ROWS_PER_COLUMN = 40  # of made-up data, so that every combination of levels in a term occurs
-RECODING_NOISE = 1e-11
+RECODING_ROUNDING = 1e-11
 
 
 @dataclass(frozen=True)
@@ -101,7 +101,7 @@ class FormulaModel:
         constant = np.ones((n_rows, int(self.terms.has_intercept)))
         stated, alike = (np.hstack([constant, dense_matrix(own, readings, n_rows)]) for own in (blocks, recoded))
         mapping = np.linalg.lstsq(alike, stated)[0]
-        return np.where(np.abs(mapping) > RECODING_NOISE, mapping, 0.0)
+        return np.where(np.abs(mapping) > RECODING_ROUNDING, mapping, 0.0)
 
 
 def _has_default_reference(part: Part) -> bool:

@@ -20,7 +20,7 @@ from cvxstat.linalg.factor import COLLINEAR
 from cvxstat.problems.run import Run
 
 STRAY_WEIGHT = 1e-9  # an interior-point solver leaves weights like this on candidates that the constraints rule out
-POLISHED_NOISE = 1e-14
+POLISHED_ROUNDING = 1e-14
 WELL_SPANNED = 0.1  # a singular value of the first candidates, where the uniform design has 1
 BARELY_SPANNED = 0.03  # the same for the first allowed weights
 DIVERGED_MULTIPLIERS = 1e20  # multipliers this large, on a balanced form, mean nothing
@@ -139,7 +139,7 @@ def _linear_optimum(
     """
     chosen = np.union1d(chosen if len(chosen) else np.zeros(1, int), allowed.needed)
     jitter = np.random.default_rng(0)  # equal scores come in runs of like candidates
-    noise = POLISHED_NOISE if polish else STRAY_WEIGHT
+    noise = POLISHED_ROUNDING if polish else STRAY_WEIGHT
     while True:
         form = allowed.on(chosen)
         whole = ConicForm.stack(form, simplex(len(chosen)))

@@ -22,7 +22,7 @@ MOST_STEPS = 500
 MOST_IDLE = 8  # steps in a row that gain nothing
 AIMED_SHARE = 0.1  # how far inside the tolerance the method aims
 VALUE_NOISE = 1e-12  # the relative rounding error of a sum over rows
-CONIC_NOISE = 1e-9  # the same where a subproblem's solver adds its own
+CONIC_ROUNDING = 1e-9  # the same where a subproblem's solver adds its own
 SOLVER_VIOLATION = 1e-8  # what that solver may leave
 SUFFICIENT_GAIN = 1e-3  # shares of the promised decrease: one that takes the step,
 POOR_GAIN = 0.1  # one that raises the damping,
@@ -102,7 +102,9 @@ def descend(
         promised = -(gradient @ step + quadratic / 2 + form.c @ (proposal.point - current.at.point))
         trial = examine(function, form, proposal, current) if _is_feasible(form, proposal, current, tol) else None
         gained = -np.inf if trial is None else current.value - trial.value
-        noise = (CONIC_NOISE if form.rows else VALUE_NOISE) * (1 + abs(current.value)) + current.expansion.value_error
+        noise = (CONIC_ROUNDING if form.rows else VALUE_NOISE) * (
+            1 + abs(current.value)
+        ) + current.expansion.value_error
         # Where the values are too close to tell apart, the error says whether a step was worth taking.
         is_unclear = abs(promised) <= noise and gained >= -noise
         has_progressed = trial is not None and trial.error < USEFUL_CUT * current.error
