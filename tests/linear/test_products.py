@@ -116,7 +116,8 @@ def test_an_elastic_net_on_word_counts_under_linear_constraints_agrees_with_cvxp
     np.testing.assert_allclose(fit.coef, b.value, atol=1e-3)
     np.testing.assert_allclose(fit.primal_value, plain.value, rtol=1e-8)
     if rules[-1].size == 1:  # the prices of an order are not unique where its entries are 0
-        np.testing.assert_allclose(np.ravel(fit.duals["rule"])[-1], rules[-1].dual_value, atol=1e-4)
+        price = fit.duals["rule"][-1] if len(rules) > 1 else fit.duals["rule"]
+        np.testing.assert_allclose(price, rules[-1].dual_value, atol=1e-4)
 
 
 def test_conjugate_gradients_heed_the_time_limit():

@@ -21,7 +21,7 @@ from cvxstat.saddlepoint.certificate import convexified, stationarity
 MOST_STEPS = 500
 MOST_IDLE = 8  # steps in a row that gain nothing
 AIMED_SHARE = 0.1  # how far inside the tolerance the method aims
-VALUE_NOISE = 1e-12  # the relative rounding error of a sum over rows
+ROW_SUM_ROUNDING = 1e-12  # the relative rounding error of a sum over rows
 CONIC_ROUNDING = 1e-9  # the same where a subproblem's solver adds its own
 SOLVER_VIOLATION = 1e-8  # what that solver may leave
 SUFFICIENT_GAIN = 1e-3  # shares of the promised decrease: one that takes the step,
@@ -102,7 +102,7 @@ def descend(
         promised = -(gradient @ step + quadratic / 2 + form.c @ (proposal.point - current.at.point))
         trial = examine(function, form, proposal, current) if _is_feasible(form, proposal, current, tol) else None
         gained = -np.inf if trial is None else current.value - trial.value
-        noise = (CONIC_ROUNDING if form.rows else VALUE_NOISE) * (
+        noise = (CONIC_ROUNDING if form.rows else ROW_SUM_ROUNDING) * (
             1 + abs(current.value)
         ) + current.expansion.value_error
         # Where the values are too close to tell apart, the error says whether a step was worth taking.
