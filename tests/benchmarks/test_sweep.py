@@ -41,6 +41,11 @@ def test_a_path_on_which_the_simplex_method_cycles_still_ends():
     assert harness.run_case("sweep", "piecewise", 1549).outcome in RIGHT
 
 
+@pytest.mark.parametrize("seed", [763, 770])
+def test_the_choice_of_firths_estimate_does_not_depend_on_the_partitions(seed):
+    assert harness.run_case("restate", "dask", seed).outcome in RIGHT
+
+
 def answer(params):
     claims = {"status": "optimal", "method": "", "iterations": 1, "gap": 0.0, "scale": 1.0}
     return SimpleNamespace(intercept=params[0], coef=np.array(params[1:]), **claims)

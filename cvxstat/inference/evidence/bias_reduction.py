@@ -63,15 +63,17 @@ class PenalizedLikelihood(ABC):
         return np.zeros(whitening.shape[1])
 
     def bias(self) -> tuple[float, Floats | None]:
-        """The greatest first-order bias of an entry of `theta`, in standard errors, and the penalty's gradient."""
+        """The greatest first-order bias of a parameter, in standard errors, and the penalty's gradient."""
         try:
             whitening = self._whitening(linalg.cholesky(self._sums(self.theta)[2]))
         except linalg.LinAlgError:
             return np.inf, None
         slope = self._penalty_slope(whitening, self.theta)
         further = self._further_step(whitening, self.theta)
-        biases = whitening @ (slope @ whitening + further / self.dispersion)
-        variances = np.square(whitening).sum(axis=1)
+        # The user's own parameters, since θ has its intercepts at a centre that depends on the order of the rows.
+        loadings = self.rows.layout.jacobian(self.theta) @ whitening
+        biases = loadings @ (slope @ whitening + further / self.dispersion)
+        variances = np.square(loadings).sum(axis=1)
         greatest = np.max(biases[variances > 0] ** 2 / variances[variances > 0], initial=0)
         return float(np.sqrt(self.dispersion * greatest)), self.dispersion * slope
 
