@@ -72,6 +72,13 @@ def test_terms_that_cancel_leave_no_constraint(name, has_ball):
     assert fit.coef == pytest.approx(np.maximum(y, 2), abs=1e-6)
 
 
+@pytest.mark.parametrize("size", [950, 1026, 1500])
+def test_the_rounding_of_a_long_sum_leaves_no_constraint(size):
+    v = cp.Variable(size)
+    assert affine.linear_rows(cp.sum(v - cp.mean(v)), [v])[0].nnz == 0
+    assert affine.linear_rows(cp.sum(v - 0.999999 * cp.mean(v)), [v])[0].data == pytest.approx(np.full(size, 1e-6))
+
+
 def test_a_large_term_that_cancels_hides_no_small_one():
     v = cp.Variable(2)
     A, b = affine.linear_rows(cp.diff(np.array([[1e18, 1], [1e18, 3], [1e18, 3]]) @ v) - 5, [v])

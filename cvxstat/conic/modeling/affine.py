@@ -22,6 +22,7 @@ from cvxstat.conic.modeling.internals import (
     Sum,
 )
 from cvxstat.core.types import Floats, Indices
+from cvxstat.linalg.arrays import EPSILON
 
 MOST_EVALUATIONS = 60  # of an atom at unit vectors; beyond this cvxpy's reduction is quicker
 CANCELLED_TERMS = 1e-14  # of the sizes of the terms that were added up: a smaller sum has no digit that can be trusted
@@ -61,14 +62,16 @@ def linear_rows(expression: cp.Expression, variables: Sequence[cp.Variable]) -> 
     A, b = coefficients(expression, variables), 0.0 - constant_part(expression).ravel("F")
     if not _may_cancel(expression):
         return A, b
+    longest_sum = max(part.size for part in _parts(expression) if part.variables())
+    rounding = max(CANCELLED_TERMS, EPSILON * longest_sum)
     rows, _, values = entries_of(A)
     terms = combination(expression, lambda term: np.ones(term.shape), constant=False, absolute=True).ravel("F")
-    if (is_idle := np.bincount(rows, np.abs(values), len(b)) <= CANCELLED_TERMS * terms).any():
-        is_idle &= (abs(A) > CANCELLED_TERMS * coefficients(expression, variables, absolute=True)).sum(axis=1) == 0
+    if (is_idle := np.bincount(rows, np.abs(values), len(b)) <= rounding * terms).any():
+        is_idle &= (abs(A) > rounding * coefficients(expression, variables, absolute=True)).sum(axis=1) == 0
         A.data[is_idle[rows]] = 0
         A.eliminate_zeros()
         constants = combination(expression, lambda term: np.zeros(term.shape), constant=True, absolute=True)
-        b[is_idle & (np.abs(b) < CANCELLED_TERMS * constants.ravel("F"))] = 0
+        b[is_idle & (np.abs(b) < rounding * constants.ravel("F"))] = 0
     return A, b
 
 
