@@ -4,6 +4,7 @@ import cvxpy as cp
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
+from scipy.special import expit
 
 import cvxstat as cs
 
@@ -49,3 +50,13 @@ def test_a_strong_penalty_hides_no_slope_along_its_flat_directions(strength):
     line = cs.logistic(NODES @ np.arange(4.0)[:, None], rising).solve()
     assert fit.dual_value <= line.primal_value + 1e-10
     assert_allclose(fit.coef, line.intercept + line.coef * np.arange(4), atol=1e-5)
+
+
+def test_a_weak_flat_penalty_stops_separation_among_many_columns():
+    X = np.random.default_rng(0).normal(size=(100, 80))
+    y = (X[:, 0] + X[:, 1] > 0).astype(int)
+    fit = cs.logistic(X, y, prior=cs.Penalty(lambda b: 1e-6 * cp.sum_squares(cp.diff(b)))).solve()
+    edges = np.diff(np.eye(80), axis=0)
+    residuals = y - expit(X @ fit.coef + fit.intercept)
+    assert fit.status == "optimal"
+    assert_allclose(residuals @ X, 2e-6 * edges.T @ edges @ fit.coef, atol=1e-8)

@@ -104,7 +104,7 @@ class Separation:
     def _followed_ray(self, theta: Floats) -> Floats | None:
         """The x of the ray that Newton's method is on, which spares large programs: its next step, or else θ itself."""
         prepared, basis = self.prepared, self._basis
-        if prepared.form is not None or basis.shape[0] > prepared.size or basis.shape[1] < LEAST_FOLLOWED:
+        if basis.shape[0] > prepared.size or basis.shape[1] < LEAST_FOLLOWED or self.allowed_directions:
             return None
         tangent = prepared.smooth.at(theta)
         if not tangent.is_finite:
