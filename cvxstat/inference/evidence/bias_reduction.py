@@ -78,9 +78,16 @@ class PenalizedLikelihood(ABC):
         return float(np.sqrt(self.dispersion * greatest)), self.dispersion * slope
 
     def corrected(self) -> Floats:
-        """From the fit with no coefficients, since `theta` may be far out, where there is next to no curvature."""
+        """From the fit with no coefficients, since `theta` may be far out, where there is next to no curvature.
+
+        Jeffreys' penalty is not convex. If that ends above `theta`, it was a local minimum, and `theta` starts afresh.
+        """
         start = self._basis.T @ (self._metric @ (self._null() - self.theta))
-        theta = self.theta + self._basis @ minimize_by_newton(self._model, start, SETTLED * self.dispersion)
+        at_theta = np.zeros(len(start))
+        point = minimize_by_newton(self._model, start, SETTLED * self.dispersion)
+        if self._model(at_theta).value < self._model(point).value:
+            point = minimize_by_newton(self._model, at_theta, SETTLED * self.dispersion)
+        theta = self.theta + self._basis @ point
         whitening = self._whitening(linalg.cholesky(self._sums(theta)[2]))
         return theta - whitening @ self._further_step(whitening, theta)
 
