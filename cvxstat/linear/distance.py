@@ -30,8 +30,8 @@ def in_standard_errors(gap: float, prepared: Prepared, theta: Floats) -> float:
     if not math.isfinite(gap):
         return np.inf
     if objective.is_smooth and not (reporting.has_dispersion or reporting.is_additive):
-        unresolved = float(EPSILON * objective.reference_hessian.norms @ np.abs(theta)) ** 2  # by rounding θ
-        return float(np.sqrt((2 * gap + unresolved) / _stated_dispersion(prepared, theta)))
+        unresolved = float(EPSILON * objective.reference_hessian.norms @ np.abs(theta))  # by rounding θ
+        return float(np.sqrt((2 * gap + unresolved * unresolved) / _stated_dispersion(prepared, theta)))
     if (quietest := _quietest_response(prepared, theta)) is not None:
         dispersion = quietest**2 if objective.is_smooth else _loss_of_one(prepared, quietest)
         return float(np.sqrt(2 * gap * _copies(prepared) / dispersion)) if dispersion else 0.0
