@@ -53,6 +53,11 @@ class Rows(ABC, Generic[Loss]):
         """The number of linear indices in each row's η."""
 
     @property
+    def greatest_rank(self) -> int:
+        """The most directions of θ that the rows can see."""
+        return len(self) * self.n_indices
+
+    @property
     @abstractmethod
     def entries(self) -> int:
         """The numbers that the model matrix stores."""

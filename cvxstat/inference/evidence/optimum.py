@@ -189,7 +189,7 @@ class Optimum:
 
     def _is_wide(self, believed: tuple[SmoothPrior, ...], equalities: ConicForm) -> bool:
         n_unknown = self.data.layout.size - sum(prior.positions.size for prior in believed) - equalities.rows
-        return n_unknown > len(self.data) * self.data.n_indices
+        return n_unknown > self.data.greatest_rank
 
     def _evidence(self, rows: Rows, theta: Floats, believed: tuple[SmoothPrior, ...], is_stationary: bool) -> Evidence:
         is_trusted = partial(is_model_trusted, self.counts_rows, len(self.priors) > len(self._terms))

@@ -38,7 +38,7 @@ def require_full_rank(prepared: Prepared) -> None:
     """Raise NoEstimateError for collinear columns, if there is no constraint or penalty that could decide them."""
     if prepared.restrictions.form is None and all(len(prior.confined) for prior in prepared.model.priors):
         rows, free = prepared.model.observations, prepared.unconfined
-        if len(free) > len(rows) * rows.n_indices:  # counting decides it, and any of them may be to blame
+        if len(free) > rows.greatest_rank:  # counting decides it, and any of them may be to blame
             raise _collinear(prepared, np.isin(np.arange(prepared.size), free) * typical_sizes(prepared.objective))
         if (null := prepared.objective.null_space(free)).size:
             raise _collinear(prepared, null)
@@ -92,7 +92,7 @@ def _unseen_bases(prepared: Prepared, coordinates: Coordinates, free: Indices, f
 def _are_seen(prepared: Prepared, free: Indices, most: float = np.inf) -> bool:
     """Whether the data determine these entries of θ. Of more than `most`, it is not asked."""
     rows = prepared.objective.rows
-    return len(free) <= min(len(rows) * rows.n_indices, most) and not prepared.objective.null_space(free).size
+    return len(free) <= min(rows.greatest_rank, most) and not prepared.objective.null_space(free).size
 
 
 def _is_decided_by_priors(prepared: Prepared) -> bool:

@@ -24,8 +24,7 @@ def coordinates_at(prepared: Prepared, theta: Floats) -> Coordinates:
 
 def most_directions(prepared: Prepared) -> int:
     """Well above the rank of the data."""
-    rows = prepared.objective.rows
-    return 2 * len(rows) * rows.n_indices + SPARE_DIRECTIONS
+    return 2 * prepared.objective.rows.greatest_rank + SPARE_DIRECTIONS
 
 
 def optimal_face(

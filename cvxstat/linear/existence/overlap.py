@@ -57,7 +57,7 @@ class Overlap:
             return False
         if tangent.rows is not None and prepared.objective.is_surely_curved(tangent.rows, CURVED, free):
             return True
-        if len(free) > len(prepared.objective.rows) * prepared.objective.rows.n_indices:
+        if len(free) > prepared.objective.rows.greatest_rank:
             return self._is_curved_on_face(candidate, prepared.smooth.hessian_near(tangent))
         surplus = prepared.smooth.hessian_near(tangent).restricted(free).gram
         surplus = surplus - CURVED * prepared.objective.reference_hessian.restricted(free).gram
@@ -70,7 +70,7 @@ class Overlap:
         prepared = self.prepared
         coordinates = coordinates_at(prepared, candidate.theta)
         face = optimal_face(prepared, candidate, coordinates, FIRM_PRICE)
-        if face is None or face.shape[1] > len(prepared.objective.rows) * prepared.objective.rows.n_indices:
+        if face is None or face.shape[1] > prepared.objective.rows.greatest_rank:
             return False
         moves = face.T * coordinates.scales
         surplus = hessian.times_each(moves) - CURVED * prepared.objective.reference_hessian.times_each(moves)

@@ -45,7 +45,7 @@ class PartitionedColumns(ColumnSpace):
 
     @property
     def is_wide(self) -> bool:
-        return len(self._rows) * self._rows.n_indices < self._rows.layout.size
+        return self._rows.greatest_rank < self._rows.layout.size
 
     @property
     def length_of_constant(self) -> float:

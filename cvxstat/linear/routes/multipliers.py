@@ -74,16 +74,17 @@ class AugmentedLagrangian:
 
             excess = self.A @ found.theta - self.b
             shifted = self.prices + weights * excess
+            # A row that was not held had no penalty, so its excess says nothing of its price.
+            prices = np.where(self.is_equality, shifted, np.maximum(shifted, 0) * held)
             before, worst = worst, self._worst(excess, found.theta, held)
             if worst <= HOLDS or self.run.expired:
                 break
-            # A row that was not held had no penalty, so its excess says nothing of its price.
-            self.prices = np.where(self.is_equality, shifted, np.maximum(shifted, 0) * held)
+            self.prices = prices
             if worst > ENOUGH_GAIN * before and (held == (self.is_equality | (shifted > 0))).all():
                 self.stiffness = min(STIFFER * self.stiffness, STIFFEST)
 
         multipliers = found.multipliers.copy() if len(found.multipliers) else np.zeros(self.n_rows)
-        multipliers[self.rows] = np.where(self.is_equality, shifted, np.maximum(shifted, 0) * held)
+        multipliers[self.rows] = prices
         return replace(found, multipliers=multipliers, is_exact=False)
 
     def _worst(self, excess: Floats, theta: Floats, held: Mask) -> float:
