@@ -120,6 +120,15 @@ def test_an_elastic_net_on_word_counts_under_linear_constraints_agrees_with_cvxp
         np.testing.assert_allclose(price, rules[-1].dual_value, atol=1e-4)
 
 
+def test_nearly_parallel_equalities_on_word_counts_pass_to_another_route():
+    X, y = word_counts(700, 1400, in_row=6)
+    problem = cs.regression(X, y, noise=UNIT, prior=[UNIT, cs.Laplace(scale=1)])
+    problem = problem.subject_to(total=lambda b: cp.sum(b) == 0)
+    fit = problem.subject_to(tilted=lambda b: cp.sum(b) + 1e-5 * b[0] == 5e-5).solve()
+    assert (fit.status, fit.method) == ("optimal", "constrained Newton")
+    np.testing.assert_allclose([fit.coef.sum(), fit.coef[0]], [0, 5], atol=1e-6)
+
+
 def test_conjugate_gradients_heed_the_time_limit():
     X, y = word_counts(6000, 6000)
     with pytest.warns(cs.AccuracyWarning, match="time limit"):

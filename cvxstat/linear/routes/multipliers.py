@@ -24,6 +24,7 @@ FIRST_STIFFNESS = 1e3  # a row's penalty over the data's curvature along it, if 
 STIFFER, STIFFEST = 30.0, 1e12  # the factor after a shift that gains too little, and the limit
 ENOUGH_GAIN = 0.1  # the share of the worst excess that a shift may leave
 HOLDS = 1e-12  # of a row's terms
+UNMET = 1e-9  # the same: with more left after all the shifts, the next route takes over
 
 
 def coupling_rows(prepared: Prepared) -> Indices | None:
@@ -82,6 +83,10 @@ class AugmentedLagrangian:
             self.prices = prices
             if worst > ENOUGH_GAIN * before and (held == (self.is_equality | (shifted > 0))).all():
                 self.stiffness = min(STIFFER * self.stiffness, STIFFEST)
+
+        sizes = np.abs(found.theta) + np.abs(found.theta).mean()  # a row's own entries may all be on their way to 0
+        if self._worst(excess, sizes, held) > UNMET and not self.run.expired:
+            return Candidate(theta, is_finished=False)
 
         multipliers = found.multipliers.copy() if len(found.multipliers) else np.zeros(self.n_rows)
         multipliers[self.rows] = prices
